@@ -1,0 +1,89 @@
+"""Everything that Fanfold raises on purpose. A message says where, what, and what to do."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+
+class Position(NamedTuple):
+    file: str
+    line: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}" if self.line else self.file
+
+
+class Located(str):
+    """Text from a workflow file, which knows where it was written."""
+
+    at: Position
+
+
+class FanfoldError(Exception):
+    def __init__(self, message: str, at: Position | None = None) -> None:
+        super().__init__(f"{at}: {message}" if at else message)
+
+
+class UsageError(FanfoldError):
+    """A command or call that cannot be carried out as asked."""
+
+
+class WorkflowError(UsageError):
+    """A workflow that is refused before anything runs."""
+
+
+class BusyError(FanfoldError):
+    """Another live process owns the run."""
+
+
+class JournalError(FanfoldError):
+    """The run's records cannot be read or written. It interrupts the run and fails no item."""
+
+
+class Failure(FanfoldError):
+    """An attempt failed. Failures with the same step, `kind` and `status` share a cause."""
+
+    def __init__(
+        self,
+        message: str,
+        at: Position | None = None,
+        *,
+        kind: str = "error",
+        status: int | str | None = None,
+        retryable: bool = True,
+        retry_after: float | None = None,
+        output: Any = None,
+    ) -> None:
+        super().__init__(message, at)
+        self.kind = kind
+        self.status = status
+        self.retryable = retryable
+        self.retry_after = retry_after
+        self.output = output
+        self.step = ""  # the engine names the innermost step that failed
+
+
+class DataError(Failure):
+    """A value that cannot be computed, stored or spliced. Trying again would not help."""
+
+    def __init__(self, message: str, at: Position | None = None, *, kind: str = "value") -> None:
+        super().__init__(message, at, kind=kind, retryable=False)
+
+
+class SourceError(DataError):
+    """A source that cannot be read as items."""
+
+    def __init__(self, message: str, at: Position | None = None) -> None:
+        super().__init__(message, at, kind="source")
+
+
+def suggest(name: object, known: Iterable[object], what: str = "names") -> str:
+    """The sentence that follows 'unknown X': the nearest valid name, or else the valid ones."""
+    import difflib
+
+    names = {str(each).lower(): str(each) for each in known}
+    if nearest := difflib.get_close_matches(str(name).lower(), names, n=1):
+        return f"Did you mean {names[nearest[0]]!r}?"
+    if not names:
+        return f"There are no {what} here."
+    listed = sorted(names.values())
+    return f"Valid {what}: {', '.join(listed[:25])}{', ...' if len(listed) > 25 else ''}."

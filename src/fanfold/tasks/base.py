@@ -1,0 +1,61 @@
+"""What a task is: typed options in, an output or a Failure out. A task never writes a run's state."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+import msgspec
+
+T = TypeVar("T")
+
+
+class Options(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
+    """Base of a task's long form. A field without a default is required."""
+
+
+class Context(Protocol):
+    """What one attempt may ask of its run. `log` may be called from any thread; the rest on the event loop."""
+
+    @property
+    def idempotency_key(self) -> str:
+        """The same on every attempt of one step for one item, across resume and retry."""
+
+    @property
+    def attempt(self) -> int:
+        """From 1."""
+
+    @property
+    def timeout(self) -> float | None:
+        """The step's limit in seconds. The engine enforces it by cancelling `perform`."""
+
+    @property
+    def folder(self) -> Path:
+        """What relative paths in the options are relative to."""
+
+    @property
+    def run_folder(self) -> Path:
+        """The run's own folder, which only its owner can read."""
+
+    def new_folder(self) -> Path:
+        """An empty folder that lasts as long as the run's records, for files that the output names."""
+
+    def log(self, text: str, level: str = "info") -> None:
+        """Record whole lines, without the last line end. Levels: debug, info, warning, error, stdout, stderr."""
+
+    async def shared(self, key: object, create: Callable[[], AbstractAsyncContextManager[T]]) -> T:
+        """The run's one resource under `key` (a pool, a session): made at first use, closed when the run ends."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TaskType:
+    """A kind of effect. Other packages offer theirs under the entry point group `fanfold.tasks`."""
+
+    options: type[Options]
+    perform: Callable[[Any, Context], Awaitable[Any]]
+    short: str  # the option that the short form fills
+    # Where data lands in an option (a name from `templates.Destination`). Options left out take plain values.
+    destinations: Mapping[str, str] = field(default_factory=dict)
+    # Called at load with the options that hold no template, and the workflow's folder. Raises ValueError.
+    check: Callable[[Mapping[str, Any], Path], None] | None = None

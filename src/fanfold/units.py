@@ -1,0 +1,76 @@
+"""Durations, sizes, rates and shares as people write them. Each parser raises ValueError with an example."""
+
+import datetime as dt
+import math
+import re
+from typing import NamedTuple
+
+_NUMBER = r"(\d+(?:\.\d*)?|\.\d+)"
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_SPELLED = {"sec": "s", "second": "s", "min": "m", "minute": "m", "hr": "h", "hour": "h", "day": "d", "week": "w"}
+_SECONDS |= {word + plural: _SECONDS[unit] for word, unit in _SPELLED.items() for plural in ("", "s")}
+
+
+def duration(value: object) -> float:
+    """Seconds, from a number, `1m30s` or ISO 8601."""
+    if isinstance(value, dt.timedelta):
+        value = value.total_seconds()
+    text = str(value).strip().lower()
+    if isinstance(value, float) and 0 <= value < math.inf:
+        return value
+    if re.fullmatch(_NUMBER, text):
+        return float(text)
+    if re.fullmatch(rf"(?:{_NUMBER}\s*[a-z]+\s*)+", text):
+        parts = re.findall(rf"{_NUMBER}\s*([a-z]+)", text)
+        if all(unit in _SECONDS for _, unit in parts):
+            return sum(float(number) * _SECONDS[unit] for number, unit in parts)
+    if text.startswith("p"):
+        import isodate
+
+        try:
+            if isinstance(parsed := isodate.parse_duration(text.upper()), dt.timedelta):
+                return parsed.total_seconds()
+        except ValueError:
+            pass
+    raise ValueError(f"{value!r} is not a duration. Write it like 500ms, 30s, 1m30s or 2h.")
+
+
+def size(value: object) -> int:
+    """Bytes, from a number or `200KB`. Units are powers of 1024."""
+    found = re.fullmatch(rf"{_NUMBER}\s*([kmgt]?)(?:i?b)?", str(value).strip().lower())
+    if found and (count := int(float(found[1]) * 1024 ** " kmgt".index(found[2] or " "))) > 0:
+        return count
+    raise ValueError(f"{value!r} is not a size. Write it like 4096, 200KB or 10MB.")
+
+
+def rate(value: object) -> float:
+    """Starts per second, from a number, `50/s`, `600/min` or `100/15m`."""
+    found = re.fullmatch(rf"{_NUMBER}(?:\s*/\s*{_NUMBER}?\s*([a-z]+))?", str(value).strip().lower())
+    if found and float(found[1]) and (period := float(found[2] or 1) * _SECONDS.get(found[3] or "s", 0)):
+        return float(found[1]) / period
+    raise ValueError(f"{value!r} is not a rate. Write it like 50/s, 600/m or 1000/h.")
+
+
+def count(value: object, least: int = 1) -> int:
+    if re.fullmatch(r"\d+", text := str(value).strip()) and int(text) >= least:
+        return int(text)
+    raise ValueError(f"{value!r} is not a whole number of at least {least}.")
+
+
+class Share(NamedTuple):
+    """A number of items, or a percentage of them."""
+
+    amount: float
+    percent: bool = False
+
+    def of(self, total: int) -> float:
+        return self.amount * total / 100 if self.percent else self.amount
+
+
+def share(value: object) -> Share:
+    text = str(value).strip()
+    if re.fullmatch(r"\d+", text):
+        return Share(int(text))
+    if (found := re.fullmatch(rf"{_NUMBER}\s*%", text)) and float(found[1]) <= 100:
+        return Share(float(found[1]), percent=True)
+    raise ValueError(f"{value!r} is not a count or a percentage. Write it like 10 or 5%.")

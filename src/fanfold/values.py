@@ -1,0 +1,174 @@
+"""What a step can give and a run can store: JSON, plus bytes, dates, decimals, non-finite floats and files."""
+
+import dataclasses
+import datetime as dt
+import os
+import sys
+from abc import abstractmethod
+from base64 import b64encode
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+from enum import Enum
+from typing import Any, NamedTuple
+from uuid import UUID
+
+import msgspec
+
+from fanfold.errors import DataError
+
+MAX_VALUE_BYTES = 64 << 20  # of one record, reply or output
+
+Scope = dict[str, Any]  # the variables that a step sees
+
+
+class File:
+    """A file as a value. It is a type of its own so that no text or JSON from outside can pass for one."""
+
+    __slots__ = ("modified", "path", "size")
+    FIELDS = ("path", "name", "stem", "size", "modified")
+
+    def __init__(self, path: str, size: int, modified: dt.datetime) -> None:
+        self.path = path
+        self.size = size
+        self.modified = modified
+
+    @classmethod
+    def at(cls, path: str | os.PathLike[str]) -> "File":
+        found = os.stat(path)
+        return cls(os.path.abspath(path), found.st_size, dt.datetime.fromtimestamp(found.st_mtime, dt.UTC))
+
+    @property
+    def name(self) -> str:
+        return os.path.basename(self.path)
+
+    @property
+    def stem(self) -> str:
+        return os.path.splitext(self.name)[0]
+
+    def __fspath__(self) -> str:
+        return self.path
+
+    def __str__(self) -> str:
+        return self.path
+
+    def __repr__(self) -> str:
+        return f"File({self.path!r})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, File) and self.path == other.path
+
+    def __hash__(self) -> int:
+        return hash(self.path)
+
+
+class LazyList(Sequence[Any]):
+    """A list that stays on disk, such as a fan-out's results. Iterating it streams."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, list | LazyList) and len(self) == len(other) and list(self) == list(other)
+
+    __hash__ = None  # type: ignore[assignment]
+
+
+class Row(NamedTuple):
+    """What became of one item. `state` is success, failed, skipped, cancelled or pending."""
+
+    index: int  # type: ignore[assignment]
+    item: Any
+    state: str
+    result: Any
+    error: str | None
+
+
+def simplify(value: Any) -> Any:
+    """One step from an object of Python code towards a value. Its members may need further steps."""
+    if isinstance(value, Enum):
+        return value.value
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, tuple) and hasattr(value, "_asdict"):
+        return value._asdict()
+    if isinstance(value, os.PathLike | UUID):
+        return str(value)
+    if isinstance(value, bytes | bytearray | memoryview):
+        return bytes(value)
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, Sequence):
+        return list(value)
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=lambda member: (type(member).__name__, member))
+    if isinstance(value, int | float):
+        return int(value) if isinstance(value, int) else float(value)
+    if (pandas := sys.modules.get("pandas")) and (value is pandas.NA or value is pandas.NaT):
+        return None
+    if (records := frame_records(value)) is not None:
+        return records
+    for method in ("model_dump", "tolist"):  # pydantic, NumPy
+        if hasattr(value, method) and not isinstance(value, type):
+            return getattr(value, method)()
+    raise DataError(
+        f"a value of type {type(value).__name__} cannot be stored. "
+        "Use text, numbers, booleans, lists, maps, bytes, dates, decimals or dataclasses."
+    )
+
+
+def frame_records(value: Any) -> list[Any] | None:
+    """The rows of a Polars, Arrow or pandas table; None for anything else."""
+    for method, arguments in (("to_dicts", ()), ("to_pylist", ()), ("to_dict", ("records",))):
+        if hasattr(value, method) and hasattr(value, "columns"):
+            return list(getattr(value, method)(*arguments))
+    return None
+
+
+def loaded(value: Any) -> Any:
+    """The value with every lazy list in it read into memory."""
+    if isinstance(value, dict):
+        return {key: loaded(member) for key, member in value.items()}
+    if isinstance(value, list | LazyList):
+        return [loaded(member) for member in value]
+    return value
+
+
+_json = msgspec.json.Encoder(enc_hook=simplify, decimal_format="number")
+
+
+def to_json(value: Any) -> bytes:
+    """Compact JSON. Dates are ISO 8601, bytes base64, files their path, and non-finite floats null."""
+    try:
+        return _json.encode(value)
+    except (TypeError, UnicodeError) as error:
+        raise DataError(f"the value cannot be written as JSON: {error}") from None
+
+
+def to_text(value: Any) -> str:
+    """A value as it reads inside text: null is empty, and lists and maps are JSON."""
+    if isinstance(value, str):
+        return value
+    if value is None:
+        return ""
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, int | float | File):
+        return str(value)
+    if isinstance(value, Decimal):
+        return f"{value:f}"
+    if isinstance(value, dt.date | dt.time):
+        return value.isoformat()
+    if isinstance(value, dt.timedelta):
+        return to_json(value).decode().strip('"')
+    if isinstance(value, bytes):
+        return b64encode(value).decode()
+    return to_json(value).decode()
+
+
+def type_name(value: Any) -> str:
+    """What to call the value's type in a message."""
+    names = {str: "text", bool: "a boolean", int | float | Decimal: "a number", dict: "a map", File: "a file"}
+    names |= {list | LazyList: "a list", type(None): "null", bytes: "bytes", dt.date: "a date"}
+    return next((name for kind, name in names.items() if isinstance(value, kind)), type(value).__name__)  # type: ignore[arg-type]
