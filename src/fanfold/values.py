@@ -171,4 +171,4 @@ def type_name(value: Any) -> str:
     """What to call the value's type in a message."""
     names = {str: "text", bool: "a boolean", int | float | Decimal: "a number", dict: "a map", File: "a file"}
     names |= {list | LazyList: "a list", type(None): "null", bytes: "bytes", dt.date: "a date"}
-    return next((name for kind, name in names.items() if isinstance(value, kind)), type(value).__name__)  # type: ignore[arg-type]
+    return next((name for kind, name in names.items() if isinstance(value, kind)), type(value).__name__)
