@@ -1,0 +1,1 @@
+"""Sources, batches and result files. Everything here streams."""
