@@ -1,0 +1,83 @@
+"""Rows of cells become maps under a header, for CSV and workbooks alike. What does not fit it is refused."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import chain, repeat
+from typing import Any
+
+from msgspec.structs import replace
+
+from fanfold.errors import SourceError
+from fanfold.items.opened import Opened
+from fanfold.items.source import Layout, Reading
+from fanfold.values import to_text
+
+Page = tuple[list[list[Any]], list[int]]  # rows that are not blank, and the line of each
+_EMPTY = ("", None)
+_NO_HEADER = "or `header: false` (--no-header) to get each row as a list"
+
+
+def tabulate(file: Opened, pages: Iterator[Page], layout: Layout) -> Reading:
+    pages = (page for page in pages if page[0])
+    if not file.options.header:
+        yield replace(layout, header=False)
+        yield from (rows for rows, _ in pages)
+        return
+    rows, lines = next(pages, ([[]], [0]))
+    header = _Header(file, rows[0], lines[0], rows[1:])
+    yield replace(layout, columns=header.columns)
+    for page in chain([(rows[1:], lines[1:])], pages):
+        if records := header.records(*page):
+            yield records
+
+
+class _Header:
+    def __init__(self, file: Opened, cells: list[Any], line: int, sample: list[list[Any]]) -> None:
+        self.file = file
+        self.cells = cells
+        self.line = line
+        self.names = [to_text(cell).strip() for cell in cells]
+        if len(cells) > 2 and all(self.names[1:]) and any(row[0] not in _EMPTY for row in sample):
+            self.names[0] = self.names[0] or "column_1"  # pandas and R leave their index unnamed
+        self.columns = [name for name in self.names if name]
+        self.kept = [position for position, name in enumerate(self.names) if name]
+        for name, count in Counter(self.columns).items():
+            if count > 1:
+                raise file.error(
+                    f"{count} columns are called {name!r}. Rename them, or set `skip_rows` if the header is "
+                    f"further down, {_NO_HEADER}.",
+                    line,
+                )
+
+    def records(self, rows: list[list[Any]], lines: list[int]) -> list[dict[str, Any]]:
+        if len(self.columns) > 1 and self.cells in rows:
+            raise self.file.error(
+                f"the header is repeated, as when files are joined. Remove this row, or set {_NO_HEADER[3:]}.",
+                lines[rows.index(self.cells)],
+            )
+        if len(self.columns) != len(self.names) or set(map(len, rows)) != {len(self.names)}:
+            rows = list(map(self.fitted, rows, lines))
+        return list(map(dict, map(zip, repeat(self.columns), rows)))
+
+    def fitted(self, row: list[Any], line: int) -> list[Any]:
+        """The cells under named columns. Others, as after a trailing delimiter, must be empty."""
+        if self.kept and len(row) <= self.kept[-1]:
+            raise self.file.error(
+                f"this row has {len(row)} of the {self.kept[-1] + 1} cells that the header on line {self.line} names. "
+                f"Complete or remove it, or set `delimiter`, {_NO_HEADER}.",
+                line,
+            )
+        cells = [row[position] for position in self.kept]
+        if sum(map(row.count, _EMPTY)) - sum(map(cells.count, _EMPTY)) != len(row) - len(cells):
+            raise self.unnamed(row, line)
+        return cells
+
+    def unnamed(self, row: list[Any], line: int) -> SourceError:
+        position = next(at for at, cell in enumerate(row) if at not in self.kept and cell not in _EMPTY)
+        quote = "" if self.file.options.format == "xlsx" else "quote a cell that holds the delimiter, "
+        return self.file.error(
+            f"{to_text(row[position])[:40]!r} is in column {position + 1}, which has no name in the header on line "
+            f"{self.line}. Name the column, {quote}or set `skip_rows` to the number of lines above the real header "
+            f"if that is a title, {_NO_HEADER}.",
+            line,
+        )

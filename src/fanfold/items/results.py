@@ -1,0 +1,129 @@
+"""Result files. Each appears whole or not at all."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import chain, starmap
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from fanfold.errors import DataError, UsageError
+from fanfold.items.source import Layout, chunked
+from fanfold.values import LazyList, Row, simplify, to_json
+
+_SUFFIXES = (".jsonl", ".ndjson", ".csv", ".tsv", ".parquet", ".xlsx")
+
+
+class _Line(msgspec.Struct, gc=False):
+    index: int
+    item: Any
+    state: str
+    result: Any
+    error: str | None
+
+
+_encoder = msgspec.json.Encoder(enc_hook=simplify, decimal_format="number")
+
+
+def result_lines(page: list[Row]) -> bytes:
+    try:
+        return _encoder.encode_lines(list(starmap(_Line, page)))
+    except (TypeError, ValueError) as error:
+        raise DataError(f"a result cannot be written as JSON: {error}") from None
+
+
+def check_target(path: Path) -> None:
+    """Refuse, before any work is done, a place where the results could not be written."""
+    if os.path.isdir(path):
+        raise UsageError(f"{path} is a folder. Name a file for the results, such as {path / 'results.csv'}.")
+    if path.suffix.lower() not in _SUFFIXES:
+        raise UsageError(f"{path}: the name of a result file ends in one of {', '.join(_SUFFIXES)}.")
+    folder = next(parent for parent in Path(os.path.realpath(path)).parents if os.path.exists(parent))
+    if not folder.is_dir():
+        raise UsageError(f"{path} cannot be written: {folder} is a file, not a folder.")
+    if not os.access(folder, os.W_OK | os.X_OK):
+        raise UsageError(f"{path} cannot be written: the folder {folder} is read-only. Choose another place.")
+
+
+def write_results(
+    path: Path, pages: Callable[[], Iterable[list[Row]]], layout: Layout, *, batched: bool = False, exact: bool = False
+) -> None:
+    """Write every row to `path`, in the format of its suffix. A table calls `pages` twice."""
+    suffix = path.suffix.lower()
+    try:
+        check_target(path)
+    except UsageError as error:
+        raise DataError(str(error)) from None
+    try:
+        with _replacing(Path(os.path.realpath(path))) as draft:
+            if suffix in (".jsonl", ".ndjson"):
+                with draft.open("wb") as file:
+                    for page in pages():
+                        file.writelines(
+                            chain.from_iterable(map(_batch_line, page)) if batched else [result_lines(page)]
+                        )
+                return
+            from fanfold.items.table import Table
+
+            table = Table(pages, layout, batched=batched, ignore_case=suffix == ".parquet")
+            if suffix == ".parquet":
+                from fanfold.items import parquet
+
+                parquet.write_table(draft, table.names, table.columns())
+            elif suffix == ".xlsx":
+                from fanfold.items import workbook
+
+                rows = chain.from_iterable(zip(*columns, strict=True) for columns in table.columns())
+                workbook.write_table(draft, table.names, rows)
+            else:
+                from fanfold.items import delimited
+
+                delimited.write_table(
+                    draft, table.names, table.columns(), "," if suffix == ".csv" else "\t", exact=exact
+                )
+    except (OSError, ValueError) as error:
+        raise DataError(f"{path} cannot be written: {getattr(error, 'strerror', None) or error}.") from None
+
+
+def _batch_line(row: Row) -> Iterator[bytes]:
+    """The line of a batch in pieces, because its records may not fit in memory."""
+    if not isinstance(row.item, LazyList):
+        yield result_lines([row])
+        return
+    before, _, after = result_lines([row._replace(item=[])]).partition(b"[]")
+    yield before + b"["
+    for number, chunk in enumerate(chunked(row.item)):
+        yield b"," * bool(number) + to_json(chunk)[1:-1]
+    yield b"]" + after
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[Path]:
+    """A draft that takes the place of `path` once it is whole and on disk.
+
+    It lies in a hidden folder of a fixed name, with its writer's scratch files, so the next write clears what a
+    kill left behind. The lock keeps two live writers from clearing each other's.
+    """
+    import fcntl
+    import shutil
+
+    scratch = path.with_name(f".{path.name[:60]}.partial")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # some network file systems cannot lock a folder
+            fcntl.flock(folder, fcntl.LOCK_EX)
+        shutil.rmtree(scratch, ignore_errors=True)
+        scratch.mkdir(mode=0o700)
+        yield (draft := scratch / "draft")
+        with draft.open("rb") as file:
+            os.fsync(file.fileno())
+        with suppress(FileNotFoundError):
+            shutil.copymode(path, draft)
+        draft.replace(path)
+        os.fsync(folder)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+        os.close(folder)

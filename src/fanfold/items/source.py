@@ -1,0 +1,103 @@
+"""What a source is, and the sources that are not one file: globs, ranges, iterables and queries."""
+
+import os
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from fanfold.errors import SourceError
+from fanfold.values import File, frame_records
+
+CHUNK_RECORDS = 1000
+CHUNK_BYTES = 1 << 20
+
+
+class Layout(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The shape of a source: enough to write some of its records in the same format."""
+
+    format: str = "jsonl"
+    columns: list[str] | None = None  # of a table with a header
+    types: list[str] | None = None  # DuckDB's, one for each column of a Parquet file
+    header: bool = True
+    delimiter: str = ","
+    separator: str = "\n"
+    suffix: str | None = None  # of a batch file, if not the format's usual one
+
+
+# A reader yields its layout and then its chunks. Taking the layout starts it, so closing it always frees the file.
+Reading = Generator[Any, None, None]
+
+
+@dataclass
+class Source:
+    chunks: Iterator[list[Any]]
+    layout: Layout
+
+    @classmethod
+    def start(cls, reading: Reading) -> "Source":
+        return cls(reading, next(reading))
+
+
+def chunked(records: Iterable[Any]) -> Generator[list[Any], None, None]:
+    remaining = iter(records)
+    while chunk := list(islice(remaining, CHUNK_RECORDS)):
+        yield chunk
+
+
+def read_iterable(iterable: Iterable[Any]) -> Source:
+    records = frame_records(iterable)
+    return Source(chunked(iterable if records is None else records), Layout())
+
+
+def read_range(start: int, stop: int, step: int = 1) -> Source:
+    """The whole numbers from `start` up to, but without, `stop`."""
+    try:
+        return read_iterable(range(start, stop, step))
+    except (TypeError, ValueError):
+        given = f"{start!r}, {stop!r}, {step!r}"
+        raise SourceError(f"a range takes whole numbers and a step other than 0, not {given}.") from None
+
+
+def read_glob(pattern: str, folder: Path) -> Source:
+    """The files that match, sorted by path. Only their names are held in memory."""
+    import glob
+
+    def files() -> Iterator[File]:
+        names = glob.iglob(os.path.expanduser(pattern), root_dir=folder, recursive=True)
+        for path in sorted({os.path.abspath(os.path.join(folder, name)) for name in names}):
+            if os.path.isfile(path):
+                try:
+                    yield File.at(path)
+                except FileNotFoundError:  # removed this very moment
+                    continue
+
+    return read_iterable(files())
+
+
+def read_cursor(cursor: Any) -> Source:
+    """The rows of an executed DB-API cursor, as maps."""
+    from fanfold.items import duck
+
+    return Source(duck.records(cursor), Layout(columns=duck.column_names(cursor)))
+
+
+def query_duckdb(text: str, params: Sequence[Any] = (), *, folder: Path, database: str | None = None) -> Source:
+    """The rows of the last statement, as maps. The connection closes with the chunks."""
+    import duckdb
+
+    from fanfold.items import duck
+
+    def reading() -> Reading:
+        try:
+            with duck.connect(database, folder) as connection:
+                rows = read_cursor(connection.execute(text, params) or connection)
+                yield rows.layout
+                yield from rows.chunks
+        except duckdb.Error as error:
+            raise SourceError(str(error)) from None
+
+    return Source.start(reading())
