@@ -60,6 +60,8 @@ class Failure(FanfoldError):
         self.retry_after = retry_after
         self.output = output
         self.step = ""  # the engine names the innermost step that failed
+        self.causes: list[dict[str, Any]] = []  # if that is a fan-out
+        self.logged = False
 
 
 class DataError(Failure):

@@ -1,0 +1,120 @@
+"""One attempt at an effect. Its outcome is on disk before its item moves on and before its slot is reused."""
+
+import asyncio
+import tempfile
+import threading
+import traceback
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
+from hashlib import blake2b
+from pathlib import Path
+from typing import Any, TypeVar
+
+from fanfold.engine.cursor import MISSING, Cursor
+from fanfold.errors import DataError, Failure, JournalError
+from fanfold.journal import sync_tree
+from fanfold.plan import Step, Task
+from fanfold.templates import HOST
+from fanfold.values import MAX_VALUE_BYTES, Scope
+
+T = TypeVar("T")
+
+
+class Attempt:
+    """The `tasks.Context` of one attempt."""
+
+    def __init__(self, cursor: Cursor, path: str, scope: Scope, attempt: int = 1, timeout: float | None = None) -> None:
+        self._run = run = cursor.run
+        self._address = cursor.address(path)
+        self._item = cursor.outermost_index
+        self.idempotency_key = blake2b(f"{run.folder.id}/{self._address}".encode(), digest_size=16).hexdigest()
+        self.attempt = attempt
+        self.timeout = timeout
+        self.folder: Path = scope[HOST].folder
+        self.run_folder = run.folder.path
+        self.made: list[Path] = []
+
+    def new_folder(self) -> Path:
+        self._run.folder.files.mkdir(exist_ok=True)
+        self.made.append(folder := Path(tempfile.mkdtemp(dir=self._run.folder.files, prefix="")))
+        return folder
+
+    def log(self, text: str, level: str = "info") -> None:
+        if threading.get_ident() == self._run.thread:
+            self._run.journal.log(level, self._address, self._item, text)
+        elif not self._run.loop.is_closed():
+            self._run.loop.call_soon_threadsafe(self.log, text, level)
+
+    def shared(self, key: object, create: Callable[[], AbstractAsyncContextManager[T]]) -> Awaitable[T]:
+        return self._run.shared(key, create)
+
+
+def timed_out(seconds: float) -> Failure:
+    return Failure(f"timed out after {seconds:g}s", kind="timeout")
+
+
+async def run_task(task: Task, step: Step, cursor: Cursor, scope: Scope, attempt: int = 1) -> Any:
+    path, run, policy = cursor.prefix + step.id, cursor.run, step.policy
+    if cursor.records and (output := cursor.recall(path, step.digest, effect=True)) is not MISSING:
+        return output
+    cursor.save()
+    if policy and policy.rate:
+        await cursor.keep_pace(step, policy.rate, scope)
+    await run.gate.enter()
+    try:
+        if run.journal.owed:
+            await run.journal.committed()
+        try:
+            timeout = policy.timeout_seconds(scope) if policy and policy.timeout_seconds else None
+            output = await _perform(task, Attempt(cursor, path, scope, attempt, timeout), scope)
+            output = cursor.record(path, step.digest, output)
+        except Failure as failure:
+            _record_failure(failure, path, step, cursor)
+            await run.journal.committed()
+            raise
+        await run.journal.committed()
+        return output
+    finally:
+        run.gate.leave()
+
+
+async def _perform(task: Task, context: Attempt, scope: Scope) -> Any:
+    scope["attempt"], scope["idempotency_key"] = context.attempt, context.idempotency_key
+    request = task.request(scope)
+    try:
+        if context.timeout is None:
+            output = await task.perform(request, context)
+        else:
+            output = await _within(context.timeout, task.perform(request, context))
+    except (Failure, JournalError):
+        raise
+    except (Exception, asyncio.CancelledError) as error:
+        if isinstance(error, asyncio.CancelledError) and asyncio.current_task().cancelling():  # type: ignore[union-attr]
+            raise
+        # Tasks come from other packages too, and a fault in one must fail its item alone.
+        context.log(traceback.format_exc().rstrip(), "debug")
+        raise Failure(f"{type(error).__name__}: {error}", kind=type(error).__name__) from None
+    for folder in context.made:
+        await asyncio.to_thread(sync_tree, folder)
+    return output
+
+
+async def _within(seconds: float, work: Awaitable[T]) -> T:
+    try:
+        async with asyncio.timeout(seconds) as limit:
+            return await work
+    except TimeoutError:
+        if limit.expired():
+            raise timed_out(seconds) from None
+        raise
+
+
+def _record_failure(failure: Failure, path: str, step: Step, cursor: Cursor) -> None:
+    journal = cursor.run.journal
+    failure.args = (journal.clean(str(failure)),)
+    try:
+        failure.output = journal.codec.unpack(journal.codec.pack(failure.output, MAX_VALUE_BYTES // 2))
+    except DataError:
+        failure.output = None
+    cursor.note_failure(path, step.digest, failure)
+    cursor.save()

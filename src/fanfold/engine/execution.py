@@ -1,0 +1,74 @@
+"""What all steps of a run share while one process walks it."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from fanfold.engine.limits import Gate, Pace
+from fanfold.journal import Journal, RunFolder
+from fanfold.plan import Plan
+
+T = TypeVar("T")
+
+EFFECTS_AT_ONCE = 256  # or the largest `concurrency`
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True):
+    """What the user sets from outside. `concurrency` and `rate` replace those of the outermost fan-outs."""
+
+    concurrency: int | None = None
+    rate: float | None = None
+    downstream: bool = False  # run again the effects that ran on results which a retry has since changed
+
+
+class Execution:
+    def __init__(
+        self, plan: Plan, folder: RunFolder, journal: Journal, settings: Settings, idle_seconds: float
+    ) -> None:
+        self.plan = plan
+        self.folder = folder
+        self.journal = journal
+        self.settings = settings
+        self.idle_seconds = idle_seconds  # since an earlier owner last did anything; rates hold across a resume
+        self.gate = Gate(EFFECTS_AT_ONCE)
+        self.paces: dict[int, Pace] = {}
+        self.stale: list[str] = []
+        self.interrupted = False
+        self.loop = asyncio.get_running_loop()
+        self.thread = threading.get_ident()
+        self.resources = AsyncExitStack()
+        self._shared: dict[object, Any] = {}
+        self._making: dict[object, asyncio.Lock] = {}
+        self._last_round: int = journal.fact("last_round", 0)
+
+    def new_round(self) -> int:
+        self._last_round += 1
+        self.journal.set_fact("last_round", self._last_round)
+        return self._last_round
+
+    async def shared(self, key: object, create: Callable[[], AbstractAsyncContextManager[T]]) -> T:
+        if key not in self._shared:
+            async with self._making.setdefault(key, asyncio.Lock()):
+                if key not in self._shared:
+                    self._shared[key] = await self.resources.enter_async_context(create())
+        return self._shared[key]  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True, slots=True)
+class Host:
+    """What a template may ask of its run."""
+
+    journal: Journal
+    folder: Path
+
+    def secret(self, name: str) -> str:
+        return self.journal.vault.read(name)
+
+    def observed(self) -> None:
+        self.journal.owed = True

@@ -1,0 +1,94 @@
+"""A fan-out as a step: store the items, run those that have no row yet, save, and judge the counts."""
+
+import zlib
+from pathlib import Path
+from typing import Any
+
+from fanfold.engine.cursor import MISSING, Cursor
+from fanfold.engine.export import check_target, export
+from fanfold.engine.intake import take_in
+from fanfold.engine.steps import runs
+from fanfold.engine.threads import call_in_thread
+from fanfold.engine.window import Window
+from fanfold.errors import Failure
+from fanfold.journal import FanOut, Reader, Results, Rows, State
+from fanfold.plan import Each, Step, has_effects
+from fanfold.templates import HOST
+from fanfold.values import Scope
+
+
+@runs(Each)
+async def run_each(each: Each, step: Step, cursor: Cursor, scope: Scope) -> dict[str, Any]:
+    path, journal = cursor.prefix + step.id, cursor.run.journal
+    cursor.save()
+    fanout = _reopen(each, step, path, cursor)
+    fresh = fanout is None
+    fanout = fanout or await _open(each, step, path, cursor, scope)
+    if each.save:
+        check_target(journal, fanout, target := scope[HOST].folder / Path(each.save.path(scope)).expanduser())
+    if fanout.pending:
+        await Window(each, step, fanout, cursor, scope).run(fresh=fresh)
+    cursor.floor = max(cursor.floor, fanout.tally.round)
+    if each.save:
+        await _save(fanout, target, each.save.exact, f"{path}>", cursor)
+    return _judge(each, fanout, cursor)
+
+
+async def _open(each: Each, step: Step, path: str, cursor: Cursor, scope: Scope) -> FanOut:
+    journal = cursor.run.journal
+    shape = await take_in(each, path, cursor, scope)
+    if (earlier := cursor.records.get(path)) and isinstance(found := journal.codec.unpack(earlier.value), dict):
+        journal.retire_fanout(found.get("fanout", 0))
+    fanout = journal.open_fanout(shape, max(cursor.round, cursor.floor), outermost=not cursor.fanout)
+    cursor.note(path, step.digest, {"fanout": fanout.id})
+    cursor.save()
+    return fanout
+
+
+def _reopen(each: Each, step: Step, path: str, cursor: Cursor) -> FanOut | None:
+    journal = cursor.run.journal
+    found = cursor.recall(path, step.digest, effect=has_effects(each)) if cursor.records else MISSING
+    if not (isinstance(found, dict) and "fanout" in found):
+        return None
+    fanout = journal.fanout(found["fanout"])
+    if fanout.tally.round < cursor.round and (fanout.failed or fanout.cancelled or fanout.pending):
+        fanout.tally.round = max(cursor.round, cursor.floor)
+        journal.reopen(fanout, [State.FAILED, State.CANCELLED])
+    elif fanout.cancelled:
+        journal.reopen(fanout, [State.CANCELLED])
+    return fanout
+
+
+async def _save(fanout: FanOut, target: Path, exact: bool, path: str, cursor: Cursor) -> None:
+    journal = cursor.run.journal
+    digest = zlib.crc32(bytes(target) + str(fanout.tally.counts).encode())
+    if cursor.recall(path, digest) is not MISSING:
+        return
+
+    def write() -> None:
+        with Reader(journal.path) as reader:  # without a vault, so secrets are masked
+            export(reader, fanout, target, exact=exact)
+
+    await journal.committed()
+    await call_in_thread(write)
+    cursor.note(path, digest, str(target))
+    cursor.log("saved", path.removesuffix(">"), str(target))
+
+
+def _judge(each: Each, fanout: FanOut, cursor: Cursor) -> dict[str, Any]:
+    journal, total, failed = cursor.run.journal, fanout.shape.total, fanout.failed
+    output = {"total": total, "success": fanout.success, "failed": failed, "skipped": fanout.skipped}
+    lists = {"results": Results(journal, fanout.id), "items": Rows(journal, fanout.id)}
+    if not fanout.pending and failed <= (each.tolerate.of(total) if each.tolerate else 0):
+        cursor.warned |= bool(failed or fanout.tally.counts[State.WARNED])
+        return output | lists
+    worst = fanout.causes[0]
+    stopped = f", and {fanout.pending:,} were not started" if fanout.pending else ""
+    failure = Failure(
+        f"{failed:,} of {total:,} items failed{stopped}. Item {worst.index}: {worst.message}",
+        kind=f"items: {worst.step}: {worst.kind}",
+        status=worst.status,
+        output=output | lists,
+    )
+    failure.causes = fanout.describe_causes()
+    raise failure

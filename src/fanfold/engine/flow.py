@@ -1,0 +1,139 @@
+"""Steps without effects, and control flow. Replay walks through these again and meets the recorded decisions."""
+
+import asyncio
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from fanfold.engine.cursor import MISSING, Cursor
+from fanfold.engine.execution import Host
+from fanfold.engine.limits import together
+from fanfold.engine.steps import pause, run_action, run_step, runs
+from fanfold.errors import DataError, Failure
+from fanfold.plan import Branch, Call, Expr, Log, Parallel, Repeat, Sequence, Sleep, Step, Value, Workflow
+from fanfold.templates import HOST
+from fanfold.values import Scope
+
+DEEPEST_CALL = 32
+PASSES_PER_TURN = 256  # a loop that never waits still lets others run
+
+
+@runs(Value)
+async def run_value(value: Value, step: Step, cursor: Cursor, scope: Scope) -> Any:
+    return cursor.decide(cursor.prefix + step.id, step.digest, value.compute, scope)
+
+
+@runs(Log)
+async def run_log(log: Log, step: Step, cursor: Cursor, scope: Scope) -> None:
+    path = cursor.prefix + step.id
+    if not cursor.records or cursor.recall(path, step.digest) is MISSING:
+        cursor.log(log.level, path, log.message(scope))
+        cursor.note(path, step.digest, None)
+
+
+@runs(Sleep)
+async def run_sleep(sleep: Sleep, step: Step, cursor: Cursor, scope: Scope) -> None:
+    await _sleep(cursor.prefix + step.id, sleep.seconds, step, cursor, scope)
+
+
+async def _sleep(path: str, seconds: Expr, step: Step, cursor: Cursor, scope: Scope) -> None:
+    await pause(cursor, cursor.decide(path, step.digest, lambda scope: time.time() + seconds(scope), scope))
+
+
+@runs(Sequence)
+async def run_sequence(sequence: Sequence, _: Step, cursor: Cursor, scope: Scope) -> Any:
+    output = None
+    for step in sequence.steps:
+        output = await run_step(step, cursor, scope)
+    return output
+
+
+@runs(Branch)
+async def run_branch(branch: Branch, step: Step, cursor: Cursor, scope: Scope) -> Any:
+    arm = branch.arms.get(cursor.decide(cursor.prefix + step.id, step.digest, branch.choose, scope))
+    return await run_action(arm, step, cursor, scope) if arm else None
+
+
+@runs(Parallel)
+async def run_parallel(parallel: Parallel, _: Step, cursor: Cursor, scope: Scope) -> dict[str, Any]:
+    """After a failure nothing new starts, and nothing that has started is ended."""
+    slots = asyncio.Semaphore(parallel.limit or len(parallel.steps))
+    branches = {step.id: cursor.fork() for step in parallel.steps}
+    ended = {step.id: asyncio.Event() for step in parallel.steps}
+    outputs: dict[str, Any] = dict.fromkeys(branches)
+    failures: dict[str, Failure] = {}
+    first = [id for id in branches if not parallel.needs.get(id)][: parallel.limit]  # these start as one
+
+    async def run_child(step: Step) -> None:
+        branch, needs = branches[step.id], parallel.needs.get(step.id, ())
+        for need in needs:
+            await ended[need].wait()
+            branch.join(branches[need])
+        async with slots:
+            if step.id in first or not failures:
+                try:
+                    outputs[step.id] = await run_step(step, branch, dict(scope))
+                except Failure as failure:
+                    failures[step.id] = failure
+                branch.save()
+        ended[step.id].set()
+
+    await together(map(run_child, parallel.steps))
+    for branch in branches.values():
+        cursor.join(branch)
+    if failures:
+        raise next(failures[id] for id in branches if id in failures)
+    return outputs
+
+
+@runs(Repeat)
+async def run_repeat(repeat: Repeat, step: Step, cursor: Cursor, scope: Scope) -> Any:
+    outer, path = cursor.prefix, cursor.prefix + step.id
+    times = repeat.times and cursor.decide(path, step.digest, repeat.times, scope)
+    scope, output, iteration = dict(scope), None, 0
+    try:
+        while True:
+            scope["iteration"], here = iteration, f"{path}[{iteration}]"
+            if repeat.while_ and not cursor.decide(f"{here}?", step.digest, repeat.while_, scope):
+                return output
+            if iteration == times:
+                if repeat.until or repeat.while_:
+                    raise Failure(f"the loop had not ended after {times} passes", step.at, kind="repeat")
+                return output
+            if iteration and repeat.pause_seconds:
+                await _sleep(here, lambda _: repeat.pause_seconds, step, cursor, scope)
+            cursor.prefix = f"{here}."
+            output = await run_action(repeat.body, step, cursor, scope)
+            if repeat.until and cursor.decide(f"{here}!", step.digest, repeat.until, scope):
+                return output
+            if (iteration := iteration + 1) % PASSES_PER_TURN == 0:
+                cursor.save()
+                await asyncio.sleep(0)
+    finally:
+        cursor.prefix = outer
+
+
+@runs(Call)
+async def run_call(call: Call, step: Step, cursor: Cursor, scope: Scope) -> Any:
+    outer, path = cursor.prefix, cursor.prefix + step.id
+    name, inputs = cursor.decide(path, step.digest, lambda scope: [call.workflow(scope), call.inputs(scope)], scope)
+    workflow = cursor.run.plan.workflows[name]
+    if cursor.depth >= DEEPEST_CALL:
+        raise DataError(
+            f"calls are nested over {DEEPEST_CALL} deep. Does {workflow.id!r} call itself without end?", step.at
+        )
+    cursor.prefix = f"{path}."
+    cursor.depth += 1
+    try:
+        return await run_workflow(
+            workflow, workflow.bind(inputs), cursor, {name: scope[name] for name in workflow.inherits}
+        )
+    finally:
+        cursor.prefix = outer
+        cursor.depth -= 1
+
+
+async def run_workflow(workflow: Workflow, inputs: Mapping[str, Any], cursor: Cursor, inherited: Scope) -> Any:
+    scope = {**inherited, HOST: Host(cursor.run.journal, workflow.folder), "inputs": inputs, "steps": {}}
+    await run_step(workflow.body, cursor, scope)
+    return cursor.decide(f"{cursor.prefix}>", workflow.body.digest, workflow.outputs, scope)

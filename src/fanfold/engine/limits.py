@@ -1,0 +1,72 @@
+"""How many effects run at once, and how often something starts."""
+
+import asyncio
+import time
+from collections.abc import Coroutine, Iterable
+from typing import Any
+
+
+class Gate:
+    """The run-wide cap. It counts effects only, so a waiting parent holds nothing and nesting cannot deadlock."""
+
+    def __init__(self, cap: int) -> None:
+        self.closed = False
+        self._cap = cap
+        self._slots = asyncio.Semaphore(cap)
+        self._inside = 0
+        self._emptied = asyncio.Event()
+
+    def widen(self, cap: int) -> None:
+        for _ in range(self._cap, cap):
+            self._slots.release()
+        self._cap = max(self._cap, cap)
+
+    async def enter(self) -> None:
+        await self._slots.acquire()
+        if self.closed:
+            await forever()
+        self._inside += 1
+
+    def leave(self) -> None:
+        self._inside -= 1
+        self._slots.release()
+        if self.closed and not self._inside:
+            self._emptied.set()
+
+    async def drain(self) -> None:
+        """Let no more effects in, and wait for those inside."""
+        self.closed = True
+        if self._inside:
+            await self._emptied.wait()
+
+
+class Pace:
+    """Spaces starts evenly. Time that went unused is never made up for by a burst."""
+
+    # Timers are about this coarse. Lateness up to here is not held against the next start, or high rates would fall short.
+    SLACK_SECONDS = 0.005
+
+    def __init__(self, per_second: float, idle_seconds: float) -> None:
+        self._interval = 1 / per_second
+        self._next = time.monotonic() + self._interval - idle_seconds
+        self._turn = asyncio.Lock()
+
+    async def wait(self) -> None:
+        async with self._turn:
+            while (early := self._next - time.monotonic()) > 0:
+                await asyncio.sleep(max(early, 0.001))
+            self._next += self._interval - (early if -early > self.SLACK_SECONDS else 0)
+
+
+async def forever() -> None:
+    await asyncio.Event().wait()
+
+
+async def together(children: Iterable[Coroutine[Any, Any, None]]) -> None:
+    """Run all and wait for all. The first error cancels the others, and is raised as it is."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            for child in children:
+                group.create_task(child)
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from errors.exceptions[0].__cause__

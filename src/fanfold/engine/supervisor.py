@@ -1,0 +1,77 @@
+"""Takes a run from its records to its end, or to an interruption, and writes how it ended."""
+
+import asyncio
+import threading
+from typing import Any
+
+from fanfold.engine.cursor import Cursor
+from fanfold.engine.execution import Execution, Settings
+from fanfold.engine.flow import run_workflow
+from fanfold.errors import Failure
+from fanfold.journal import Journal, RunFolder
+from fanfold.plan import Plan
+
+BEAT_SECONDS = 0.05  # how long what nobody waits for stays uncommitted, and how soon a cancel request is seen
+
+
+class Supervisor:
+    def __init__(
+        self, plan: Plan, folder: RunFolder, journal: Journal, settings: Settings, idle_seconds: float
+    ) -> None:
+        self._parts = (plan, folder, journal, settings, idle_seconds)
+        self._journal = journal
+        self._stop = threading.Event()
+        self._kill = threading.Event()
+
+    def interrupt(self) -> None:
+        """From any thread. The first call lets effects in flight finish; the second ends them."""
+        (self._kill if self._stop.is_set() else self._stop).set()
+
+    async def run(self, *, retry: bool = False) -> None:
+        run, journal = Execution(*self._parts), self._journal
+        if retry or not journal.fact("round"):
+            journal.set_fact("round", run.new_round())
+        journal.set_fact("end", None)
+        journal.commit()
+        async with run.resources:
+            walk = asyncio.create_task(self._walk(run))
+            try:
+                await self._watch(run, walk)
+            finally:
+                if not walk.done():  # the journal has failed
+                    run.interrupted = True
+                    walk.cancel()
+                    await asyncio.gather(walk, return_exceptions=True)
+        if not walk.cancelled():
+            journal.set_fact("end", walk.result() | {"stale": list(dict.fromkeys(run.stale))})
+        elif not run.interrupted:
+            journal.set_fact("end", {"state": "cancelled"})
+        journal.commit()
+
+    async def _walk(self, run: Execution) -> dict[str, Any]:
+        journal = run.journal
+        cursor = Cursor(run, journal.fact("round"))
+        cursor.begin(0, 0, journal.steps(0))
+        cursor.keeps_stale = not run.settings.downstream
+        try:
+            outputs = await run_workflow(run.plan.entry, journal.fact("inputs"), cursor, {})
+            cursor.save()
+        except Failure as failure:
+            cursor.save()
+            return {"state": "failed", "error": journal.clean(str(failure)), "step": failure.step, "kind": failure.kind}
+        return {"state": "warning" if cursor.warned else "success", "outputs": outputs}
+
+    async def _watch(self, run: Execution, walk: asyncio.Task[Any]) -> None:
+        drain: asyncio.Task[None] | None = None
+        cancelled = killed = False
+        while not (await asyncio.wait([walk], timeout=BEAT_SECONDS))[0]:
+            run.journal.commit()
+            if self._stop.is_set() and not drain:
+                run.interrupted = not cancelled
+                drain = asyncio.create_task(run.gate.drain())
+                drain.add_done_callback(lambda _: walk.cancel())
+            elif self._kill.is_set() and not killed:
+                killed = walk.cancel()
+            elif not cancelled and run.folder.cancel_requested():
+                run.interrupted = False
+                cancelled = walk.cancel()

@@ -1,0 +1,98 @@
+"""A home and the list of its runs. The list is an index: what a run's own database says is the truth."""
+
+import fcntl
+import json
+import os
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from fanfold.journal import schema
+from fanfold.journal.folder import RunFolder, sync
+
+
+class Entry(NamedTuple):
+    id: str
+    workflow: str
+    identity: str  # equal for runs of the same workflow with the same inputs
+    started: float
+    state: str
+    summary: dict[str, Any] | None  # kept when the run ends, so that a listing opens no journal
+
+
+class Catalogue:
+    def __init__(self, home: str | os.PathLike[str] | None = None) -> None:
+        self.home = Path(home or os.environ.get("FANFOLD_HOME") or ".fanfold").expanduser().absolute()
+        self._database = self.home / "catalogue.db"
+        self._runs = self.home / "runs"
+
+    def folder(self, id: str) -> RunFolder:
+        return RunFolder(self._runs / id)
+
+    def new_folder(self) -> RunFolder:
+        """A folder for a run that is not listed yet."""
+        with schema.guarded(self.home):
+            if not self._runs.exists():
+                self.home.mkdir(0o700, parents=True, exist_ok=True)
+                if not any(self.home.iterdir()):  # a folder that holds other things is not ours to close off
+                    self.home.chmod(0o700)
+                    (self.home / ".gitignore").write_text("*\n")
+                self._runs.mkdir(0o700, exist_ok=True)
+                sync(self.home.parent)
+            folder = self.folder(f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}")
+            folder.path.mkdir(0o700)
+            sync(self._runs)
+        return folder
+
+    @contextmanager
+    def exclusively(self) -> Iterator[None]:
+        """Keeps two commands from both finding no earlier run, and both starting one."""
+        with schema.guarded(self.home):
+            lock = (self._runs / "lock").open("ab")
+        with lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+
+    def add(self, id: str, workflow: str, identity: str) -> None:
+        self._change("INSERT INTO runs VALUES (?, ?, ?, ?, 'running', NULL)", id, workflow, identity, time.time())
+
+    def update(self, id: str, state: str, summary: dict[str, Any] | None = None) -> None:
+        self._change("UPDATE runs SET state = ?, summary = ? WHERE id = ?", state, summary and json.dumps(summary), id)
+
+    def remove(self, id: str) -> None:
+        self._change("DELETE FROM runs WHERE id = ?", id)
+
+    def newest(self, limit: int | None = None) -> list[Entry]:
+        return self._entries("1", limit=limit)
+
+    def newest_like(self, identity: str) -> Entry | None:
+        return next(iter(self._entries("identity = ?", identity, limit=1)), None)
+
+    def named(self, text: str) -> list[Entry]:
+        """The runs whose id starts or ends with the text, or else the newest of the workflow that it names."""
+        by_id = self._entries("substr(id, 1, length(?1)) = ?1 OR substr(id, -length(?1)) = ?1", text, limit=5)
+        return self._entries("workflow = ?", text, limit=1) or by_id
+
+    def unlisted(self) -> list[RunFolder]:
+        """Folders of runs that died before they were listed."""
+        listed = {entry.id for entry in self.newest()}
+        folders = self._runs.iterdir() if self._runs.exists() else ()
+        return [RunFolder(path) for path in folders if path.is_dir() and path.name not in listed]
+
+    def _entries(self, where: str, *parameters: Any, limit: int | None) -> list[Entry]:
+        if not self._database.exists():
+            return []
+        sql = f"SELECT * FROM runs WHERE {where} ORDER BY rowid DESC LIMIT {-1 if limit is None else limit:d}"
+        with closing(schema.connect(self._database)) as db, schema.guarded(self._database):
+            if not db.execute("PRAGMA user_version").fetchone()[0]:
+                return []  # the first run is making it just now
+            rows = db.execute(sql, parameters).fetchall()
+        return [Entry._make((*fields, summary and json.loads(summary))) for *fields, summary in rows]
+
+    def _change(self, sql: str, *parameters: Any) -> None:
+        with schema.guarded(self._database):
+            self._database.touch(0o600)
+            with closing(schema.connect(self._database, schema.CATALOGUE)) as db:
+                db.execute(sql, parameters)

@@ -1,0 +1,103 @@
+"""Values to bytes and back: MessagePack, with an extension type for all that it lacks. A secret becomes a reference."""
+
+import datetime as dt
+import os
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Any
+
+import msgpack
+import msgspec
+
+from fanfold.errors import DataError, JournalError
+from fanfold.journal.vault import MASK, Vault
+from fanfold.values import MAX_VALUE_BYTES, File, LazyList, simplify
+
+_FILE, _LAZY, _SECRET = 10, 11, 12
+_NATIVE = {str, bytes, bool, float, list, dict, type(None)}
+
+# By extension code. A datetime is a date, so it comes first.
+_AS_TEXT: list[tuple[type, Callable[[Any], str], Callable[[str], Any]]] = [
+    (dt.datetime, dt.datetime.isoformat, dt.datetime.fromisoformat),
+    (dt.date, dt.date.isoformat, dt.date.fromisoformat),
+    (dt.time, dt.time.isoformat, dt.time.fromisoformat),
+    (dt.timedelta, lambda span: str(span // dt.timedelta.resolution), lambda text: int(text) * dt.timedelta.resolution),
+    (Decimal, str, Decimal),
+    (int, hex, lambda text: int(text, 16)),
+]
+
+
+class Referable(LazyList):
+    """A lazy list of this run, which is stored as a reference and not as its elements."""
+
+    reference: list[Any]
+
+
+class Codec:
+    """For one thread at a time. Without a vault it reads secrets as masks."""
+
+    def __init__(self, follow: Callable[[list[Any]], LazyList], vault: Vault | None) -> None:
+        self._follow = follow
+        self._vault = vault
+        self._needles = vault.needles if vault else []
+        # This encoder, unlike msgspec's, hands dates and decimals over rather than turning them into text.
+        self._encode = msgpack.Packer(default=self._extend, strict_types=True).pack
+        self.unpack: Callable[[bytes], Any] = msgspec.msgpack.Decoder(ext_hook=self._restore).decode
+
+    def pack(self, value: Any, limit: int = MAX_VALUE_BYTES) -> bytes:
+        try:
+            data: bytes = self._encode(value)
+        except (ValueError, TypeError, RecursionError) as error:
+            raise DataError(f"the value cannot be stored: {error}") from None
+        if len(data) > limit:
+            raise DataError(f"a value of {len(data) >> 20} MiB is over the limit of {limit >> 20} MiB. Use a file.")
+        for needle in self._needles:
+            if needle in data:
+                return self._encode(self._seal(self.unpack(data)))  # type: ignore[no-any-return]
+        return data
+
+    def unpack_all(self, packed: list[bytes]) -> list[Any]:
+        return self.unpack(b"\xdd" + len(packed).to_bytes(4) + b"".join(packed))  # type: ignore[no-any-return]
+
+    def _extend(self, value: Any) -> Any:
+        if isinstance(value, File):
+            return self._ext(_FILE, [os.fsencode(value.path), value.size, value.modified.isoformat()])
+        if isinstance(value, Referable):
+            return self._ext(_LAZY, value.reference)
+        for code, (kind, write, _) in enumerate(_AS_TEXT):
+            # A subclass of int may be an enum, and pandas' missing time is a datetime that is not equal to itself.
+            if type(value) is kind or (kind is not int and isinstance(value, kind) and value == value):
+                return msgpack.ExtType(code, write(value).encode())
+        simpler = simplify(value)
+        native = type(simpler) in _NATIVE or (type(simpler) is int and simpler.bit_length() < 64)
+        return simpler if native else self._extend(simpler)
+
+    def _restore(self, code: int, data: memoryview) -> Any:
+        if code < len(_AS_TEXT):
+            return _AS_TEXT[code][2](str(data, "ascii"))
+        fields = msgspec.msgpack.decode(data)
+        if code == _FILE:
+            return File(os.fsdecode(fields[0]), fields[1], dt.datetime.fromisoformat(fields[2]))
+        if code == _LAZY:
+            return self._follow(fields)
+        binary, pieces = fields
+        text = "".join(piece if isinstance(piece, str) else self._reveal(*piece) for piece in pieces)
+        return text.encode("latin-1", "replace") if binary else text
+
+    def _reveal(self, name: str, spelling: int) -> str:
+        try:
+            return self._vault.resolve(name, spelling) if self._vault else MASK
+        except DataError as error:
+            raise JournalError(f"the run's records refer to a secret, but {error}") from None
+
+    def _seal(self, value: Any) -> Any:
+        if isinstance(value, str | bytes) and self._vault:
+            pieces = self._vault.split(value if isinstance(value, str) else value.decode("latin-1"))
+            return self._ext(_SECRET, [isinstance(value, bytes), pieces]) if len(pieces) > 1 else value
+        if isinstance(value, dict):
+            return {self._seal(key): self._seal(member) for key, member in value.items()}
+        return [self._seal(member) for member in value] if isinstance(value, list) else value
+
+    @staticmethod
+    def _ext(code: int, fields: list[Any]) -> Any:
+        return msgpack.ExtType(code, msgspec.msgpack.encode(fields))

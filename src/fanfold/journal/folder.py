@@ -1,0 +1,98 @@
+"""A run's folder. Only the holder of its lock writes the database, and the lock ends with its holder."""
+
+import fcntl
+import json
+import os
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from fanfold.errors import BusyError
+from fanfold.journal.schema import guarded
+
+
+def sync(path: Path) -> None:
+    """Put a file on disk, or the names in a folder."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def sync_tree(folder: Path) -> None:
+    """Files go to disk before the rows that name them."""
+    with guarded(folder):
+        for path in (*folder.rglob("*"), folder, folder.parent):
+            if path.is_file() or path.is_dir():
+                sync(path)
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.id = path.name
+        self.database = path / "journal.db"
+        self.files = path / "files"
+        self._lock = path / "lock"
+        self._cancel = path / "cancel"
+        self._secrets = path / "secrets.json"
+
+    @contextmanager
+    def owned(self) -> Iterator[None]:
+        with guarded(self.path):
+            lock = self._lock.open("ab")
+        with lock:
+            # Someone who only asks whether the run is live holds the lock for an instant.
+            for _ in range(10):
+                if _try_lock(lock.fileno(), fcntl.LOCK_EX):
+                    break
+                time.sleep(0.01)
+            else:
+                raise BusyError(
+                    f"run {self.id} is in use by another process. Wait for it, or: fanfold cancel {self.id}"
+                )
+            self._cancel.unlink(missing_ok=True)
+            try:
+                yield
+            finally:
+                fcntl.flock(lock, fcntl.LOCK_UN)  # a process forked by a function would keep it otherwise
+
+    def is_live(self) -> bool:
+        try:
+            with self._lock.open("rb") as lock:
+                return not _try_lock(lock.fileno(), fcntl.LOCK_SH)
+        except FileNotFoundError:
+            return False
+
+    def request_cancel(self) -> None:
+        with guarded(self.path):
+            self._cancel.touch()
+
+    def cancel_requested(self) -> bool:
+        return self._cancel.exists()
+
+    def secrets(self) -> dict[str, str]:
+        return dict(json.loads(self._secrets.read_bytes())) if self._secrets.exists() else {}
+
+    def keep_secrets(self, secrets: Mapping[str, str]) -> None:
+        with guarded(self._secrets):
+            if not secrets:
+                self._secrets.unlink(missing_ok=True)
+                return
+            draft = self._secrets.with_suffix(".new")
+            with open(draft, "w", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+                json.dump(secrets, file)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(self._secrets)
+            sync(self.path)
+
+
+def _try_lock(descriptor: int, mode: int) -> bool:
+    try:
+        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

@@ -1,0 +1,184 @@
+"""Questions to a run's database. Each reads a page in a short transaction, so that a live run is never held up."""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from functools import partial
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+
+from fanfold.journal import schema
+from fanfold.journal.codec import Codec, Referable
+from fanfold.journal.records import FanOut, LogLine, Shape, State, StepRecord, Tally, item_key
+from fanfold.journal.vault import Vault
+from fanfold.journal.views import VIEWS, StoredList
+from fanfold.values import Row
+
+PAGE_ROWS = 2000
+PAGE_BYTES = 2 << 20
+SMALL_BATCH = 10_000  # a batch with more records than this stays on disk
+
+# A result that is text names the step whose output it is, so that a large one is stored once.
+_OUTCOMES = """
+SELECT key, state, error, CASE typeof(result)
+    WHEN 'text' THEN (SELECT value FROM steps WHERE item = key AND path = result) ELSE result END
+FROM items WHERE key >= ? AND key < ?"""
+
+Outcome = tuple[int, int, str | None, Any]  # index, state, error, result
+_row = partial(tuple.__new__, Row)
+
+
+class Reader:
+    def __init__(self, path: Path, vault: Vault | None = None, db: sqlite3.Connection | None = None) -> None:
+        self.path = path
+        self.codec = Codec(self._follow, vault)
+        self._db = db or schema.connect(path)
+        self._last_chunk: tuple[int, int, list[Any]] = (0, 0, [])  # neighbouring batches are cut from one chunk
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._db.close()
+
+    def fact(self, name: str, default: Any = None) -> Any:
+        rows = self._query("SELECT value FROM facts WHERE name = ?", name)
+        return self.codec.unpack(rows[0][0]) if rows else default
+
+    def fanout(self, id: int) -> FanOut:
+        return self._fanouts("id = ?", id)[0]
+
+    def outermost_fanouts(self) -> list[FanOut]:
+        return self._fanouts("outermost")
+
+    def steps(self, item: int) -> dict[str, StepRecord]:
+        rows = self._query("SELECT path, state, round, digest, value FROM steps WHERE item = ?", item)
+        return {path: StepRecord(*record) for path, *record in rows}
+
+    def chunks(self, id: int, start: int, stop: int) -> Iterator[list[Any]]:
+        """The elements of a stored list from `start` to `stop`, a piece at a time."""
+        key, end = item_key(id, start), item_key(id, stop)
+        while key < end:
+            first, after, elements = self._last_chunk
+            if not first <= key < after:
+                ((first, data),) = self._query(
+                    "SELECT key, data FROM chunks WHERE key <= ? ORDER BY key DESC LIMIT 1", key
+                )
+                elements = self.codec.unpack(data)
+                self._last_chunk = (first, after := first + len(elements), elements)
+            yield elements[key - first : end - first]
+            key = after
+
+    def whole_list_bytes(self, stored: StoredList) -> int:
+        """The size of a stored list, or 0 if this is only a stretch of one."""
+        sql = "SELECT sum(count), sum(length(data)) FROM chunks WHERE key >= ? AND key < ?"
+        if stored.start:
+            return 0
+        ((count, size),) = self._query(sql, item_key(stored.id), item_key(stored.id + 1))
+        return int(size) if count == len(stored) else 0
+
+    def items(self, fanout: FanOut, start: int, stop: int) -> Iterator[Any]:
+        """Items in input order. A batch is a list of its records."""
+        items = chain.from_iterable(self.chunks(fanout.shape.items, start, stop))
+        if (records := fanout.shape.records) is None:
+            return items
+        return (self._batch(records, first, after) for first, after in items)
+
+    def unfinished(self, fanout: FanOut) -> Iterator[tuple[int, Any, bool]]:
+        """Each item that has no row: its index, itself, and whether any of its steps are recorded."""
+        base, total = item_key(fanout.id), fanout.shape.total
+        for start in range(0, total, PAGE_ROWS):
+            stop = min(start + PAGE_ROWS, total)
+            span = (base + start, base + stop)
+            ((count,),) = self._query("SELECT count(*) FROM items WHERE key >= ? AND key < ?", *span)
+            if count == stop - start:
+                continue
+            done = {key for (key,) in self._query("SELECT key FROM items WHERE key >= ? AND key < ?", *span)}
+            begun = {
+                key for (key,) in self._query("SELECT DISTINCT item FROM steps WHERE item >= ? AND item < ?", *span)
+            }
+            for index, item in enumerate(self.items(fanout, start, stop), start):
+                if base + index not in done:
+                    yield index, item, base + index in begun
+
+    def outcomes(self, fanout: FanOut, start: int = 0, *, only: str = "") -> Iterator[list[Outcome]]:
+        """Pages of the items that have ended, in input order. `only` is an SQL condition on their state."""
+        base = item_key(fanout.id)
+        sql = f"{_OUTCOMES} {only and 'AND'} {only} ORDER BY key"
+        while rows := self._page(sql, base + start, base + fanout.shape.total):
+            keys, states, errors, packed = zip(*rows, strict=True)
+            indexes = [key - base for key in keys]
+            yield list(zip(indexes, states, errors, self.codec.unpack_all(list(packed)), strict=True))
+            start = indexes[-1] + 1
+
+    def rows(self, fanout: FanOut, start: int = 0) -> Iterator[list[Row]]:
+        """Pages with a row for every item, the pending ones too."""
+        total, names = fanout.shape.total, State.NAMES
+        weight = max(1, fanout.shape.item_bytes)
+        items = self.items(fanout, start, total)
+        beyond: list[Outcome] = [(total, 0, None, None)]
+        for ended in chain(self.outcomes(fanout, start), [beyond]):
+            page: list[Row] = []
+            for index, state, error, result in ended:
+                while start <= index and start < total:
+                    if start == index:
+                        page.append(_row((start, next(items), names[state], result, error)))
+                    else:
+                        page.append(_row((start, next(items), "pending", None, None)))
+                    start += 1
+                    if len(page) >= PAGE_ROWS or len(page) * weight > PAGE_BYTES:
+                        yield page
+                        page = []
+            if page:
+                yield page
+
+    def failed_rows(self, fanout: FanOut) -> Iterator[list[Row]]:
+        for ended in self.outcomes(fanout, only=f"state >= 3 AND state = {State.FAILED}"):  # the first uses the index
+            for index, _, error, result in ended:
+                yield [Row(index, next(self.items(fanout, index, index + 1)), "failed", result, error)]
+
+    def logs(self, after: int = 0, *, item: int | None = None) -> Iterator[list[LogLine]]:
+        sql = "SELECT rowid, time, level, address, item, text FROM logs WHERE rowid > ? AND (?2 IS NULL OR item = ?2)"
+        while rows := self._page(sql, after, item):
+            yield list(map(LogLine._make, rows))
+            after = rows[-1][0]
+
+    def last_log(self) -> int:
+        return int(self._query("SELECT ifnull(max(rowid), 0) FROM logs")[0][0])
+
+    def _batch(self, records: int, start: int, stop: int) -> Sequence[Any]:
+        batch = StoredList(self, records, start, stop)
+        return list(batch) if stop - start <= SMALL_BATCH else batch
+
+    def _fanouts(self, where: str, *parameters: Any) -> list[FanOut]:
+        rows = self._query(f"SELECT id, shape, tally FROM fanouts WHERE {where} ORDER BY id", *parameters)
+        decode = msgspec.msgpack.decode
+        return [FanOut(id, decode(shape, type=Shape), decode(tally, type=Tally)) for id, shape, tally in rows]
+
+    def _follow(self, reference: list[Any]) -> Referable:
+        kind, *fields = reference
+        return VIEWS[kind](self, *fields)  # type: ignore[no-any-return]
+
+    def _before_reading(self) -> None:
+        """The writer has rows to put in first."""
+
+    def _query(self, sql: str, *parameters: Any) -> list[Any]:
+        self._before_reading()
+        try:
+            return self._db.execute(sql, parameters).fetchall()
+        except sqlite3.Error as error:
+            raise schema.unusable(self.path, error) from error
+
+    def _page(self, sql: str, *parameters: Any) -> list[Any]:
+        """The first rows of a query whose last column may be large."""
+        self._before_reading()
+        rows, size = [], 0
+        with schema.guarded(self.path), closing(self._db.execute(sql, parameters)) as cursor:
+            for row in islice(cursor, PAGE_ROWS):
+                rows.append(row)
+                if (size := size + len(row[-1])) > PAGE_BYTES:
+                    break
+        return rows

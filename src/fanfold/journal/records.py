@@ -1,0 +1,103 @@
+"""The shapes of what a run records."""
+
+from typing import Any, Final, NamedTuple
+
+import msgspec
+
+INDEX_BITS = 32
+
+
+def item_key(owner: int, index: int = 0) -> int:
+    return owner << INDEX_BITS | index
+
+
+class State:
+    """How an item or a step ended. Plain integers, since SQLite binds those fastest."""
+
+    SUCCESS: Final = 0
+    WARNED: Final = 1  # a success with a tolerated failure inside
+    SKIPPED: Final = 2
+    FAILED: Final = 3
+    CANCELLED: Final = 4
+    NAMES: Final = ("success", "success", "skipped", "failed", "cancelled")
+
+
+class StepRecord(NamedTuple):
+    state: int
+    round: int
+    digest: int
+    value: bytes
+
+
+class LogLine(NamedTuple):
+    id: int
+    time: float
+    level: str
+    address: str
+    item: int | None  # the index in the outermost fan-out
+    text: str
+
+
+class Cause(msgspec.Struct):
+    """Failures of one step, kind and status, with the first of them as a sample."""
+
+    step: str
+    kind: str
+    status: int | str | None
+    message: str
+    index: int
+    count: int = 0
+
+
+class Shape(msgspec.Struct, frozen=True):
+    """What is fixed about a fan-out once its items are stored."""
+
+    address: str
+    total: int
+    items: int  # the id of the stored list; of [start, stop] pairs if the items are batches
+    records: int | None  # the id of the list that the batches are cut from
+    item_bytes: int  # on average
+    layout: dict[str, Any]
+    file: str | None
+
+
+class Tally(msgspec.Struct):
+    """What changes. It commits with the items' rows."""
+
+    round: int
+    counts: list[int] = msgspec.field(default_factory=lambda: [0] * len(State.NAMES))
+    causes: list[Cause] = msgspec.field(default_factory=list)
+
+
+class FanOut(msgspec.Struct):
+    id: int
+    shape: Shape
+    tally: Tally
+
+    @property
+    def success(self) -> int:
+        return self.tally.counts[State.SUCCESS] + self.tally.counts[State.WARNED]
+
+    @property
+    def failed(self) -> int:
+        return self.tally.counts[State.FAILED]
+
+    @property
+    def skipped(self) -> int:
+        return self.tally.counts[State.SKIPPED]
+
+    @property
+    def cancelled(self) -> int:
+        return self.tally.counts[State.CANCELLED]
+
+    @property
+    def pending(self) -> int:
+        return self.shape.total - sum(self.tally.counts)
+
+    @property
+    def causes(self) -> list[Cause]:
+        """The commonest first."""
+        return sorted((cause for cause in self.tally.causes if cause.count), key=lambda cause: -cause.count)
+
+    def describe_causes(self, first: int = 1) -> list[dict[str, Any]]:
+        return [{"cause": number, **msgspec.structs.asdict(cause)} for number, cause in enumerate(self.causes, first)]

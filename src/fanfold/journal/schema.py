@@ -1,0 +1,62 @@
+"""The stored format, and the one way to open a database in it."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from fanfold.errors import JournalError
+
+VERSION = 1
+
+# A `key` is (fan-out or list id << 32 | index), so that rows lie in input order. The run's own steps have item 0.
+RUN = """
+CREATE TABLE facts (name TEXT PRIMARY KEY, value BLOB NOT NULL);
+CREATE TABLE chunks (key INTEGER PRIMARY KEY, count INTEGER NOT NULL, data BLOB NOT NULL);
+CREATE TABLE fanouts (id INTEGER PRIMARY KEY, outermost INTEGER NOT NULL, tally BLOB NOT NULL, shape BLOB NOT NULL);
+CREATE INDEX outermost_fanouts ON fanouts (id) WHERE outermost;
+CREATE TABLE items (key INTEGER PRIMARY KEY, state INTEGER NOT NULL, result, error TEXT, cause INTEGER);
+CREATE INDEX unsuccessful_items ON items (key) WHERE state >= 3;
+CREATE TABLE steps (
+    item INTEGER NOT NULL, path TEXT NOT NULL, state INTEGER NOT NULL, round INTEGER NOT NULL,
+    digest INTEGER NOT NULL, value BLOB NOT NULL, UNIQUE (item, path)
+);
+CREATE TABLE logs (time REAL NOT NULL, level TEXT NOT NULL, address TEXT NOT NULL, item INTEGER, text TEXT NOT NULL);
+"""
+
+CATALOGUE = """
+CREATE TABLE runs (
+    id TEXT NOT NULL UNIQUE, workflow TEXT NOT NULL, identity TEXT NOT NULL, started REAL NOT NULL,
+    state TEXT NOT NULL, summary TEXT
+);
+CREATE INDEX runs_by_identity ON runs (identity);
+"""
+
+
+@contextmanager
+def guarded(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.Error, OSError) as error:
+        raise unusable(path, error) from error
+
+
+def unusable(path: Path, error: Exception) -> JournalError:
+    return JournalError(f"{path}: {error}. Check the disk's free space and the folder's permissions.")
+
+
+def connect(path: Path, schema: str | None = None) -> sqlite3.Connection:
+    """Open a database, for reading only unless there is a `schema`, which a new one gets."""
+    with guarded(path):
+        uri = f"{path.absolute().as_uri()}?mode={'rwc' if schema else 'ro'}"
+        db = sqlite3.connect(uri, uri=True, isolation_level=None, timeout=30, check_same_thread=False)
+        (version,) = db.execute("PRAGMA user_version").fetchone()
+        if version > VERSION:
+            db.close()
+            raise JournalError(f"{path} was written by a newer Fanfold (format {version}). Upgrade to open it.")
+        if schema:
+            # Without fullfsync, macOS leaves a commit in the drive's cache.
+            db.executescript("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")
+            if not version:
+                db.executescript(f"PRAGMA journal_mode = WAL; BEGIN; {schema} PRAGMA user_version = {VERSION}; COMMIT")
+        return db

@@ -1,0 +1,227 @@
+"""The owner's side of a run's database. Writes gather in memory, and many share one commit.
+
+Commits run on the event loop's own thread. Whoever waits for one is waiting for the disk anyway, everything that
+became ready meanwhile joins the next, and no writer thread has to win the interpreter lock from a busy loop.
+"""
+
+import asyncio
+import sqlite3
+import time
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from fanfold.errors import DataError, JournalError, SourceError
+from fanfold.journal import schema
+from fanfold.journal.reader import Reader
+from fanfold.journal.records import INDEX_BITS, Cause, FanOut, Shape, State, Tally, item_key
+from fanfold.journal.vault import Vault
+from fanfold.journal.views import StoredList
+
+BACKLOG_BYTES = 2 << 20
+CHUNK_BYTES = 2 << 20
+CHUNK_ROWS = 1000
+BLOCK_ROWS = 100  # one statement for many rows costs a third of one for each
+
+
+class _Inserts:
+    """Rows that wait for one table, laid end to end."""
+
+    def __init__(self, table: str, width: int) -> None:
+        self.cells: list[Any] = []
+        self._width = width
+        row = f"({','.join('?' * width)})"
+        self._one = f"INSERT OR REPLACE INTO {table} VALUES {row}"
+        self._block = self._one + f",{row}" * (BLOCK_ROWS - 1)
+
+    def write(self, db: sqlite3.Connection) -> None:
+        cells, width, block = self.cells, self._width, self._width * BLOCK_ROWS
+        whole = len(cells) - len(cells) % block
+        for start in range(0, whole, block):
+            db.execute(self._block, cells[start : start + block])
+        for start in range(whole, len(cells), width):
+            db.execute(self._one, cells[start : start + width])
+        cells.clear()
+
+
+class Journal(Reader):
+    NOTHING = b"\xc0"  # a packed null
+
+    def __init__(self, path: Path, vault: Vault) -> None:
+        super().__init__(path, vault, schema.connect(path, schema.RUN))
+        self.vault = vault
+        self.owed = False  # something was observed that has to be on disk before the next effect starts
+        widths = {"facts": 2, "chunks": 3, "fanouts": 4, "items": 5, "steps": 6, "logs": 5}
+        self._inserts = {table: _Inserts(table, width) for table, width in widths.items()}
+        self._items, self._steps, self._logs = (self._inserts[table].cells for table in ("items", "steps", "logs"))
+        self._changed: dict[int, FanOut] = {}
+        self._backlog = 0
+        self._waiters: list[asyncio.Future[None]] = []
+        self._broken: JournalError | None = None
+        ((self._last_id,),) = self._query(
+            f"SELECT max((SELECT ifnull(max(key), 0) >> {INDEX_BITS} FROM chunks), (SELECT ifnull(max(id), 0) FROM fanouts))"
+        )
+
+    def set_fact(self, name: str, value: Any) -> None:
+        self._add("facts", name, self.codec.pack(value))
+
+    def new_list(self) -> StoredList:
+        self._last_id += 1
+        return StoredList(self, self._last_id, 0, 0)
+
+    def extend(self, stored: StoredList, elements: list[Any]) -> int:
+        """Append to a stored list. Gives the bytes that it took."""
+        try:
+            data = self.codec.pack(elements, CHUNK_BYTES) if len(elements) > 1 else self.codec.pack(elements)
+        except DataError as error:
+            if len(elements) == 1:
+                raise SourceError(f"item {len(stored)}: {error}") from None
+            half = len(elements) // 2  # too large for one chunk, or the bad element is yet to be found
+            return self.extend(stored, elements[:half]) + self.extend(stored, elements[half:])
+        self._add("chunks", item_key(stored.id, stored.stop), len(elements), data)
+        stored.grow(len(elements))
+        return len(data)
+
+    def fill(self, stored: StoredList, elements: Iterable[Any]) -> Iterator[int]:
+        """Append elements of unknown size, a chunk at each turn. Yields the bytes that each took."""
+        rest, count = iter(elements), 8
+        while chunk := list(islice(rest, count)):
+            yield (size := self.extend(stored, chunk))
+            count = max(1, min(CHUNK_ROWS, count * 8, count * CHUNK_BYTES // 2 // size))
+
+    def drop(self, stored: StoredList) -> None:
+        self._execute("DELETE FROM chunks WHERE key >= ? AND key < ?", item_key(stored.id), item_key(stored.id + 1))
+
+    def open_fanout(self, shape: Shape, round: int, *, outermost: bool) -> FanOut:
+        self._last_id += 1
+        fanout = FanOut(self._last_id, shape, Tally(round))
+        self._add("fanouts", fanout.id, outermost, msgspec.msgpack.encode(fanout.tally), msgspec.msgpack.encode(shape))
+        return fanout
+
+    def retire_fanout(self, id: int) -> None:
+        """Its step runs on other items now. The rows stay, since recorded outputs may refer to them."""
+        self._execute("UPDATE fanouts SET outermost = 0 WHERE id = ?", id)
+
+    def reopen(self, fanout: FanOut, states: Iterable[int]) -> None:
+        """Make the items in these unsuccessful states pending again."""
+        for state in states:
+            if fanout.tally.counts[state]:
+                sql = "DELETE FROM items WHERE state >= 3 AND state = ? AND key >= ? AND key < ?"
+                self._execute(sql, state, item_key(fanout.id), item_key(fanout.id + 1))
+                fanout.tally.counts[state] = 0
+            if state == State.FAILED:
+                fanout.tally.causes.clear()
+        self._changed[fanout.id] = fanout
+        self._backlog += 1
+
+    def end_item(
+        self, fanout: FanOut, key: int, state: int, result: bytes | str = NOTHING, cause: Cause | None = None
+    ) -> None:
+        """`result` is a packed value, or the path of the item's step whose output it is."""
+        if cause is None:
+            self._items += (key, state, result, None, None)
+        else:
+            cause.message = self.clean(cause.message)
+            self._items += (key, state, result, cause.message, _count(cause, fanout.tally.causes))
+        fanout.tally.counts[state] += 1
+        self._changed[fanout.id] = fanout
+        self._backlog += 64 + len(result)
+        if self._backlog > BACKLOG_BYTES:
+            self._write()
+
+    def end_step(self, item: int, path: str, state: int, round: int, digest: int, value: bytes) -> None:
+        self._steps += (item, path, state, round, digest, value)
+        self._grow(len(value))
+
+    def log(self, level: str, address: str, item: int | None, text: str) -> None:
+        self._logs += (time.time(), level, address, item, self.clean(text))
+        self._grow(len(text))
+
+    def clean(self, text: str) -> str:
+        """Text that is fit to store: without secrets, and without half characters."""
+        return self.vault.mask(text if text.isascii() else text.encode(errors="replace").decode())
+
+    def commit(self) -> None:
+        self._write()
+        if self._db.in_transaction:
+            try:
+                self._db.execute("COMMIT")
+            except sqlite3.Error as error:
+                raise self._break(error) from error
+        self.owed = False
+
+    def committed(self) -> asyncio.Future[None]:
+        """Done once all that was written so far is on disk."""
+        loop = asyncio.get_running_loop()
+        if not self._waiters:
+            loop.call_soon(self._commit_for_waiters)
+        self._waiters.append(waiter := loop.create_future())
+        return waiter
+
+    def _commit_for_waiters(self) -> None:
+        waiters, self._waiters = self._waiters, []
+        try:
+            self.commit()
+        except JournalError as error:
+            self._broken = error
+        for waiter in waiters:
+            if not waiter.done():
+                waiter.set_exception(self._broken) if self._broken else waiter.set_result(None)
+
+    def _add(self, table: str, *cells: Any) -> None:
+        self._inserts[table].cells += cells
+        self._grow(len(cells[-1]))
+
+    def _grow(self, size: int) -> None:
+        self._backlog += 64 + size
+        if self._backlog > BACKLOG_BYTES:
+            self._write()
+
+    def _execute(self, sql: str, *parameters: Any) -> None:
+        self._backlog += 1
+        self._write()
+        try:
+            self._db.execute(sql, parameters)
+        except sqlite3.Error as error:
+            raise self._break(error) from error
+
+    def _write(self) -> None:
+        """Move the backlog into the open transaction."""
+        if self._broken:
+            raise self._broken
+        if not self._backlog:
+            return
+        try:
+            if not self._db.in_transaction:
+                self._db.execute("BEGIN IMMEDIATE")
+            for inserts in self._inserts.values():
+                if inserts.cells:
+                    inserts.write(self._db)
+            for id, fanout in self._changed.items():
+                self._db.execute(
+                    "UPDATE fanouts SET tally = ? WHERE id = ?", (msgspec.msgpack.encode(fanout.tally), id)
+                )
+        except sqlite3.Error as error:
+            raise self._break(error) from error
+        self._changed.clear()
+        self._backlog = 0
+
+    _before_reading = _write
+
+    def _break(self, error: Exception) -> JournalError:
+        # Memory is now ahead of the disk, so nothing more may be written: counts would no longer match rows.
+        self._broken = schema.unusable(self.path, error)
+        return self._broken
+
+
+def _count(failure: Cause, causes: list[Cause]) -> int:
+    """Add a failure to its cause, and give that cause's place."""
+    key = (failure.step, failure.kind, failure.status)
+    place = next((at for at, cause in enumerate(causes) if (cause.step, cause.kind, cause.status) == key), len(causes))
+    if place == len(causes):
+        causes.append(msgspec.structs.replace(failure, message=failure.message[:1000]))
+    causes[place].count += 1
+    return place
