@@ -1,0 +1,139 @@
+"""Compiles a value of a workflow file, of any shape, to one function."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from fanfold.errors import DataError, Position, WorkflowError
+from fanfold.templates.expressions import Read
+from fanfold.templates.jinja import JINJA
+from fanfold.templates.splice import Destination, splice, splice_leaves, whole_command
+from fanfold.templates.splice.layout import HOLE
+from fanfold.templates.texts import TextWriter
+from fanfold.templates.tree import Body, Dialect, Output, Site
+from fanfold.values import Scope, to_json, type_name
+
+_BY_LEAF = (Destination.VALUE, Destination.TEXT, Destination.URL, Destination.HEADER)
+
+
+@dataclass(frozen=True, slots=True)
+class Template:
+    render: Callable[[Scope], Any]
+    constant: bool  # render({}) works, and always gives the same
+    reads: tuple[Read, ...]
+
+
+class Compiler:
+    def __init__(
+        self, dialect: Dialect = JINJA, *, variables: Mapping[str, Any] = {}, trust_data: bool = False
+    ) -> None:
+        self._writer = partial(_Writer, dialect, variables, trust_data)
+        for name, source in variables.items():  # a faulty variable is refused even if nothing uses it
+            writer = self._writer(Site(f"vars.{name}", Position("vars")))
+            with writer.inside(f"vars.{name}"):
+                writer.value(source)
+
+    def template(self, source: Any, at: Position, into: Destination = Destination.VALUE) -> Template:
+        return self._compile(source, at, lambda writer: writer.whole(source, Destination(into)))
+
+    def expression(self, source: Any, at: Position) -> Template:
+        """A condition, or any other single expression, with or without its marks."""
+        return self._compile(source, at, lambda writer: writer.condition(source))
+
+    def _compile(self, source: Any, at: Position, write: Callable[["_Writer"], str]) -> Template:
+        writer = self._writer(Site(source if isinstance(source, str) else type_name(source), at))
+        try:
+            render = writer.program.finish(write(writer))
+        except RecursionError:
+            raise WorkflowError("the template is nested too deeply.", at) from None
+        return Template(render, not writer.uses_scope and _works(render), tuple(dict.fromkeys(writer.reads)))
+
+
+def _works(render: Callable[[Scope], Any]) -> bool:
+    try:
+        render({})
+    except DataError:  # no load error, since the step may never run
+        return False
+    return True
+
+
+class _Writer(TextWriter):
+    def value(self, source: Any) -> str:
+        return self._leaves(source, Destination.VALUE)
+
+    def condition(self, source: Any) -> str:
+        if not isinstance(source, str):
+            return self.value(source)
+        at = getattr(source, "at", self.program.site.at)
+        return self._evaluated(self.dialect.parse_expression(str.__str__(source), at))
+
+    def whole(self, source: Any, into: Destination) -> str:
+        if isinstance(source, str):
+            return self._whole_text(self.parse(source), into)
+        if into in _BY_LEAF:
+            return self._leaves(source, into)
+        if into is Destination.JSON:
+            return f"{self.program.constant(to_json)}({self.value(source)}).decode()"
+        if into is Destination.COMMAND and isinstance(source, list | tuple):
+            if not source:
+                raise WorkflowError("the command is empty.", self.program.site.at)
+            return self.spliced(map(self._scalar, source), into)
+        return self._whole_text(self._scalar(source), into)
+
+    def _whole_text(self, body: Body, into: Destination) -> str:
+        constant = self.program.constant
+        if lone := _lone(body):
+            if found := self.variable(lone.value):
+                with self.inside(found.name):
+                    return self.whole(found.source, into)
+            raw = self.is_raw(lone.value)
+            if into is Destination.COMMAND and raw:
+                return f"{constant(whole_command)}({self._evaluated(lone)}, {constant(self.dialect.to_text)})"
+            if into in _BY_LEAF and into is not Destination.VALUE:
+                one = partial(splice, Destination.TEXT if raw else into, self.dialect.to_text, HOLE)
+                leaves = partial(splice_leaves, lambda leaf: one([(leaf, lone.site)]))
+                value = self._evaluated(lone)
+                self.program.site = lone.site
+                return f"({value} if type({value}) is str and {raw or into is not Destination.HEADER} else " + (
+                    f"{constant(leaves)}({value}))"
+                )
+        return self._text(body, Destination.SHELL if into is Destination.COMMAND else into)
+
+    def _leaves(self, source: Any, into: Destination) -> str:
+        if isinstance(source, Mapping):
+            names = into if into is Destination.HEADER else Destination.TEXT
+            pairs = [
+                f"{self._leaves(key, names if isinstance(key, str) else into)}: {self._leaves(member, into)}"
+                for key, member in source.items()
+            ]
+            return "{" + ", ".join(pairs) + "}"
+        if isinstance(source, list | tuple):
+            return f"[{', '.join(self._leaves(member, into) for member in source)}]"
+        if into is Destination.VALUE and not isinstance(source, str):
+            return self.program.constant(source)
+        outer = self.program.site
+        code = self._text(self._scalar(source), into)
+        self.program.site = outer
+        return code
+
+    def _text(self, body: Body, into: Destination) -> str:
+        if into is not Destination.VALUE:
+            return self.spliced([body], into)
+        return self._evaluated(lone) if (lone := _lone(body)) else self.text(body)
+
+    def _evaluated(self, output: Output) -> str:
+        self.program.site = output.site
+        return self.program.assign(self.expression(output.value))
+
+    def _scalar(self, source: Any) -> Body:
+        if isinstance(source, Mapping | list | tuple):
+            raise WorkflowError(
+                f"expected text, but found {type_name(source)}. In YAML, quote a value that starts with `{{` or `[`.",
+                self.program.site.at,
+            )
+        return self.parse(source) if isinstance(source, str) else (self.dialect.to_text(source),)
+
+
+def _lone(body: Body) -> Output | None:
+    return body[0] if len(body) == 1 and isinstance(body[0], Output) else None

@@ -1,0 +1,183 @@
+"""Filters on text and numbers, and the table of all filters."""
+
+import base64
+import hashlib
+import math
+import re
+from collections.abc import Callable, Mapping
+from decimal import Decimal
+from functools import partial, wraps
+from typing import Any
+from urllib.parse import quote, unquote
+
+import jinja2
+import msgspec
+from jinja2 import filters as builtin
+
+from fanfold.errors import DataError
+from fanfold.templates.access import MISSING, members
+from fanfold.templates.jinja.functions import pick_at_random
+from fanfold.templates.jinja.lists import LIST_FILTERS
+from fanfold.templates.splice.layout import shown
+from fanfold.templates.tree import Function
+from fanfold.values import LazyList, to_json, to_text, type_name
+
+_ENVIRONMENT = jinja2.Environment()  # some of Jinja's filters read their defaults from one
+_WORDS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0", ""), False)
+
+
+def _on_text(call: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(call)
+    def apply(value: Any, *arguments: Any, **named: Any) -> Any:
+        return call(to_text(value), *arguments, **named)
+
+    return apply
+
+
+def _default(value: Any, default_value: Any = "", boolean: bool = False) -> Any:
+    return default_value if value is MISSING or (boolean and not value) else value
+
+
+def _unless_default(value: Any, default: Any, name: str, wanted: str) -> Any:
+    if default is MISSING:
+        what = shown(value) if isinstance(value, str) else type_name(value)
+        raise DataError(f"{what} is not {wanted}. `| {name}(default=...)` gives a value for that case.")
+    return default
+
+
+def _int(value: Any, default: Any = MISSING, base: int = 10) -> Any:
+    try:
+        try:
+            return int(value, base) if isinstance(value, str) else int(value)
+        except ValueError:
+            return int(float(value))
+    except (TypeError, ValueError, OverflowError):
+        return _unless_default(value, default, "int", "a number")
+
+
+def _float(value: Any, default: Any = MISSING) -> Any:
+    try:
+        return float(value)
+    except (TypeError, ValueError):
+        return _unless_default(value, default, "float", "a number")
+
+
+def _bool(value: Any, default: Any = MISSING) -> Any:
+    word = _WORDS.get(value.strip().lower()) if isinstance(value, str) else bool(value)
+    return _unless_default(value, default, "bool", "true or false") if word is None else word
+
+
+def _number(value: Any) -> Any:
+    if not isinstance(value, int | float | Decimal):
+        raise DataError(f"expected a number, but got {type_name(value)}. Convert text with `| int` or `| float`.")
+    return value
+
+
+def _round(value: Any, precision: int = 0, method: str = "common") -> Any:
+    if method == "common":
+        return round(_number(value), precision)
+    if method not in ("ceil", "floor"):
+        raise DataError("the method of rounding is 'common', 'ceil' or 'floor'.")
+    return (math.ceil if method == "ceil" else math.floor)(_number(value) * 10**precision) / 10**precision
+
+
+def _bytes(value: Any) -> bytes:
+    return value if isinstance(value, bytes) else to_text(value).encode()
+
+
+def _b64decode(value: Any) -> str | bytes:
+    text = "".join(_bytes(value).decode().split())
+    try:
+        decoded = base64.b64decode(text + "=" * (-len(text) % 4), altchars=b"-_", validate=True)
+    except ValueError:
+        raise DataError("the text is not base64.") from None
+    try:
+        return decoded.decode()
+    except UnicodeError:
+        return decoded
+
+
+def _digest(algorithm: str, value: Any) -> str:
+    return hashlib.new(algorithm, _bytes(value), usedforsecurity=False).hexdigest()
+
+
+def _tojson(value: Any, indent: int | None = None) -> str:
+    return (msgspec.json.format(to_json(value), indent=indent) if indent else to_json(value)).decode()
+
+
+def _fromjson(value: Any) -> Any:
+    if not isinstance(value, str | bytes):
+        raise DataError(f"fromjson parses text, but got {type_name(value)}.")
+    return msgspec.json.decode(value)
+
+
+def _urlencode(value: Any) -> str:
+    if not isinstance(value, Mapping | list | LazyList):
+        return quote(_bytes(value), "")
+    pairs = value.items() if isinstance(value, Mapping) else value
+    return "&".join(f"{quote(_bytes(name), '')}={quote(_bytes(member), '')}" for name, member in pairs)
+
+
+def _regex_search(text: str, pattern: str, group: int | str = 0, ignorecase: bool = False) -> str | None:
+    found = re.search(pattern, text, re.IGNORECASE if ignorecase else 0)
+    return found[group] if found else None
+
+
+def _regex_findall(text: str, pattern: str) -> list[Any]:
+    return [list(found) if isinstance(found, tuple) else found for found in re.findall(pattern, text)]
+
+
+def _regex_replace(text: str, pattern: str, replacement: str = "", count: int = 0, ignorecase: bool = False) -> str:
+    return re.sub(pattern, replacement, text, count=count, flags=re.IGNORECASE if ignorecase else 0)
+
+
+def _escape(text: str) -> str:
+    return str.__str__(builtin.do_forceescape(text))
+
+
+_ON_TEXT: dict[str, Callable[..., Any]] = {
+    "string": lambda text: text,
+    "upper": lambda text: text.upper(),
+    "lower": lambda text: text.lower(),
+    "capitalize": lambda text: text.capitalize(),
+    "trim": lambda text, chars=None: text.strip(chars),
+    "replace": lambda text, old, new, count=-1: text.replace(to_text(old), to_text(new), count),
+    "split": lambda text, sep=None, maxsplit=-1: text.split(sep, maxsplit),
+    "urldecode": lambda text: unquote(text),
+    "regex_search": _regex_search,
+    "regex_findall": _regex_findall,
+    "regex_replace": _regex_replace,
+    "escape": _escape,
+    "e": _escape,
+    "title": builtin.do_title,
+    "center": builtin.do_center,
+    "format": builtin.do_format,
+    "indent": builtin.do_indent,
+    "striptags": builtin.do_striptags,
+    "wordcount": builtin.do_wordcount,
+    "filesizeformat": builtin.do_filesizeformat,
+    "truncate": partial(builtin.do_truncate, _ENVIRONMENT),
+    "wordwrap": partial(builtin.do_wordwrap, _ENVIRONMENT),
+}
+_ON_VALUES: dict[str, Callable[..., Any]] = {
+    "default": _default,
+    "d": _default,
+    "int": _int,
+    "float": _float,
+    "bool": _bool,
+    "abs": lambda value: abs(_number(value)),
+    "round": _round,
+    "fromjson": _fromjson,
+    "b64encode": lambda value: to_text(_bytes(value)),
+    "b64decode": _b64decode,
+    "slice": lambda value, slices, fill_with=None: list(builtin.sync_do_slice(list(members(value)), slices, fill_with)),
+    **{algorithm: partial(_digest, algorithm) for algorithm in ("md5", "sha1", "sha256")},
+}
+FILTERS = {
+    **LIST_FILTERS,
+    **{name: Function(_on_text(call)) for name, call in _ON_TEXT.items()},
+    **{name: Function(call) for name, call in _ON_VALUES.items()},
+    "tojson": Function(_tojson, encodes="json"),
+    "urlencode": Function(_urlencode, encodes="url"),
+    "random": Function(pick_at_random, scoped=True),
+}

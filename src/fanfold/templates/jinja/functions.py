@@ -1,0 +1,92 @@
+"""Functions. One that looks outside its arguments tells the host, so that its result is recorded."""
+
+import datetime as dt
+import os
+import random
+import uuid
+from pathlib import Path, PurePath
+from typing import Any
+
+from fanfold.errors import DataError
+from fanfold.templates.access import MISSING, Miss, field, members
+from fanfold.templates.host import HOST, Host
+from fanfold.templates.tree import Function
+from fanfold.values import MAX_VALUE_BYTES, File, Scope, type_name
+
+_LONGEST_RANGE = 1_000_000  # it is a list in memory
+
+
+def _observe(scope: Scope) -> Host:
+    host: Host = scope[HOST]
+    host.observed()
+    return host
+
+
+def _secret(scope: Scope, name: str) -> Any:
+    return scope[HOST].secret(name)
+
+
+def _env(scope: Scope, name: str, default: Any = MISSING) -> Any:
+    _observe(scope)
+    if (value := os.environ.get(name, default)) is MISSING:
+        raise Miss(lambda: f"the environment variable {name} is not set. Set it, or write env({name!r}, 'a default').")
+    return value
+
+
+def _now(scope: Scope) -> dt.datetime:
+    _observe(scope)
+    return dt.datetime.now(dt.UTC)
+
+
+def _uuid(scope: Scope) -> str:
+    _observe(scope)
+    return str(uuid.uuid4())
+
+
+def _random(scope: Scope) -> float:
+    _observe(scope)
+    return random.random()
+
+
+def pick_at_random(scope: Scope, value: Any) -> Any:
+    choices = list(members(value))
+    return field(choices, int(_random(scope) * len(choices)), "the list")
+
+
+def _range(start: int, stop: int | None = None, step: int = 1) -> list[int]:
+    if not all(isinstance(each, int) for each in (start, stop or 0, step)):
+        raise DataError("range takes whole numbers. Convert text with `| int`.")
+    numbers = range(0, start, step) if stop is None else range(start, stop, step)
+    if len(numbers) > _LONGEST_RANGE:
+        raise DataError(f"range gives at most {_LONGEST_RANGE:,} numbers. For more, use `range` as a source.")
+    return list(numbers)
+
+
+def _path(scope: Scope, path: Any) -> Path:
+    if not isinstance(path, str | File | PurePath) or path == "":
+        raise DataError(f"expected a path, but got {'empty text' if path == '' else type_name(path)}.")
+    return _observe(scope).folder / path
+
+
+def _read(scope: Scope, file: Any, /, encoding: str = "utf-8") -> str:
+    if isinstance(file, str):
+        raise DataError("text from data is never taken for a path. To read the file that it names: read(file(...)).")
+    with open(_path(scope, file), "rb") as stream:
+        content = stream.read(MAX_VALUE_BYTES + 1)
+    if len(content) > MAX_VALUE_BYTES:
+        raise DataError(f"{file} is larger than {MAX_VALUE_BYTES >> 20} MiB, the most that read() takes.")
+    return content.decode(encoding)
+
+
+FUNCTIONS = {
+    "secret": Function(_secret, scoped=True),
+    "env": Function(_env, scoped=True),
+    "now": Function(_now, scoped=True),
+    "uuid": Function(_uuid, scoped=True),
+    "random": Function(_random, scoped=True),
+    "range": Function(_range),
+    "dict": Function(lambda pairs=(), /, **named: dict(pairs, **named)),
+    "read": Function(_read, scoped=True, takes_path=True),
+    "exists": Function(lambda scope, path: os.path.exists(_path(scope, path)), scoped=True),
+    "file": Function(lambda scope, path: File.at(_path(scope, path)), scoped=True),
+}

@@ -1,0 +1,104 @@
+"""Operators. They are Python's, except where that would quietly do the wrong thing with a CSV cell."""
+
+import operator
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Any
+
+from fanfold.errors import DataError
+from fanfold.templates.faults import mismatch
+from fanfold.templates.tree import Call, Const, Expr, Function, ListOf
+from fanfold.values import MAX_VALUE_BYTES, LazyList, to_text, type_name
+
+_COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "lteq": "<=", "gt": ">", "gteq": ">=", "in": "in", "notin": "not in"}
+_LARGEST_POWER_BITS = 1 << 16
+
+
+def _arithmetic(verb: str, apply: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    def calculate(left: Any, right: Any) -> Any:
+        try:
+            return apply(left, right)
+        except TypeError:
+            if {type(left), type(right)} == {float, Decimal}:
+                return apply(Decimal(str(left)), Decimal(str(right)))
+            if apply is operator.add and isinstance(left, list | LazyList) and isinstance(right, list | LazyList):
+                return [*left, *right]
+            kinds = type_name(left), type_name(right)
+            advice = " Convert text with `| int` or `| float`." if kinds == ("text", "text") else ""
+            raise DataError(mismatch(verb, *kinds) + advice) from None
+
+    return calculate
+
+
+def _multiply(left: Any, right: Any) -> Any:
+    if isinstance(left, str | list) or isinstance(right, str | list):  # "12" * 2 would be "1212"
+        raise TypeError
+    return left * right
+
+
+def _remainder(left: Any, right: Any) -> Any:
+    if isinstance(left, str | bytes):  # data is no format
+        raise TypeError
+    return left % right
+
+
+def _power(left: Any, right: Any) -> Any:
+    if isinstance(left, int) and isinstance(right, int) and (left.bit_length() - 1) * right > _LARGEST_POWER_BITS:
+        raise OverflowError
+    if isinstance(result := left**right, complex):
+        raise OverflowError
+    return result
+
+
+def _repeat(written: Any, times: Any) -> Any:
+    if not isinstance(times, int):
+        raise DataError(f"the number of repeats is {type_name(times)}. Convert it with `| int`.")
+    if len(written) * times > MAX_VALUE_BYTES:
+        raise OverflowError
+    return written * times
+
+
+def _format(written: str, values: Any) -> str:
+    return written % (tuple(values) if isinstance(values, list) else values)
+
+
+def _slice(value: Any, start: Any, stop: Any, step: Any) -> Any:
+    if isinstance(value, LazyList):
+        return [value[index] for index in range(len(value))[start:stop:step]]
+    if not isinstance(value, str | list | bytes):
+        raise DataError(f"only text and lists can be sliced, not {type_name(value)}.")
+    return value[start:stop:step]
+
+
+add = _arithmetic("add", operator.add)
+remainder = _arithmetic("divide", _remainder)
+_BINARY = {
+    "+": add,
+    "-": _arithmetic("subtract", operator.sub),
+    "*": _arithmetic("multiply", _multiply),
+    "/": _arithmetic("divide", operator.truediv),
+    "//": _arithmetic("divide", operator.floordiv),
+    "%": remainder,
+    "**": _arithmetic("take the power of", _power),
+}
+SLICE = Function(_slice)
+CONCAT = Function(lambda *values: "".join(map(to_text, values)))
+
+
+def binary(symbol: str, left: Expr, right: Expr) -> Expr:
+    match symbol, left, right:
+        case "*", Const(str()) | ListOf(), _:
+            return Call(Function(_repeat), (left, right))
+        case "*", _, Const(str()) | ListOf():
+            return Call(Function(_repeat), (right, left))
+        case "%", Const(str()), _:
+            return Call(Function(_format), (left, right))
+    return Call(Function(_BINARY[symbol]), (left, right))
+
+
+def unary(symbol: str, operand: Expr) -> Expr:
+    return Call(Function(symbol + " {0}"), (operand,))
+
+
+def comparison(names: list[str]) -> Function:
+    return Function("{} " + " ".join(_COMPARISONS[name] + " {}" for name in names))

@@ -1,0 +1,54 @@
+"""Puts data into text so that it stays data. Each destination's module lays out the author's text."""
+
+from collections.abc import Callable, Mapping, Sequence
+from enum import StrEnum
+from functools import lru_cache
+from importlib import import_module
+from typing import Any
+
+from fanfold.templates.splice.layout import Layout, Refusal, fill, slotted
+from fanfold.templates.tree import Site
+from fanfold.values import LazyList
+
+
+class Destination(StrEnum):
+    VALUE = "value"
+    TEXT = "text"
+    SHELL = "shell"
+    COMMAND = "command"
+    SQL = "sql"
+    SQL_TEXT = "sql_text"
+    PYTHON = "python"
+    JSON = "json"
+    URL = "url"
+    HEADER = "header"
+
+
+@lru_cache(maxsize=256)
+def lay_out(into: Destination, text: str) -> Layout:
+    if into is Destination.TEXT:
+        return Layout(slotted(text))
+    layout: Layout = import_module(f"{__name__}.{into}").lay_out(text)  # a run loads only those that it needs
+    return layout
+
+
+def splice(into: Destination, to_text: Callable[[Any], str], text: str, data: Sequence[tuple[Any, Site]]) -> Any:
+    """Splice into text that was only known in the render."""
+    try:
+        layout = lay_out(into, text)
+    except Refusal as refusal:
+        refusal.site = None if refusal.hole is None else data[refusal.hole][1]
+        raise
+    return fill(layout, to_text, data)
+
+
+def splice_leaves(splice_one: Callable[[Any], Any], value: Any) -> Any:
+    """The value as text, or if it is a map, each name and member."""
+    if isinstance(value, Mapping):
+        return {splice_one(key): splice_one(member) for key, member in value.items()}
+    return splice_one(value)
+
+
+def whole_command(value: Any, to_text: Callable[[Any], str]) -> str | list[str]:
+    """A command that is trusted as a whole, and so may be a list."""
+    return [to_text(word) for word in value] if isinstance(value, list | LazyList) else to_text(value)

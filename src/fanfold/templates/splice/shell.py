@@ -1,0 +1,49 @@
+"""Data in a shell script: the same characters, as one word, never expanded."""
+
+from collections.abc import Callable
+
+from fanfold.templates.splice.layout import HOLE, Layout, Part, Refusal, Slot, only, without_nul
+from fanfold.templates.splice.programs import AS_PROGRAM
+from fanfold.templates.splice.shell_commands import Script
+from fanfold.templates.splice.shell_words import Quoting
+
+
+def lay_out(text: str, first: int = 0) -> Layout:
+    if HOLE not in without_nul(text):
+        return Layout([text])
+    script = Script(text)
+    assignments: list[Part] = []
+    parts: list[Part] = []
+    done, hole = 0, first
+    for place in sorted({*script.edits, *(place for place, char in enumerate(text) if char == HOLE)}):
+        parts.append(text[done:place])
+        if place in script.edits:
+            done, replacement = script.edits[place]
+            parts.append(replacement)
+            continue
+        if place in script.as_program:
+            raise Refusal(AS_PROGRAM, hole)
+        quoting = script.quoting.get(place, Quoting.NONE)
+        doubt = script.doubt_about(place) or ("an unclear part of a script" if quoting is Quoting.NONE else None)
+        slot = Slot(hole, plain(doubt) if doubt else _single_quoted)
+        if quoting is Quoting.DOCUMENT:
+            # As a variable, no line of the data can end the document or lose its tabs.
+            assignments += [f"fanfold_{hole}='", slot, "'; "]
+            parts.append(f"${{fanfold_{hole}}}")
+        elif quoting is not Quoting.COMMENT:
+            opening, closing = _AROUND[quoting]
+            parts += [opening, slot, closing]
+        done, hole = place + 1, hole + 1
+    return Layout([*assignments, *parts, text[done:]])
+
+
+# Data always ends up in single quotes, even a plain word: bare, `2` before `>` or `x` after `$HOME` would be syntax.
+_AROUND = {Quoting.BARE: ("'", "'"), Quoting.SINGLE: ("", ""), Quoting.DOUBLE: ("\"'", "'\""), Quoting.NONE: ("", "")}
+
+
+def _single_quoted(text: str) -> str:
+    return without_nul(text).replace("'", "'\\''")
+
+
+def plain(where: str) -> Callable[[str], str]:
+    return only(r"[\w./:@+-]+", "a number or a plain word", f"in {where}")

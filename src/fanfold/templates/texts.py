@@ -1,0 +1,179 @@
+"""Writes text with holes as Python source.
+
+If the author's text is the same in every render, it is laid out once, here. Branches, loops and `raw` make it
+vary, so then a render collects the text and the data apart and looks the layout up.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from fanfold.errors import WorkflowError
+from fanfold.templates import tree
+from fanfold.templates.access import MISSING
+from fanfold.templates.expressions import ExpressionWriter, Local
+from fanfold.templates.faults import quoting
+from fanfold.templates.splice import Destination, lay_out, splice
+from fanfold.templates.splice.layout import BREAK, HOLE, Encoded, Layout, Part, Refusal, Slot, unmarked
+from fanfold.templates.tree import Body, Const, Expr, Output, Site
+
+
+class _Hole(NamedTuple):
+    code: str
+    site: Site
+
+
+class _Text:
+    """One text while it is being written."""
+
+    def __init__(self, into: Destination) -> None:
+        self.into = into
+        self.pending: list[str | _Hole] = []  # not yet in the program
+        self.lists: tuple[str, str] | None = None  # where a render collects text and data, if the text varies
+
+
+class TextWriter(ExpressionWriter):
+    def text(self, body: Body) -> str:
+        return self.spliced([body], Destination.TEXT)
+
+    def spliced(self, bodies: Iterable[Body], into: Destination) -> str:
+        """Source for the text that suits the destination. Several bodies are the words of a command."""
+        text, outer = _Text(into), self.locals
+        for place, body in enumerate(bodies):
+            self.locals = dict(outer)
+            text.pending += [BREAK] if place else []
+            self._body(body, text)
+        self.locals = outer
+        if text.lists is None:
+            return self._fixed(text)
+        pieces, data = self._flush(text)
+        if into is Destination.TEXT:
+            return self.program.assign(f"''.join({pieces})")
+        finish = self.program.constant(partial(splice, into, self.dialect.to_text))
+        return self.program.assign(f"{finish}(''.join({pieces}), {data})")
+
+    def _body(self, body: Body, text: _Text) -> None:
+        for node in body:
+            if isinstance(node, str):
+                text.pending.append(node)
+                continue
+            self.program.site = node.site
+            match node:
+                case Output():
+                    self._output(node, text)
+                case tree.Set(target, value):
+                    code = self.expression(value)
+                    self.program.write(f"{self.bind(target, raw=self.is_raw(value))} = {code}")
+                case tree.If():
+                    self._if(node, text)
+                case tree.For():
+                    self._for(node, text)
+
+    def _output(self, node: Output, text: _Text) -> None:
+        value, site = node
+        if (found := self.variable(value)) and isinstance(found.source, str):
+            with self.inside(found.name):
+                self._body(self.parse(found.source), text)
+        elif isinstance(value, tree.Raw) and isinstance(value.value, Const):
+            text.pending.append(self.dialect.to_text(value.value.value))
+        elif isinstance(value, tree.Choice) and self._mixes_trust(value):
+            self._if(tree.If(value.test, (Output(value.then, site),), (Output(value.otherwise, site),), site), text)
+        elif self.is_raw(value) and text.into is not Destination.TEXT:
+            pieces, _ = self._flush(text)
+            printed = self._printed(self.program.assign(self.expression(value)))
+            self.program.write(f"{pieces}.append({self.program.constant(unmarked)}({printed}))")
+        else:
+            code = self.expression(value)
+            if isinstance(value, tree.Call) and value.function.encodes == text.into:
+                code = f"{self.program.constant(Encoded)}({code})"
+            text.pending.append(_Hole(self.program.assign(code), site))
+
+    def _mixes_trust(self, expr: Expr) -> bool:
+        if isinstance(expr, tree.Choice):
+            return self._mixes_trust(expr.then) or self._mixes_trust(expr.otherwise)
+        encoded = isinstance(expr, tree.Call) and bool(expr.function.encodes)
+        return encoded or self.is_raw(expr) or self.variable(expr) is not None
+
+    def _if(self, node: tree.If, text: _Text) -> None:
+        self._flush(text)
+        merged = {name: self.program.variable() for name in _names_set((node,))}
+        unset = Local(self.program.constant(MISSING))
+        for head, body in ((f"if {self.expression(node.test)}", node.then), ("else", node.otherwise)):
+            with self.program.block(head), self.branch():
+                self._body(body, text)
+                self._flush(text)
+                for name, variable in merged.items():
+                    self.program.write(f"{variable} = {self.locals.get(name, unset).code}")
+        self.locals |= {name: Local(variable, certain=False) for name, variable in merged.items()}
+
+    def _for(self, node: tree.For, text: _Text) -> None:
+        self._flush(text)
+        members = self.expression(node.members, stream=True)
+        empty = self.program.assign("True")
+        with self.branch(), self.program.block(f"for {self.bind(node.target)} in {members}"):
+            self.program.write(f"{empty} = False")
+            self._body(node.body, text)
+            self._flush(text)
+        with self.branch(), self.program.block(f"if {empty}"):
+            self._body(node.otherwise, text)
+            self._flush(text)
+
+    def _flush(self, text: _Text) -> tuple[str, str]:
+        """Have the render collect what is pending."""
+        program = self.program
+        pieces, data = text.lists = text.lists or (program.assign("[]"), program.assign("[]"))
+        for piece in text.pending:
+            if isinstance(piece, str):
+                program.write(f"{pieces}.append({program.constant(piece)})")
+            elif text.into is Destination.TEXT:
+                program.write(f"{pieces}.append({self._printed(piece.code)})")
+            else:
+                program.write(f"{pieces}.append({HOLE!r})")
+                program.write(f"{data}.append(({piece.code}, {program.constant(piece.site)}))")
+        text.pending.clear()
+        return pieces, data
+
+    def _fixed(self, text: _Text) -> str:
+        holes = [piece for piece in text.pending if isinstance(piece, _Hole)]
+        try:
+            layout = lay_out(text.into, "".join(piece if isinstance(piece, str) else HOLE for piece in text.pending))
+        except Refusal as refusal:
+            site = self.program.site if refusal.hole is None else holes[refusal.hole].site
+            raise WorkflowError(quoting(refusal, site), site.at) from None
+        return self._filled(layout, holes)
+
+    def _filled(self, layout: Layout, holes: Sequence[_Hole]) -> str:
+        code = self._joined(layout.parts, holes)
+        if layout.finish is None:
+            return code
+        extra = [
+            self._slot(each, holes) if isinstance(each, Slot) else self._joined(each, holes) for each in layout.extra
+        ]
+        return self.program.assign(f"{self.program.constant(layout.finish)}({', '.join([code, *extra])})")
+
+    def _joined(self, parts: Sequence[Part], holes: Sequence[_Hole]) -> str:
+        codes = [
+            self.program.constant(part) if isinstance(part, str) else f"f'{{{self._slot(part, holes)}}}'"
+            for part in parts
+        ]
+        return " ".join(codes) or "''"
+
+    def _slot(self, slot: Slot, holes: Sequence[_Hole]) -> str:
+        code, self.program.site = holes[slot.hole]
+        code = code if slot.typed else self._printed(code)
+        return self.program.assign(f"{self.program.constant(slot.escape)}({code})" if slot.escape else code)
+
+    def _printed(self, variable: str) -> str:
+        return f"({variable} if type({variable}) is str else {self.program.constant(self.dialect.to_text)}({variable}))"
+
+
+def _names_set(body: Body) -> Iterator[str]:
+    for node in body:
+        if isinstance(node, tree.Set):
+            yield from _names(node.target)
+        elif isinstance(node, tree.If):
+            yield from _names_set(node.then + node.otherwise)
+
+
+def _names(target: tree.Target) -> list[str]:
+    return [target] if isinstance(target, str) else [name for each in target for name in _names(each)]

@@ -1,0 +1,154 @@
+"""The tree that every template language is parsed into. What differs between languages sits in its `Function`s."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from fanfold.errors import Position
+from fanfold.values import Scope
+
+
+class Function(NamedTuple):
+    """A filter, test, method, operator or function, or a piece of foreign code."""
+
+    call: Callable[..., Any] | str  # text is Python source to inline, such as "{0} < {1}"
+    scoped: bool = False  # is given the scope before its arguments, so its result is never constant
+    takes_stream: bool = False  # its first argument may be an iterator
+    gives_stream: bool = False  # returns an iterator, which becomes a list unless the next function takes it
+    takes_path: bool = False  # its first argument comes as a PurePath if it is text that the author wrote
+    encodes: str = ""  # the destination that its result is already encoded for
+
+
+# Nodes are named tuples because those are several times quicker to define than dataclasses, at every start.
+
+
+class Const(NamedTuple):
+    value: Any
+
+
+class Name(NamedTuple):
+    name: str
+
+
+class Field(NamedTuple):
+    target: "Expr"
+    key: "Expr"
+
+
+class ListOf(NamedTuple):
+    members: tuple["Expr", ...]
+
+
+class MapOf(NamedTuple):
+    pairs: tuple[tuple["Expr", "Expr"], ...]
+
+
+class Call(NamedTuple):
+    function: Function
+    arguments: tuple["Expr", ...] = ()
+    named: tuple[tuple[str, "Expr"], ...] = ()
+
+
+class Choice(NamedTuple):
+    test: "Expr"
+    then: "Expr"
+    otherwise: "Expr"
+
+
+class Logic(NamedTuple):
+    operator: str  # "and" or "or"
+    left: "Expr"
+    right: "Expr"
+
+
+class Guard(NamedTuple):
+    """The value, or MISSING if a name or field in it is not there."""
+
+    value: "Expr"
+
+
+class Raw(NamedTuple):
+    """A value that the author vouches for."""
+
+    value: "Expr"
+
+
+class Lambda(NamedTuple):
+    names: tuple[str, ...]
+    value: "Expr"
+
+
+class Rendered(NamedTuple):
+    """The text of a template inside an expression."""
+
+    body: "Body"
+
+
+class Site(NamedTuple):
+    """An expression as it was written, and where, for messages."""
+
+    source: str
+    at: Position
+
+
+class Output(NamedTuple):
+    value: "Expr"
+    site: Site
+
+
+class If(NamedTuple):
+    test: "Expr"
+    then: "Body"
+    otherwise: "Body"
+    site: Site
+
+
+class For(NamedTuple):
+    target: "Target"
+    members: "Expr"
+    body: "Body"
+    otherwise: "Body"
+    site: Site
+
+
+class Set(NamedTuple):
+    target: "Target"
+    value: "Expr"
+    site: Site
+
+
+Expr = Const | Name | Field | ListOf | MapOf | Call | Choice | Logic | Guard | Raw | Lambda | Rendered
+Body = tuple[str | Output | If | For | Set, ...]  # text is the author's own
+Target = str | tuple["Target", ...]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Dialect:
+    """A template language. Its parsers raise WorkflowError."""
+
+    parse: Callable[[str, Position], Body]
+    parse_expression: Callable[[str, Position], Output]  # a condition, whose marks are optional
+    to_text: Callable[[Any], str]  # how a value that is not text prints
+    field: Callable[[Any, Any, str], Any]  # (value, key, what to call the value), unless a dict has that very key
+    unknown: Callable[[Scope, str], Any]  # the value of a name that is not in scope
+
+
+def split_path(expr: Expr) -> tuple[Expr, list[Expr]]:
+    """`a.b[c]` as `a` and its keys."""
+    keys: list[Expr] = []
+    while isinstance(expr, Field):
+        keys.insert(0, expr.key)
+        expr = expr.target
+    return expr, keys
+
+
+def label(expr: Expr) -> str:
+    """What a message calls the expression's value."""
+    match expr:
+        case Name(name):
+            return name
+        case Field(Name() | Field() as target, Const(str(key))) if key.isidentifier():
+            return f"{label(target)}.{key}"
+        case Field(Name() | Field() as target, key):
+            return f"{label(target)}[{key.value!r}]" if isinstance(key, Const) else f"{label(target)}[...]"
+    return "the value"
