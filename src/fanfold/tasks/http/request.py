@@ -1,0 +1,133 @@
+"""From a step's options to the request that they mean."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import quote, urlencode, urljoin, urlsplit
+
+import msgspec
+
+from fanfold.errors import DataError
+from fanfold.tasks.base import Options
+from fanfold.tasks.limits import excerpt, too_large
+from fanfold.values import MAX_VALUE_BYTES, File, LazyList, to_json, to_text
+
+_NEEDS_QUOTING = re.compile(r"[^\w\-.~:/?#\[\]@!$&'()*+,;=%]+", re.ASCII)
+_USERINFO = re.compile(r"(?<=//)[^/?#]*@")
+# Any other header may be a credential (X-Api-Key), so only these follow a redirect to another origin.
+_HARMLESS_HEADERS = ("accept", "accept-encoding", "accept-language", "content-type", "range", "user-agent")
+
+Fields = list[tuple[str, Any]]
+
+
+class HttpOptions(Options):
+    url: str
+    method: str | None = None
+    headers: dict[str, Any] = {}  # noqa: RUF012
+    query: dict[str, Any] = {}  # noqa: RUF012
+    json: Any = msgspec.UNSET
+    body: Any = None
+    form: dict[str, Any] | None = None
+    follow_redirects: bool = True
+    verify: bool = True
+    ok_status: list[int] = []  # noqa: RUF012
+    allow_failure: bool = False
+    download: bool = False
+
+
+class Request(NamedTuple):
+    method: str
+    url: str
+    headers: dict[str, str]
+    body: bytes | File | Fields | None  # fields are sent as multipart
+
+    def __str__(self) -> str:
+        return f"{self.method} {excerpt(_USERINFO.sub('', self.url, count=1))}"
+
+    def redirected(self, status: int, location: str) -> "Request":
+        method, url, headers, body = self
+        target = _encoded(urljoin(url, location))
+        if (status == 303 and method != "HEAD") or (status in (301, 302) and method == "POST"):
+            method, body = "GET", None
+            headers = {name: value for name, value in headers.items() if not name.lower().startswith("content-")}
+        if _origin(target) != _origin(url):
+            headers = {name: value for name, value in headers.items() if name.lower() in _HARMLESS_HEADERS}
+        return Request(method, target, headers, body)
+
+
+def prepare(options: HttpOptions) -> Request:
+    try:
+        url = _encoded(options.url)
+        if query := options.query and _urlencoded(_fields(options.query)):
+            url = url.partition("#")[0]
+            url += ("&" if "?" in url else "?") + query
+        body, content_type = _body(options)
+    except ValueError as error:
+        raise DataError(f"the request is not valid: {error}", kind="request") from None
+    if isinstance(body, bytes) and len(body) > MAX_VALUE_BYTES:
+        raise too_large("the request body", "Send it as a file.")
+    headers = {name: to_text(value) for name, value in options.headers.items() if value is not None}
+    if content_type and "content-type" not in map(str.lower, headers):
+        headers["Content-Type"] = content_type
+    return Request((options.method or ("GET" if body is None else "POST")).upper(), url, headers, body)
+
+
+def check(options: Mapping[str, Any], folder: Path) -> None:
+    _refuse_two_bodies(*(name in options for name in ("json", "body", "form")))
+    if isinstance(url := options.get("url"), str):
+        _encoded(url)
+
+
+def _refuse_two_bodies(*given: bool) -> None:
+    if sum(given) > 1:
+        raise ValueError("give only one of `json`, `body` and `form`.")
+
+
+def _body(options: HttpOptions) -> tuple[bytes | File | Fields | None, str | None]:
+    body = options.body
+    _refuse_two_bodies(options.json is not msgspec.UNSET, body is not None, options.form is not None)
+    if options.json is not msgspec.UNSET:
+        return to_json(options.json), "application/json"
+    if options.form is not None:
+        fields = _fields(options.form)
+        if any(isinstance(value, File | bytes) for _, value in fields):
+            return fields, None
+        return _urlencoded(fields).encode(), "application/x-www-form-urlencoded"
+    if body is None or isinstance(body, bytes | File):
+        return body, None
+    data = to_text(body).encode()
+    try:
+        msgspec.json.decode(data, type=msgspec.Raw)
+    except (ValueError, RecursionError):
+        return data, "text/plain; charset=utf-8"
+    return data, "application/json"
+
+
+def _fields(values: dict[str, Any]) -> Fields:
+    """A list repeats its name, and null leaves it out."""
+    return [
+        (name, member if isinstance(member, File | bytes) else to_text(member))
+        for name, value in values.items()
+        for member in (value if isinstance(value, list | LazyList) else [value])
+        if member is not None
+    ]
+
+
+def _urlencoded(fields: Fields) -> str:
+    return urlencode(fields, quote_via=quote)
+
+
+def _encoded(url: str) -> str:
+    """The URL with only those characters encoded that cannot be sent as they are."""
+    url = url.strip()
+    if not url[:8].lower().startswith(("http://", "https://")):
+        raise ValueError(f"{excerpt(_USERINFO.sub('', url))!r} does not start with http:// or https://.")
+    if not url.isascii() and not (host := urlsplit(url).netloc.rpartition("@")[2].partition(":")[0]).isascii():
+        url = url.replace(host, host.encode("idna").decode(), 1)
+    return _NEEDS_QUOTING.sub(lambda found: quote(found[0], errors="surrogateescape"), url)
+
+
+def _origin(url: str) -> tuple[str, str | None, int]:
+    parts = urlsplit(url)
+    return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)

@@ -1,0 +1,134 @@
+"""One running program: its two pipes, its end, and the end of its process group."""
+
+import asyncio
+import os
+import signal
+from collections.abc import Callable
+from contextlib import suppress
+
+GRACE_SECONDS = 2.0  # between TERM and KILL
+_SLOWEST_CHECK = 0.1
+_CHUNK = 1 << 16
+_LARGEST_PIPE = 1 << 20
+
+Sink = Callable[[bytes], None]
+
+
+class Child:
+    """`ended` gives the exit code, or minus a signal's number, once the group is killed and the pipes are read.
+
+    Nearly every program ends by closing its pipes, which prompts a look at it. A slow timer covers those whose
+    pipes a background process holds open. So it takes neither a thread nor a signal handler to reap one.
+    """
+
+    __slots__ = ("_code", "_gone", "_loop", "_patient", "_pipes", "_timer", "ended", "pid", "running")
+
+    def __init__(self, pid: int, pipes: dict[int, Sink], gone: Callable[["Child"], None]) -> None:
+        self.pid = pid
+        self.running = True
+        self._pipes = pipes
+        self._gone = gone
+        self._code: int | None = None
+        self._patient = False  # whether the rest of the group may still be cleaning up
+        self._loop = loop = asyncio.get_running_loop()
+        self.ended: asyncio.Future[int] = loop.create_future()
+        self._timer = loop.call_later(_SLOWEST_CHECK, self._check, _SLOWEST_CHECK)
+        for pipe in pipes:
+            os.set_blocking(pipe, False)
+            loop.add_reader(pipe, self._on_readable, pipe)
+
+    async def wait(self) -> int:
+        """The exit code. If cancelled, it ends the group first."""
+        try:
+            return await self.ended
+        except asyncio.CancelledError:
+            if self.running:
+                self.ended = self._loop.create_future()
+                await self.stop()
+            raise
+
+    async def stop(self, grace: float = GRACE_SECONDS) -> None:
+        """Ask the group to end, and kill it after `grace`, or at once if this is cancelled as well."""
+        if not self.running:
+            return
+        self._patient = True
+        self._signal(signal.SIGTERM)
+        try:
+            await asyncio.wait([self.ended], timeout=grace)
+        finally:
+            self.kill()
+            await asyncio.wait([self.ended])
+
+    def kill(self) -> None:
+        if self.running:
+            self._patient = False
+            self._signal(signal.SIGKILL)
+
+    def drain(self) -> None:
+        """Read what has been written so far."""
+        for pipe in list(self._pipes):
+            for _ in range(_LARGEST_PIPE // _CHUNK):  # bounded, as a process that left the group may write on
+                if not self._read(pipe):
+                    break
+
+    def _read(self, pipe: int) -> bool:
+        try:
+            data = os.read(pipe, _CHUNK)
+        except BlockingIOError:
+            return False
+        if data:
+            self._pipes[pipe](data)
+        else:
+            self._close(pipe)
+        return bool(data)
+
+    def _close(self, pipe: int) -> None:
+        del self._pipes[pipe]
+        self._loop.remove_reader(pipe)
+        os.close(pipe)
+
+    def _on_readable(self, pipe: int) -> None:
+        self._read(pipe)
+        if not self._pipes:
+            self._check(0.001)
+
+    def _check(self, again_in: float) -> None:
+        self._timer.cancel()
+        if self._code is None:
+            self._reap()
+        if self._code is None or (self._patient and self._pipes):
+            self._timer = self._loop.call_later(again_in, self._check, min(again_in * 2, _SLOWEST_CHECK))
+            return
+        self._signal(signal.SIGKILL)
+        self.drain()
+        for pipe in list(self._pipes):
+            self._close(pipe)
+        self.running = False
+        self._gone(self)
+        if not self.ended.done():
+            self.ended.set_result(self._code)
+
+    def _reap(self) -> None:
+        try:
+            pid, status = os.waitpid(self.pid, os.WNOHANG | os.WUNTRACED)
+        except ChildProcessError:  # the host program ignores SIGCHLD or reaps for itself, so the status is lost
+            self._code = 255
+            return
+        if pid and not os.WIFSTOPPED(status):
+            self._code = os.waitstatus_to_exitcode(status)
+        elif pid and os.WSTOPSIG(status) in (signal.SIGTTIN, signal.SIGTTOU):  # it would wait for ever to prompt
+            self._signal(signal.SIGKILL)
+            os.waitpid(self.pid, 0)
+            self._code = -os.WSTOPSIG(status)
+
+    def _signal(self, number: int) -> None:
+        with suppress(ProcessLookupError, PermissionError):  # macOS gives the latter for a group of zombies
+            os.killpg(self.pid, number)
+
+
+def describe_exit(code: int) -> str:
+    if code >= 0:
+        return f"exited with status {code}"
+    if -code in (signal.SIGTTIN, signal.SIGTTOU):
+        return "was ended because it tried to use the terminal"
+    return f"was killed by {next((each.name for each in signal.Signals if each == -code), f'signal {-code}')}"

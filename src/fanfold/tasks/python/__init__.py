@@ -1,0 +1,118 @@
+"""The `python` task: a function, on the event loop, on a thread or in a worker process."""
+
+import asyncio
+import inspect
+import sys
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from fanfold.errors import DataError, Failure
+from fanfold.tasks.base import Context, Options, TaskType
+from fanfold.tasks.python import loading, printing
+from fanfold.tasks.python.calling import Attempt, call, run_source
+from fanfold.tasks.threads import Threads, outlast
+
+_ONE_OF = "give either `function` or `source`."
+
+
+class PythonOptions(Options):
+    function: Any = None
+    source: str | None = None
+    args: list[Any] = []  # noqa: RUF012
+    kwargs: dict[str, Any] = {}  # noqa: RUF012
+
+
+class _Runtime(NamedTuple):
+    threads: Threads
+    functions: dict[tuple[str, Path], Callable[..., Any]]  # so that one run sees one version of a file
+
+
+@asynccontextmanager
+async def _open_runtime() -> AsyncIterator[_Runtime]:
+    with printing.routed():
+        async with Threads() as threads:
+            yield _Runtime(threads, {})
+
+
+async def perform(options: PythonOptions, context: Context) -> Any:
+    threads, functions = await context.shared(_Runtime, _open_runtime)
+    function, args, kwargs = options.function, options.args, options.kwargs
+    if (function is None) == (options.source is None):
+        raise DataError(_ONE_OF)
+    if function is None:
+        function, args, kwargs = run_source, [options.source, args, kwargs], {}
+    elif not callable(function):
+        key = (str(function), context.folder)
+        if key not in functions:
+            functions[key] = await threads.submit(call, _load, key, {}, context)
+        function = functions[key]
+
+    if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
+        with Attempt(context):
+            return await _finish(function(*args, **kwargs))
+    if context.timeout is None:
+        result = await threads.submit(call, function, args, kwargs, context)
+    else:
+        result = await _call_with_time_limit(function, args, kwargs, options, context, threads)
+    if inspect.iscoroutine(result) or inspect.isasyncgen(result):  # from a lambda or a decorator
+        with Attempt(context):
+            return await _finish(result)
+    return result
+
+
+async def _finish(started: Any) -> Any:
+    return [member async for member in started] if inspect.isasyncgen(started) else await started
+
+
+async def _call_with_time_limit(
+    function: Callable[..., Any],
+    args: list[Any],
+    kwargs: dict[str, Any],
+    options: PythonOptions,
+    context: Context,
+    threads: Threads,
+) -> Any:
+    from fanfold.tasks.python.workers import NeedsThread, Workers
+
+    reference = options.function if isinstance(options.function, str) else loading.reference_to(function)
+    if reference and not inspect.iscoroutinefunction(inspect.unwrap(function)):
+        workers = await context.shared(Workers, Workers)
+        try:
+            return await workers.call(reference, args, kwargs, context)
+        except NeedsThread:
+            pass
+    future = threads.submit(call, function, args, kwargs, context)
+    try:
+        return await asyncio.shield(future)
+    except asyncio.CancelledError:
+        await outlast(future)  # or calls that timed out would pile up beyond the concurrency
+        raise
+
+
+def _load(reference: str, folder: Path) -> Callable[..., Any]:
+    try:
+        return loading.load(reference, folder)
+    except ValueError as error:
+        raise Failure(str(error), kind="import", retryable=False) from None
+
+
+def check(options: Mapping[str, Any], folder: Path) -> None:
+    function, source = options.get("function"), options.get("source")
+    if function is not None and source is not None:
+        raise ValueError(_ONE_OF)
+    if function is not None and not callable(function):
+        stderr = sys.stderr
+        with printing.routed(), printing.Capture(lambda text, _: stderr.write(text + "\n")):
+            loading.load(str(function), folder)
+    if isinstance(source, str):
+        try:
+            compile(source, "<source>", "exec")
+        except SyntaxError as error:
+            raise ValueError(f"line {error.lineno} of the source is not valid Python: {error.msg}") from None
+
+
+TASK = TaskType(
+    options=PythonOptions, perform=perform, short="function", destinations={"source": "python"}, check=check
+)

@@ -1,0 +1,88 @@
+"""Sends what a function prints to the log of its own attempt. Code outside an attempt prints as ever."""
+
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from fanfold.tasks.lines import Lines
+
+_capture: ContextVar["Capture | None"] = ContextVar("fanfold.tasks.printing", default=None)
+_lock = threading.Lock()
+_users = 0
+# print() in Python 3.11 holds no reference to sys.stdout while it writes, so a router must never be freed.
+_routers: dict[tuple[str, int], "_Router"] = {}
+
+
+class Capture:
+    """Inside this block, what the thread or task prints goes to `log`."""
+
+    __slots__ = ("_log", "_streams", "_token")
+
+    def __init__(self, log: Callable[[str, str], Any]) -> None:
+        self._log = log
+        self._streams: dict[str, Lines] = {}
+
+    def __enter__(self) -> None:
+        self._token = _capture.set(self)
+
+    def __exit__(self, *_: Any) -> None:
+        _capture.reset(self._token)
+        for lines in self._streams.values():
+            lines.finish()
+
+    def write(self, name: str, data: bytes) -> None:
+        if name not in self._streams:
+            self._streams[name] = Lines(self._log, name)
+        token = _capture.set(None)  # the log may print too
+        try:
+            self._streams[name].write(data)
+        finally:
+            _capture.reset(token)
+
+
+class _Router:
+    def __init__(self, name: str, stream: Any) -> None:
+        self._name = name
+        self.routed_stream = stream
+
+    def write(self, data: Any) -> Any:
+        if (capture := _capture.get()) is None:
+            return self.routed_stream.write(data)
+        capture.write(self._name, data.encode(errors="backslashreplace") if isinstance(data, str) else bytes(data))
+        return len(data)
+
+    def writelines(self, lines: Iterable[Any]) -> None:
+        for line in lines:
+            self.write(line)
+
+    def isatty(self) -> bool:
+        return _capture.get() is None and self.routed_stream.isatty()
+
+    @property
+    def buffer(self) -> Any:
+        return self.routed_stream.buffer if _capture.get() is None else self
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.routed_stream, name)
+
+
+@contextmanager
+def routed() -> Iterator[None]:
+    """Make `Capture` work. Runs may overlap: the last one to end puts the streams back."""
+    global _users
+    with _lock:
+        _users += 1
+        for name in ("stdout", "stderr"):
+            if (stream := getattr(sys, name)) is not None and not isinstance(stream, _Router):
+                setattr(sys, name, _routers.setdefault((name, id(stream)), _Router(name, stream)))
+    try:
+        yield
+    finally:
+        with _lock:
+            _users -= 1
+            for name in ("stdout", "stderr"):
+                if not _users and isinstance(stream := getattr(sys, name), _Router):
+                    setattr(sys, name, stream.routed_stream)

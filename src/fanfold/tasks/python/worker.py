@@ -1,0 +1,107 @@
+"""The inside of a worker process: takes calls from its owner over a socket, one at a time."""
+
+import datetime as dt
+import os
+import pickle
+import sys
+import threading
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cache
+from pathlib import Path
+from typing import Any, BinaryIO, NoReturn
+
+from fanfold.errors import DataError, Failure, UsageError
+from fanfold.tasks.python import loading
+from fanfold.tasks.python.calling import call
+from fanfold.values import File, simplify
+
+HEADER_BYTES = 8
+_PLAIN = (type(None), bool, int, float, str, bytes)
+_sending = threading.RLock()
+
+
+def framed(message: Any) -> bytes:
+    data = pickle.dumps(message)
+    return len(data).to_bytes(HEADER_BYTES) + data
+
+
+@cache
+def _owner() -> tuple[BinaryIO, BinaryIO]:
+    """The socket arrives as standard input. It is moved, so that the function and its children cannot read it."""
+    streams = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(0), "wb")
+    with open(os.devnull) as nothing:
+        os.dup2(nothing.fileno(), 0)
+    return streams
+
+
+def _send(kind: str, value: Any = None) -> None:
+    with _sending:
+        _owner()[1].write(framed((kind, value)))
+        _owner()[1].flush()
+
+
+def _receive() -> Any:
+    size = int.from_bytes(_owner()[0].read(HEADER_BYTES))
+    return pickle.loads(_owner()[0].read(size)) if size else None
+
+
+@dataclass(frozen=True, slots=True)
+class RemoteContext:
+    idempotency_key: str
+    attempt: int
+    timeout: float | None
+    folder: Path
+    run_folder: Path
+
+    def new_folder(self) -> Path:
+        with _sending:
+            _send("new_folder")
+            return Path(_receive())
+
+    def log(self, text: str, level: str = "info") -> None:
+        _send("log", (text, level))
+
+    async def shared(self, key: object, create: object) -> NoReturn:
+        raise UsageError("a function in a worker process cannot use the run's shared resources.")
+
+
+def serve() -> None:
+    load = cache(loading.load)
+    while request := _receive():
+        path, reference, args, kwargs, context = request
+        sys.path[:] = dict.fromkeys([*path, *sys.path])
+        try:
+            function = load(reference, context.folder)
+        except ValueError:
+            _send("unimportable")
+            continue
+        try:
+            _send(*_outcome(function, args, kwargs, context))
+        except DataError as failure:
+            _send("failure", _fields(failure))
+
+
+def _outcome(*arguments: Any) -> tuple[str, Any]:
+    try:
+        return "result", _portable(call(*arguments))
+    except Failure as failure:
+        return "failure", _fields(failure)
+    except RecursionError:
+        raise DataError("the result is nested too deeply, or holds itself.") from None
+
+
+def _fields(failure: Failure) -> dict[str, Any]:
+    fields = {name: getattr(failure, name) for name in ("kind", "status", "retryable", "retry_after", "output")}
+    return {"message": str(failure), **_portable(fields)}
+
+
+def _portable(value: Any) -> Any:
+    """The value without the user's own classes, which the owner may be unable to import."""
+    if type(value) in _PLAIN or isinstance(value, Decimal | File | dt.date | dt.time | dt.timedelta):
+        return value
+    if type(value) is dict:
+        return {_portable(key): _portable(member) for key, member in value.items()}
+    if type(value) is list:
+        return [_portable(member) for member in value]
+    return _portable(simplify(value))

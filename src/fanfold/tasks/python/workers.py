@@ -1,0 +1,112 @@
+"""Reusable processes for plain functions with a time-out, since a thread cannot be stopped."""
+
+import asyncio
+import os
+import pickle
+import socket
+import sys
+from typing import Any, Self
+
+from fanfold.errors import Failure
+from fanfold.tasks.base import Context
+from fanfold.tasks.lines import Lines
+from fanfold.tasks.process.child import Child, describe_exit
+from fanfold.tasks.process.launcher import Launcher
+from fanfold.tasks.python.worker import HEADER_BYTES, RemoteContext, framed
+from fanfold.values import loaded
+
+# -P keeps the current folder from hiding the standard library; -u lets what is printed arrive before the result.
+_COMMAND = (sys.executable, "-P", "-u", "-c", "from fanfold.tasks.python.worker import serve; serve()")
+
+
+class NeedsThread(Exception):
+    """Another process cannot import the function, so it was not called."""
+
+
+class _Worker:
+    child: Child
+    _reader: asyncio.StreamReader
+    _writer: asyncio.StreamWriter
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._streams = (Lines(self._log, "stdout"), Lines(self._log, "stderr"))
+
+    def _log(self, text: str, level: str) -> None:
+        self._context.log(text, level)
+
+    async def start(self) -> None:
+        launcher = await Launcher.of(self._context)
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self._reader, self._writer = await asyncio.open_unix_connection(sock=ours)
+            try:
+                sinks = (lines.write for lines in self._streams)
+                self.child = await launcher.start(_COMMAND, os.getcwd(), {}, theirs.fileno(), *sinks)
+            except BaseException:
+                self._writer.close()
+                raise
+        self.child.ended.add_done_callback(lambda _: self._writer.close())
+
+    async def call(self, request: bytes, context: Context) -> tuple[str, Any]:
+        self._context = context
+        try:
+            self._writer.write(request)
+            while True:
+                size = int.from_bytes(await self._reader.readexactly(HEADER_BYTES))
+                kind, value = pickle.loads(await self._reader.readexactly(size))
+                if kind == "log":
+                    context.log(*value)
+                elif kind == "new_folder":
+                    self._writer.write(framed(context.new_folder()))
+                else:
+                    return kind, value
+        except (asyncio.IncompleteReadError, ConnectionError):
+            code = await self.child.wait()
+            raise Failure(f"the function's process {describe_exit(code)}", kind="crash", status=code) from None
+        except BaseException:
+            await self.child.stop()
+            raise
+        finally:
+            self.child.drain()
+            for lines in self._streams:
+                lines.finish()
+
+
+class Workers:
+    """The launcher ends the processes when the run ends."""
+
+    def __init__(self) -> None:
+        self._idle: list[_Worker] = []
+        self._unimportable: set[str] = set()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await asyncio.gather(*(worker.child.stop() for worker in self._idle))
+
+    async def call(self, reference: str, args: list[Any], kwargs: dict[str, Any], context: Context) -> Any:
+        if reference in self._unimportable:
+            raise NeedsThread
+        remote = RemoteContext(
+            context.idempotency_key, context.attempt, context.timeout, context.folder, context.run_folder
+        )
+        request = framed((sys.path, reference, loaded(args), loaded(kwargs), remote))
+        worker = await self._take(context)
+        kind, value = await worker.call(request, context)
+        self._idle.append(worker)
+        if kind == "unimportable":
+            self._unimportable.add(reference)
+            raise NeedsThread
+        if kind == "failure":
+            raise Failure(value.pop("message"), **value)
+        return value
+
+    async def _take(self, context: Context) -> _Worker:
+        while self._idle:
+            if (worker := self._idle.pop()).child.running:
+                return worker
+        worker = _Worker(context)
+        await worker.start()
+        return worker

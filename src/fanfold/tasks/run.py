@@ -1,0 +1,152 @@
+"""The `run` task: a program with its arguments, or a shell script."""
+
+import glob
+import os
+import re
+import shlex
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO, Any
+
+from fanfold.errors import DataError, Failure
+from fanfold.tasks.base import Context, Options, TaskType
+from fanfold.tasks.limits import excerpt, too_large
+from fanfold.tasks.lines import Lines
+from fanfold.tasks.process.child import Child, describe_exit
+from fanfold.tasks.process.launcher import Launcher
+from fanfold.values import MAX_VALUE_BYTES, File, to_text
+
+_SHELLS = frozenset(("sh", "ash", "bash", "dash", "ksh", "mksh", "zsh"))
+_LONGEST_ARGUMENT = 30_000  # characters, of up to 4 bytes each; Linux allows 128 KiB
+_SCRIPT_FLAG = r"-[a-zA-Z]*c"
+
+
+class RunOptions(Options):
+    command: str | list[str]
+    env: dict[str, Any] = {}  # noqa: RUF012
+    cwd: str | None = None
+    stdin: Any = None
+    shell: str | list[str] = "/bin/sh"
+    files: str | list[str] = []  # noqa: RUF012
+    ok_codes: list[int] | None = None
+    allow_failure: bool = False
+
+
+class _Capture:
+    """Keeps and logs what a command prints, and kills one that prints more than a value can hold."""
+
+    __slots__ = ("_kept", "_lines", "child", "size")
+    child: Child
+
+    def __init__(self, context: Context) -> None:
+        self._kept = (bytearray(), bytearray())
+        self._lines = (Lines(context.log, "stdout"), Lines(context.log, "stderr"))
+        self.size = 0
+
+    def stdout(self, data: bytes, stream: int = 0) -> None:
+        self.size += len(data)
+        if self.size > MAX_VALUE_BYTES:
+            self.child.kill()
+        else:
+            self._kept[stream].extend(data)
+            self._lines[stream].write(data)
+
+    def stderr(self, data: bytes) -> None:
+        self.stdout(data, 1)
+
+    def finish(self) -> None:
+        for lines in self._lines:
+            lines.finish()
+
+    def texts(self) -> list[str]:
+        if self.size > MAX_VALUE_BYTES:
+            raise too_large("what the command printed", "Redirect it to a file, and name that in `files`.")
+        return [kept.decode(errors="replace") for kept in self._kept]
+
+
+async def perform(options: RunOptions, context: Context) -> dict[str, Any]:
+    launcher = await Launcher.of(context)
+    cwd = os.path.normpath(context.folder / options.cwd) if options.cwd else str(context.folder)
+    env = {"FANFOLD_IDEMPOTENCY_KEY": context.idempotency_key, "FANFOLD_ATTEMPT": str(context.attempt)}
+    for name, value in options.env.items():
+        env[name] = to_text(value)
+    capture = _Capture(context)
+    with ExitStack() as cleanup:
+        try:
+            argv = _arguments(options, context, cleanup)
+            stdin = None if options.stdin is None else _as_file(options.stdin, context, cleanup).fileno()
+        except (OSError, UnicodeError) as error:
+            raise Failure(f"cannot prepare the command: {error}", kind="start") from None
+        child = capture.child = await launcher.start(argv, cwd, env, stdin, capture.stdout, capture.stderr)
+        try:
+            code = await child.wait()
+        finally:
+            capture.finish()
+    stdout, stderr = capture.texts()
+    files = _find_files(_listed(options.files), cwd) if options.files else []
+    output = {"stdout": stdout, "stderr": stderr, "exit_code": code, "files": files}
+    if options.allow_failure or code in (options.ok_codes or (0,)):
+        return output
+    reason = excerpt((stderr.rstrip() or stdout.rstrip()).rpartition("\n")[2])
+    message = describe_exit(code) + (f": {reason}" if reason else "")
+    raise Failure(message, kind="exit" if code >= 0 else "signal", status=abs(code), output=output)
+
+
+def _arguments(options: RunOptions, context: Context, cleanup: ExitStack) -> list[str]:
+    argv = options.command
+    if isinstance(argv, str):
+        shell = _listed(options.shell)
+        if len(shell) > 1 and re.fullmatch(_SCRIPT_FLAG, shell[-1]):
+            argv = [*shell, argv]
+        elif _is_shell(shell):
+            argv = [*shell, "-c", argv]
+        else:
+            argv = [*shell, _as_file(argv, context, cleanup).name]
+    if not argv:
+        raise DataError("the command is empty.")
+    for at in range(2, len(argv)):
+        if len(argv[at]) > _LONGEST_ARGUMENT and re.fullmatch(_SCRIPT_FLAG, argv[at - 1]) and _is_shell(argv[:at]):
+            script = _as_file(argv[at], context, cleanup).name
+            return [*argv[:at], f". {shlex.quote(script)}", *argv[at + 1 :]]
+    return argv
+
+
+def _as_file(value: Any, context: Context, cleanup: ExitStack) -> IO[bytes]:
+    if isinstance(value, File):
+        return cleanup.enter_context(open(value, "rb"))
+    from tempfile import NamedTemporaryFile
+
+    file = cleanup.enter_context(NamedTemporaryFile(dir=context.run_folder, prefix="command-"))  # noqa: SIM115
+    file.write(value if isinstance(value, bytes) else to_text(value).encode(errors="surrogateescape"))
+    file.seek(0)
+    return file
+
+
+def _find_files(patterns: list[str], cwd: str) -> list[File]:
+    found = (path for pattern in patterns for path in sorted(glob.glob(pattern, root_dir=cwd, recursive=True)))
+    paths = dict.fromkeys(os.path.join(cwd, path) for path in found)
+    return [File.at(path) for path in paths if os.path.isfile(path)]
+
+
+def _listed(value: str | list[str]) -> list[str]:
+    return [value] if isinstance(value, str) else value
+
+
+def _is_shell(interpreter: list[str]) -> bool:
+    return not _SHELLS.isdisjoint(map(os.path.basename, interpreter))
+
+
+def check(options: Mapping[str, Any], folder: Path) -> None:
+    # Data is quoted for a POSIX shell. Another language could read the same characters as code.
+    if "shell" in options and "command" not in options and not _is_shell(_listed(options["shell"])):
+        raise ValueError("a script that holds a template needs a POSIX shell. Pass the data in `env` or `stdin`.")
+
+
+TASK = TaskType(
+    options=RunOptions,
+    perform=perform,
+    short="command",
+    destinations={"command": "command", "cwd": "text", "files": "text"},
+    check=check,
+)
