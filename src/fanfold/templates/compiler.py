@@ -6,15 +6,15 @@ from functools import partial
 from typing import Any
 
 from fanfold.errors import DataError, Position, WorkflowError
-from fanfold.templates.expressions import Read
+from fanfold.templates.expressions import Local, Read
 from fanfold.templates.jinja import JINJA
-from fanfold.templates.splice import Destination, splice, splice_leaves, whole_command
-from fanfold.templates.splice.layout import HOLE
+from fanfold.templates.splice import Destination, splice_map, whole_command
 from fanfold.templates.texts import TextWriter
-from fanfold.templates.tree import Body, Dialect, Output, Site
+from fanfold.templates.tree import Body, Dialect, Name, Output, Site
 from fanfold.values import Scope, to_json, type_name
 
 _BY_LEAF = (Destination.VALUE, Destination.TEXT, Destination.URL, Destination.HEADER)
+_WHOLE = "<whole>"  # a name for a value that must not be evaluated twice
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,8 +65,7 @@ class _Writer(TextWriter):
     def condition(self, source: Any) -> str:
         if not isinstance(source, str):
             return self.value(source)
-        at = getattr(source, "at", self.program.site.at)
-        return self._evaluated(self.dialect.parse_expression(str.__str__(source), at))
+        return self._evaluated(self.dialect.parse_expression(*self.site_of(source)))
 
     def whole(self, source: Any, into: Destination) -> str:
         if isinstance(source, str):
@@ -91,13 +90,12 @@ class _Writer(TextWriter):
             if into is Destination.COMMAND and raw:
                 return f"{constant(whole_command)}({self._evaluated(lone)}, {constant(self.dialect.to_text)})"
             if into in _BY_LEAF and into is not Destination.VALUE:
-                one = partial(splice, Destination.TEXT if raw else into, self.dialect.to_text, HOLE)
-                leaves = partial(splice_leaves, lambda leaf: one([(leaf, lone.site)]))
                 value = self._evaluated(lone)
-                self.program.site = lone.site
-                return f"({value} if type({value}) is str and {raw or into is not Destination.HEADER} else " + (
-                    f"{constant(leaves)}({value}))"
-                )
+                each = partial(splice_map, Destination.TEXT if raw else into, self.dialect.to_text)
+                with self.program.block(f"if isinstance({value}, dict)"):
+                    self.program.write(f"return {constant(each)}({value})")
+                self.locals[_WHOLE] = Local(value, raw=raw)
+                body = (Output(Name(_WHOLE), lone.site),)
         return self._text(body, Destination.SHELL if into is Destination.COMMAND else into)
 
     def _leaves(self, source: Any, into: Destination) -> str:

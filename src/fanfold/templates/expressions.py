@@ -7,7 +7,7 @@ from itertools import takewhile
 from pathlib import PurePath
 from typing import Any, NamedTuple, assert_never
 
-from fanfold.errors import Located, Position, WorkflowError
+from fanfold.errors import Position, WorkflowError
 from fanfold.templates import tree
 from fanfold.templates.access import MISSING, Miss, attempt, field
 from fanfold.templates.program import Program
@@ -51,9 +51,11 @@ class ExpressionWriter(ABC):
     def text(self, body: Body) -> str:
         """Source for the body as plain text."""
 
+    def site_of(self, source: str) -> Site:
+        return Site(str.__str__(source), getattr(source, "at", self.program.site.at))  # it may be Located
+
     def parse(self, source: str) -> Body:
-        at = getattr(source, "at", None) if isinstance(source, Located) else None
-        self.program.site = Site(str.__str__(source), at or self.program.site.at)
+        self.program.site = self.site_of(source)
         return self.dialect.parse(*self.program.site)
 
     def expression(self, expr: Expr, *, stream: bool = False) -> str:
@@ -188,13 +190,15 @@ class ExpressionWriter(ABC):
     def _variable(self, found: Variable) -> tuple[str, list[Expr]]:
         """Source for the variable, and the keys still to follow."""
         name, source, rest = found
-        if not rest or not isinstance(source, Mapping):
-            return f"{self._definition(name, source)}()", rest
-        if isinstance(rest[0], Const) and not self._absorbed:
+        if rest and isinstance(rest[0], Const) and not self._absorbed and isinstance(source, Mapping):
             try:
                 field(source, rest[0].value, name)
             except Miss as miss:
                 raise WorkflowError(str(miss), self.program.site.at) from None
+        if rest and self._is_plain(source):  # a look-up table, which must not be built anew for every item
+            return self.program.constant(_unlocated(source)), rest
+        if not rest or not isinstance(source, Mapping):
+            return f"{self._definition(name, source)}()", rest
         # Only the member that is picked gets rendered: the others may read names that do not exist here.
         with self.branch():
             definitions = [
@@ -203,6 +207,13 @@ class ExpressionWriter(ABC):
                 if not isinstance(rest[0], Const) and f"{name}.{key}" not in self.variables.open
             ]
         return f"{self._field('{' + ', '.join(definitions) + '}', rest[0], name)}()", rest[1:]
+
+    def _is_plain(self, source: Any) -> bool:
+        if isinstance(source, Mapping):
+            return self._is_plain([*source, *source.values()])
+        if isinstance(source, list | tuple):
+            return all(map(self._is_plain, source))
+        return not isinstance(source, str) or self.dialect.parse(source, self.program.site.at) in ((), (source,))
 
     def _definition(self, name: str, source: Any) -> str:
         with self.inside(name):
@@ -216,3 +227,11 @@ class ExpressionWriter(ABC):
             self.program.write(f"return {write()}")
         self.program.site, self.locals = site, outer
         return name
+
+
+def _unlocated(source: Any) -> Any:
+    if isinstance(source, Mapping):
+        return {_unlocated(key): _unlocated(member) for key, member in source.items()}
+    if isinstance(source, list | tuple):
+        return [_unlocated(member) for member in source]
+    return str.__str__(source) if isinstance(source, str) else source

@@ -3,7 +3,7 @@
 import inspect
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any, NoReturn
+from typing import Any
 
 import jinja2
 from jinja2 import nodes
@@ -22,7 +22,7 @@ from fanfold.templates.tree import Body, Call, Const, Expr, Function, Site
 _ENVIRONMENT = jinja2.Environment(keep_trailing_newline=True, comment_start_string=COMMENT)
 _RETURN = "\ud802"  # stands in for a carriage return, which the lexer would turn into a line feed
 _ABSORBING = ("default", "d", "defined", "undefined")
-# Filters that are given the name of a filter or test: its place among the arguments, and where to find it.
+# Filters that are given the name of a filter or test: its place among the arguments.
 _NAMING = {"map": 1, "select": 1, "reject": 1, "selectattr": 2, "rejectattr": 2}
 _TAGS = ("if", "elif", "for", "set")
 
@@ -65,8 +65,8 @@ class _Converter:
         self._site = next(self._sites)
         return self._site
 
-    def _refuse(self, message: str) -> NoReturn:
-        raise WorkflowError(quoting(message, self._site), self._site.at)
+    def _fault(self, message: str) -> WorkflowError:
+        return WorkflowError(quoting(message, self._site), self._site.at)
 
     def _statement(self, node: nodes.Node) -> Body:
         match node:
@@ -108,7 +108,7 @@ class _Converter:
         if isinstance(node, nodes.Tuple):
             return tuple(map(self._target, node.items))
         if not isinstance(node, nodes.Name):
-            self._refuse("only a name can be set, not a field.")
+            raise self._fault("only a name can be set, not a field.")
         return node.name
 
     def _expression(self, node: nodes.Node | None) -> Expr:
@@ -153,7 +153,7 @@ class _Converter:
                 return self._call("function", FUNCTIONS, function.name, node)
             case nodes.Call(node=nodes.Getattr() as method):
                 return self._call("method", METHODS, method.attr, node, method.node)
-        self._refuse("this kind of expression is not supported.")
+        raise self._fault("this kind of expression is not supported.")
 
     def _call(
         self,
@@ -165,7 +165,7 @@ class _Converter:
     ) -> Call:
         function = self._find(kind, known, name)
         if node.dyn_args or node.dyn_kwargs:
-            self._refuse("`*` and `**` are not supported among arguments.")
+            raise self._fault("`*` and `**` are not supported among arguments.")
         arguments = [self._expression(argument) for argument in (*subject, *node.args)]
         named = {str(pair.key): self._expression(pair.value) for pair in node.kwargs}
         self._check(f"{kind} {name!r}", function, arguments, named)
@@ -178,10 +178,10 @@ class _Converter:
     def _named_by(self, name: str, arguments: list[Expr], named: Mapping[str, Expr]) -> Const:
         kind, known = ("filter", FILTERS) if name == "map" else ("test", TESTS)
         if not isinstance(first := arguments[0], Const):
-            self._refuse(f"{name} needs the name of a {kind}, in quotes.")
+            raise self._fault(f"{name} needs the name of a {kind}, in quotes.")
         function = self._find(kind, known, first.value)
         if function.scoped or first.value in _NAMING:
-            self._refuse(f"{name} cannot apply {first.value!r}.")
+            raise self._fault(f"{name} cannot apply {first.value!r}.")
         self._check(f"{kind} {first.value!r}", function, arguments, named)
         return Const(function)
 
@@ -189,13 +189,13 @@ class _Converter:
         if name in known:
             return known[name]
         if kind != "filter" and name in FILTERS:
-            self._refuse(f"unknown {kind} {name!r}. It is a filter: write `value | {name}`.")
+            raise self._fault(f"unknown {kind} {name!r}. It is a filter: write `value | {name}`.")
         names = [*known, "raw"] if kind == "filter" else known
-        self._refuse(f"unknown {kind} {name!r}. {suggest(name, names, kind + 's')}")
+        raise self._fault(f"unknown {kind} {name!r}. {suggest(name, names, kind + 's')}")
 
     def _check(self, what: str, function: Function, arguments: list[Expr], named: Mapping[str, Any]) -> None:
         assert callable(function.call)  # only operators are inlined
         try:
             inspect.signature(function.call).bind(*[None] * function.scoped, *arguments, **named)
         except TypeError as error:
-            self._refuse(f"wrong arguments for the {what}: {error}.")
+            raise self._fault(f"wrong arguments for the {what}: {error}.") from None

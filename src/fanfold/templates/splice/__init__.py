@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from enum import StrEnum
-from functools import lru_cache
+from functools import lru_cache, partial
 from importlib import import_module
 from typing import Any
 
-from fanfold.templates.splice.layout import Layout, Refusal, fill, slotted
+from fanfold.templates.splice.layout import HOLE, Layout, Refusal, fill, slotted
 from fanfold.templates.tree import Site
 from fanfold.values import LazyList
 
@@ -42,11 +42,10 @@ def splice(into: Destination, to_text: Callable[[Any], str], text: str, data: Se
     return fill(layout, to_text, data)
 
 
-def splice_leaves(splice_one: Callable[[Any], Any], value: Any) -> Any:
-    """The value as text, or if it is a map, each name and member."""
-    if isinstance(value, Mapping):
-        return {splice_one(key): splice_one(member) for key, member in value.items()}
-    return splice_one(value)
+def splice_map(into: Destination, to_text: Callable[[Any], str], value: Mapping[Any, Any]) -> dict[str, str]:
+    """A map that is data as a whole: each name and member fills a hole of its own."""
+    one = partial(fill, lay_out(into, HOLE), to_text)
+    return {one([(key, None)]): one([(member, None)]) for key, member in value.items()}
 
 
 def whole_command(value: Any, to_text: Callable[[Any], str]) -> str | list[str]:

@@ -16,7 +16,6 @@ class Refusal(Exception):
 
     def __init__(self, reason: str, hole: int | None = None) -> None:
         super().__init__(f"{reason} If you trust the data, pass it through `| raw`, or run with `--trust-data STEP`.")
-        self.reason = reason
         self.hole = hole
         self.site: Site | None = None
 

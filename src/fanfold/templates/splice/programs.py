@@ -27,8 +27,12 @@ _WRAPPERS = {
 }
 # Language: its programs, the option that is followed by code, and the options that take some other value.
 _INTERPRETERS = {
-    "shell": (r"(ba|da|a|z|k|mk)?sh", r"-[a-zA-Z]*c[a-zA-Z]*", r"[-+][a-zA-Z]*[oO]|--rcfile|--init-file"),
-    "python": (r"(python|pypy)[\d.]*", r"-[bBdEiIOPqsSuvx]*c", r"-[WX]"),
+    "shell": (
+        r"(ba|da|a|z|k|mk)?sh|\$SHELL|\$BASH",
+        r"-[a-zA-Z]*c[a-zA-Z]*",
+        r"[-+][a-zA-Z]*[oO]|--rcfile|--init-file",
+    ),
+    "python": (r"(python|pypy)[\d.]*|\$PYTHON", r"-[bBdEiIOPqsSuvx]*c", r"-[WX]"),
     "perl": (r"perl|ruby", r"-[a-zA-Z0-9]*[eE]", r"-[Ir]"),
     "node": (r"node(js)?", r"-[ep]+|--eval|--print", r"-r|--require"),
     "php": (r"php", r"-r", r"-d"),

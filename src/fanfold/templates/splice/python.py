@@ -71,7 +71,7 @@ def _string(token: re.Match[str], first: int) -> list[Part]:
         elif ends_in_escape(piece):
             raise Refusal(AFTER_BACKSLASH, hole)
         else:
-            escape = partial(_escaped, prefix, before.endswith(quote[0]))
+            escape = partial(_escaped, prefix, before.endswith(quote[0]) or token.string.startswith(quote, token.end()))
         parts += [piece, Slot(hole, escape)]
     return [*parts, last, token.string[token.end("body") : token.end()]]
 
@@ -90,8 +90,8 @@ def _in_braces(body: str) -> bool:
     return depth > 0
 
 
-def _escaped(prefix: str, after_quote: bool, text: str) -> str:
-    if after_quote and not text:
+def _escaped(prefix: str, near_quote: bool, text: str) -> str:
+    if near_quote and not text:
         return "\\\n"  # nothing, but it keeps the quotes on its two sides apart
     # With both kinds of quote in it, repr() is sure to pick single ones and escape them.
     body = repr(f'{text}"'.encode())[2:-2] if "b" in prefix else repr(f'{text}"')[1:-2]

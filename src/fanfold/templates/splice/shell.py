@@ -7,6 +7,10 @@ from fanfold.templates.splice.programs import AS_PROGRAM
 from fanfold.templates.splice.shell_commands import Script
 from fanfold.templates.splice.shell_words import Quoting
 
+# Data always ends up in single quotes, even a plain word: bare, `2` before `>` or `x` after `$HOME` would be syntax.
+_AROUND_TEXT = {Quoting.BARE: ("'", "'"), Quoting.DOUBLE: ("\"'", "'\"")}
+_AROUND_VARIABLE = {Quoting.BARE: ('"', '"'), Quoting.SINGLE: ("'\"", "\"'")}
+
 
 def lay_out(text: str, first: int = 0) -> Layout:
     if HOLE not in without_nul(text):
@@ -26,19 +30,18 @@ def lay_out(text: str, first: int = 0) -> Layout:
         quoting = script.quoting.get(place, Quoting.NONE)
         doubt = script.doubt_about(place) or ("an unclear part of a script" if quoting is Quoting.NONE else None)
         slot = Slot(hole, plain(doubt) if doubt else _single_quoted)
-        if quoting is Quoting.DOCUMENT:
+        if quoting is Quoting.COMMENT:
+            pass
+        elif script.in_document(place) and quoting is not Quoting.NONE:
             # As a variable, no line of the data can end the document or lose its tabs.
             assignments += [f"fanfold_{hole}='", slot, "'; "]
-            parts.append(f"${{fanfold_{hole}}}")
-        elif quoting is not Quoting.COMMENT:
-            opening, closing = _AROUND[quoting]
+            opening, closing = _AROUND_VARIABLE.get(quoting, ("", ""))
+            parts.append(f"{opening}${{fanfold_{hole}}}{closing}")
+        else:
+            opening, closing = _AROUND_TEXT.get(quoting, ("", ""))
             parts += [opening, slot, closing]
         done, hole = place + 1, hole + 1
     return Layout([*assignments, *parts, text[done:]])
-
-
-# Data always ends up in single quotes, even a plain word: bare, `2` before `>` or `x` after `$HOME` would be syntax.
-_AROUND = {Quoting.BARE: ("'", "'"), Quoting.SINGLE: ("", ""), Quoting.DOUBLE: ("\"'", "'\""), Quoting.NONE: ("", "")}
 
 
 def _single_quoted(text: str) -> str:

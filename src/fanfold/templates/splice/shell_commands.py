@@ -13,6 +13,7 @@ _BEFORE_COMMAND = ("{", "if", "while", "until", "then", "else", "elif", "do", "!
 _ASSIGNMENT = r"([A-Za-z_]\w*)(?:\[.*\])?\+?="
 _DECLARERS = ("declare", "typeset", "local", "export", "readonly")
 _EVAL = "`eval`"
+_PROGRAM = "the name of a command"
 
 
 class _Document(NamedTuple):
@@ -41,11 +42,14 @@ class Script(WordReader):
         for stretch, what in self.doubts:
             if any(each in stretch for each in places):
                 return what
-            if names and what in (ARITHMETIC, _EVAL):
+            if names and what in (ARITHMETIC, _EVAL, _PROGRAM):
                 use = rf"\b({names})\b" if what == ARITHMETIC else rf"\$\{{?({names})\b"
                 if re.search(use, self.text[stretch.start : stretch.stop]):
                     return f"a variable that is used in {what}"
         return None
+
+    def in_document(self, place: int) -> bool:
+        return any(body.start <= place < body.end for _, body in self._documents)
 
     def inner_script(self, text: str, holes: list[int]) -> None:
         if holes:
@@ -53,10 +57,11 @@ class Script(WordReader):
             run = Script(text).as_program
             self.as_program |= {outer for outer, place in zip(holes, inner, strict=False) if place in run}
 
-    def commands(self, *, nested: bool) -> None:
+    def commands(self, *, nested: bool, fed_from: int | None = None) -> None:
         words: list[Word] = []
         inputs: list[range] = []
-        pipeline = self.place  # where the commands start whose output may reach this one
+        # Where the commands start whose output may reach this one.
+        pipeline = self.place if fed_from is None else fed_from
         enclosing: list[int] = []
         while True:
             self.skip_blanks()
@@ -73,7 +78,7 @@ class Script(WordReader):
                 if not operator or (operator == ")" and nested):
                     return
                 if operator == "(":
-                    self.commands(nested=True)
+                    self.commands(nested=True, fed_from=pipeline)
                 elif operator in ("|", "|&"):
                     self._skip_lines()
                 else:
@@ -161,10 +166,6 @@ class Script(WordReader):
             else:
                 self.place, body = start, Word(start, end, "", [])
                 body = body._replace(text=self.expanded(Quoting.DOCUMENT, body.holes, end))
-                # A line of data inside a substitution could still be taken for the delimiter.
-                nested = set(range(start, end)) - set(body.holes)
-                for place in nested & self.quoting.keys():
-                    self.doubts.append((range(place, place + 1), "a substitution inside a here-document"))
             self._documents.append((operator, body))
             self.place = after
             self.take("\n")
@@ -192,7 +193,7 @@ class Script(WordReader):
         if (chosen := chosen_by_data(texts)) is not None:
             self.as_program.update(words[chosen].holes)
         started = list(programs(texts))
-        self._doubt(words[started[-1]], "the name of a command")
+        self._doubt(words[started[-1]], _PROGRAM)
         self._builtin(texts[started[-1]], words[started[-1] + 1 :])
         fed_by_xargs = "xargs" in map(name_of, texts) and any(text.startswith(("-I", "-i")) for text in texts)
         for language, place in code_in(texts):
@@ -214,7 +215,7 @@ class Script(WordReader):
         for previous, word in zip(["", *(word.text for word in arguments)], arguments, strict=False):
             if name in ("eval", "trap", "alias"):
                 self._doubt(word, f"`{name}`")
-            elif name == "let" or (name in _DECLARERS and evaluates and not word.text.endswith("=")):
+            elif name == "let" or (name in _DECLARERS and evaluates):
                 self._doubt(word, ARITHMETIC)
             elif name in (".", "source") and word.text.startswith("<("):
                 self._doubt(word, "a shell inside the shell")

@@ -68,8 +68,7 @@ class WordReader(ABC):
     def word(self) -> Word:
         start, text = self.place, ""
         holes: list[int] = []
-        if subscript := _SUBSCRIPT.match(self.text, start):
-            self.doubts.append((range(start, subscript.end()), ARITHMETIC))
+        if _SUBSCRIPT.match(self.text, start):
             text = self.take(r"\w*\[") + self._enclosed("[", "]", ARITHMETIC)
         while char := self.peek():
             if mark := self.take(r"[<>]\("):
@@ -124,8 +123,8 @@ class WordReader(ABC):
             self._enclosed("[", "]", ARITHMETIC)
         elif self.take(r"\{"):
             inside = self._enclosed("", "}", "`${...}`", quoted=quoting is not Quoting.BARE)
-            if re.match(r"[#!]?\w+(\[|:[^-=?+])", inside):
-                self.doubts.append((range(start, self.place), ARITHMETIC))
+            if name := re.match(r"[#!]?\w+(?=\[|:[^-=?+])", inside):  # before a subscript or an offset
+                self.doubts.append((range(start + 1 + name.end(), self.place), ARITHMETIC))
             if quoting is not Quoting.BARE and inside.count("'") % 2:
                 self._give_up(start, "a single quote in `${...}`")
         elif quoting is Quoting.BARE and (inside := self.take(r"'(?:\\.|[^'\\])*'?")):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from fanfold.templates.splice.layout import HOLE, Layout, Part, Slot, slotted
+from fanfold.templates.splice.layout import HOLE, Layout, Part, Refusal, Slot, slotted
 from fanfold.values import File, LazyList
 
 # After these words the grammar wants a literal, and a parameter is a syntax error.
@@ -24,6 +24,8 @@ def lay_out(text: str) -> Layout:
     parts: list[Part] = []
     params: list[Slot | list[Part]] = []
     for token in tokens(text):
+        if token.kind == "hole" and token.keyword in ("", ";"):
+            raise Refusal("data cannot be the query itself.", token.hole)
         if token.kind == "hole" and not is_joined(token):
             params.append(Slot(token.hole, _bindable, typed=True))
         elif token.kind == "literal" and _binds(token.text) and token.keyword not in _LITERAL_AFTER:

@@ -96,7 +96,7 @@ def _escape(token: Token) -> Callable[[str], str]:
 
 
 def is_joined(token: Token) -> bool:
-    return re.search(rf"[\w{HOLE}]", token.before + token.after) is not None
+    return re.search(rf"[\w.{HOLE}]", token.before + token.after) is not None
 
 
 def _doubled(quote: str, text: str) -> str:

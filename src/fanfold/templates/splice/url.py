@@ -31,9 +31,7 @@ def lay_out(text: str) -> Layout:
     parts.append(text[done:])
     if HOLE not in text[1 : sections.end()]:
         return Layout(parts)
-    if text[0] == HOLE:
-        return Layout(parts, partial(_checked, _climbs(text)), [Slot(0)])
-    return Layout(parts, partial(_checked, _climbs(text)))
+    return Layout(parts, partial(_checked, _climbs(text)), [Slot(0)] if text[0] == HOLE else [])
 
 
 def _escape_at(place: int, sections: re.Match[str]) -> Callable[[str], str] | None:
