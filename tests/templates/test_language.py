@@ -6,12 +6,12 @@ from decimal import Decimal
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from templates.support import AT, compiled, quick, render
 
 from fanfold.errors import DataError, JournalError, Located, Position, WorkflowError
 from fanfold.templates import HOST, Compiler, Dialect, find_field, literal
 from fanfold.templates.tree import Call, Const, Field, Function, Name, Output, Site
 from fanfold.values import File, LazyList
-from templates.support import AT, compiled, quick, render
 
 SCOPE = {
     "item": {"ID": "007", "First Name": "Ada", "items": [3, 1, 2], "none": None, "price": Decimal("1.5")},

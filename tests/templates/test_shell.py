@@ -3,9 +3,9 @@ import sys
 
 import pytest
 from hypothesis import example, given
+from templates.support import awkward, compiled, quick, render
 
 from fanfold.errors import DataError, WorkflowError
-from templates.support import awkward, compiled, quick, render
 
 # A script, and what it prints, with @ for the data.
 EXACT = [

@@ -6,10 +6,10 @@ import duckdb
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
+from templates.support import awkward, compiled, quick, render
 
 from fanfold.errors import DataError, WorkflowError
 from fanfold.values import File
-from templates.support import awkward, compiled, quick, render
 
 values = st.recursive(
     st.none()
