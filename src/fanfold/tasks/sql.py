@@ -17,6 +17,7 @@ from fanfold.items.source import Reading
 from fanfold.tasks.base import Context, Options, TaskType
 from fanfold.tasks.limits import too_large
 from fanfold.tasks.threads import Threads, outlast
+from fanfold.templates import Query
 from fanfold.values import MAX_VALUE_BYTES, to_json
 
 T = TypeVar("T")
@@ -58,7 +59,7 @@ class _Execution:
 
     def __init__(self, database: _Database, query: Any) -> None:
         self._database = database
-        self._text, self._params = (query, ()) if isinstance(query, str) else query
+        self._text, self._params = Query(query, []) if isinstance(query, str) else Query(*query)
         self._connection: Any = None
         self._interrupted = False
 

@@ -47,14 +47,14 @@ class Child:
                 await self.stop()
             raise
 
-    async def stop(self, grace: float = GRACE_SECONDS) -> None:
-        """Ask the group to end, and kill it after `grace`, or at once if this is cancelled as well."""
+    async def stop(self) -> None:
+        """Ask the group to end, and kill it after a short grace, or at once if this is cancelled as well."""
         if not self.running:
             return
         self._patient = True
         self._signal(signal.SIGTERM)
         try:
-            await asyncio.wait([self.ended], timeout=grace)
+            await asyncio.wait([self.ended], timeout=GRACE_SECONDS)
         finally:
             self.kill()
             await asyncio.wait([self.ended])

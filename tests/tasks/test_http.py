@@ -1,0 +1,186 @@
+import gzip
+import os
+import socket
+import ssl
+import subprocess
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
+
+import pytest
+from tasks.harness import until
+
+from fanfold.values import MAX_VALUE_BYTES, File
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def answer(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.server.seen.append(SimpleNamespace(method=self.command, path=self.path, headers=self.headers, body=body))
+        status, headers, content = self.server.replies.get(self.path, (200, {}, b'{"ok": true}'))
+        if status == "hang":
+            self.rfile.read()
+        if isinstance(status, str):
+            self.close_connection = True
+            return
+        self.send_response(status)
+        for name, value in {"Content-Length": len(content), **headers}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(content)
+
+    do_GET = do_POST = do_PUT = answer
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def serve(monkeypatch):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    servers = []
+
+    def start(tls=None):
+        servers.append(server := ThreadingHTTPServer(("127.0.0.1", 0), Handler))
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        server.seen, server.replies = [], {}
+        server.url = f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.005], daemon=True).start()
+        return server
+
+    yield start
+    for server in servers:
+        server.shutdown()
+        server.server_close()
+
+
+@pytest.fixture
+def server(serve):
+    return serve()
+
+
+def test_a_reply_gives_status_headers_text_and_json(run, server):
+    server.replies["/t"] = (200, {"Content-Type": "text/plain; charset=latin-1", "Set-Cookie": "a=b"}, b"caf\xe9")
+    output = run("http", url=server.url + "/t")
+    assert (output["status"], output["text"], output["json"]) == (200, "café", None)
+    assert output["headers"]["set-cookie"] == "a=b"
+    assert run("http", url=server.url)["json"] == {"ok": True}
+    assert "Cookie" not in server.seen[1].headers
+
+
+def test_the_url_is_encoded_exactly_once(run, server):
+    run("http", url=server.url + "/a%2Fb%25/é x?q=%26", query={"n": [1, 2], "s": "a&b", "none": None})
+    assert server.seen[0].path == "/a%2Fb%25/%C3%A9%20x?q=%26&n=1&n=2&s=a%26b"
+
+
+@pytest.mark.parametrize(
+    ("options", "body", "content_type"),
+    [
+        ({"json": {"a": None}}, b'{"a":null}', "application/json"),
+        ({"body": '{"a": 1}'}, b'{"a": 1}', "application/json"),
+        ({"body": "hello"}, b"hello", "text/plain; charset=utf-8"),
+        ({"body": "1", "headers": {"content-type": "text/csv"}}, b"1", "text/csv"),
+        ({"form": {"a": "b c"}}, b"a=b%20c", "application/x-www-form-urlencoded"),
+    ],
+)
+def test_a_body_is_posted_with_its_type(run, server, options, body, content_type):
+    run("http", url=server.url, **options)
+    (seen,) = server.seen
+    assert (seen.method, seen.body, seen.headers["Content-Type"]) == ("POST", body, content_type)
+
+
+def test_files_go_up_and_come_down(run, server):
+    file = run("http", url=server.url + "/data.json", download=True)["file"]
+    assert isinstance(file, File)
+    server.replies["/old"] = (307, {"Location": "/new"}, b"")
+    run("http", url=server.url + "/old", body=file, method="put")
+    run("http", url=server.url, form={"upload": file, "n": 1})
+    assert (server.seen[2].method, server.seen[2].path, server.seen[2].body) == ("PUT", "/new", b'{"ok": true}')
+    assert b'filename="data.json"' in server.seen[3].body
+
+
+@pytest.mark.parametrize(("status", "retryable"), [(404, False), (408, True), (429, True), (503, True)])
+def test_an_error_status_fails_unless_accepted(run, server, status, retryable):
+    server.replies["/"] = (status, {"Retry-After": "7"}, b"not\nnow")
+    failure = run.failure("http", url=server.url.replace("//", "//me:secret@") + "/")
+    assert (failure.kind, failure.status, failure.retryable, failure.retry_after) == ("http", status, retryable, 7)
+    assert str(failure).endswith(f" from GET {server.url}/: not now")
+    assert failure.output["text"] == "not\nnow"
+    assert run("http", url=server.url, ok_status=[status])["status"] == status
+
+
+def test_credentials_follow_a_redirect_only_within_the_origin(run, server, serve):
+    other = serve()
+    server.replies = {"/a": (302, {"Location": "/b"}, b""), "/b": (302, {"Location": other.url}, b"")}
+    run("http", url=server.url + "/a", headers={"Authorization": "s", "X-Api-Key": "s", "Accept": "x/y"})
+    assert server.seen[1].headers["X-Api-Key"] == "s"
+    assert [other.seen[0].headers[name] for name in ("Authorization", "X-Api-Key", "Accept")] == [None, None, "x/y"]
+    assert run("http", url=server.url + "/a", follow_redirects=False)["status"] == 302
+
+
+def test_bad_requests_and_endless_redirects_are_final(run, server):
+    server.replies["/"] = (302, {"Location": "/"}, b"")
+    for options in ({"url": "data.txt"}, {"url": "http://"}, {"url": server.url}, {"url": server.url, "method": "a b"}):
+        assert not run.failure("http", **options).retryable
+
+
+def test_a_post_is_never_sent_twice(run, server):
+    server.replies["/drop"] = ("drop", {}, b"")
+    run("http", url=server.url)
+    failure = run.failure("http", url=server.url + "/drop", body="x")
+    assert (failure.kind, failure.retryable, len(server.seen)) == ("network", True, 2)
+
+
+def test_a_connection_that_the_server_closed_is_not_used(run, server):
+    accepted = []
+    server.verify_request = lambda connection, _: accepted.append(connection) or True
+    run("http", url=server.url)
+    attempts = []
+
+    def close_behind_the_loops_back():
+        attempts.append(run.start("http", url=server.url, body="x"))
+        accepted[0].shutdown(socket.SHUT_RDWR)
+
+    run.loop.call_soon_threadsafe(close_behind_the_loops_back)
+    assert until(lambda: attempts)[0].result()["status"] == 200
+
+
+def test_a_silent_server_times_out_by_default(run, server, monkeypatch):
+    monkeypatch.setattr("fanfold.tasks.http.client.DEFAULT_TIMEOUT_SECONDS", 0.05)
+    server.replies["/"] = ("hang", {}, b"")
+    assert run.failure("http", url=server.url).kind == "timeout"
+
+
+def test_a_reply_over_the_limit_is_refused(run, server):
+    server.replies["/zip"] = (200, {"Content-Encoding": "gzip"}, gzip.compress(bytes(MAX_VALUE_BYTES + 1), 1))
+    server.replies["/big"] = (200, {"Content-Length": MAX_VALUE_BYTES + 1}, b"")
+    assert [run.failure("http", url=server.url + path).kind for path in ("/zip", "/big")] == ["size", "size"]
+
+
+def test_the_proxy_of_the_environment_is_used(run, server, serve, monkeypatch):
+    proxy, exempt = serve(), serve()
+    monkeypatch.setenv("HTTP_PROXY", proxy.url)
+    monkeypatch.setenv("NO_PROXY", f"127.0.0.1:{exempt.server_port}")
+    run("http", url=server.url + "/x")
+    run("http", url=exempt.url)
+    assert ([seen.path for seen in proxy.seen], len(exempt.seen)) == ([server.url + "/x"], 1)
+
+
+@pytest.mark.parametrize("trusted", [True, False])
+def test_certificates_are_verified(run, serve, monkeypatch, trusted):
+    command = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key -out cert -subj /CN=test"
+    command += " -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run(command.split(), cwd=run.folder, check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(run.folder / "cert", run.folder / "key")
+    url = serve(tls).url
+    if trusted:
+        monkeypatch.setenv("SSL_CERT_FILE", str(run.folder / "cert"))
+    else:
+        assert run.failure("http", url=url).kind == "certificate"
+    assert [run("http", url=url, verify=trusted)["status"] for _ in range(2)] == [200, 200]
