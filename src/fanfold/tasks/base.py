@@ -1,5 +1,6 @@
 """What a task is: typed options in, an output or a Failure out. A task never writes a run's state."""
 
+import re
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
@@ -9,6 +10,8 @@ from typing import Any, Protocol, TypeVar
 import msgspec
 
 T = TypeVar("T")
+
+_OPENS_AS_JSON = r'(?s)(?:\s|\{%.*?%\}|\{#.*?#\})*+(?:["\[]|\{(?!\{)|\{\{[{%])'  # after any leading tags
 
 
 class Options(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
@@ -59,3 +62,10 @@ class TaskType:
     destinations: Mapping[str, str] = field(default_factory=dict)
     # Called at load with the options that hold no template, and the workflow's folder. Raises ValueError.
     check: Callable[[Mapping[str, Any], Path], None] | None = None
+
+    def destination(self, option: str, written: object) -> str:
+        """`json` is for text that is written as JSON, so that the same option can also take prose, bytes or a file."""
+        into = self.destinations.get(option, "value")
+        if into == "json" and not (isinstance(written, str) and re.match(_OPENS_AS_JSON, written)):
+            return "value"
+        return into

@@ -3,11 +3,13 @@
 import asyncio
 import os
 import signal
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
 GRACE_SECONDS = 2.0  # between TERM and KILL
 _SLOWEST_CHECK = 0.1
+_INSTANT = 0.00002  # the loop cannot wait for less than a millisecond, which is as long as a small program runs
 _CHUNK = 1 << 16
 _LARGEST_PIPE = 1 << 20
 
@@ -90,6 +92,11 @@ class Child:
     def _on_readable(self, pipe: int) -> None:
         self._read(pipe)
         if not self._pipes:
+            if self._code is None:
+                self._reap()
+            if self._code is None:
+                # The pipes close an instant before the exit, and waking us has often taken the child's core.
+                time.sleep(_INSTANT)
             self._check(0.001)
 
     def _check(self, again_in: float) -> None:

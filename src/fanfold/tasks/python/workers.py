@@ -74,8 +74,6 @@ class _Worker:
 
 
 class Workers:
-    """The launcher ends the processes when the run ends."""
-
     def __init__(self) -> None:
         self._idle: list[_Worker] = []
         self._unimportable: set[str] = set()
