@@ -20,7 +20,7 @@ class Located(str):
 
 class FanfoldError(Exception):
     def __init__(self, message: str, at: Position | None = None) -> None:
-        super().__init__(f"{at}: {message}" if at else message)
+        super().__init__(f"{at}: {message}" if at and at.file else message)
 
 
 class UsageError(FanfoldError):

@@ -2,7 +2,7 @@
 
 A format's syntax is gone by now: what is left of a template is a function of the scope. The engine keeps these
 variables in a scope: `steps` (outputs by id), `item`, `index`, `parent` and `batch` inside a fan-out, `iteration`
-inside a repeat, `attempt` and `idempotency_key` for a task, `result` for `succeeds_when`, and `error` in a handler.
+inside a repeat, `attempt` and `idempotency_key` for a task, `result` once an item's body has ended, and `error` in a handler.
 """
 
 from __future__ import annotations
@@ -193,6 +193,7 @@ class Workflow:
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Plan:
     entry: Workflow
+    admit: Callable[[Mapping[str, Any]], dict[str, Any]]  # reads inputs that come from outside the run
     workflows: Mapping[str, Workflow] = field(default_factory=dict)  # all that it could call
     secrets: Mapping[str, str] = field(default_factory=dict)  # credentials that were written as values
     secret_inputs: tuple[str, ...] = ()

@@ -83,7 +83,7 @@ class Cursor:
     async def keep_pace(self, step: Step, rate: Expr, scope: Scope) -> None:
         paces = self.run.paces
         if id(step) not in paces:
-            paces[id(step)] = Pace(rate(scope), self.run.idle_seconds)
+            paces[id(step)] = Pace(rate(scope), self.run.last_active)
         self.save()
         await paces[id(step)].wait()
 

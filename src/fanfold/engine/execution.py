@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import dataclass
@@ -35,7 +36,7 @@ class Execution:
         self.folder = folder
         self.journal = journal
         self.settings = settings
-        self.idle_seconds = idle_seconds  # since an earlier owner last did anything; rates hold across a resume
+        self.last_active = time.monotonic() - idle_seconds  # of an earlier owner, so that rates hold across a resume
         self.gate = Gate(EFFECTS_AT_ONCE)
         self.paces: dict[int, Pace] = {}
         self.stale: list[str] = []

@@ -28,7 +28,7 @@ def check_target(reader: Reader, fanout: FanOut, path: Path) -> None:
                 raise SourceError(f"{path} is part of the source, and results never replace that. Choose another name.")
 
 
-def export(reader: Reader, fanout: FanOut, path: Path, *, exact: bool = False, failed: bool = False) -> None:
+def export_rows(reader: Reader, fanout: FanOut, path: Path, *, exact: bool = False, failed: bool = False) -> None:
     check_target(reader, fanout, path)
     read: Callable[[FanOut], Iterator[list[Row]]] = reader.failed_rows if failed else reader.rows
     batched = fanout.shape.records is not None

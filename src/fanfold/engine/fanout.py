@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from fanfold.engine.cursor import MISSING, Cursor
-from fanfold.engine.export import check_target, export
+from fanfold.engine.export import check_target, export_rows
 from fanfold.engine.intake import take_in
 from fanfold.engine.steps import runs
 from fanfold.engine.threads import call_in_thread
@@ -67,12 +67,13 @@ async def _save(fanout: FanOut, target: Path, exact: bool, path: str, cursor: Cu
 
     def write() -> None:
         with Reader(journal.path) as reader:  # without a vault, so secrets are masked
-            export(reader, fanout, target, exact=exact)
+            export_rows(reader, fanout, target, exact=exact)
 
     await journal.committed()
     await call_in_thread(write)
     cursor.note(path, digest, str(target))
-    cursor.log("saved", path.removesuffix(">"), str(target))
+    if not cursor.fanout:
+        journal.set_fact("saved", list(dict.fromkeys([*journal.fact("saved", []), str(target)])))
 
 
 def _judge(each: Each, fanout: FanOut, cursor: Cursor) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import asyncio
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import aclosing
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -67,7 +68,7 @@ async def _read(feed: Feed, each: Each, records: StoredList, journal: Journal) -
             size += journal.extend(records, chunk)
             if size - checked > BYTES_PER_DISK_CHECK:
                 checked = size
-                check_disk(journal, len(records))
+                check_disk(journal.path)
     return opened[0].layout, size
 
 
@@ -76,16 +77,16 @@ async def _fill(stored: StoredList, elements: Iterable[Any], journal: Journal) -
     for turn, taken in enumerate(journal.fill(stored, elements), 1):
         size += taken
         if turn % 16 == 0:
-            check_disk(journal, len(stored))
+            check_disk(journal.path)
             await asyncio.sleep(0)
     return size
 
 
-def check_disk(journal: Journal, count: int) -> None:
-    disk = shutil.disk_usage(journal.path.parent)
+def check_disk(path: Path) -> None:
+    disk = shutil.disk_usage(path)
     if disk.free < min(SPARE_BYTES, disk.total // 10):
         raise SourceError(
-            f"the disk is nearly full after storing {count:,} items. "
+            "the disk is too full to store all the items. "
             "Free some space (fanfold prune), or set FANFOLD_HOME to a folder on a larger disk."
         )
 

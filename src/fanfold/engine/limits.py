@@ -43,12 +43,12 @@ class Gate:
 class Pace:
     """Spaces starts evenly. Time that went unused is never made up for by a burst."""
 
-    # Timers are about this coarse. Lateness up to here is not held against the next start, or high rates would fall short.
+    # Timers are about this coarse. Such lateness is not held against the next start, or high rates would fall short.
     SLACK_SECONDS = 0.005
 
-    def __init__(self, per_second: float, idle_seconds: float) -> None:
+    def __init__(self, per_second: float, last_start: float) -> None:
         self._interval = 1 / per_second
-        self._next = time.monotonic() + self._interval - idle_seconds
+        self._next = last_start + self._interval
         self._turn = asyncio.Lock()
 
     async def wait(self) -> None:

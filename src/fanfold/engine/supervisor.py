@@ -2,7 +2,10 @@
 
 import asyncio
 import threading
+import time
 from typing import Any
+
+import msgspec
 
 from fanfold.engine.cursor import Cursor
 from fanfold.engine.execution import Execution, Settings
@@ -18,7 +21,12 @@ class Supervisor:
     def __init__(
         self, plan: Plan, folder: RunFolder, journal: Journal, settings: Settings, idle_seconds: float
     ) -> None:
-        self._parts = (plan, folder, journal, settings, idle_seconds)
+        # A limit that was given once holds until another is.
+        kept = journal.fact("settings", {}) | {
+            name: value for name in ("concurrency", "rate") if (value := getattr(settings, name))
+        }
+        journal.set_fact("settings", kept)
+        self._parts = (plan, folder, journal, msgspec.structs.replace(settings, **kept), idle_seconds)
         self._journal = journal
         self._stop = threading.Event()
         self._kill = threading.Event()
@@ -32,6 +40,7 @@ class Supervisor:
         if retry or not journal.fact("round"):
             journal.set_fact("round", run.new_round())
         journal.set_fact("end", None)
+        journal.set_fact("outputs", {})
         journal.commit()
         async with run.resources:
             walk = asyncio.create_task(self._walk(run))
@@ -43,9 +52,9 @@ class Supervisor:
                     walk.cancel()
                     await asyncio.gather(walk, return_exceptions=True)
         if not walk.cancelled():
-            journal.set_fact("end", walk.result() | {"stale": list(dict.fromkeys(run.stale))})
+            journal.set_fact("end", walk.result() | {"stale": list(dict.fromkeys(run.stale)), "time": time.time()})
         elif not run.interrupted:
-            journal.set_fact("end", {"state": "cancelled"})
+            journal.set_fact("end", {"state": "cancelled", "time": time.time()})
         journal.commit()
 
     async def _walk(self, run: Execution) -> dict[str, Any]:
@@ -56,10 +65,11 @@ class Supervisor:
         try:
             outputs = await run_workflow(run.plan.entry, journal.fact("inputs"), cursor, {})
             cursor.save()
+            journal.set_fact("outputs", outputs)
         except Failure as failure:
             cursor.save()
             return {"state": "failed", "error": journal.clean(str(failure)), "step": failure.step, "kind": failure.kind}
-        return {"state": "warning" if cursor.warned else "success", "outputs": outputs}
+        return {"state": "warning" if cursor.warned else "success"}
 
     async def _watch(self, run: Execution, walk: asyncio.Task[Any]) -> None:
         drain: asyncio.Task[None] | None = None

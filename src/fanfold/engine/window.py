@@ -35,7 +35,7 @@ class Window:
         outermost = not parent.fanout
         self.concurrency: int = (outermost and settings.concurrency) or each.concurrency(scope)
         rate = (outermost and settings.rate) or (each.rate and each.rate(scope))
-        self.pace = Pace(rate, parent.run.idle_seconds) if rate else None
+        self.pace = Pace(rate, parent.run.last_active) if rate else None
         self.stop_at = max(1, each.stop_after.of(fanout.shape.total)) if each.stop_after else float("inf")
 
     async def run(self, *, fresh: bool) -> None:
@@ -89,6 +89,7 @@ class Window:
                     return None
             result = await self.body(each.body, self.step, cursor, scope)
             if each.result:
+                scope["result"] = result
                 result = each.result(scope)
             path, output = cursor.last_effect
             packed = path if result is output else journal.codec.pack(result)

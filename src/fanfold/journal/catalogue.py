@@ -18,7 +18,6 @@ class Entry(NamedTuple):
     workflow: str
     identity: str  # equal for runs of the same workflow with the same inputs
     started: float
-    state: str
     summary: dict[str, Any] | None  # kept when the run ends, so that a listing opens no journal
 
 
@@ -56,10 +55,10 @@ class Catalogue:
             yield
 
     def add(self, id: str, workflow: str, identity: str) -> None:
-        self._change("INSERT INTO runs VALUES (?, ?, ?, ?, 'running', NULL)", id, workflow, identity, time.time())
+        self._change("INSERT INTO runs VALUES (?, ?, ?, ?, NULL)", id, workflow, identity, time.time())
 
-    def update(self, id: str, state: str, summary: dict[str, Any] | None = None) -> None:
-        self._change("UPDATE runs SET state = ?, summary = ? WHERE id = ?", state, summary and json.dumps(summary), id)
+    def update(self, id: str, summary: dict[str, Any] | None) -> None:
+        self._change("UPDATE runs SET summary = ? WHERE id = ?", summary and json.dumps(summary), id)
 
     def remove(self, id: str) -> None:
         self._change("DELETE FROM runs WHERE id = ?", id)

@@ -2,7 +2,7 @@
 
 import datetime as dt
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -36,7 +36,7 @@ class Referable(LazyList):
 class Codec:
     """For one thread at a time. Without a vault it reads secrets as masks."""
 
-    def __init__(self, follow: Callable[[list[Any]], LazyList], vault: Vault | None) -> None:
+    def __init__(self, follow: Callable[[list[Any]], Sequence[Any]], vault: Vault | None) -> None:
         self._follow = follow
         self._vault = vault
         self._needles = vault.needles if vault else []

@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import shutil
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -65,6 +66,14 @@ class RunFolder:
                 return not _try_lock(lock.fileno(), fcntl.LOCK_SH)
         except FileNotFoundError:
             return False
+
+    def idle_seconds(self) -> float:
+        """How long ago anything was recorded."""
+        return time.time() - max((path.stat().st_mtime for path in self.path.glob("journal.db*")), default=0)
+
+    def remove(self) -> None:
+        with guarded(self.path):
+            shutil.rmtree(self.path)
 
     def request_cancel(self) -> None:
         with guarded(self.path):

@@ -11,7 +11,7 @@ from typing import Any, Self
 import msgspec
 
 from fanfold.journal import schema
-from fanfold.journal.codec import Codec, Referable
+from fanfold.journal.codec import Codec
 from fanfold.journal.records import FanOut, LogLine, Shape, State, StepRecord, Tally, item_key
 from fanfold.journal.vault import Vault
 from fanfold.journal.views import VIEWS, StoredList
@@ -32,7 +32,10 @@ _row = partial(tuple.__new__, Row)
 
 
 class Reader:
-    def __init__(self, path: Path, vault: Vault | None = None, db: sqlite3.Connection | None = None) -> None:
+    def __init__(
+        self, path: Path, vault: Vault | None = None, db: sqlite3.Connection | None = None, *, eager: bool = False
+    ) -> None:
+        self._eager = eager  # lazy lists are read whole, for values that outlive the reader
         self.path = path
         self.codec = Codec(self._follow, vault)
         self._db = db or schema.connect(path)
@@ -53,6 +56,10 @@ class Reader:
 
     def outermost_fanouts(self) -> list[FanOut]:
         return self._fanouts("outermost")
+
+    def fanout_at(self, address: str) -> FanOut | None:
+        found = self._fanouts("instr(shape, ?)", address.encode())
+        return next((fanout for fanout in reversed(found) if fanout.shape.address == address), None)
 
     def steps(self, item: int) -> dict[str, StepRecord]:
         rows = self._query("SELECT path, state, round, digest, value FROM steps WHERE item = ?", item)
@@ -151,16 +158,17 @@ class Reader:
 
     def _batch(self, records: int, start: int, stop: int) -> Sequence[Any]:
         batch = StoredList(self, records, start, stop)
-        return list(batch) if stop - start <= SMALL_BATCH else batch
+        return list(batch) if self._eager or stop - start <= SMALL_BATCH else batch
 
     def _fanouts(self, where: str, *parameters: Any) -> list[FanOut]:
         rows = self._query(f"SELECT id, shape, tally FROM fanouts WHERE {where} ORDER BY id", *parameters)
         decode = msgspec.msgpack.decode
         return [FanOut(id, decode(shape, type=Shape), decode(tally, type=Tally)) for id, shape, tally in rows]
 
-    def _follow(self, reference: list[Any]) -> Referable:
+    def _follow(self, reference: list[Any]) -> Sequence[Any]:
         kind, *fields = reference
-        return VIEWS[kind](self, *fields)  # type: ignore[no-any-return]
+        view: Sequence[Any] = VIEWS[kind](self, *fields)
+        return list(view) if self._eager else view
 
     def _before_reading(self) -> None:
         """The writer has rows to put in first."""

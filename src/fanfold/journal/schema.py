@@ -27,7 +27,7 @@ CREATE TABLE logs (time REAL NOT NULL, level TEXT NOT NULL, address TEXT NOT NUL
 CATALOGUE = """
 CREATE TABLE runs (
     id TEXT NOT NULL UNIQUE, workflow TEXT NOT NULL, identity TEXT NOT NULL, started REAL NOT NULL,
-    state TEXT NOT NULL, summary TEXT
+    summary TEXT
 );
 CREATE INDEX runs_by_identity ON runs (identity);
 """

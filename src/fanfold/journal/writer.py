@@ -62,7 +62,8 @@ class Journal(Reader):
         self._waiters: list[asyncio.Future[None]] = []
         self._broken: JournalError | None = None
         ((self._last_id,),) = self._query(
-            f"SELECT max((SELECT ifnull(max(key), 0) >> {INDEX_BITS} FROM chunks), (SELECT ifnull(max(id), 0) FROM fanouts))"
+            f"SELECT max((SELECT ifnull(max(key), 0) >> {INDEX_BITS} FROM chunks),"
+            " (SELECT ifnull(max(id), 0) FROM fanouts))"
         )
 
     def set_fact(self, name: str, value: Any) -> None:

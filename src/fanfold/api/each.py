@@ -1,0 +1,194 @@
+"""A fan-out without a workflow file. It is a native workflow all the same, put together from arguments."""
+
+import os
+import shutil
+import stat
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from hashlib import file_digest
+from pathlib import Path
+from typing import Any
+
+from fanfold import items
+from fanfold.api.home import Home
+from fanfold.api.owner import Watcher
+from fanfold.api.start import Job, Rate, settings, start
+from fanfold.api.view import Run
+from fanfold.engine import check_disk
+from fanfold.errors import SourceError, UsageError
+from fanfold.formats import Definition
+from fanfold.journal import Catalogue, Journal, sync_tree
+from fanfold.templates import literal
+from fanfold.values import File, frame_records, type_name
+
+FilePath = str | os.PathLike[str]
+
+
+def each(
+    source: FilePath | Iterable[Any],
+    function: Callable[[Any], Any],
+    *,
+    concurrency: int | None = None,
+    rate: Rate = None,
+    retry: int = 0,
+    timeout: str | float | None = None,
+    batch: int | Mapping[str, int | str] | None = None,
+    stop_after: int | str | None = None,
+    tolerate: int | str | None = None,
+    save: FilePath | None = None,
+    read: Mapping[str, Any] | None = None,
+    name: str | None = None,
+    fresh: bool = False,
+    home: Home = None,
+    watcher: Watcher | None = None,
+) -> Run:
+    """Call a plain or async function for every item of a file, a glob, a data frame or any iterable.
+
+    Items that fail do not raise: look at the run's `state`, `counts` and `results()`. `read` has a file's options,
+    such as `sheet` or `encoding`. With a `name`, the interrupted run of that name is continued, on its stored items
+    and with this function, unless `fresh` is set.
+    """
+    if not callable(function):
+        raise UsageError(f"each takes a function to call for every item, not {type_name(function)}.")
+    step = {"python": {"function": _address(function)}, "retry": retry, "timeout": timeout}
+    options = {
+        "batch": dict(batch) if isinstance(batch, Mapping) else batch,
+        "stop_after": stop_after,
+        "tolerate": tolerate,
+    }
+    run = each_step(
+        source,
+        step,
+        options,
+        concurrency=concurrency,
+        rate=rate,
+        save=save,
+        read=read,
+        name=name,
+        function=function,
+        resume=not fresh,
+        fresh=fresh,
+        home=home,
+        watcher=watcher,
+    )
+    if (status := run.status())["bad_input"]:
+        raise SourceError(status["error"])
+    return run
+
+
+def each_step(
+    source: FilePath | Iterable[Any],
+    step: Mapping[str, Any],
+    options: Mapping[str, Any],
+    *,
+    concurrency: int | None = None,
+    rate: Rate = None,
+    save: FilePath | None = None,
+    read: Mapping[str, Any] | None = None,
+    name: str | None = None,
+    function: Callable[[Any], Any] | None = None,
+    flows: FilePath | None = None,
+    trust_data: Sequence[str] = (),
+    resume: bool = False,
+    fresh: bool = False,
+    home: Home = None,
+    watcher: Watcher | None = None,
+) -> Run:
+    """Run one native step for every item. `options` are further keys of the native `each`."""
+    read = {
+        key: literal(value) if isinstance(value, str) else value
+        for key, value in (read or {}).items()
+        if value is not None
+    }
+    with _opened(source, read, home) as (written, mark, stage):
+        fanout = {"id": "each", "each": written, "save": save and literal(os.fspath(save)), **options}
+        document = {"id": name or "each", "inputs": {"items": {"type": "json", "default": None}}, "steps": [fanout]}
+        fanout["steps"] = [dict(step)]
+        # How hard it tries and where it saves may change from one command to the next; it is still the same job.
+        work = {key: value for key, value in step.items() if key not in ("retry", "timeout")}
+        alike = None if function else [os.getcwd(), mark, read, work, options.get("batch"), options.get("result")]
+        job = Job(
+            definition=Definition(
+                folder=os.getcwd(),
+                document=document,
+                flows=os.path.abspath(flows) if flows else None,
+                trust_data=list(trust_data),
+            ),
+            inputs={},
+            identity=["name", name] if name else alike,
+            settings=settings(concurrency, rate),
+            stage=stage,
+            function=function,
+        )
+        return start(job, resume=resume, fresh=fresh, home=home, watcher=watcher)
+
+
+Stage = Callable[[Journal], Mapping[str, Any]]
+
+
+@contextmanager
+def _opened(source: Any, read: dict[str, Any], home: Home) -> Iterator[tuple[Any, Any, Stage | None]]:
+    """The source as a workflow writes it, what tells it from others, and how it gets into the run if it has to."""
+    if not isinstance(source, str | os.PathLike):
+        yield "{{ inputs.items }}", None, lambda journal: {"items": _store(source, journal)}
+        return
+    path = os.path.expanduser(source)
+    exists = os.path.exists(path)
+    if path == "-" or (exists and not stat.S_ISREG(mode := os.stat(path).st_mode) and not stat.S_ISDIR(mode)):
+        with _spooled(path, home) as (copy, mark, head):
+            options = {"name": "standard input" if path == "-" else literal(path), "format": items.guess_format(head)}
+            yield (
+                {"file": "{{ inputs.items }}", **options, **read},
+                mark,
+                lambda journal: {"items": _move(copy, journal)},
+            )
+    elif not exists and any(mark in path for mark in "*?["):
+        yield {"glob": literal(path), **read}, path, None
+    else:
+        yield {"file": literal(path), **read}, os.path.abspath(path), None
+
+
+@contextmanager
+def _spooled(path: str, home: Home) -> Iterator[tuple[Path, str, bytes]]:
+    """A pipe can be read only once, and is known by its content."""
+    scratch = Catalogue(home).new_folder()
+    with scratch.owned():
+        try:
+            copy = scratch.path / "input"
+            with nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as pipe, copy.open("w+b") as file:
+                while data := pipe.read(4 << 20):
+                    check_disk(scratch.path)
+                    file.write(data)
+                file.seek(0)
+                head, _ = file.read(1 << 16), file.seek(0)
+                mark = file_digest(file, "sha256").hexdigest()
+            yield copy, mark, head
+        finally:
+            scratch.remove()
+
+
+def _move(copy: Path, journal: Journal) -> File:
+    (folder := journal.path.with_name("input")).mkdir()
+    path = shutil.move(copy, folder)
+    sync_tree(folder)
+    return File.at(path)
+
+
+def _store(source: Any, journal: Journal) -> Any:
+    """On the caller's thread, since a cursor or a generator may belong to it."""
+    records = frame_records(source)
+    if records is None and (not isinstance(source, Iterable) or isinstance(source, bytes)):
+        raise UsageError(f"each takes a path, a data frame or an iterable, not {type_name(source)}.")
+    stored = journal.new_list()
+    for _ in journal.fill(stored, source if records is None else records):
+        check_disk(journal.path)
+    return stored
+
+
+def _address(function: Callable[[Any], Any]) -> str | None:
+    """How another process can find the function. Never in the main script: importing that would run it."""
+    module, name = sys.modules.get(getattr(function, "__module__", "")), getattr(function, "__qualname__", "")
+    if module and module.__name__ != "__main__" and getattr(module, name, None) is function:
+        return literal(f"{getattr(module, '__file__', None) if not module.__package__ else module.__name__}:{name}")
+    return None

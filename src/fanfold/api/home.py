@@ -1,0 +1,83 @@
+"""Finding, listing and removing the runs of a home."""
+
+import os
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+from fanfold import units
+from fanfold.api.view import Run
+from fanfold.errors import BusyError, FanfoldError, UsageError
+from fanfold.journal import Catalogue, Entry
+from fanfold.tasks import wait_for_orphans
+
+Home = str | os.PathLike[str] | None
+
+
+def get(run: Run | str | None = None, *, home: Home = None) -> Run:
+    """A run by its id, either end of its id, or its workflow's name. The default is the latest."""
+    if isinstance(run, Run):
+        return run
+    catalogue = Catalogue(home)
+    found = catalogue.named(run) if run else catalogue.newest(1)
+    if len(found) > 1:
+        raise UsageError(f"{run!r} fits several runs: {', '.join(entry.id for entry in found)}. Give more of the id.")
+    if not found:
+        what = f"no run {run!r}" if run else "no run yet"
+        raise UsageError(f"there is {what} in {catalogue.home}. Runs are kept per folder, or in $FANFOLD_HOME.")
+    return Run(catalogue, found[0].id)
+
+
+def runs(*, limit: int | None = None, state: str | None = None, home: Home = None) -> list[dict[str, Any]]:
+    """The status of each run, without its outputs, the newest first."""
+    catalogue = Catalogue(home)
+    statuses = (_status(catalogue, entry) for entry in catalogue.newest(None if state else limit))
+    return [status for status in statuses if state in (None, status["state"])][:limit]
+
+
+def _status(catalogue: Catalogue, entry: Entry) -> dict[str, Any]:
+    try:
+        return entry.summary or Run(catalogue, entry.id).status()
+    except FanfoldError as error:  # one damaged run must not hide the others
+        about = {"run": entry.id, "workflow": entry.workflow, "started": entry.started}
+        return about | {"state": "failed", "error": str(error), "fanouts": [], "ended": None}
+
+
+def prune(
+    named: Iterable[Run | str] = (),
+    *,
+    all: bool = False,
+    older_than: str | float = 0,
+    keep: int = 0,
+    dry_run: bool = False,
+    home: Home = None,
+) -> list[str]:
+    """Remove the runs named, or else those that succeeded (with `all`, any that is not live). Gives their ids."""
+    catalogue = Catalogue(home)
+    chosen = [get(run, home=home).id for run in named]
+    try:
+        before = time.time() - units.duration(older_than)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    old = [each for each in runs(home=home)[keep:] if (each["ended"] or each["started"]) <= before]
+    unwanted = [each["run"] for each in old if each["state"] == "success" or (all and each["state"] != "running")]
+    if dry_run:
+        return chosen or unwanted
+    for id in chosen or unwanted:
+        _remove(catalogue, id)
+    for folder in catalogue.unlisted():
+        with suppress(BusyError, FileNotFoundError):
+            if time.time() - folder.path.stat().st_mtime > 60:  # or it may be about to be locked
+                _remove(catalogue, folder.id)
+    return chosen or unwanted
+
+
+def _remove(catalogue: Catalogue, id: str) -> None:
+    folder = catalogue.folder(id)
+    if not folder.path.exists():
+        return catalogue.remove(id)
+    with folder.owned():
+        wait_for_orphans(folder.path)
+        catalogue.remove(id)
+        return folder.remove()

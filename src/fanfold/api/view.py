@@ -1,0 +1,167 @@
+"""A run, as anyone may look at it, while it goes on or afterwards. Secrets are masked in all that it gives."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from fanfold.engine import export_rows
+from fanfold.errors import BusyError, UsageError, suggest
+from fanfold.journal import Catalogue, FanOut, Journal, LogLine, Reader, State, Vault
+from fanfold.tasks import wait_for_orphans
+from fanfold.values import Row, loaded
+
+
+class Counts(NamedTuple):
+    total: int
+    success: int
+    failed: int
+    skipped: int
+    cancelled: int
+    pending: int
+
+    @classmethod
+    def of(cls, fanout: FanOut) -> "Counts":
+        return cls(fanout.shape.total, fanout.success, fanout.failed, fanout.skipped, fanout.cancelled, fanout.pending)
+
+
+class Run:
+    """Where a run has several fan-outs, `step` picks one by its id or address. The default is the last."""
+
+    def __init__(self, catalogue: Catalogue, id: str, function: Callable[[Any], Any] | None = None) -> None:
+        self.id = id
+        self.catalogue = catalogue
+        self.folder = catalogue.folder(id)
+        self.function = function  # if it was started from Python in this process
+
+    def __repr__(self) -> str:
+        status = self.status()
+        counts = "".join(f", {each['success']} of {each['total']} succeeded" for each in status["fanouts"])
+        return f"<Run {self.id} of {status['workflow']}: {status['state']}{counts}>"
+
+    @property
+    def state(self) -> str:
+        """running, interrupted, success, warning, failed or cancelled."""
+        return str(self.status()["state"])
+
+    @property
+    def outputs(self) -> Any:
+        return self.status(outputs=True)["outputs"]
+
+    @property
+    def error(self) -> str | None:
+        return self.status()["error"]  # type: ignore[no-any-return]
+
+    @property
+    def counts(self) -> Counts:
+        """Summed over the fan-outs that are not inside another."""
+        with self._reader() as reader:
+            counts = [Counts.of(fanout) for fanout in reader.outermost_fanouts()]
+        return Counts(*map(sum, zip([0] * len(Counts._fields), *counts, strict=True)))
+
+    def status(self, *, outputs: bool = False, live: bool | None = None) -> dict[str, Any]:
+        """The document that `--json` prints. `outputs` may be large, so they are read only on request."""
+        # Asked first, so that a run that ends in between is not taken for interrupted.
+        live = self.folder.is_live() if live is None else live
+        with self._reader() as reader:
+            about, end = reader.fact("about"), (not live and reader.fact("end")) or {}
+            fanouts: list[dict[str, Any]] = []
+            for fanout in reader.outermost_fanouts():
+                causes = fanout.describe_causes(first=1 + sum(len(each["causes"]) for each in fanouts))
+                fanouts.append({"step": fanout.shape.address, **Counts.of(fanout)._asdict(), "causes": causes})
+            return {
+                "run": self.id,
+                "workflow": about["workflow"],
+                "state": "running" if live else end.get("state", "interrupted"),
+                "outputs": loaded(reader.fact("outputs", {})) if outputs and end else {},
+                "fanouts": fanouts,
+                "error": end.get("error"),
+                "failed_step": end.get("step"),
+                "bad_input": end.get("kind") == "source",
+                "stale": end.get("stale", []),
+                "saved": reader.fact("saved", []),
+                "started": about["started"],
+                "ended": end.get("time"),
+            }
+
+    def results(self, step: str | None = None, *, failed: bool = False) -> Iterator[Row]:
+        """A row for every item, in input order."""
+        for page in self.pages(step, failed=failed):
+            yield from page
+
+    def pages(self, step: str | None = None, *, failed: bool = False) -> Iterator[list[Row]]:
+        with self._reader(eager=True) as reader:
+            fanout = self._fanout(reader, step)
+            yield from reader.failed_rows(fanout) if failed else reader.rows(fanout)
+
+    def follow(self, start: int) -> Iterator[tuple[int, list[Any]]]:
+        """The successful results from item `start` on, as far as the order is settled, and where to go on from."""
+        live = self.folder.is_live()
+        with self._reader() as reader:
+            for fanout in reader.outermost_fanouts()[:1]:
+                for page in reader.outcomes(fanout, start):
+                    settled = [outcome for at, outcome in enumerate(page, start) if outcome[0] == at] if live else page
+                    start = settled[-1][0] + 1 if settled else start
+                    yield start, [result for _, state, _, result in settled if state <= State.WARNED]
+                    if len(settled) < len(page):
+                        return
+
+    def save(
+        self, path: str | os.PathLike[str], step: str | None = None, *, failed: bool = False, exact: bool = False
+    ) -> None:
+        """Write the rows to a .jsonl, .csv, .tsv, .parquet or .xlsx file, whole or not at all."""
+        with self._reader() as reader:
+            export_rows(reader, self._fanout(reader, step), Path(path).expanduser(), exact=exact, failed=failed)
+
+    def logs(self, item: int | None = None, *, after: int = 0) -> Iterator[LogLine]:
+        """What the run and its children logged or printed. `after` is the id of the last line already seen."""
+        with self._reader() as reader:
+            for page in reader.logs(after, item=item):
+                yield from page
+
+    def lone_step(self) -> tuple[str | None, bool]:
+        """For a run without a workflow file: the action that it runs for each item, and whether it saves."""
+        with self._reader() as reader:
+            document = reader.fact("definition")["document"]
+        if document is None:
+            return None, False
+        fanout = document["steps"][0]
+        return next(iter(fanout["steps"][0])), bool(fanout["save"])
+
+    def last_log(self) -> int:
+        with self._reader() as reader:
+            return reader.last_log()
+
+    def cancel(self) -> None:
+        """End the run and all its children, and wait for that. A run that has ended stays as it is."""
+        while True:
+            try:
+                with self.folder.owned():
+                    wait_for_orphans(self.folder.path)
+                    with Journal(self.folder.database, Vault(self.folder.secrets())) as journal:
+                        if not journal.fact("end"):
+                            journal.set_fact("end", {"state": "cancelled", "time": time.time()})
+                            journal.commit()
+                return self.catalogue.update(self.id, self.status())
+            except BusyError:
+                self.folder.request_cancel()
+
+    def _reader(self, *, eager: bool = False) -> Reader:
+        if not self.folder.database.exists():
+            raise UsageError(f"run {self.id} has been pruned.")
+        return Reader(self.folder.database, eager=eager)
+
+    def _fanout(self, reader: Reader, step: str | None) -> FanOut:
+        fanouts = reader.outermost_fanouts()
+        if step is None:
+            if not fanouts:
+                raise UsageError(
+                    f"run {self.id} has no items: no fan-out has started in it. See: fanfold status {self.id}"
+                )
+            return fanouts[-1]
+        named = [fanout for fanout in fanouts if f".{fanout.shape.address}".endswith(f".{step}")]
+        if found := (named[-1] if named else reader.fanout_at(step)):
+            return found
+        hint = suggest(step, (fanout.shape.address for fanout in fanouts), "fan-outs")
+        raise UsageError(f"run {self.id} has no fan-out {step!r}. {hint} An inner one is written outer[3].inner.")

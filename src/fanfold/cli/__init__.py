@@ -1,0 +1,49 @@
+"""The command line. A command parses, calls `api`, and prints."""
+
+import os
+import sys
+
+import click
+
+from fanfold.cli import each, inspect, workflows
+from fanfold.errors import BusyError, FanfoldError, JournalError
+
+EXAMPLES = """\b
+Examples:
+  fanfold each users.csv -j 50 --http 'https://api.example.com/users/{{ item.id }}' -o out.xlsx
+  fanfold each '*.png' -- convert '{{ item }}' '{{ item.stem }}.jpg'
+  fanfold run flow.yaml -i users=users.csv
+  fanfold resume
+"""
+
+
+@click.group(epilog=EXAMPLES, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="fanfold")
+def cli() -> None:
+    """Run a workflow for every item, survive a crash, and account for every item.
+
+    Runs are kept in $FANFOLD_HOME, by default ./.fanfold. Exit status: 0 success or warning; 1 failed or cancelled;
+    2 bad usage, workflow or input; 3 the same job is still running; 130 interrupted.
+    """
+
+
+for command in (each.each, *workflows.COMMANDS, *inspect.COMMANDS):
+    cli.add_command(command)
+
+
+def main() -> None:
+    try:
+        status = cli(prog_name="fanfold", standalone_mode=False)
+        sys.stdout.flush()
+    except click.ClickException as error:
+        error.show()
+        status = 2
+    except (click.Abort, KeyboardInterrupt):
+        status = 130
+    except FanfoldError as error:
+        click.echo(f"{click.style('error:', fg='red', bold=True)} {error}", err=True)
+        status = 3 if isinstance(error, BusyError) else 1 if isinstance(error, JournalError) else 2
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains as it exits
+        status = 141
+    sys.exit(status)

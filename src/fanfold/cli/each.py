@@ -1,0 +1,112 @@
+"""`fanfold each`: a fan-out without a workflow file."""
+
+import os
+from typing import Any
+
+import click
+
+from fanfold import api
+from fanfold.cli import options
+from fanfold.cli.display import Display
+
+EXAMPLES = options.examples(
+    "fanfold each users.csv -j 50 --http 'https://api.example.com/users/{{ item.id }}' -o out.xlsx",
+    "fanfold each 'photos/*.png' -- convert '{{ item }}' 'small/{{ item.stem }}.jpg'",
+    "fanfold each orders.jsonl --batch 500 --python load.py:insert --retry 3",
+    "seq 100 | fanfold each - -- echo 'number {{ item }}'",
+)
+
+
+class _Each(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """The command is what follows `--`. A second file name must never be taken for a program to run."""
+        at = args.index("--") if "--" in args else len(args)
+        ctx.meta["command"] = args[at + 1 :]
+        rest = super().parse_args(ctx, args[:at])
+        if rest and not ctx.resilient_parsing:
+            ctx.fail(f"{rest[0]!r} is one argument too many. Put quotes around a glob, and -- before a command.")
+        return rest
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return ["SOURCE [OPTIONS] (-- CMD ARG... | --http URL | --python FUNCTION | --flow FILE)"]
+
+
+@click.command(cls=_Each, epilog=EXAMPLES, context_settings={"allow_extra_args": True})
+@click.argument("source", type=click.Path(allow_dash=True, readable=False))
+@click.option("--http", "url", metavar="URL", help="Send a request for each item.")
+@click.option("-X", "--method", metavar="METHOD", help="Its method. Default: GET, or POST with a body.")
+@click.option("-H", "--header", "headers", multiple=True, metavar="'NAME: VALUE'", help="One of its headers.")
+@click.option("--body", metavar="TEXT", help="Its body. '{{ item }}' sends the item as JSON.")
+@click.option("--python", "function", metavar="FILE_OR_MODULE:FUNCTION", help="Call a function with each item.")
+@click.option("--flow", type=click.Path(), metavar="FILE", help="Run a workflow for each item.")
+@click.option("-i", "--input", "inputs", multiple=True, metavar="NAME=VALUE", help="One of its inputs.")
+@click.option(
+    "-o", "--output", type=click.Path(), metavar="FILE", help="Save all rows as .jsonl, .csv, .parquet or .xlsx."
+)
+@click.option("--result", metavar="TEMPLATE", help="What to keep of an item, as in '{{ result.json.plan }}'.")
+@options.exact
+@click.option("--retry", type=click.IntRange(min=0), metavar="N", help="Extra tries for an item, with back-off.")
+@click.option("--timeout", metavar="30s", help="The limit of one try.")
+@click.option("--batch", metavar="N", help="Items are lists of N rows, or of a size such as 10MB.")
+@click.option("--skip", metavar="CONDITION", help="Skip the items for which this holds.")
+@click.option("--stop-after", metavar="N|P%", help="Start no more items after this many failures.")
+@click.option("--tolerate", metavar="N|P%", help="End with a warning if no more than this many fail.")
+@options.running
+@options.starting
+@click.option("--format", type=click.Choice(api.SOURCE_FORMATS), help="The source's format. Default: by its name.")
+@click.option("--no-header", is_flag=True, help="The table's first row is data; items are lists.")
+@click.option("--encoding", metavar="NAME", help="The source's encoding. Default: UTF-8.")
+@click.option("--delimiter", metavar="CHAR", help="What stands between cells.")
+@click.option("--separator", metavar="TEXT", help="What stands between items of plain text. Default: a line end.")
+@click.option("--skip-rows", type=click.IntRange(min=0), metavar="N", help="Rows above the table's header.")
+@click.option("--sheet", metavar="NAME", help="The workbook's sheet.")
+@click.option("--path", metavar="A.B", help="Where the array is in a JSON document.")
+def each(source: str, **given: Any) -> int:
+    """Run a command, request, function or workflow for every item.
+
+    SOURCE is a file (CSV, TSV, JSON, JSON Lines, Ion, Parquet, xlsx or lines, also as .gz), a quoted glob, or - for
+    standard input. The action's arguments are templates that see `item` and `index`. Without -o or --json, the
+    items' output is printed in input order.
+    """
+    step = _action(click.get_current_context().meta["command"], given) | {
+        "retry": given["retry"],
+        "timeout": given["timeout"],
+    }
+    fanout = {key: given[key] for key in ("skip", "stop_after", "tolerate", "exact")}
+    if batch := given["batch"]:
+        fanout["batch"] = {"rows" if batch.isdigit() else "bytes": batch}
+    if result := given["result"]:
+        fanout["result"] = result if "{{" in result else "{{ " + result + " }}"
+    read = {key: given[key] for key in ("format", "encoding", "delimiter", "separator", "skip_rows", "sheet", "path")}
+    with Display(quiet=given["quiet"], as_json=given["as_json"]) as display:
+        run = api.each_step(
+            source,
+            step,
+            fanout,
+            read=read | {"header": False if given["no_header"] else None},
+            save=given["output"],
+            watcher=display,
+            **{key: given[key] for key in ("concurrency", "rate", "resume", "fresh", "flows", "trust_data")},
+        )
+        return display.close(run)
+
+
+def _action(command: list[str], given: dict[str, Any]) -> dict[str, Any]:
+    if sum(map(bool, (command, given["url"], given["function"], given["flow"]))) != 1:
+        raise click.UsageError("Give one action: -- CMD ARG..., --http URL, --python FILE:FUNCTION or --flow FILE.")
+    if not given["url"] and (given["method"] or given["headers"] or given["body"] is not None):
+        raise click.UsageError("-X, -H and --body go with --http.")
+    if given["inputs"] and not given["flow"]:
+        raise click.UsageError("-i goes with --flow.")
+    if command:
+        # One argument with spaces in it is a script, as it is in a workflow.
+        script = len(command) == 1 and len(command[0].split()) > 1 and not os.path.exists(command[0])
+        return {"run": command[0] if script else command}
+    if given["url"]:
+        headers = options.pairs(given["headers"], ":", "-H", "'NAME: VALUE'")
+        request = {"url": given["url"], "method": given["method"], "body": given["body"]}
+        return {"http": request | {"headers": {name: value.strip() for name, value in headers.items()} or None}}
+    if given["function"]:
+        return {"python": api.literal(given["function"])}
+    inputs = options.pairs(given["inputs"], "=", "-i", "NAME=VALUE")
+    return {"call": api.literal(os.path.abspath(given["flow"])), "inputs": inputs}

@@ -1,0 +1,146 @@
+"""Commands that look at runs, end them and remove them."""
+
+import sys
+import time
+from typing import Any
+
+import click
+from click.shell_completion import get_completion_class
+
+from fanfold import api
+from fanfold.cli import options
+from fanfold.cli.summary import format_log, print_json, runs_table, summary
+
+STATES = ("running", "interrupted", "success", "warning", "failed", "cancelled")
+
+
+@click.command(epilog=options.examples("fanfold runs", "fanfold runs --state failed --json"))
+@click.option(
+    "-n", "--limit", type=click.IntRange(min=0), default=20, metavar="N", help="How many; 0 for all. Default: 20."
+)
+@click.option("--state", type=click.Choice(STATES), help="Only runs in this state.")
+@options.as_json
+def runs(limit: int, state: str | None, as_json: bool) -> None:
+    """List runs, the newest first."""
+    statuses = api.runs(limit=limit or None, state=state)
+    if as_json:
+        print_json(statuses)
+    elif statuses:
+        click.echo(runs_table(statuses))
+    else:
+        click.echo("No runs here. Start one with 'fanfold each' or 'fanfold run'.", err=True)
+
+
+@click.command(epilog=options.examples("fanfold status", "fanfold status 3f9a1c --json"))
+@options.run_argument
+@options.as_json
+def status(run: str | None, as_json: bool) -> None:
+    """Show a run's counts and its failures by cause.
+
+    RUN is an id, either end of one, or a workflow's name. The default is the latest run.
+    """
+    _show(api.get(run), as_json)
+
+
+@click.command(epilog=options.examples("fanfold logs --item 17", "fanfold logs 3f9a1c --follow"))
+@options.run_argument
+@click.option("--item", type=click.IntRange(min=0), metavar="N", help="Only the item with this index.")
+@click.option("-f", "--follow", is_flag=True, help="Go on until the run ends.")
+@options.as_json
+def logs(run: str | None, item: int | None, follow: bool, as_json: bool) -> None:
+    """Print what a run and its children logged or printed."""
+    found, last = api.get(run), 0
+    if as_json:
+        return print_json([line._asdict() for line in found.logs(item)])
+    while True:
+        live = follow and found.state == "running"
+        for line in found.logs(item, after=last):
+            sys.stdout.write(format_log(line, timed=True))
+            last = line.id
+        if not live:
+            return None
+        sys.stdout.flush()
+        time.sleep(0.2)
+
+
+@click.command(
+    epilog=options.examples("fanfold results --failed", "fanfold results 3f9a1c --step profiles -o out.xlsx")
+)
+@options.run_argument
+@click.option("--step", metavar="ID", help="Which fan-out. Default: the last.")
+@click.option("--failed", is_flag=True, help="Only the items that failed.")
+@click.option(
+    "-o", "--output", type=click.Path(), metavar="FILE", help="Write .jsonl, .csv, .parquet or .xlsx instead."
+)
+@options.exact
+def results(run: str | None, step: str | None, failed: bool, output: str | None, exact: bool) -> None:
+    """Print a JSON line for every item, in input order."""
+    found = api.get(run)
+    if step is None and len(steps := [fanout["step"] for fanout in found.status()["fanouts"]]) > 1:
+        click.echo(
+            f"These are the items of {steps[-1]!r}. --step picks another: {', '.join(steps[:-1][:10])}.", err=True
+        )
+    if output:
+        found.save(output, step, failed=failed, exact=exact)
+        click.echo(f"Saved {output}", err=True)
+    else:
+        for page in found.pages(step, failed=failed):
+            sys.stdout.buffer.write(api.result_lines(page))
+
+
+@click.command(epilog=options.examples("fanfold cancel"))
+@options.run_argument
+@options.as_json
+def cancel(run: str | None, as_json: bool) -> None:
+    """End a run and all its children."""
+    found = api.get(run)
+    found.cancel()
+    _show(found, as_json)
+
+
+@click.command(
+    epilog=options.examples("fanfold prune --older-than 30d", "fanfold prune --all --keep 5", "fanfold prune 3f9a1c")
+)
+@click.argument("named", nargs=-1, metavar="[RUN]...")
+@click.option("--all", is_flag=True, help="Also runs that could still be resumed or retried.")
+@click.option("--older-than", default="0", metavar="7d", help="Only runs that ended longer ago.")
+@click.option("--keep", type=click.IntRange(min=0), default=0, metavar="N", help="Spare the newest N runs.")
+@click.option("-n", "--dry-run", is_flag=True, help="Only list them.")
+@options.as_json
+def prune(named: tuple[str, ...], as_json: bool, **given: Any) -> None:
+    """Remove the runs that succeeded, or those named.
+
+    Their results, logs and files go with them. Files that were saved elsewhere stay.
+    """
+    removed = api.prune(named, **given)
+    if as_json:
+        print_json({"removed": removed})
+    elif given["dry_run"]:
+        click.echo("".join(f"{id}\n" for id in removed), nl=False)
+    else:
+        left = sum(each["state"] not in ("success", "running") for each in api.runs())
+        hint = (
+            f" Kept {left} that can be resumed or retried; --all removes those too."
+            if left and not (given["all"] or named)
+            else ""
+        )
+        click.echo(f"Removed {len(removed)} run{'s' * (len(removed) != 1)}.{hint}")
+
+
+@click.command(epilog=options.examples('eval "$(fanfold completion bash)"', "fanfold completion fish | source"))
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+@click.pass_context
+def completion(context: click.Context, shell: str) -> None:
+    """Print the script that gives a shell its tab completion."""
+    if completer := get_completion_class(shell):
+        click.echo(completer(context.find_root().command, {}, "fanfold", "_FANFOLD_COMPLETE").source())
+
+
+def _show(run: api.Run, as_json: bool) -> None:
+    if as_json:
+        print_json(run.status(outputs=True))
+    else:
+        click.echo(summary(run.status()))
+
+
+COMMANDS = (runs, status, logs, results, cancel, prune, completion)

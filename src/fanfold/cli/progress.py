@@ -1,0 +1,92 @@
+"""How far each fan-out is: a live bar on a terminal, and a plain line now and then elsewhere."""
+
+import sys
+import time
+from collections import deque
+from typing import TYPE_CHECKING
+
+from fanfold.cli.summary import Status, counts, elapsed
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+    from rich.live import Live
+
+RATE_WINDOW_SECONDS = 20
+LINE_SECONDS = 5  # between plain lines at first; a long run prints fewer
+BAR_AFTER_SECONDS = 0.3  # a short run ends before a bar is worth drawing
+
+
+class Progress:
+    def __init__(self) -> None:
+        self._began = self._last_line = time.monotonic()
+        self._samples: dict[str, deque[tuple[float, int]]] = {}
+        self._live: Live | None = None
+
+    def show(self, status: Status) -> None:
+        now = time.monotonic()
+        fanouts = [fanout for fanout in status["fanouts"] if fanout["pending"]][-5:]
+        speeds = [self._speed(fanout, now) for fanout in fanouts]
+        if sys.stderr.isatty():
+            if now - self._began > BAR_AFTER_SECONDS:
+                self._draw(self._bars(status, fanouts, speeds, now))
+        elif now - self._last_line > min(max(LINE_SECONDS, (now - self._began) / 10), 60):
+            self._last_line = now
+            for fanout, speed in zip(fanouts, speeds, strict=True):
+                print(
+                    f"{fanout['step']}: {_done(fanout):,}/{fanout['total']:,}, {counts(fanout)}, {speed}",
+                    file=sys.stderr,
+                )
+
+    def hide(self) -> None:
+        if self._live:
+            self._live.stop()
+
+    def _speed(self, fanout: Status, now: float) -> str:
+        samples = self._samples.setdefault(fanout["step"], deque([(now, _done(fanout))]))
+        if _done(fanout) < samples[-1][1]:  # a retry has made items pending again
+            samples.clear()
+        if not samples or _done(fanout) > samples[-1][1]:
+            samples.append((now, _done(fanout)))
+        while len(samples) > 10 and now - samples[0][0] > RATE_WINDOW_SECONDS:
+            samples.popleft()
+        then, before = samples[0]
+        if _done(fanout) == before:
+            return "ETA unknown"
+        rate = (_done(fanout) - before) / (now - then)
+        shown = f"{rate:,.0f}/s" if rate >= 10 else f"{rate:.1f}/s" if rate >= 1 else f"{rate * 60:.1f}/min"
+        return f"{shown}, ETA {elapsed(fanout['pending'] / rate)}"
+
+    def _bars(self, status: Status, fanouts: list[Status], speeds: list[str], now: float) -> "RenderableType":
+        from rich.progress_bar import ProgressBar
+        from rich.table import Table
+        from rich.text import Text
+
+        if not fanouts:
+            return Text(f"{status['workflow']}: working, {elapsed(now - self._began)}", "dim")
+        table = Table.grid(padding=(0, 1))
+        for fanout, speed in zip(fanouts, speeds, strict=True):
+            tally = Text(f"{_done(fanout):,}/{fanout['total']:,}")
+            tally.append(f" {fanout['failed']:,} failed" if fanout["failed"] else "", "red")
+            tally.append(f" {fanout['skipped']:,} skipped" if fanout["skipped"] else "", "dim")
+            bar = ProgressBar(fanout["total"], _done(fanout), width=24, complete_style="green")
+            table.add_row(Text(fanout["step"], "bold"), bar, tally, Text(speed, "dim"))
+        for column in table.columns:
+            column.no_wrap = True
+        return table
+
+    def _draw(self, bars: "RenderableType") -> None:
+        from rich.console import Console
+        from rich.live import Live
+
+        if self._live is None:
+            # The file is fixed and nothing is redirected: what functions print is routed to their items' logs.
+            console = Console(file=sys.stderr)
+            self._live = Live(
+                console=console, transient=True, auto_refresh=False, redirect_stdout=False, redirect_stderr=False
+            )
+        self._live.start()
+        self._live.update(bars, refresh=True)
+
+
+def _done(fanout: Status) -> int:
+    return int(fanout["total"] - fanout["pending"])

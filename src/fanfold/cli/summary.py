@@ -1,0 +1,101 @@
+"""A run's status and logs as text."""
+
+import os
+import re
+import sys
+import time
+from typing import Any
+
+import click
+import msgspec
+
+from fanfold.api import LogLine
+from fanfold.values import to_json
+
+CAUSES_SHOWN = 5
+_COLOURS = {"success": "green", "warning": "yellow", "interrupted": "yellow", "failed": "red", "cancelled": "red"}
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # text from items must not steer the terminal
+
+Status = dict[str, Any]
+
+
+def print_json(value: Any) -> None:
+    text = to_json(value)
+    sys.stdout.buffer.write((msgspec.json.format(text) if sys.stdout.isatty() else text) + b"\n")
+
+
+def harmless(text: str) -> str:
+    return _CONTROLS.sub("", re.sub(r"\x1b\[[0-9;]*[A-Za-z]", "", text))
+
+
+def format_log(line: LogLine, *, timed: bool = False) -> str:
+    level = "" if line.level in ("info", "stdout") else f" ({line.level})"
+    head = f"{line.address}{level}: ".lstrip(": ")
+    if timed:
+        head = f"{time.strftime('%Y-%m-%d %H:%M:%S', time.localtime(line.time))} {head}"
+    return head + line.text.replace("\n", f"\n{head}") + "\n"
+
+
+def elapsed(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.1f}s" if seconds < 10 else f"{seconds:.0f}s"
+    minutes, seconds = divmod(int(seconds), 60)
+    return f"{minutes}m{seconds:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"
+
+
+def counts(fanout: Status) -> str:
+    others = (
+        f", {fanout[state]:,} {state}" for state in ("failed", "skipped", "cancelled", "pending") if fanout[state]
+    )
+    return f"{fanout['success']:,} succeeded{''.join(others)}"
+
+
+def summary(status: Status, seconds: float | None = None) -> str:
+    """How it went, what failed and why, and what to type next."""
+    state = click.style(status["state"], fg=_COLOURS.get(status["state"]), bold=True)
+    lines = [f"Run {status['run']} ({status['workflow']}): {state}{f' after {elapsed(seconds)}' if seconds else ''}"]
+    for fanout in status["fanouts"][-10:]:
+        lines.append(f"  {fanout['step']}: {fanout['total']:,} item{'s' * (fanout['total'] != 1)}, {counts(fanout)}")
+        for cause in fanout["causes"][:CAUSES_SHOWN]:
+            sample = f"{cause['step']}, item {cause['index']}: {harmless(cause['message']).partition(chr(10))[0][:300]}"
+            lines.append(f"    cause {cause['cause']}: {cause['count']:,} x {sample}")
+        if rest := fanout["causes"][CAUSES_SHOWN:]:
+            lines.append(f"    and {sum(cause['count'] for cause in rest):,} with {len(rest)} other causes")
+    explained = any(
+        f".{each['step']}".endswith(f".{status['failed_step']}") and each["causes"] for each in status["fanouts"]
+    )
+    if status["error"] and (status["bad_input"] or not explained or "(then " in status["error"]):
+        lines.append(f"  {status['failed_step'] or 'outputs'}: {harmless(status['error'])}")
+    if status["stale"]:
+        lines.append(f"  Stale, since they ran on results that have changed: {', '.join(status['stale'])}")
+    lines += (f"  Saved {min(os.path.relpath(path), path, key=len)}" for path in status["saved"])
+    if steps := _next_steps(status):
+        width = max(len(command) for command, _ in steps)
+        lines += ["Next:", *(f"  {command:{width}}  # {reason}" for command, reason in steps)]
+    return "\n".join(lines)
+
+
+def _next_steps(status: Status) -> list[tuple[str, str]]:
+    run, state, steps = status["run"], status["state"], []
+    if failing := next((fanout for fanout in status["fanouts"] if fanout["causes"]), None):
+        step = f" --step {failing['step']}" if len(status["fanouts"]) > 1 else ""
+        steps.append((f"fanfold logs {run} --item {failing['causes'][0]['index']}", "see why one failed"))
+        steps.append((f"fanfold results {run}{step} --failed", "list all that failed"))
+    if state in ("interrupted", "cancelled"):
+        steps.append((f"fanfold resume {run}", "continue where it stopped"))
+    elif state in ("failed", "warning"):
+        steps.append((f"fanfold retry {run}", "run again what did not succeed"))
+    if status["stale"]:
+        steps.append((f"fanfold retry {run} --downstream", "run the stale steps again"))
+    return steps
+
+
+def runs_table(statuses: list[Status]) -> str:
+    rows = [("RUN", "WORKFLOW", "STATE", "STARTED", "TOOK", "ITEMS")]
+    for status in statuses:
+        started = time.strftime("%Y-%m-%d %H:%M", time.localtime(status["started"]))
+        took = elapsed(status["ended"] - status["started"]) if status["ended"] else ""
+        items = "; ".join(map(counts, status["fanouts"][:3]))
+        rows.append((status["run"], status["workflow"], status["state"], started, took, items))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -1,0 +1,105 @@
+"""A workflow as a run keeps it: the text of every file that it was loaded from."""
+
+import os
+from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from fanfold.errors import Position, UsageError, WorkflowError, suggest
+from fanfold.plan import Plan
+from fanfold.values import loaded
+
+MAX_FILE_BYTES = 4 << 20
+
+# Each is a package here with `recognises(text, path)` and `load(definition)`. The first that recognises a file gets it.
+FORMATS = ("native",)
+
+
+class Definition(msgspec.Struct, kw_only=True):
+    folder: str  # where the command was given
+    entry: str | None = None  # the workflow's file
+    document: dict[str, Any] | None = None  # or a native workflow that was put together from arguments
+    format: str | None = None
+    flows: str | None = None
+    trust_data: list[str] = []
+    # Filled while loading. A definition that has them loads the same plan whatever the disk holds by then.
+    texts: dict[str, str] = {}
+    lookups: dict[str, Any] = {}
+
+    def as_of_today(self) -> "Definition":
+        return msgspec.structs.replace(self, texts={}, lookups={})
+
+    def calling(self, function: Callable[[Any], Any] | None) -> "Definition":
+        """For a run that was started from Python: with its function, which cannot be stored."""
+        if self.document is None or not isinstance(task := self.document["steps"][0]["steps"][0].get("python"), dict):
+            return self
+        if function is None and task["function"] is None:
+            raise UsageError(
+                "this run calls a function of the Python program that started it. From there, call "
+                "fanfold.resume(RUN, function=...) or fanfold.retry(RUN, function=...)."
+            )
+        document = loaded(self.document)
+        document["steps"][0]["steps"][0]["python"]["function"] = function or task["function"]
+        return msgspec.structs.replace(self, document=document)
+
+    def read(self, path: Path, at: Position | None = None) -> str:
+        if str(path) not in self.texts:
+            self.texts[str(path)] = read_text(path, at)
+        return self.texts[str(path)]
+
+    def look_up(self, question: str, search: Callable[[], Any]) -> Any:
+        if question not in self.lookups:
+            self.lookups[question] = search()
+        return self.lookups[question]
+
+    def neighbours(self, folder: Path, *suffixes: str) -> list[Path]:
+        """Where sub-workflows may be: beside the caller, or anywhere under `flows`."""
+        paths = [*sorted(folder.iterdir()), *(sorted(Path(self.flows).rglob("*")) if self.flows else ())]
+        return [path for path in dict.fromkeys(paths) if path.suffix.lower() in suffixes and path.is_file()]
+
+
+def shown(path: Path) -> str:
+    """A path as short as the user would write it."""
+    return min(os.path.relpath(path), str(path), key=len)
+
+
+def read_text(path: Path, at: Position | None = None) -> str:
+    name = shown(path)
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+        if len(data) > MAX_FILE_BYTES:
+            raise WorkflowError(f"{name} is over the limit of 4 MiB. Keep the data in a file of its own.", at)
+        return data.decode("utf-8-sig").replace("\r\n", "\n")
+    except FileNotFoundError:
+        beside = os.listdir(path.parent) if path.parent.is_dir() else []
+        raise WorkflowError(f"there is no file {name}. {suggest(path.name, beside, 'files')}", at) from None
+    except OSError as error:
+        raise WorkflowError(f"cannot read {name}: {error.strerror}.", at) from None
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise WorkflowError("this is not UTF-8 text. Save it with the encoding UTF-8.", Position(name, line)) from None
+
+
+def load(definition: Definition) -> Plan:
+    if definition.flows and not definition.texts and not os.path.isdir(definition.flows):
+        raise UsageError(f"--flows: there is no folder {definition.flows}.")
+    if definition.format is None:
+        definition.format = _recognise(definition)
+    if definition.format not in FORMATS:
+        raise UsageError(f"unknown format {definition.format!r}. {suggest(definition.format, FORMATS, 'formats')}")
+    try:
+        plan: Plan = import_module(f"fanfold.formats.{definition.format}").load(definition)
+    except RecursionError:
+        raise WorkflowError("the workflow is nested too deeply.", Position(definition.entry or "")) from None
+    return plan
+
+
+def _recognise(definition: Definition) -> str:
+    if definition.entry is None:
+        return "native"
+    text = definition.read(path := Path(definition.entry))
+    return next(name for name in FORMATS if import_module(f"fanfold.formats.{name}").recognises(text, path))

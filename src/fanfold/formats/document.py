@@ -1,0 +1,197 @@
+"""YAML or JSON as plain values that know their line, and a checked way to take a map apart."""
+
+import re
+from collections.abc import Callable, Collection, Iterator
+from typing import Any, TypeVar
+
+from fanfold.errors import Located, Position, WorkflowError, suggest
+from fanfold.formats.definition import MAX_FILE_BYTES
+from fanfold.values import type_name
+
+T = TypeVar("T")
+
+_WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
+_INTEGER = re.compile(r"-?(0|[1-9]\d{0,99})")
+_FLOAT = re.compile(r"-?((0|[1-9]\d*)\.\d+([eE][-+]?\d+)?|[1-9]\d*[eE][-+]\d+)")
+
+
+class Map(dict[str, Any]):
+    """Its keys are `Located`."""
+
+    at: Position
+
+
+class List(list[Any]):
+    at: Position
+
+
+def plain_scalar(text: str) -> Any:
+    """Only what is surely a number, a boolean or null is one: `no`, `on`, `007`, `12:30` and dates stay text."""
+    if (word := text.lower()) in _WORDS and text in (word, word.upper(), word.title()):
+        return _WORDS[word]
+    if _INTEGER.fullmatch(text):
+        return int(text)
+    return float(text) if _FLOAT.fullmatch(text) else text
+
+
+def parse(text: str, file: str) -> Any:
+    import yaml
+
+    try:
+        events = yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        builder = _Builder(events, file)
+        documents = [builder.value(next(events)) for event in events if isinstance(event, yaml.DocumentStartEvent)]
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 0
+        near = "\n".join(text.split("\n")[max(0, line - 2) : line])
+        hint = "Indent with spaces, not tabs." if "\t" in near else ""
+        if re.search(r"[:-] +\{\{|: +[^\"'|>\s].*: ", near):
+            hint = "Put quotes around a value that starts with {{ or holds ': '."
+        raise WorkflowError(f"bad YAML: {error.problem}. {hint}".strip(), Position(file, line)) from None
+    except yaml.YAMLError as error:
+        raise WorkflowError(f"bad YAML: {str(error).splitlines()[0]}.", Position(file)) from None
+    documents = [document for document in documents if document is not None]
+    if len(documents) > 1:
+        raise WorkflowError("a second document starts here. Keep one in a file.", where(documents[1], Position(file)))
+    return documents[0] if documents else None
+
+
+class _Builder:
+    def __init__(self, events: Iterator[Any], file: str) -> None:
+        self._events, self._file = events, file
+        self._anchors: dict[str, tuple[Any, int]] = {}
+        self._size = 0  # with aliases expanded
+
+    def value(self, event: Any) -> Any:
+        at, kind, before = Position(self._file, event.start_mark.line + 1), type(event).__name__, self._size
+        if kind == "AliasEvent":
+            if event.anchor not in self._anchors:
+                raise WorkflowError(f"there is no anchor &{event.anchor} above. Quote text that starts with *.", at)
+            value, size = self._anchors[event.anchor]
+            self._size += size
+            if self._size > MAX_FILE_BYTES:
+                raise WorkflowError("with its aliases expanded, the file is over the limit of 4 MiB.", at)
+            return value
+        if event.tag and event.tag != "tag:yaml.org,2002:str":
+            raise WorkflowError(f"the YAML tag {event.tag} is not supported. Quote text that starts with !.", at)
+        self._size += 1
+        value = (
+            self._scalar(event, at) if kind == "ScalarEvent" else self._map(at) if kind[0] == "M" else self._list(at)
+        )
+        if event.anchor:
+            self._anchors[event.anchor] = (value, self._size - before)
+        return value
+
+    def _scalar(self, event: Any, at: Position) -> Any:
+        self._size += len(event.value)
+        value = event.value if event.style or event.tag else plain_scalar(event.value)
+        if not isinstance(value, str):
+            return value
+        return located(value, at._replace(line=at.line + 1) if event.style in ("|", ">") else at)
+
+    def _members(self) -> Iterator[Any]:
+        while not type(event := next(self._events)).__name__.endswith("EndEvent"):
+            yield event
+
+    def _list(self, at: Position) -> List:
+        members = List([self.value(event) for event in self._members()])
+        members.at = at
+        return members
+
+    def _map(self, at: Position) -> Map:
+        members, merged = Map(), []
+        members.at = at
+        for event in self._members():
+            key_at = Position(self._file, event.start_mark.line + 1)
+            if type(event).__name__ != "ScalarEvent":
+                raise WorkflowError('a value that starts with {{ needs quotes: "{{ ... }}".', key_at)
+            if event.value in members:
+                raise WorkflowError(f"the key {event.value!r} is given twice. Remove one.", key_at)
+            self._size += len(event.value)
+            value = self.value(next(self._events))
+            if event.value == "<<" and not event.style:
+                merged += [
+                    Fields(each, key_at, "<<").source for each in (value if isinstance(value, list) else [value])
+                ]
+            else:
+                members[located(event.value, key_at)] = value
+        for other in merged:
+            members.update({key: value for key, value in other.items() if key not in members})
+        return members
+
+
+def located(text: str, at: Position) -> Located:
+    result = Located(text)
+    result.at = at
+    return result
+
+
+def where(value: object, otherwise: Position) -> Position:
+    return value.at if isinstance(value, Located | Map | List) else otherwise
+
+
+class Fields:
+    """A map from a workflow file. A key that is null counts as absent."""
+
+    def __init__(self, source: object, at: Position, what: str) -> None:
+        self.at = where(source, at)
+        self.what = what
+        if not isinstance(source, dict):
+            raise WorkflowError(f"{what} must be a map of keys to values, not {type_name(source)}.", self.at)
+        self.source: dict[str, Any] = source
+
+    def __contains__(self, key: str) -> bool:
+        return self.source.get(key) is not None
+
+    def only(self, known: Collection[str]) -> "Fields":
+        for key in self.source:
+            if key not in known:
+                raise self.error(key, f"unknown key {key!r} in {self.what}. {suggest(key, known, 'keys')}")
+        return self
+
+    def position(self, key: str) -> Position:
+        return next((where(own, self.at) for own in self.source if own == key), self.at)
+
+    def error(self, key: str, message: str) -> WorkflowError:
+        return WorkflowError(message, self.position(key))
+
+    def need(self, key: str) -> Any:
+        if key not in self:
+            raise self.error(key, f"{self.what} needs {key!r}.")
+        return self.source[key]
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self.source[key] if key in self else default
+
+    def parsed(self, key: str, parser: Callable[[Any], T]) -> T | None:
+        """The value as `parser` reads it. That raises ValueError to refuse it."""
+        try:
+            return parser(self.source[key]) if key in self else None
+        except ValueError as error:
+            raise self.error(key, f"{key}: {error}") from None
+
+    def flag(self, key: str, default: bool = False) -> bool:
+        return default if key not in self else bool(self.parsed(key, boolean))
+
+    def map(self, key: str) -> "Fields":
+        return Fields(self.get(key, {}), self.position(key), repr(key))
+
+    def list(self, key: str) -> list[Any]:
+        if not isinstance(value := self.get(key, []), list):
+            raise self.error(key, f"{key!r} must be a list, not {type_name(value)}. Start each entry with '- '.")
+        return value
+
+
+def boolean(value: object) -> bool:
+    if (word := str(value).strip().lower()) in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+        return word in ("true", "yes", "on", "1")
+    raise ValueError(f"{value!r} is neither true nor false.")
+
+
+def one_of(*choices: str) -> Callable[[Any], str]:
+    def choose(value: object) -> str:
+        if value not in choices:
+            raise ValueError(f"{value!r} is not known. {suggest(value, choices, 'values')}")
+        return str(value)
+
+    return choose

@@ -1,0 +1,59 @@
+"""Pieces of a plan that every format builds the same way."""
+
+import zlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import msgspec
+
+from fanfold.errors import DataError, Position, WorkflowError
+from fanfold.plan import Expr, Task
+from fanfold.tasks import TaskType
+from fanfold.templates import Template
+from fanfold.values import Scope
+
+
+def constant(value: Any) -> Expr:
+    return lambda scope: value
+
+
+def digest(source: Any) -> int:
+    """Changes when a step's text does, but not when the step moves within its file."""
+    return zlib.crc32(
+        msgspec.json.encode(source, enc_hook=lambda value: str(value) if isinstance(value, str) else None)
+    )
+
+
+def setting(template: Template, parser: Callable[[Any], Any], name: str, at: Position) -> Expr:
+    """An option that `parser` reads: at load if it is written out, and else each time that it is needed."""
+    render = template.render
+
+    def read(scope: Scope) -> Any:
+        try:
+            return parser(render(scope))
+        except ValueError as error:
+            raise DataError(f"{name}: {error}", at) from None
+
+    if not template.constant:
+        return read
+    try:
+        return constant(read({}))
+    except DataError as error:
+        raise WorkflowError(str(error)) from None
+
+
+def task(kind: TaskType, options: Mapping[str, Expr], at: Position) -> Task:
+    """A task whose request is its rendered options, checked against their types."""
+    renderers, shape = tuple(options.items()), kind.options
+
+    def request(scope: Scope) -> Any:
+        try:
+            return msgspec.convert({name: render(scope) for name, render in renderers}, shape, strict=False)
+        except msgspec.ValidationError as error:
+            raise DataError(f"bad option: {explain(error)}", at) from None
+
+    return Task(request, kind.perform)
+
+
+def explain(error: msgspec.ValidationError) -> str:
+    return str(error).replace("`$.", "`").replace("`", "'") + "."

@@ -1,0 +1,74 @@
+"""A call of another workflow, as a step or as the body of a fan-out."""
+
+from functools import partial
+from typing import Any
+
+from fanfold.errors import suggest
+from fanfold.formats import lowering
+from fanfold.formats.document import Fields
+from fanfold.formats.inputs import Inputs
+from fanfold.formats.native.place import Place
+from fanfold.plan import Call, Expr
+from fanfold.templates import find_field
+from fanfold.values import File, Scope
+
+
+def lower_call(fields: Fields, place: Place) -> Call:
+    """As all of a fan-out's body, the workflow sees the item, and inputs that are not given are taken from it."""
+    as_body = place.whole_body
+    if isinstance(fields.get("call"), dict):
+        fields = fields.map("call").only(("workflow", "inputs"))
+    key = "call" if "call" in fields.source else "workflow"
+    at, project = fields.position(key), place.project
+    written = place.template(fields.need(key), at)
+    if not written.constant:
+        raise fields.error(key, "the workflow to call must be written out. To choose between two, use 'if'.")
+    path = project.find(str(written.render({})), place.folder, at)
+    callee = project.inputs_of(path)
+    given = fields.map("inputs")
+    inputs = {str(name): _input(name, given, callee, place) for name in given.source}
+    from_item = as_body and place.loops[-1].name
+    for name, declared in callee.declared.items():
+        if declared.required and name not in inputs and not from_item:
+            raise fields.error(key, f"workflow {callee.workflow!r} needs the input {name!r}. Give it under 'inputs'.")
+    if from_item and any(declared.type == "file" and name not in inputs for name, declared in callee.declared.items()):
+        place.loops[-1].reads_batch_file = True
+
+    def render(scope: Scope) -> dict[str, Any]:
+        values = {name: render(scope) for name, render in inputs.items()}
+        return _from_item(callee, values, from_item, scope) if from_item else values
+
+    return Call(lowering.constant(project.include(path, place if as_body else None, at)), render)
+
+
+def _input(name: str, given: Fields, callee: Inputs, place: Place) -> Expr:
+    if name not in callee.declared:
+        hint = suggest(name, callee.declared, "inputs")
+        raise given.error(name, f"workflow {callee.workflow!r} has no input {name!r}. {hint}")
+    template = place.template(given.source[name], given.position(name))
+    if not template.constant or template.render({}) is None:
+        return template.render
+    if callee.declared[name].type == "file":  # the author's own text may be a path
+        return partial(_file, place.folder / str(template.render({})))
+    return lowering.constant(given.parsed(name, lambda _: callee.declared[name].convert(template.render({}))))
+
+
+def _file(path: Any, scope: Scope) -> File | str:
+    return File.at(path) if path.exists() else str(path)
+
+
+def _from_item(callee: Inputs, given: dict[str, Any], name: str, scope: Scope) -> dict[str, Any]:
+    """Inputs that are not given take the item, its index, or its field of the same name."""
+    item, found = scope[name], {}
+    open = [input for input in callee.declared if input not in given]
+    for input in open:
+        if isinstance(item, dict) and input != name and (field := find_field(item, input)) is not None:
+            found[input] = item[field]
+        elif input == "index":
+            found[input] = scope["index"]
+    needed = [input for input in open if input not in found and callee.declared[input].required]
+    # A lone input of any other name takes the whole item.
+    whole = name if name in open else needed[0] if len(needed) == 1 and found.keys() <= {"index"} else None
+    if whole:
+        found[whole] = scope.get("batch", {}).get("file", item) if callee.declared[whole].type == "file" else item
+    return found | given

@@ -1,0 +1,115 @@
+"""A place in a workflow, and the names that can be read there. An unknown one is refused at load."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fanfold.errors import Position, WorkflowError, suggest
+from fanfold.formats import lowering
+from fanfold.formats.document import Fields
+from fanfold.plan import Expr
+from fanfold.templates import Compiler, Destination, Read, Template, find_field
+
+if TYPE_CHECKING:
+    from fanfold.formats.native.workflow import Project
+
+_ONLY_IN = {
+    "item": "the body of an 'each'",
+    "index": "the body of an 'each'",
+    "batch": "the body of an 'each' with 'batch'",
+    "parent": "an 'each' inside another",
+    "iteration": "a 'repeat'",
+    "error": "on_error, on_item_error and finally",
+    "result": "result and succeeds_when",
+    "attempt": "the options of a task",
+    "idempotency_key": "the options of a task",
+}
+
+
+@dataclass
+class Loop:
+    """What the body of a fan-out turns out to read."""
+
+    name: str
+    columns: dict[str, Position] = field(default_factory=dict)
+    reads_batch_file: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Place:
+    project: Project
+    folder: Path
+    vars: dict[str, Any]
+    compilers: tuple[Compiler, Compiler]  # the second trusts data
+    inputs: frozenset[str]
+    variables: frozenset[str] = frozenset({"inputs", "steps"})
+    earlier: set[str] = field(default_factory=set)  # steps whose output can be read here
+    taken: set[str] = field(default_factory=set)  # ids that share this place's records
+    loops: tuple[Loop, ...] = ()
+    certain: bool = True  # every item gets here
+    trusted: bool = False
+    whole_body: bool = False  # the step here is all of a fan-out's body
+    item: str | None = None  # the variable that a function is called with
+
+    def seeing(self, *variables: str) -> Place:
+        return replace(self, variables=self.variables.union(variables))
+
+    def perhaps(self) -> Place:
+        return replace(self, certain=False)
+
+    def template(self, source: Any, at: Position, into: Destination = Destination.VALUE) -> Template:
+        return self._checked(self._compiler().template(source, at, into))
+
+    def value(self, fields: Fields, key: str, into: Destination = Destination.VALUE) -> Expr:
+        return self.template(fields.source[key], fields.position(key), into).render
+
+    def condition(self, fields: Fields, key: str) -> Expr | None:
+        if key not in fields:
+            return None
+        return self._checked(self._compiler().expression(fields.get(key), fields.position(key))).render
+
+    def setting(self, fields: Fields, key: str, parser: Callable[[Any], Any]) -> Expr | None:
+        if key not in fields:
+            return None
+        at = fields.position(key)
+        return lowering.setting(self.template(fields.get(key), at), parser, key, at)
+
+    def _compiler(self) -> Compiler:
+        return self.compilers[self.trusted]
+
+    def _checked(self, template: Template) -> Template:
+        for read in template.reads:
+            self._check(read)
+            self._note(read)
+        return template
+
+    def _check(self, read: Read) -> None:
+        root, *rest = read.path
+        if root not in self.variables:
+            if root in self.earlier or root in self.inputs or root in self.vars:
+                holder = "steps" if root in self.earlier else "inputs" if root in self.inputs else "vars"
+                hint = f"Did you mean '{holder}.{root}'?"
+            elif root in _ONLY_IN and not (root == "item" and self.loops):
+                hint = f"It exists only in {_ONLY_IN[root]}."
+            else:
+                hint = suggest(root, self.variables | {"vars"})
+            raise WorkflowError(f"unknown name {root!r}. {hint}", read.at)
+        if root == "inputs" and rest and find_field(self.inputs, rest[0]) is None:
+            raise WorkflowError(f"there is no input {rest[0]!r}. {suggest(rest[0], self.inputs, 'inputs')}", read.at)
+        if root == "steps" and rest and find_field(self.earlier, rest[0]) is None:
+            hint = suggest(rest[0], self.earlier, "earlier steps")
+            if rest[0] in self.project.ids:
+                hint = "It has not ended by then, or it is inside a fan-out, whose 'results' can be read instead."
+            raise WorkflowError(f"no step {rest[0]!r} can be read here. {hint}", read.at)
+
+    def _note(self, read: Read) -> None:
+        root, *rest = read.path
+        if self.loops and root == self.loops[-1].name and rest and self.certain and not read.guarded:
+            self.loops[-1].columns.setdefault(rest[0], read.at)
+        within = [name for name in read.path if name != "parent"]
+        if within[:2] in ([], ["batch"], ["batch", "file"]):
+            for loop in self.loops:
+                loop.reads_batch_file = True

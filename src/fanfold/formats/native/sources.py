@@ -1,0 +1,161 @@
+"""Where an `each` gets its items. Text is a path only where the author says so."""
+
+import os
+from collections.abc import Awaitable, Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from fanfold import items, units
+from fanfold.errors import DataError, Position, SourceError
+from fanfold.formats import lowering
+from fanfold.formats.definition import shown
+from fanfold.formats.document import Fields, boolean, one_of
+from fanfold.formats.inputs import as_int
+from fanfold.formats.native.place import Place
+from fanfold.formats.native.task import lower_options
+from fanfold.plan import Expr, Feed
+from fanfold.tasks import Context
+from fanfold.values import File, LazyList, Scope, to_text, type_name
+
+Source = Callable[[Scope, Context], Awaitable[Any]]
+
+_FILE_OPTIONS: dict[str, Callable[[Any], Any]] = {
+    "format": lambda value: one_of(*items.FORMATS)(value),
+    "header": boolean,
+    "encoding": to_text,
+    "sheet": lambda value: value,
+    "path": to_text,
+    "delimiter": to_text,
+    "separator": to_text,
+    "skip_rows": lambda value: units.count(value, least=0),
+    "name": to_text,
+}
+_NOT_A_PATH = (
+    "Text from data is never taken for a path: "
+    "pass a file value (an input of type file, a match of a glob), or file(...) of the text."
+)
+
+
+def lower_source(step: Fields, place: Place, separator: Any) -> Source:
+    source, at = step.need("each"), step.position("each")
+    if not isinstance(source, dict):
+        template = place.template(source, at)
+        if not (template.constant and isinstance(text := template.render({}), str)):
+            return _value(template.render, _file_options(Fields({"separator": separator}, at, "'batch'"), place), at)
+        source = {"glob" if any(mark in text for mark in "*?") else "file": source}
+    fields = Fields(source, at, "the source")
+    kinds = [kind for kind in _KINDS if kind in fields]
+    if len(kinds) != 1:
+        fields.only((*_KINDS, *_FILE_OPTIONS))
+        raise step.error("each", f"a source is a list, a file, or a map with exactly one of {', '.join(_KINDS)}.")
+    if separator is not None:
+        if kinds != ["file"]:
+            raise step.error("batch", "'separator' cuts a file into records, and this source is no file.")
+        fields = Fields({"separator": separator} | source, fields.at, fields.what)
+    return _KINDS[kinds[0]](fields, place)
+
+
+def lower_path(fields: Fields, key: str, place: Place) -> Expr:
+    """A path in which data may fill a gap, but never leave the folder that the author named."""
+    at = fields.position(key)
+    render, written = place.value(fields, key), to_text(fields.get(key))
+    climbs = None if written.lstrip().startswith("{{") else written.split("/").count("..")
+
+    def path(scope: Scope) -> str:
+        text = to_text(render(scope))
+        if "\0" in text or not text or (climbs is not None and text.split("/").count("..") > climbs):
+            raise DataError(f"{key}: {text!r} is not a path inside the folder that the workflow names.", at)
+        return os.path.expanduser(text)
+
+    return path
+
+
+def _value(render: Expr, options: Expr, at: Position) -> Source:
+    async def source(scope: Scope, context: Context) -> Any:
+        value = render(scope)
+        if isinstance(value, File):
+            return _feed(Path(value), options(scope))
+        if not isinstance(value, list | LazyList):
+            hint = _NOT_A_PATH if isinstance(value, str) else "Name the field that holds the list."
+            raise SourceError(f"each takes a list or a file, not {type_name(value)}. {hint}", at)
+        return value
+
+    return source
+
+
+def _file_options(fields: Fields, place: Place) -> Expr:
+    given = {name: place.setting(fields, name, parser) for name, parser in _FILE_OPTIONS.items()}
+    return lambda scope: {
+        "path_in_json" if name == "path" else name: read(scope) for name, read in given.items() if read
+    }
+
+
+def _feed(path: Path, options: dict[str, Any]) -> Feed:
+    return Feed(partial(items.read_file, path, **dict(options, name=options.get("name", shown(path)))), file=str(path))
+
+
+def _file(fields: Fields, place: Place) -> Source:
+    options, at = _file_options(fields.only(("file", *_FILE_OPTIONS)), place), fields.position("file")
+    template, path = place.template(fields.get("file"), at), lower_path(fields, "file", place)
+    written = to_text(fields.get("file")).strip()
+    only_data = (
+        written.startswith("{{") and written.endswith("}}") and written.count("{{") == 1 and not template.constant
+    )
+
+    async def source(scope: Scope, context: Context) -> Feed:
+        if only_data and not isinstance(value := template.render(scope), File):
+            raise SourceError(f"'file' takes a file, not {type_name(value)}. {_NOT_A_PATH}", at)
+        return _feed(context.folder / path(scope), options(scope))
+
+    return source
+
+
+def _glob(fields: Fields, place: Place) -> Source:
+    pattern = lower_path(fields.only(("glob",)), "glob", place)
+
+    async def source(scope: Scope, context: Context) -> Feed:
+        return Feed(partial(items.read_glob, pattern(scope), context.folder))
+
+    return source
+
+
+def _range(fields: Fields, place: Place) -> Source:
+    bounds = fields.only(("range",)).get("range")
+    if isinstance(bounds, dict):
+        fields.map("range").only(("start", "stop", "step")).need("stop")
+    read = lowering.setting(
+        place.template(bounds, fields.position("range")), _bounds, "range", fields.position("range")
+    )
+
+    async def source(scope: Scope, context: Context) -> range:
+        return read(scope)  # type: ignore[no-any-return]
+
+    return source
+
+
+def _bounds(value: Any) -> range:
+    if isinstance(value, dict):
+        value = [value.get("start", 0), value.get("stop"), value.get("step", 1)]
+    numbers = [as_int(number) for number in (value if isinstance(value, list) else [value])]
+    if not 1 <= len(numbers) <= 3 or numbers[2:] == [0]:
+        raise ValueError("write it as a count, as [start, stop] or as [start, stop, step], with a step other than 0.")
+    return range(*numbers)
+
+
+def _sql(fields: Fields, place: Place) -> Source:
+    from fanfold.tasks import sql
+
+    query = Fields(
+        {"query" if key == "sql" else key: value for key, value in fields.source.items()}, fields.at, fields.what
+    )
+    request = lowering.task(sql.TASK, lower_options(sql.TASK, query, place), fields.at).request
+
+    async def source(scope: Scope, context: Context) -> Feed:
+        opened = await sql.open_source(request(scope), context)
+        return Feed(lambda: opened)
+
+    return source
+
+
+_KINDS: dict[str, Callable[[Fields, Place], Source]] = {"file": _file, "glob": _glob, "range": _range, "sql": _sql}

@@ -1,0 +1,226 @@
+"""A step: its id, its one action, and the keys that any step may have."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import count
+from typing import Any
+
+from fanfold import tasks, units
+from fanfold.errors import Failure, WorkflowError, suggest
+from fanfold.formats import lowering
+from fanfold.formats.document import Fields, one_of
+from fanfold.formats.native.call import lower_call
+from fanfold.formats.native.each import EACH_KEYS, lower_each
+from fanfold.formats.native.place import Place
+from fanfold.formats.native.task import lower_task, option_names
+from fanfold.plan import Action, Branch, Log, Parallel, Policy, Repeat, Retry, Sequence, Sleep, Step, Value
+from fanfold.values import Scope, to_text
+
+COMMON_KEYS = ("id", "description", "when", "retry", "timeout", "rate", "on_error", "finally", "allow_failure")
+# Changing how a step is guarded or what it holds does not change what the step itself did.
+_NOT_ITS_OWN = {*COMMON_KEYS, *EACH_KEYS, "then", "else", "parallel"} - {"when", "batch"}
+
+
+def lower_steps(fields: Fields, key: str, place: Place) -> Sequence:
+    """The list of steps under a key. Each can read those before it."""
+    return Sequence(tuple(lower_step(step, place) for step in _step_list(fields, key)))
+
+
+def lower_handlers(fields: Fields, place: Place) -> dict[str, Any]:
+    if fields.get("on_error") in ("continue", "ignore", "skip"):
+        raise fields.error("on_error", "on_error takes a list of steps. To go on after a failure: allow_failure: true.")
+    place = replace(place.perhaps().seeing("error"), whole_body=False)
+    return {
+        name: lower_steps(fields, key, place) if key in fields else None
+        for name, key in (("on_error", "on_error"), ("finally_", "finally"))
+    }
+
+
+def _step_list(fields: Fields, key: str) -> list[Fields]:
+    sources = [fields.get(key)] if isinstance(fields.get(key), dict) else fields.list(key)
+    return [Fields(source, fields.position(key), "a step") for source in sources]
+
+
+def lower_step(fields: Fields, place: Place) -> Step:
+    name = _action_name(fields)
+    id = _claim_id(fields, name, place)
+    fields.what = f"step {id!r}"
+    lower, own_keys = _ACTIONS.get(name) or (lambda fields, place: lower_task(name, fields, place), option_names(name))
+    fields.only((name, *own_keys, *COMMON_KEYS))
+    when = place.condition(fields, "when")
+    trusted = place.trusted or id in place.project.definition.trust_data
+    place = replace(place, trusted=trusted, whole_body=place.whole_body and name == "call")
+    lenient = fields.flag("allow_failure")
+    limits: dict[str, Any] = {
+        "timeout_seconds": place.setting(fields, "timeout", units.duration),
+        "rate": None if name == "each" else place.setting(fields, "rate", units.rate),
+    }
+    action = lower(fields, place.perhaps() if when or lenient else place)
+    place.earlier.add(id)
+    policy = Policy(when=when, retry=_retry(fields), allow_failure=lenient, **limits, **lower_handlers(fields, place))
+    return Step(
+        id=id, at=fields.at, action=action, digest=_digest(fields, place), policy=None if policy == Policy() else policy
+    )
+
+
+def _action_name(fields: Fields) -> str:
+    keys = [str(key) for key in fields.source if key not in COMMON_KEYS]
+    names = [key for key in keys if key in _ACTIONS or key in tasks._BUILT_IN] or list(filter(tasks.find, keys))
+    held = {key for name in names for key in (_ACTIONS[name][1] if name in _ACTIONS else ())}
+    names = [name for name in names if name not in held]
+    if len(names) > 1:
+        raise fields.error(
+            names[1], f"a step has one action, and this has {names[0]!r} and {names[1]!r}. Start a new step with '- '."
+        )
+    if names == ["steps"] and (unknown := [key for key in keys if key != "steps"]):
+        keys, names = unknown, []
+    if not names:
+        known = [*_ACTIONS, *tasks.names()]
+        if not keys:
+            raise WorkflowError(f"the step has no action. Give it one of: {', '.join(known)}.", fields.at)
+        raise fields.error(keys[0], f"unknown action {keys[0]!r}. {suggest(keys[0], known, 'actions')}")
+    return names[0]
+
+
+def _claim_id(fields: Fields, action: str, place: Place) -> str:
+    numbered = (action if number == 1 else f"{action}_{number}" for number in count(1))
+    id = to_text(fields.get("id")) or next(id for id in numbered if id not in place.taken)
+    if not re.fullmatch(r"\w[\w-]*", id):
+        raise fields.error("id", f"the id {id!r} may hold only letters, digits, _ and -.")
+    if id in place.taken:
+        raise fields.error("id", f"another step has the id {id!r}. Give each its own.")
+    place.taken.add(id := str(id))
+    place.project.ids.add(id)
+    return id
+
+
+def _digest(fields: Fields, place: Place) -> int:
+    own = {key: value for key, value in fields.source.items() if key not in _NOT_ITS_OWN}
+    if "call" in fields.source and "each" not in fields.source:
+        own |= {"call": fields.get("call"), "inputs": fields.get("inputs")}
+    text, used = repr(own), dict[str, Any]()
+    while more := {
+        name: value for name, value in place.vars.items() if name not in used and "vars" in text and name in text
+    }:
+        used |= more
+        text += repr(more)
+    return lowering.digest([own, used])
+
+
+def _retry(step: Fields) -> Retry | None:
+    if not isinstance(step.get("retry"), dict):
+        tries = step.parsed("retry", lambda value: units.count(value, least=0))
+        return Retry(extra_tries=tries) if tries else None
+    fields = step.map("retry").only(("times", "delay", "backoff", "max_delay", "within"))
+    fields.need("times")
+    given: dict[str, Any] = {
+        "extra_tries": fields.parsed("times", lambda value: units.count(value, least=0)),
+        "delay_seconds": (delay := fields.parsed("delay", units.duration)),
+        "factor": fields.parsed("backoff", _factor),
+        "max_delay_seconds": fields.parsed("max_delay", units.duration) or (delay if delay and delay > 30 else None),
+        "within_seconds": fields.parsed("within", units.duration),
+    }
+    return Retry(**{name: value for name, value in given.items() if value is not None})
+
+
+def _factor(value: Any) -> float:
+    if isinstance(value, int | float) and 1 <= value <= 100:
+        return float(value)
+    return {"constant": 1.0, "exponential": 2.0}[one_of("constant", "exponential")(value)]
+
+
+def _long_form(fields: Fields, action: str, short: str, *others: str) -> Fields:
+    """An action's options, whether they are in a map under it or beside it."""
+    value = fields.source[action]
+    inner = value if isinstance(value, dict) else {short: value}
+    beside = {key: value for key, value in fields.source.items() if key in others}
+    return Fields(inner | beside, fields.position(action), repr(action)).only((short, *others))
+
+
+def _set(fields: Fields, place: Place) -> Action:
+    return Value(place.value(fields, "set"))
+
+
+def _log(step: Fields, place: Place) -> Action:
+    fields = _long_form(step, "log", "message", "level")
+    fields.need("message")
+    render = place.value(fields, "message")
+    level = fields.parsed("level", one_of("debug", "info", "warning", "error")) or "info"
+    return Log(lambda scope: to_text(render(scope)), level)
+
+
+def _assert(step: Fields, place: Place) -> Action:
+    fields = _long_form(step, "assert", "that", "message")
+    written = to_text(fields.need("that"))
+    holds = place.condition(fields, "that")
+    default = lowering.constant(f"{fields.at.file and f'{fields.at}: '}assertion failed: {written}")
+    message = place.perhaps().value(fields, "message") if "message" in fields else default
+
+    def check(scope: Scope) -> None:
+        if holds and not holds(scope):
+            raise Failure(to_text(message(scope)), kind="assert")
+
+    return Value(check)
+
+
+def _sleep(fields: Fields, place: Place) -> Action:
+    fields.need("sleep")
+    return Sleep(place.setting(fields, "sleep", units.duration))  # type: ignore[arg-type]
+
+
+def _if(fields: Fields, place: Place) -> Action:
+    fields.need("if")
+    fields.need("then")
+    holds = place.condition(fields, "if")
+    # Only one arm runs, so both may use an id, for later steps to read whichever ran.
+    arms = {
+        key: replace(place.perhaps(), earlier=set(place.earlier), taken=set(place.taken)) for key in ("then", "else")
+    }
+    lowered = {key == "then": lower_steps(fields, key, arm) for key, arm in arms.items()}
+    for arm in arms.values():
+        place.earlier.update(arm.earlier)
+        place.taken.update(arm.taken)
+    return Branch(lambda scope: bool(holds and holds(scope)), lowered)
+
+
+def _parallel(step: Fields, place: Place) -> Action:
+    fields = _long_form(step, "parallel", "steps", "concurrency")
+    branches = [(source, replace(place, earlier=set(place.earlier))) for source in _step_list(fields, "steps")]
+    steps = tuple(lower_step(source, branch) for source, branch in branches)
+    for _, branch in branches:
+        place.earlier.update(branch.earlier)
+    return Parallel(steps, limit=fields.parsed("concurrency", units.count))
+
+
+def _repeat(step: Fields, place: Place) -> Action:
+    fields = _long_form(step, "repeat", "times", *_REPEAT_KEYS)
+    fields.need("steps")
+    if not any(key in fields for key in ("times", "until", "while")):
+        raise step.error("repeat", "a repeat needs a number of times, 'until' or 'while', or it would never end.")
+    times = place.setting(fields, "times", lambda value: units.count(value, least=0))
+    inside = place.perhaps().seeing("iteration")
+    # A pass can read what the pass before it gave.
+    place.earlier.update(str(each.get("id")) for each in _step_list(fields, "steps") if "id" in each)
+    return Repeat(
+        body=lower_steps(fields, "steps", inside),
+        times=times,
+        while_=inside.condition(fields, "while"),
+        until=inside.condition(fields, "until"),
+        pause_seconds=fields.parsed("every", units.duration) or 0,
+    )
+
+
+_REPEAT_KEYS = ("steps", "until", "while", "every")
+_ACTIONS: dict[str, tuple[Callable[[Fields, Place], Action], tuple[str, ...]]] = {
+    "set": (_set, ()),
+    "log": (_log, ("level",)),
+    "assert": (_assert, ("message",)),
+    "sleep": (_sleep, ()),
+    "if": (_if, ("then", "else")),
+    "parallel": (_parallel, ("concurrency",)),
+    "repeat": (_repeat, _REPEAT_KEYS),
+    "steps": (lambda fields, place: lower_steps(fields, "steps", place), ()),
+    "call": (lower_call, ("inputs",)),
+    "each": (lambda fields, place: lower_each(fields, place, lower_steps), EACH_KEYS),
+}

@@ -1,0 +1,99 @@
+"""A step whose action is a task, built in or from another package."""
+
+import re
+from typing import Any
+
+import msgspec
+
+from fanfold import tasks
+from fanfold.errors import DataError, WorkflowError
+from fanfold.formats import lowering
+from fanfold.formats.document import Fields
+from fanfold.formats.native.place import Place
+from fanfold.plan import Expr, Task
+from fanfold.templates import Destination
+from fanfold.values import loaded, to_text
+
+_CREDENTIAL = re.compile(r"(proxy-)?authorization|cookie|.*(api-?key|token|secret)", re.IGNORECASE)
+
+
+def _kind(name: str) -> tasks.TaskType:
+    kind = tasks.find(name)
+    assert kind, "the step's action was found by this name"
+    return kind
+
+
+def option_names(name: str) -> tuple[str, ...]:
+    return _kind(name).options.__struct_fields__
+
+
+def lower_task(name: str, step: Fields, place: Place) -> Task:
+    """Options stand in a map under the action, or beside it."""
+    kind, value = _kind(name), step.need(name)
+    beside = {
+        key: option
+        for key, option in step.source.items()
+        if key in option_names(name) and key not in _STEP_KEYS | {name}
+    }
+    fields = Fields(
+        (value if isinstance(value, dict) else {kind.short: value}) | beside, step.position(name), repr(name)
+    )
+    for key in _STEP_KEYS.intersection(fields.source).difference(option_names(name)):
+        raise fields.error(key, f"{key!r} belongs to the step. Put it beside {name!r}, not under it.")
+    place = place.seeing("attempt", "idempotency_key")
+    options = lower_options(kind, fields, place)
+    if name == "python":
+        options |= _arguments(options, place)
+    return lowering.task(kind, options, fields.at)
+
+
+_STEP_KEYS = {"id", "when", "retry", "timeout", "rate", "allow_failure"}
+
+
+def lower_options(kind: tasks.TaskType, fields: Fields, place: Place) -> dict[str, Expr]:
+    declared = {field.name: field for field in msgspec.structs.fields(kind.options)}
+    fields.only(declared)
+    for field in declared.values():
+        if field.required:
+            fields.need(field.name)
+    _keep_credentials(fields.get("headers"), place)
+    options: dict[str, Expr] = {}
+    written: dict[str, Any] = {}
+    for name in map(str, filter(fields.__contains__, fields.source)):
+        source, into = fields.get(name), Destination(kind.destinations.get(name, "value"))
+        if callable(source):  # from the Python interface
+            options[name] = lowering.constant(source)
+            continue
+        if into is not Destination.VALUE and isinstance(source, int | float):
+            source = to_text(source)
+        template = place.template(source, fields.position(name), into)
+        options[name] = template.render
+        if template.constant:
+            try:
+                written[name] = msgspec.convert(template.render({}), declared[name].type, strict=False)
+            except msgspec.ValidationError as error:
+                raise fields.error(name, f"{name}: {lowering.explain(error)}") from None
+    try:
+        if kind.check:
+            kind.check(written, place.folder)
+    except (ValueError, DataError) as error:
+        raise WorkflowError(str(error), fields.at) from None
+    return options
+
+
+def _keep_credentials(headers: object, place: Place) -> None:
+    """A credential that is written out in a header is a secret like any other."""
+    for name, value in headers.items() if isinstance(headers, dict) else ():
+        if _CREDENTIAL.fullmatch(name) and isinstance(value, str) and "{{" not in value and "{%" not in value:
+            token = re.sub(r"^[A-Za-z0-9]{1,10} +(?=\S+$)", "", value.strip())  # without its scheme
+            secrets = place.project.secrets
+            if token not in secrets.values():
+                secrets[f"header.{len(secrets) + 1}"] = token
+
+
+def _arguments(options: dict[str, Expr], place: Place) -> dict[str, Expr]:
+    """A function gets the item unless the step says otherwise, and always a copy that it may change."""
+    given = {name: options[name] for name in ("args", "kwargs") if name in options}
+    if not given and (item := place.item):
+        given["args"] = lambda scope: [scope[item]]
+    return {name: lambda scope, render=render: loaded(render(scope)) for name, render in given.items()}  # type: ignore[misc]

@@ -1,0 +1,158 @@
+"""A workflow file's top level, and the workflows that it calls."""
+
+import re
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from fanfold.errors import Position, UsageError, WorkflowError, suggest
+from fanfold.formats import lowering
+from fanfold.formats.definition import Definition, read_text, shown
+from fanfold.formats.document import Fields, one_of, parse
+from fanfold.formats.inputs import TYPES, Input, Inputs
+from fanfold.formats.native.place import Place
+from fanfold.formats.native.steps import lower_handlers, lower_steps
+from fanfold.plan import Plan, Policy, Step, Workflow
+from fanfold.templates import Compiler
+from fanfold.values import File, loaded
+
+KEYS = ("id", "description", "inputs", "vars", "steps", "outputs", "on_error", "finally")
+SUFFIXES = (".yaml", ".yml", ".json")
+
+
+class Project:
+    """The entry workflow, and all that it calls."""
+
+    def __init__(self, definition: Definition) -> None:
+        self.definition = definition
+        self.secrets: dict[str, str] = {}
+        self.ids: set[str] = set()  # of all steps met so far
+        self._workflows: dict[str, Workflow] = {}
+        self._begun: set[str] = set()
+        self._documents: dict[Path, Fields] = {}
+
+    def plan(self) -> Plan:
+        definition = self.definition
+        if definition.entry:
+            path = Path(definition.entry)
+            fields = self._document(path)
+        else:
+            path = Path(definition.folder, "each")
+            fields = Fields(definition.document, Position(""), "a workflow").only(KEYS)
+        entry, inputs = self._lower(fields, path, None), _inputs(fields, path)
+        for step in definition.trust_data:
+            if step not in self.ids:
+                raise UsageError(f"--trust-data: there is no step {step!r}. {suggest(step, self.ids, 'steps')}")
+        secret_inputs = tuple(name for name, declared in inputs.declared.items() if declared.type == "secret")
+        return Plan(
+            entry=entry,
+            admit=inputs.admit,
+            workflows=self._workflows,
+            secrets=self.secrets,
+            secret_inputs=secret_inputs,
+        )
+
+    def find(self, name: str, folder: Path, at: Position) -> Path:
+        """A workflow by its id, or by its path from the caller's folder."""
+        if name.lower().endswith(SUFFIXES) or "/" in name:
+            self.definition.read(path := folder / name, at)
+            return path
+        return Path(self.definition.look_up(f"{folder}:{name}", partial(self._search, name, folder, at)))
+
+    def inputs_of(self, path: Path) -> Inputs:
+        return _inputs(self._document(path), path)
+
+    def include(self, path: Path, caller: Place | None, at: Position) -> str:
+        """Lower a workflow that is called, and give its key. As a fan-out's body it sees what its `caller` does."""
+        key = f"{path} from {at}" if caller else str(path)
+        if key not in self._begun:
+            self._begun.add(key)
+            self._workflows[key] = self._lower(self._document(path), path, caller)
+        return key
+
+    def _document(self, path: Path) -> Fields:
+        if path not in self._documents:
+            source = parse(self.definition.read(path), name := shown(path))
+            if source is None:
+                raise WorkflowError("the file is empty. A workflow has an 'id' and a list of 'steps'.", Position(name))
+            self._documents[path] = Fields(source, Position(name, 1), "a workflow").only(KEYS)
+        return self._documents[path]
+
+    def _search(self, name: str, folder: Path, at: Position) -> str:
+        # Only the id is looked at, so that a broken or foreign neighbour does no harm.
+        ids = {path: _id_in(path) for path in self.definition.neighbours(folder, *SUFFIXES)}
+        found = [path for path, id in ids.items() if id == name]
+        found = [path for path in found if path.parent == folder] or found
+        if len(found) > 1:
+            files = " and ".join(map(shown, found))
+            raise WorkflowError(f"{files} have the same id, {name!r}. Change one, or call it by its file name.", at)
+        if not found:
+            hint = suggest(name, filter(None, ids.values()), "workflows")
+            raise WorkflowError(f"there is no workflow {name!r} beside this file or under --flows. {hint}", at)
+        return str(found[0])
+
+    def _lower(self, fields: Fields, path: Path, caller: Place | None) -> Workflow:
+        inputs = _inputs(fields, path)
+        vars = fields.map("vars").source
+        compilers = (Compiler(variables=vars), Compiler(variables=vars, trust_data=True))
+        place = Place(
+            project=self, folder=path.parent, vars=vars, compilers=compilers, inputs=frozenset(inputs.declared)
+        )
+        inherits: tuple[str, ...] = ()
+        if caller:
+            inherits = tuple(caller.variables & {caller.loops[-1].name, "index", "batch", "parent"})
+            place = replace(place.seeing(*inherits), loops=caller.loops, certain=caller.certain)
+            place = replace(place, item=None if inputs.declared else caller.item)
+        fields.need("steps")
+        body = lower_steps(fields, "steps", place)
+        outputs = fields.map("outputs")
+        render = place.template(outputs.source, outputs.at).render
+        handlers = lower_handlers(fields, place)
+        policy = Policy(**handlers) if any(handlers.values()) else None
+        return Workflow(
+            id=inputs.workflow,
+            folder=path.parent,
+            bind=inputs.bind,
+            body=Step(id="", at=fields.at, action=body, digest=lowering.digest(outputs.source), policy=policy),
+            outputs=render,
+            inherits=inherits,
+        )
+
+
+def _id_in(path: Path) -> str | None:
+    try:
+        text = read_text(path)
+    except WorkflowError:
+        return None
+    key = r"""\A\s*\{\s*"id"|^\s{0,4}"id"|^id""" if text.lstrip().startswith("{") else "^id"
+    found = re.search(rf"""(?:{key})\s*:\s*["']?([^\s"',]+)""", text, re.MULTILINE)
+    return (found[1] if found else path.stem) if "steps" in text else None
+
+
+def _inputs(fields: Fields, path: Path) -> Inputs:
+    section = fields.map("inputs")
+    declared = {str(name): _input(name, section, path.parent) for name in section.source}
+    return Inputs(str(fields.get("id", path.stem)), declared)
+
+
+def _input(name: str, section: Fields, folder: Path) -> Input:
+    source = section.get(name, {})
+    fields = Fields({"type": source} if isinstance(source, str) else source, section.position(name), f"input {name!r}")
+    fields.only(("type", "default", "required", "description"))
+    default = fields.get("default")
+    likely = {bool: "bool", int: "int", float: "float"}.get(
+        type(default), "json" if isinstance(default, dict | list) else "string"
+    )
+    kind = fields.parsed("type", one_of(*TYPES)) or likely
+    value: Any = None
+    if default is not None and kind == "file":
+        value = partial(File.at, folder / Path(str(default)).expanduser())
+    elif default is not None:
+        template = Compiler().template(default, fields.position("default"))
+        if not template.constant:
+            raise fields.error("default", "a default is a plain value. To compute one, use a 'set' step.")
+        value = partial(loaded, fields.parsed("default", lambda _: TYPES[kind](template.render({}))))
+    return Input(
+        type=kind, convert=TYPES[kind], default=value, required=fields.flag("required", "default" not in fields.source)
+    )
