@@ -1,0 +1,44 @@
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+from support import Cli, Server, write  # noqa: E402
+
+
+@pytest.fixture
+def home(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Path:
+    """Makes an empty folder the current one, and gives the FANFOLD_HOME beside it."""
+    (tmp_path / "work").mkdir()
+    monkeypatch.chdir(tmp_path / "work")
+    monkeypatch.setenv("FANFOLD_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def cli(home: Path, tmp_path: Path) -> Iterator[Cli]:
+    (tmp_path / "commands").mkdir()
+    commands = Cli(home, tmp_path / "commands")
+    yield commands
+    commands.close()
+
+
+@pytest.fixture
+def server(monkeypatch: pytest.MonkeyPatch) -> Iterator[Server]:
+    """A workflow finds it at `{{ env('SERVER') }}`."""
+    started = Server()
+    monkeypatch.setenv("SERVER", started.url)
+    yield started
+    started.close()
+
+
+@pytest.fixture
+def flow(home: Path) -> Callable[..., Any]:
+    """Writes flow.yaml and runs it in this process. Further arguments go to `fanfold.run`."""
+    import fanfold
+
+    return lambda text, *arguments, **options: fanfold.run(write("flow.yaml", text), *arguments, **options)
