@@ -1,0 +1,1 @@
+"""Fanfold beside its baselines, in one run: `python -m bench --help`."""
