@@ -1,0 +1,41 @@
+# Needs only Python 3.11 or later and make. Start with `make demo` or `make test`.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PINS := requirements-dev.txt
+
+.PHONY: demo test test-servers lint bench pins
+
+demo: $(VENV)/installed
+	$(BIN)/fanfold run examples/shipping/quotes.yaml -i parcels=examples/shipping/parcels.csv --fresh
+
+test: $(VENV)/installed-dev
+	$(BIN)/pytest -n auto -m "not servers" $(ARGS)
+
+# Exit status 5 means that no test is marked `servers`.
+test-servers: $(VENV)/installed-dev
+	.ci/servers
+	PYTHONPATH=.ci $(BIN)/pytest -p no_skips -m servers $(ARGS) || test $$? = 5
+
+lint: $(VENV)/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict src
+
+bench: $(VENV)/installed-dev
+	$(BIN)/python -m bench $(ARGS)
+
+pins:
+	PYTHON=$(PYTHON) .ci/pins $(PINS)
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Fanfold needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/installed: pyproject.toml $(PINS) | $(BIN)/pip
+	$(BIN)/pip install --quiet --constraint $(PINS) --editable .
+	@touch $@
+
+$(VENV)/installed-dev: pyproject.toml $(PINS) | $(BIN)/pip
+	$(BIN)/pip install --quiet --requirement $(PINS) --editable ".[all]"
+	@touch $(VENV)/installed $@
