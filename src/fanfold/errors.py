@@ -1,6 +1,7 @@
 """Everything that Fanfold raises on purpose. A message says where, what, and what to do."""
 
 from collections.abc import Iterable
+from importlib import import_module
 from typing import Any, NamedTuple
 
 
@@ -60,8 +61,14 @@ class Failure(FanfoldError):
         self.retry_after = retry_after
         self.output = output
         self.step = ""  # the engine names the innermost step that failed
-        self.causes: list[dict[str, Any]] = []  # if that is a fan-out
         self.logged = False
+        # `causes` if it is a fan-out, `item` if one item stopped that, `handler` if the handler failed too
+        self.details: dict[str, Any] = {}
+
+    def describe(self) -> dict[str, Any]:
+        """What a handler sees as `error`."""
+        own = {"message": str(self), "step": self.step, "kind": self.kind, "status": self.status}
+        return {**own, "output": self.output, "causes": [], **self.details}
 
 
 class DataError(Failure):
@@ -89,3 +96,11 @@ def suggest(name: object, known: Iterable[object], what: str = "names") -> str:
         return f"There are no {what} here."
     listed = sorted(names.values())
     return f"Valid {what}: {', '.join(listed[:25])}{', ...' if len(listed) > 25 else ''}."
+
+
+def require(module: str, extra: str) -> Any:
+    """Import a driver that only an extra installs."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise DataError(f"{error}. Install it with: pip install 'fanfold[{extra}]'", kind="install") from None

@@ -1,11 +1,12 @@
 """The one facade. The command line calls nothing else, and `fanfold` itself offers its main parts."""
 
-from fanfold.api.each import each, each_step
+from fanfold.api.adhoc import each, each_step
 from fanfold.api.home import get, prune, runs
-from fanfold.api.owner import Watcher
-from fanfold.api.start import check, resume, retry, run
+from fanfold.api.launch import Job, launch, take_up
+from fanfold.api.owner import Owner, Watcher
 from fanfold.api.view import Counts, Run
-from fanfold.formats import FORMATS, Argument
+from fanfold.api.workflows import check, prepare, resume, retry, run, settings, with_inputs
+from fanfold.formats import FORMATS, Argument, workflow_files
 from fanfold.items import FORMATS as SOURCE_FORMATS
 from fanfold.items import result_lines
 from fanfold.journal import LogLine
@@ -16,18 +17,26 @@ __all__ = [
     "SOURCE_FORMATS",
     "Argument",
     "Counts",
+    "Job",
     "LogLine",
+    "Owner",
     "Run",
     "Watcher",
     "check",
     "each",
     "each_step",
     "get",
+    "launch",
     "literal",
+    "prepare",
     "prune",
     "result_lines",
     "resume",
     "retry",
     "run",
     "runs",
+    "settings",
+    "take_up",
+    "with_inputs",
+    "workflow_files",
 ]

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -29,11 +29,21 @@ def get(run: Run | str | None = None, *, home: Home = None) -> Run:
     return Run(catalogue, found[0].id)
 
 
-def runs(*, limit: int | None = None, state: str | None = None, home: Home = None) -> list[dict[str, Any]]:
+def runs(
+    *, limit: int | None = None, state: str | None = None, labels: Mapping[str, str] | None = None, home: Home = None
+) -> list[dict[str, Any]]:
     """The status of each run, without its outputs, the newest first."""
     catalogue = Catalogue(home)
-    statuses = (_status(catalogue, entry) for entry in catalogue.newest(None if state else limit))
-    return [status for status in statuses if state in (None, status["state"])][:limit]
+    statuses = (_status(catalogue, entry) for entry in catalogue.newest(None if state or labels else limit))
+    return [status for status in statuses if state in (None, status["state"]) and _labelled(status, labels or {})][
+        :limit
+    ]
+
+
+def _labelled(status: dict[str, Any], wanted: Mapping[str, str]) -> bool:
+    """A label of a run's children counts as the run's."""
+    sets = [status["labels"], *status["child_labels"].values()]
+    return all(any(labels.get(key) == value for labels in sets) for key, value in wanted.items())
 
 
 def _status(catalogue: Catalogue, entry: Entry) -> dict[str, Any]:
@@ -41,7 +51,15 @@ def _status(catalogue: Catalogue, entry: Entry) -> dict[str, Any]:
         return entry.summary or Run(catalogue, entry.id).status()
     except FanfoldError as error:  # one damaged run must not hide the others
         about = {"run": entry.id, "workflow": entry.workflow, "started": entry.started}
-        return about | {"state": "failed", "error": str(error), "fanouts": [], "ended": None}
+        return about | {
+            "state": "failed",
+            "error": str(error),
+            "fanouts": [],
+            "ended": None,
+            "labels": {},
+            "child_labels": {},
+            "served": False,
+        }
 
 
 def prune(

@@ -1,13 +1,13 @@
 """Being a run's owner. The engine gets a thread and a loop of its own, so that it works beside any loop of the
-caller's, and a slow terminal holds up no item. The calling thread watches, and takes the signals."""
+caller's, and a slow terminal holds up no item. The calling thread is free to watch, and to take the signals."""
 
 import signal
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import copy_context
-from typing import Protocol
+from typing import Any, Protocol, Self
 
 import uvloop
 
@@ -28,39 +28,67 @@ class Watcher(Protocol):
         """A signal has come. With a watcher that is the end of it; without, it is raised again afterwards."""
 
 
-def drive(run: Run, supervisor: Supervisor, watcher: Watcher | None, *, retry: bool) -> int | None:
-    """Walk the run until it ends or is interrupted. Gives the signal that interrupted it."""
-    ended: Future[None] = Future()
-    received: list[int] = []
+class Owner:
+    """Holds a run's lock until the run has ended or is interrupted. Without a supervisor there is nothing to do."""
 
-    def work() -> None:
+    def __init__(self, run: Run, holding: ExitStack, supervisor: Supervisor | None) -> None:
+        self.run = run
+        self.ended: Future[dict[str, Any]] = Future()  # its last status, once the lock is free
+        self._holding = holding
+        self._supervisor = supervisor
+        self.ended.set_running_or_notify_cancel()
+
+    def start(self) -> Self:
+        threading.Thread(target=copy_context().run, args=[self._work], name="fanfold").start()
+        return self
+
+    def interrupt(self) -> None:
+        """The first call lets effects in flight finish; the second ends them."""
+        if self._supervisor:
+            self._supervisor.interrupt()
+
+    def run_to_end(self, watcher: Watcher | None = None) -> Run:
+        received: list[int] = []
+
+        def on_signal(number: int) -> None:
+            received.append(number)
+            self.interrupt()
+
+        if watcher:
+            watcher.started(self.run)
+        with _signals(on_signal):
+            self.start()
+            told = 0
+            try:
+                while not wait([self.ended], WATCH_SECONDS).done:
+                    if watcher and len(received) > told:
+                        watcher.interrupted(told := len(received))
+                    if watcher:
+                        watcher.tick(self.run)
+            except BaseException:
+                self.interrupt()
+                wait([self.ended])
+                raise
+        self.ended.result()
+        if received and not watcher:
+            signal.raise_signal(received[0])
+        return self.run
+
+    def _work(self) -> None:
+        run = self.run
         try:
-            ended.set_result(uvloop.run(supervisor.run(retry=retry)))
+            with self._holding:
+                if self._supervisor:
+                    uvloop.run(self._supervisor.run())
+                status = run.status(live=False)
+                if status["state"] == "success" and not status["stale"]:
+                    run.folder.keep_secrets({})
+                if status["state"] != "interrupted":
+                    run.catalogue.update(run.id, status)
         except BaseException as error:
-            ended.set_exception(error)
-
-    def on_signal(number: int) -> None:
-        received.append(number)
-        supervisor.interrupt()
-
-    if watcher:
-        watcher.started(run)
-    with _signals(on_signal):
-        thread = threading.Thread(target=copy_context().run, args=[work], name="fanfold")
-        thread.start()
-        told = 0
-        try:
-            while not wait([ended], WATCH_SECONDS).done:
-                if watcher and len(received) > told:
-                    watcher.interrupted(told := len(received))
-                if watcher:
-                    watcher.tick(run)
-        finally:
-            if not ended.done():
-                supervisor.interrupt()
-            thread.join()
-    ended.result()
-    return received[0] if received else None
+            self.ended.set_exception(error)
+        else:
+            self.ended.set_result(status)
 
 
 @contextmanager

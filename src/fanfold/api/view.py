@@ -66,6 +66,7 @@ class Run:
         live = self.folder.is_live() if live is None else live
         with self._reader() as reader:
             about, end = reader.fact("about"), (not live and reader.fact("end")) or {}
+            labels = reader.fact("labels")
             fanouts: list[dict[str, Any]] = []
             for fanout in reader.outermost_fanouts():
                 causes = fanout.describe_causes(first=1 + sum(len(each["causes"]) for each in fanouts))
@@ -81,6 +82,9 @@ class Run:
                 "bad_input": end.get("kind") == "source",
                 "stale": end.get("stale", []),
                 "saved": reader.fact("saved", []),
+                "labels": labels.pop(""),
+                "child_labels": labels,
+                "served": about["served"],
                 "started": about["started"],
                 "ended": end.get("time"),
             }

@@ -86,7 +86,7 @@ def each(source: str, **given: Any) -> int:
             read=read | {"header": False if given["no_header"] else None},
             save=given["output"],
             watcher=display,
-            **{key: given[key] for key in ("concurrency", "rate", "resume", "fresh", "flows", "trust_data")},
+            **{key: given[key] for key in ("concurrency", "rate", "resume", "fresh", "labels", "flows", "trust_data")},
         )
         return display.close(run)
 

@@ -19,10 +19,11 @@ STATES = ("running", "interrupted", "success", "warning", "failed", "cancelled")
     "-n", "--limit", type=click.IntRange(min=0), default=20, metavar="N", help="How many; 0 for all. Default: 20."
 )
 @click.option("--state", type=click.Choice(STATES), help="Only runs in this state.")
+@options.label_filter
 @options.as_json
-def runs(limit: int, state: str | None, as_json: bool) -> None:
+def runs(limit: int, state: str | None, labels: dict[str, str], as_json: bool) -> None:
     """List runs, the newest first."""
-    statuses = api.runs(limit=limit or None, state=state)
+    statuses = api.runs(limit=limit or None, state=state, labels=labels)
     if as_json:
         print_json(statuses)
     elif statuses:

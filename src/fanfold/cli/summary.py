@@ -54,6 +54,8 @@ def summary(status: Status, seconds: float | None = None) -> str:
     """How it went, what failed and why, and what to type next."""
     state = click.style(status["state"], fg=_COLOURS.get(status["state"]), bold=True)
     lines = [f"Run {status['run']} ({status['workflow']}): {state}{f' after {elapsed(seconds)}' if seconds else ''}"]
+    for step, labels in {"": status["labels"], **status["child_labels"]}.items():
+        lines += [f"  labels{step and f' under {step}'}: {_labels(labels)}"] if labels else []
     for fanout in status["fanouts"][-10:]:
         lines.append(f"  {fanout['step']}: {fanout['total']:,} item{'s' * (fanout['total'] != 1)}, {counts(fanout)}")
         for cause in fanout["causes"][:CAUSES_SHOWN]:
@@ -75,6 +77,10 @@ def summary(status: Status, seconds: float | None = None) -> str:
     return "\n".join(lines)
 
 
+def _labels(labels: dict[str, str]) -> str:
+    return harmless(" ".join(f"{key}={value}" for key, value in labels.items()))
+
+
 def _next_steps(status: Status) -> list[tuple[str, str]]:
     run, state, steps = status["run"], status["state"], []
     if failing := next((fanout for fanout in status["fanouts"] if fanout["causes"]), None):
@@ -91,11 +97,23 @@ def _next_steps(status: Status) -> list[tuple[str, str]]:
 
 
 def runs_table(statuses: list[Status]) -> str:
-    rows = [("RUN", "WORKFLOW", "STATE", "STARTED", "TOOK", "ITEMS")]
+    rows = [
+        (
+            "RUN",
+            "WORKFLOW",
+            "STATE",
+            "STARTED",
+            "TOOK",
+            "ITEMS",
+            "LABELS" if any(status["labels"] for status in statuses) else "",
+        )
+    ]
     for status in statuses:
         started = time.strftime("%Y-%m-%d %H:%M", time.localtime(status["started"]))
         took = elapsed(status["ended"] - status["started"]) if status["ended"] else ""
         items = "; ".join(map(counts, status["fanouts"][:3]))
-        rows.append((status["run"], status["workflow"], status["state"], started, took, items))
+        rows.append(
+            (status["run"], status["workflow"], status["state"], started, took, items, _labels(status["labels"]))
+        )
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -1,5 +1,7 @@
 """Commands that run or check a workflow."""
 
+import os
+from pathlib import Path
 from typing import Any
 
 import click
@@ -8,6 +10,7 @@ from fanfold import api
 from fanfold.cli import options
 from fanfold.cli.display import Display
 from fanfold.cli.summary import print_json
+from fanfold.errors import UsageError
 
 
 @click.command(
@@ -16,15 +19,28 @@ from fanfold.cli.summary import print_json
     )
 )
 @click.argument("file", type=click.Path())
+@click.argument("only", required=False, metavar="")
 @click.option("-i", "--input", "inputs", multiple=True, metavar="NAME=VALUE", help="An input. VALUE may be @FILE.")
 @options.running
 @options.starting
 @options.from_format
-def run(file: str, inputs: tuple[str, ...], quiet: bool, as_json: bool, **given: Any) -> int:
+@options.of_formats
+def run(file: str, only: str | None, inputs: tuple[str, ...], quiet: bool, as_json: bool, **given: Any) -> int:
     """Run a workflow file. Its outputs are printed as JSON."""
+    if only and not only.startswith("+"):
+        raise click.UsageError(f"{only!r} is one argument too many. An input is given as -i NAME=VALUE.")
+    given["task"] = only or given["task"]
+    how: dict[str, Any] = {"options": options.take_format_options(given)} | {
+        key: given.pop(key) for key in ("flows", "format", "trust_data")
+    }
+    job = api.prepare(file, **how)
     values = {name: api.Argument(value) for name, value in options.pairs(inputs, "=", "-i", "NAME=VALUE").items()}
+    if job.plan.serves_on and not values:
+        from fanfold.cli.serve import serve_workflow
+
+        return serve_workflow(file, job.plan.serves_on)
     with Display(quiet=quiet, as_json=as_json) as display:
-        return display.close(api.run(file, values, watcher=display, **given))
+        return display.close(api.run(job, values, watcher=display, **given))
 
 
 @click.command(epilog=options.examples("fanfold resume", "fanfold resume 3f9a1c -j 10 --rate 20/s"))
@@ -53,18 +69,45 @@ def retry(run: str | None, quiet: bool, as_json: bool, **given: Any) -> int:
         return display.close(api.retry(run, watcher=display, **given))
 
 
-@click.command(epilog=options.examples("fanfold check flow.yaml"))
-@click.argument("file", type=click.Path())
+@click.command(epilog=options.examples("fanfold check flow.yaml", "fanfold check flows/"))
+@click.argument("paths", nargs=-1, required=True, type=click.Path(), metavar="FILE_OR_DIR...")
 @options.flows
 @options.from_format
 @options.as_json
-def check(file: str, as_json: bool, **given: Any) -> None:
-    """Load and validate a workflow, and run nothing."""
-    workflow = api.check(file, **given)
+@options.of_formats
+def check(paths: tuple[str, ...], as_json: bool, flows: str | None, **given: Any) -> int:
+    """Load and validate workflows, and run nothing.
+
+    For a folder it says which of its workflows can run, and what stands in the way of the others.
+    """
+    given["options"] = options.take_format_options(given)
+    reports = [
+        _report(str(file), flows=flows or (path if os.path.isdir(path) else None), **given)
+        for path in paths
+        for file in (api.workflow_files(Path(path)) if os.path.isdir(path) else [path])
+    ]
+    if not reports:
+        raise UsageError(f"there is no workflow file in {', '.join(paths)}.")
+    lone, valid = len(paths) == 1 and not os.path.isdir(paths[0]), sum(report["valid"] for report in reports)
     if as_json:
-        print_json({"file": file, "workflow": workflow, "valid": True})
+        print_json(reports[0] if lone else reports)
+    elif lone and not valid:
+        raise UsageError(reports[0]["error"])
     else:
-        click.echo(f"{file}: workflow {workflow!r} is valid.")
+        for report in reports:
+            verdict = f"workflow {report['workflow']!r} is valid." if report["valid"] else "cannot run."
+            remarks = "".join(f"\n  {line}" for line in report["notices"] or (report["error"] or "").splitlines())
+            click.echo(f"{report['file']}: {verdict}{remarks}")
+        click.echo("" if lone else f"{valid} of {len(reports)} can run.\n", nl=False)
+    return 0 if valid == len(reports) else 2
+
+
+def _report(file: str, **how: Any) -> dict[str, Any]:
+    try:
+        plan = api.prepare(file, **how).plan
+    except UsageError as error:
+        return {"file": file, "valid": False, "workflow": None, "error": str(error), "notices": []}
+    return {"file": file, "valid": True, "workflow": plan.entry.id, "error": None, "notices": plan.notices}
 
 
 COMMANDS = (run, resume, retry, check)

@@ -5,6 +5,7 @@ and each record carries one. A failure holds only in its own round. A success ho
 step before it runs again; `floor`, the latest round met on the way here, is how the second is seen.
 """
 
+import asyncio
 from copy import copy
 from typing import Any
 
@@ -22,6 +23,7 @@ NO_RECORDS: dict[str, StepRecord] = {}
 class Cursor:
     __slots__ = (
         "depth",
+        "detached",
         "fanout",
         "floor",
         "index",
@@ -48,6 +50,7 @@ class Cursor:
         self.prefix = ""
         self.keeps_stale = False  # outside items, an effect is not repeated just because its inputs have changed
         self.unsaved: list[tuple[str, int, int, int, Any]] = []
+        self.detached: list[asyncio.Task[None]] = []  # shared with its forks
         self.begin(0, 0, NO_RECORDS)
 
     def begin(self, key: int, index: int, records: dict[str, StepRecord]) -> None:
@@ -69,6 +72,18 @@ class Cursor:
         branch.save()
         self.floor = max(self.floor, branch.floor)
         self.warned |= branch.warned
+
+    async def await_detached(self) -> None:
+        self.save()
+        while self.detached:
+            await self.detached[0]
+            del self.detached[0]
+
+    async def end_detached(self) -> None:
+        for child in self.detached:
+            child.cancel()
+        await asyncio.gather(*self.detached, return_exceptions=True)
+        self.detached.clear()
 
     def address(self, path: str) -> str:
         return f"{self.fanout}[{self.index}].{path}" if self.fanout else path

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from fanfold.engine.cursor import MISSING, Cursor
+from fanfold.engine.dispatch import runs
 from fanfold.errors import DataError, Failure, JournalError
 from fanfold.journal import sync_tree
 from fanfold.plan import Step, Task
@@ -53,6 +54,7 @@ def timed_out(seconds: float) -> Failure:
     return Failure(f"timed out after {seconds:g}s", kind="timeout")
 
 
+@runs(Task)
 async def run_task(task: Task, step: Step, cursor: Cursor, scope: Scope, attempt: int = 1) -> Any:
     path, run, policy = cursor.prefix + step.id, cursor.run, step.policy
     if cursor.records and (output := cursor.recall(path, step.digest, effect=True)) is not MISSING:

@@ -5,8 +5,6 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
@@ -25,6 +23,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
     concurrency: int | None = None
     rate: float | None = None
+    retry: bool = False  # a new round, in which what did not succeed runs again
+    where: str | None = None  # a condition on rows: these items run again instead
+    update: bool = False  # unfinished items get today's workflow file
     downstream: bool = False  # run again the effects that ran on results which a retry has since changed
 
 
@@ -39,6 +40,8 @@ class Execution:
         self.last_active = time.monotonic() - idle_seconds  # of an earlier owner, so that rates hold across a resume
         self.gate = Gate(EFFECTS_AT_ONCE)
         self.paces: dict[int, Pace] = {}
+        self.locks: dict[str, asyncio.Semaphore] = {}
+        self.memory: dict[str, Any] = {}
         self.stale: list[str] = []
         self.interrupted = False
         self.loop = asyncio.get_running_loop()
@@ -59,17 +62,3 @@ class Execution:
                 if key not in self._shared:
                     self._shared[key] = await self.resources.enter_async_context(create())
         return self._shared[key]  # type: ignore[no-any-return]
-
-
-@dataclass(frozen=True, slots=True)
-class Host:
-    """What a template may ask of its run."""
-
-    journal: Journal
-    folder: Path
-
-    def secret(self, name: str) -> str:
-        return self.journal.vault.read(name)
-
-    def observed(self) -> None:
-        self.journal.owed = True

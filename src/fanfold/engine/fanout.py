@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from fanfold.engine.cursor import MISSING, Cursor
+from fanfold.engine.dispatch import runs
 from fanfold.engine.export import check_target, export_rows
 from fanfold.engine.intake import take_in
-from fanfold.engine.steps import runs
 from fanfold.engine.threads import call_in_thread
 from fanfold.engine.window import Window
 from fanfold.errors import Failure
@@ -52,9 +52,9 @@ def _reopen(each: Each, step: Step, path: str, cursor: Cursor) -> FanOut | None:
         return None
     fanout = journal.fanout(found["fanout"])
     if fanout.tally.round < cursor.round and (fanout.failed or fanout.cancelled or fanout.pending):
-        fanout.tally.round = max(cursor.round, cursor.floor)
+        fanout.tally.round, fanout.tally.stop = max(cursor.round, cursor.floor), None
         journal.reopen(fanout, [State.FAILED, State.CANCELLED])
-    elif fanout.cancelled:
+    elif fanout.cancelled and not (fanout.tally.stop and each.stop_cancels):
         journal.reopen(fanout, [State.CANCELLED])
     return fanout
 
@@ -80,7 +80,7 @@ def _judge(each: Each, fanout: FanOut, cursor: Cursor) -> dict[str, Any]:
     journal, total, failed = cursor.run.journal, fanout.shape.total, fanout.failed
     output = {"total": total, "success": fanout.success, "failed": failed, "skipped": fanout.skipped}
     lists = {"results": Results(journal, fanout.id), "items": Rows(journal, fanout.id)}
-    if not fanout.pending and failed <= (each.tolerate.of(total) if each.tolerate else 0):
+    if not (fanout.pending or fanout.tally.stop) and failed <= (each.tolerate.of(total) if each.tolerate else 0):
         cursor.warned |= bool(failed or fanout.tally.counts[State.WARNED])
         return output | lists
     worst = fanout.causes[0]
@@ -91,5 +91,7 @@ def _judge(each: Each, fanout: FanOut, cursor: Cursor) -> dict[str, Any]:
         status=worst.status,
         output=output | lists,
     )
-    failure.causes = fanout.describe_causes()
+    failure.details["causes"] = fanout.describe_causes()
+    if fanout.tally.stop:
+        failure.details["item"] = journal.codec.unpack(fanout.tally.stop)
     raise failure

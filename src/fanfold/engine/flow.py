@@ -5,12 +5,14 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
+from fanfold.engine.attempts import pause
 from fanfold.engine.cursor import MISSING, Cursor
-from fanfold.engine.execution import Host
+from fanfold.engine.dispatch import run_action, runs
+from fanfold.engine.host import Host
 from fanfold.engine.limits import together
-from fanfold.engine.steps import pause, run_action, run_step, runs
+from fanfold.engine.steps import run_step
 from fanfold.errors import DataError, Failure
-from fanfold.plan import Branch, Call, Expr, Log, Parallel, Repeat, Sequence, Sleep, Step, Value, Workflow
+from fanfold.plan import Branch, Call, Expand, Expr, Log, Parallel, Repeat, Sequence, Sleep, Step, Value, Workflow
 from fanfold.templates import HOST
 from fanfold.values import Scope
 
@@ -54,6 +56,20 @@ async def run_branch(branch: Branch, step: Step, cursor: Cursor, scope: Scope) -
     return await run_action(arm, step, cursor, scope) if arm else None
 
 
+@runs(Expand)
+async def run_expand(expand: Expand, step: Step, cursor: Cursor, scope: Scope) -> Any:
+    outer, action = cursor.prefix, expand.build(scope)
+    if cursor.depth >= DEEPEST_CALL:
+        raise DataError(f"steps are generated over {DEEPEST_CALL} deep. Does this one generate itself?", step.at)
+    cursor.prefix += f"{step.id}."
+    cursor.depth += 1
+    try:
+        return await run_action(action, step, cursor, scope)
+    finally:
+        cursor.prefix = outer
+        cursor.depth -= 1
+
+
 @runs(Parallel)
 async def run_parallel(parallel: Parallel, _: Step, cursor: Cursor, scope: Scope) -> dict[str, Any]:
     """After a failure nothing new starts, and nothing that has started is ended."""
@@ -63,16 +79,21 @@ async def run_parallel(parallel: Parallel, _: Step, cursor: Cursor, scope: Scope
     outputs: dict[str, Any] = dict.fromkeys(branches)
     failures: dict[str, Failure] = {}
     first = [id for id in branches if not parallel.needs.get(id)][: parallel.limit]  # these start as one
+    scopes = {id: dict(scope) for id in branches}
+    succeeded: set[str] = set()
 
     async def run_child(step: Step) -> None:
         branch, needs = branches[step.id], parallel.needs.get(step.id, ())
         for need in needs:
             await ended[need].wait()
             branch.join(branches[need])
+        if needs and parallel.join:
+            parallel.join(scopes[step.id], [scopes[id] for id in scopes if id in needs])
         async with slots:
-            if step.id in first or not failures:
+            if succeeded.issuperset(needs) and (parallel.keep_going or step.id in first or not failures):
                 try:
-                    outputs[step.id] = await run_step(step, branch, dict(scope))
+                    outputs[step.id] = await run_step(step, branch, scopes[step.id])
+                    succeeded.add(step.id)
                 except Failure as failure:
                     failures[step.id] = failure
                 branch.save()
@@ -81,6 +102,8 @@ async def run_parallel(parallel: Parallel, _: Step, cursor: Cursor, scope: Scope
     await together(map(run_child, parallel.steps))
     for branch in branches.values():
         cursor.join(branch)
+    if parallel.join:
+        parallel.join(scope, list(scopes.values()))
     if failures:
         raise next(failures[id] for id in branches if id in failures)
     return outputs
@@ -134,6 +157,11 @@ async def run_call(call: Call, step: Step, cursor: Cursor, scope: Scope) -> Any:
 
 
 async def run_workflow(workflow: Workflow, inputs: Mapping[str, Any], cursor: Cursor, inherited: Scope) -> Any:
-    scope = {**inherited, HOST: Host(cursor.run.journal, workflow.folder), "inputs": inputs, "steps": {}}
-    await run_step(workflow.body, cursor, scope)
-    return cursor.decide(f"{cursor.prefix}>", workflow.body.digest, workflow.outputs, scope)
+    scope = {"trigger": {}, **inherited, HOST: Host(cursor.run, workflow.folder), "inputs": inputs, "steps": {}}
+    try:
+        await run_step(workflow.body, cursor, scope)
+        return cursor.decide(f"{cursor.prefix}>", workflow.body.digest, workflow.outputs, scope)
+    except Failure as failure:
+        if workflow.failure_outputs:
+            failure.details["outputs"] = workflow.failure_outputs({**scope, "error": failure.describe()})
+        raise

@@ -1,48 +1,32 @@
-"""One step: its condition, attempts, time-out and handlers. What its action does is registered in `RUNNERS`."""
+"""One step, from the outside in: its variables, its condition, its handlers, its lock, and then its attempts."""
 
 import asyncio
-import random
-import time
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
-from fanfold.engine.cursor import MISSING, NO_RECORDS, Cursor
-from fanfold.engine.effects import run_task, timed_out
-from fanfold.engine.limits import forever
+from fanfold.engine.attempts import run_attempts
+from fanfold.engine.cursor import NO_RECORDS, Cursor
+from fanfold.engine.dispatch import RUNNERS, run_action
+from fanfold.engine.locks import holding
 from fanfold.errors import Failure
-from fanfold.plan import Action, Policy, Retry, Step, Task
+from fanfold.plan import Action, Policy, Step
 from fanfold.values import Scope
 
-# (action, its step, cursor, scope) to the action's output
-Runner = Callable[[Any, Step, Cursor, Scope], Awaitable[Any]]
-R = TypeVar("R", bound=Runner)
-
-RUNNERS: dict[type, Runner] = {Task: run_task}
-LONGEST_RETRY_AFTER = 300  # seconds; a server does not get to park a slot for longer
-
-
-def runs(kind: type) -> Callable[[R], R]:
-    def register(runner: R) -> R:
-        RUNNERS[kind] = runner
-        return runner
-
-    return register
-
-
-def run_action(action: Action, step: Step, cursor: Cursor, scope: Scope) -> Awaitable[Any]:
-    return RUNNERS[type(action)](action, step, cursor, scope)
+_SKIPPED = object()
 
 
 async def run_step(step: Step, cursor: Cursor, scope: Scope) -> Any:
-    if step.policy is not None:
-        output = await _under_policy(step, step.policy, cursor, scope)
-    else:
-        try:
+    try:
+        if step.policy is None and step.enter is None and step.publish is None:
             output = await RUNNERS[type(step.action)](step.action, step, cursor, scope)
-        except Failure as failure:
-            blame(failure, step, cursor, scope)
-            raise
+        elif step.policy and step.policy.detached:
+            cursor.detached.append(asyncio.create_task(_run_detached(step, cursor.fork(), dict(scope))))
+            output = None
+        else:
+            output = await _run_published(step, cursor, scope)
+    except Failure as failure:
+        blame(failure, step, cursor, scope)
+        raise
     if step.id:
         scope["steps"][step.id] = output
     return output
@@ -61,42 +45,63 @@ def blame(failure: Failure, step: Step, cursor: Cursor, scope: Scope) -> None:
 
 async def handle(handler: Action, failure: Failure | None, step: Step, cursor: Cursor, scope: Scope) -> Any:
     """Run `on_error` or `finally` steps. They always follow their step, so they are never kept as stale."""
-    error = failure and {
-        "message": str(failure),
-        "step": failure.step,
-        "kind": failure.kind,
-        "status": failure.status,
-        "output": failure.output,
-        "causes": failure.causes,
-    }
     keeps_stale, cursor.keeps_stale = cursor.keeps_stale, False
     try:
-        return await run_action(handler, step, cursor, {**scope, "error": error})
+        return await run_action(handler, step, cursor, {**scope, "error": failure and failure.describe()})
     except Failure as second:
         if failure is None:
             raise
         failure.args = (f"{failure} (then {second.step} failed too: {second})",)
+        failure.details["handler"] = second.describe()
         raise failure from None
     finally:
         cursor.keeps_stale = keeps_stale
 
 
-async def pause(cursor: Cursor, until: float) -> None:
-    """Wait for a time on the wall clock, which means the same after a resume."""
-    if until > time.time():
-        cursor.save()
-        while (left := until - time.time()) > 0:
-            await asyncio.sleep(max(left, 0.001))
+async def _run_detached(step: Step, cursor: Cursor, scope: Scope) -> None:
+    scope["steps"] = dict(scope["steps"])
+    try:
+        await _run_published(step, cursor, scope)
+    except Failure as failure:
+        blame(failure, step, cursor, scope)
+    cursor.save()
 
 
-async def _under_policy(step: Step, policy: Policy, cursor: Cursor, scope: Scope) -> Any:
+async def _run_published(step: Step, cursor: Cursor, outer: Scope) -> Any:
+    scope = step.enter(outer, cursor.address(cursor.prefix + step.id)) if step.enter else outer
+    warned, cursor.warned = cursor.warned, False
+    try:
+        if step.policy:
+            output = await _run_handled(step, step.policy, cursor, scope)
+            cursor.warned &= not step.policy.allow_warning
+        else:
+            output = await run_action(step.action, step, cursor, scope)
+        state = "skipped" if output is _SKIPPED else "warning" if cursor.warned else "success"
+    except Failure as failure:
+        blame(failure, step, cursor, scope)
+        if step.publish:
+            step.publish(outer, scope, "failed", failure.output if failure.step == step.id else None)
+        raise
+    finally:
+        cursor.warned |= warned
+    output = None if output is _SKIPPED else output
+    if step.publish:
+        step.publish(outer, scope, state, output)
+    return output
+
+
+async def _run_handled(step: Step, policy: Policy, cursor: Cursor, scope: Scope) -> Any:
     failure, output = None, None
     try:
         if (when := policy.when) and not cursor.decide(
             f"{cursor.prefix}{step.id}?", step.digest, lambda s: bool(when(s)), scope
         ):
-            return None
-        output = await _attempts(step, policy, cursor, scope)
+            return _SKIPPED
+        if policy.lock:
+            async with holding(policy.lock, step, cursor, scope):
+                output = await run_attempts(step, policy, cursor, scope)
+        else:
+            output = await run_attempts(step, policy, cursor, scope)
     except Failure as error:
         blame(failure := error, step, cursor, scope)
         output = failure.output if failure.step == step.id else None
@@ -105,19 +110,26 @@ async def _under_policy(step: Step, policy: Policy, cursor: Cursor, scope: Scope
             await _clean_up(policy.finally_, step, cursor, scope)
         raise
     try:
-        if failure and policy.on_error:
-            output = await handle(policy.on_error, failure, step, cursor, scope)
-        if failure and not policy.allow_failure:
-            raise failure
+        if failure:
+            output = await _recover(failure, output, step, policy, cursor, scope)
     except Failure:
         if policy.finally_:
             await handle(policy.finally_, failure, step, cursor, scope)
         raise
-    cursor.warned |= failure is not None
     if policy.finally_:
         if step.id:
             scope["steps"][step.id] = output
         await handle(policy.finally_, None, step, cursor, scope)
+    return output
+
+
+async def _recover(failure: Failure, output: Any, step: Step, policy: Policy, cursor: Cursor, scope: Scope) -> Any:
+    if policy.on_error:
+        output = await handle(policy.on_error, failure, step, cursor, scope)
+    allowed = policy.allow_failure
+    if not (allowed({**scope, "error": failure.describe()}) if callable(allowed) else allowed):
+        raise failure
+    cursor.warned = True
     return output
 
 
@@ -128,53 +140,3 @@ async def _clean_up(handler: Action, step: Step, cursor: Cursor, scope: Scope) -
     apart.records = NO_RECORDS
     with suppress(Failure):  # already logged
         await handle(handler, None, step, apart, scope)
-
-
-async def _attempts(step: Step, policy: Policy, cursor: Cursor, scope: Scope) -> Any:
-    if policy.retry is None:
-        return await _attempt(step, policy, 1, cursor, scope)
-    marker, outer_round, floor, warned = f"{cursor.prefix}{step.id}#", cursor.round, cursor.floor, cursor.warned
-    if (tried := cursor.recall_marker(marker)) is MISSING:
-        tried = [1, outer_round, 0.0, time.time()]
-    while True:
-        attempt, cursor.round, not_before, first_start = tried
-        try:
-            await pause(cursor, not_before)
-            return await _attempt(step, policy, attempt, cursor, scope)
-        except Failure as failure:
-            delay = _delay(policy.retry, attempt, failure, time.time() - first_start)
-            if delay is None:
-                raise
-            cursor.log("retry", cursor.prefix + step.id, f"attempt {attempt} failed, next in {delay:.3g}s: {failure}")
-        finally:
-            cursor.round = outer_round
-        cursor.floor, cursor.warned = floor, warned
-        cursor.mark(marker, tried := [attempt + 1, cursor.run.new_round(), time.time() + delay, first_start])
-
-
-def _delay(retry: Retry, attempt: int, failure: Failure, spent: float) -> float | None:
-    """How long to wait before the next attempt, if there is to be one."""
-    if attempt > retry.extra_tries or not failure.retryable:
-        return None
-    delay = retry.delay_seconds * retry.factor ** min(attempt - 1, 64) * (1 + random.random() * retry.jitter)
-    delay = max(min(delay, retry.max_delay_seconds), min(failure.retry_after or 0, LONGEST_RETRY_AFTER))
-    return None if retry.within_seconds is not None and spent + delay > retry.within_seconds else delay
-
-
-async def _attempt(step: Step, policy: Policy, attempt: int, cursor: Cursor, scope: Scope) -> Any:
-    if type(step.action) is Task:  # it paces and times itself, so that neither a replay nor a wait for a slot counts
-        return await run_task(step.action, step, cursor, scope, attempt)
-    if policy.rate:
-        await cursor.keep_pace(step, policy.rate, scope)
-    if policy.timeout_seconds is None:
-        return await run_action(step.action, step, cursor, scope)
-    path, seconds = f"{cursor.prefix}{step.id}!", policy.timeout_seconds(scope)
-    cursor.recall(path, step.digest)
-    try:
-        async with asyncio.timeout(seconds):
-            return await run_action(step.action, step, cursor, scope)
-    except TimeoutError:
-        if cursor.run.interrupted:
-            await forever()  # it was held up by the interruption, which is no failure
-        cursor.note_failure(path, step.digest, failure := timed_out(seconds))
-        raise failure from None

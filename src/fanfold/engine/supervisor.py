@@ -35,10 +35,12 @@ class Supervisor:
         """From any thread. The first call lets effects in flight finish; the second ends them."""
         (self._kill if self._stop.is_set() else self._stop).set()
 
-    async def run(self, *, retry: bool = False) -> None:
+    async def run(self) -> None:
         run, journal = Execution(*self._parts), self._journal
-        if retry or not journal.fact("round"):
+        if run.settings.retry or not journal.fact("round"):
             journal.set_fact("round", run.new_round())
+        for notice in run.plan.notices:
+            journal.log("warning", "", None, notice)
         journal.set_fact("end", None)
         journal.set_fact("outputs", {})
         journal.commit()
@@ -63,12 +65,22 @@ class Supervisor:
         cursor.begin(0, 0, journal.steps(0))
         cursor.keeps_stale = not run.settings.downstream
         try:
-            outputs = await run_workflow(run.plan.entry, journal.fact("inputs"), cursor, {})
+            end = await self._outcome(run, cursor)
+            await cursor.await_detached()
+        finally:
+            await cursor.end_detached()
+        return end
+
+    async def _outcome(self, run: Execution, cursor: Cursor) -> dict[str, Any]:
+        journal, given = run.journal, {"trigger": run.journal.fact("trigger", {})}
+        try:
+            outputs = await run_workflow(run.plan.entry, journal.fact("inputs"), cursor, given)
             cursor.save()
             journal.set_fact("outputs", outputs)
         except Failure as failure:
-            cursor.save()
-            return {"state": "failed", "error": journal.clean(str(failure)), "step": failure.step, "kind": failure.kind}
+            journal.set_fact("outputs", failure.details.get("outputs", {}))
+            state = "cancelled" if failure.kind == "cancelled" else "failed"
+            return {"state": state, "error": journal.clean(str(failure)), "step": failure.step, "kind": failure.kind}
         return {"state": "warning" if cursor.warned else "success"}
 
     async def _watch(self, run: Execution, walk: asyncio.Task[Any]) -> None:

@@ -6,14 +6,15 @@ A child exists only while a lane runs it, and an item that never waits costs no 
 import asyncio
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import count, repeat
+from itertools import count, groupby, repeat
 from typing import Any
 
 from fanfold import items
 from fanfold.engine.cursor import NO_RECORDS, Cursor
+from fanfold.engine.dispatch import RUNNERS
 from fanfold.engine.export import layout_of
 from fanfold.engine.limits import Pace, together
-from fanfold.engine.steps import RUNNERS, blame, handle
+from fanfold.engine.steps import blame, handle
 from fanfold.errors import Failure
 from fanfold.journal import Cause, FanOut, State, item_key
 from fanfold.plan import Each, Step
@@ -21,6 +22,10 @@ from fanfold.values import File, Scope
 
 WINDOW_BYTES = 256 << 20  # of items in flight
 ITEMS_PER_TURN = 256  # items that never wait still let commits, timers and other fan-outs have the loop
+
+
+class _Stop(Exception):
+    """Leaves a lane, and so cancels the others."""
 
 
 class Window:
@@ -36,6 +41,7 @@ class Window:
         self.concurrency: int = (outermost and settings.concurrency) or each.concurrency(scope)
         rate = (outermost and settings.rate) or (each.rate and each.rate(scope))
         self.pace = Pace(rate, parent.run.last_active) if rate else None
+        self.waves = bool(each.waves and each.waves(scope))
         self.stop_at = max(1, each.stop_after.of(fanout.shape.total)) if each.stop_after else float("inf")
 
     async def run(self, *, fresh: bool) -> None:
@@ -47,7 +53,29 @@ class Window:
         else:
             queue = self.journal.unfinished(fanout)
         self.parent.run.gate.widen(self.concurrency)
-        lanes = min(self.concurrency, fanout.pending, WINDOW_BYTES // max(1, shape.item_bytes))
+        with suppress(_Stop):
+            if self.waves:
+                await self._run_waves(queue)
+            elif not (fanout.tally.stop and self.each.stop_cancels):
+                await self._run_lanes(queue)
+        if fanout.tally.stop and self.each.stop_cancels:
+            for index, _, _ in self.journal.unfinished(fanout):
+                self.journal.end_item(fanout, item_key(fanout.id, index), State.CANCELLED)
+
+    def _stopped(self) -> bool:
+        return not self.waves and (self.fanout.failed >= self.stop_at or self.fanout.tally.stop is not None)
+
+    async def _run_waves(self, queue: Iterator[tuple[int, Any, bool]]) -> None:
+        """A wave that has begun runs whole. A stop holds back only the next."""
+        tally = self.fanout.tally
+        for number, wave in groupby(queue, lambda entry: entry[0] // self.concurrency):
+            if (self.fanout.failed >= self.stop_at or tally.stop) and sum(tally.counts) <= number * self.concurrency:
+                return
+            await self._run_lanes(wave)
+            await asyncio.sleep(0)
+
+    async def _run_lanes(self, queue: Iterator[tuple[int, Any, bool]]) -> None:
+        lanes = min(self.concurrency, self.fanout.pending, WINDOW_BYTES // max(1, self.fanout.shape.item_bytes))
         if lanes > 1:
             await together(self._lane(queue) for _ in range(lanes))
         else:
@@ -62,7 +90,7 @@ class Window:
         turn = 0
         for index, item, begun in queue:
             # Items that had begun before a crash end as they would have, even past a stop.
-            if counts[State.FAILED] >= self.stop_at and not begun:
+            if counts[State.FAILED] and self._stopped() and not begun:
                 return
             cursor.begin(key := base + index, index, journal.steps(key) if begun else NO_RECORDS)
             scope = {**outer, each.name: item, "index": index, "steps": outputs.copy()}
@@ -72,6 +100,9 @@ class Window:
                 if not parent.run.interrupted:
                     journal.end_item(fanout, key, State.CANCELLED)
                 raise
+            finally:
+                if cursor.detached:
+                    await cursor.end_detached()
             if (turn := turn + 1) % ITEMS_PER_TURN == 0:
                 await asyncio.sleep(0)
 
@@ -85,9 +116,11 @@ class Window:
                 return journal.end_item(fanout, cursor.key, State.SKIPPED)
             if self.pace:
                 await self.pace.wait()
-                if fanout.failed >= self.stop_at and not cursor.records:
+                if self._stopped() and not cursor.records:
                     return None
             result = await self.body(each.body, self.step, cursor, scope)
+            if cursor.detached:
+                await cursor.await_detached()
             if each.result:
                 scope["result"] = result
                 result = each.result(scope)
@@ -100,12 +133,25 @@ class Window:
         return journal.end_item(fanout, cursor.key, State.WARNED if cursor.warned else State.SUCCESS, packed)
 
     async def _fail_item(self, failure: Failure, packed: bytes | str, cursor: Cursor, scope: Scope) -> None:
+        each, handled = self.each, None
         blame(failure, self.step, cursor, scope)
-        if self.each.on_item_error:
-            with suppress(Failure):  # it is the item's own failure, with the handler's added to its message
-                await handle(self.each.on_item_error, failure, self.step, cursor, scope)
+        if each.on_item_error:
+            with suppress(Failure):  # it is the item's own failure, with the handler's added to it
+                handled = await handle(each.on_item_error, failure, self.step, cursor, scope)
+        if cursor.detached:
+            await cursor.await_detached()
+        stops = False
+        if each.failure_result or each.stop_when:
+            scope |= {"error": failure.describe(), "result": handled}
+            with suppress(Failure):  # the item has failed already
+                stops = bool(each.stop_when and each.stop_when(scope)) and not self.fanout.tally.stop
+                packed = self.journal.codec.pack(each.failure_result(scope)) if each.failure_result else packed
+        if stops:
+            self.fanout.tally.stop = self.journal.codec.pack({**scope["error"], "index": cursor.index})
         cause = Cause(failure.step, failure.kind, failure.status, str(failure), cursor.index)
         self.journal.end_item(self.fanout, cursor.key, State.FAILED, packed, cause)
+        if stops and each.stop_cancels:
+            raise _Stop
 
     def _batch(self, records: Any, index: int, as_file: bool) -> dict[str, Any]:
         if not as_file:

@@ -9,13 +9,11 @@ from typing import Any
 import msgspec
 
 from fanfold.errors import Position, UsageError, WorkflowError, suggest
+from fanfold.formats.registry import FORMATS, recognise
 from fanfold.plan import Plan
 from fanfold.values import loaded
 
 MAX_FILE_BYTES = 4 << 20
-
-# Each is a package here with `recognises(text, path)` and `load(definition)`. The first that recognises a file gets it.
-FORMATS = ("native",)
 
 
 class Definition(msgspec.Struct, kw_only=True):
@@ -24,6 +22,7 @@ class Definition(msgspec.Struct, kw_only=True):
     document: dict[str, Any] | None = None  # or a native workflow that was put together from arguments
     format: str | None = None
     flows: str | None = None
+    options: dict[str, Any] = {}  # those of its format
     trust_data: list[str] = []
     # Filled while loading. A definition that has them loads the same plan whatever the disk holds by then.
     texts: dict[str, str] = {}
@@ -88,9 +87,13 @@ def load(definition: Definition) -> Plan:
     if definition.flows and not definition.texts and not os.path.isdir(definition.flows):
         raise UsageError(f"--flows: there is no folder {definition.flows}.")
     if definition.format is None:
-        definition.format = _recognise(definition)
+        path = Path(definition.entry or "")
+        definition.format = recognise(definition.read(path), path) if definition.entry else "native"
     if definition.format not in FORMATS:
         raise UsageError(f"unknown format {definition.format!r}. {suggest(definition.format, FORMATS, 'formats')}")
+    for name in definition.options.keys() - {option.name for option in FORMATS[definition.format].options}:
+        flags = {option.name: option.flags[-1] for format in FORMATS.values() for option in format.options}
+        raise UsageError(f"{flags.get(name, name)} is not an option for a {definition.format} workflow.")
     try:
         plan: Plan = import_module(f"fanfold.formats.{definition.format}").load(definition)
     except RecursionError:
@@ -98,8 +101,21 @@ def load(definition: Definition) -> Plan:
     return plan
 
 
-def _recognise(definition: Definition) -> str:
-    if definition.entry is None:
-        return "native"
-    text = definition.read(path := Path(definition.entry))
-    return next(name for name in FORMATS if import_module(f"fanfold.formats.{name}").recognises(text, path))
+def workflow_files(folder: Path) -> list[Path]:
+    """The files under a folder that look like workflows. One that cannot be read is listed, so that it is reported."""
+    found = []
+    for root, folders, names in os.walk(folder):
+        folders[:] = sorted(name for name in folders if not name.startswith(".") and name != "node_modules")
+        for path in (
+            Path(root, name) for name in sorted(names) if name.lower().endswith((".yaml", ".yml", ".json", ".dig"))
+        ):
+            try:
+                text = read_text(path)
+            except WorkflowError:
+                found += [] if path.suffix.lower() == ".json" else [path]
+                continue
+            native_json = path.suffix.lower() == ".json" and '"steps"' in text and '"id"' in text[:200]
+            part = path.parent.name == "resources" and "kdeps" in text  # of the workflow.yaml above it
+            if not part and (native_json or any(format.recognises(text, path) for format in FORMATS.values())):
+                found.append(path)
+    return found

@@ -7,7 +7,9 @@ import shutil
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from hashlib import sha256
 from pathlib import Path
+from typing import BinaryIO
 
 from fanfold.errors import BusyError
 from fanfold.journal.schema import guarded
@@ -66,6 +68,18 @@ class RunFolder:
                 return not _try_lock(lock.fileno(), fcntl.LOCK_SH)
         except FileNotFoundError:
             return False
+
+    def take_slot(self, name: str, slots: int) -> BinaryIO | None:
+        """One of the home's slots of that name, held until the file is closed; None if all are taken."""
+        folder = self.path.parent.with_name("locks")
+        with guarded(folder):
+            folder.mkdir(0o700, exist_ok=True)
+            for slot in range(slots):
+                file = (folder / f"{sha256(name.encode()).hexdigest()[:32]}.{slot}").open("ab")
+                if _try_lock(file.fileno(), fcntl.LOCK_EX):
+                    return file
+                file.close()
+        return None
 
     def idle_seconds(self) -> float:
         """How long ago anything was recorded."""

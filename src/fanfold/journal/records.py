@@ -67,6 +67,7 @@ class Tally(msgspec.Struct):
     round: int
     counts: list[int] = msgspec.field(default_factory=lambda: [0] * len(State.NAMES))
     causes: list[Cause] = msgspec.field(default_factory=list)
+    stop: bytes | None = None  # the packed error of the item that stopped it
 
 
 class FanOut(msgspec.Struct):

@@ -11,14 +11,14 @@ from fanfold.tasks.process.watchdog import wait_for_orphans
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoints
 
-__all__ = ["Context", "Options", "TaskType", "current", "find", "names", "wait_for_orphans"]
+__all__ = ["BUILT_IN", "Context", "Options", "TaskType", "current", "find", "names", "wait_for_orphans"]
 
-_BUILT_IN = ("run", "http", "python", "sql")
+BUILT_IN = ("run", "http", "python", "sql", "llm", "s3")
 
 
 def find(name: str) -> TaskType | None:
     """The task of that name: a built-in one, or else one that an installed package offers."""
-    if name in _BUILT_IN:
+    if name in BUILT_IN:
         task: TaskType = import_module(f"fanfold.tasks.{name}").TASK
         return task
     for offer in _offers().select(name=name):
@@ -35,7 +35,7 @@ def find(name: str) -> TaskType | None:
 
 
 def names() -> list[str]:
-    return [*_BUILT_IN, *sorted(_offers().names.difference(_BUILT_IN))]
+    return [*BUILT_IN, *sorted(_offers().names.difference(BUILT_IN))]
 
 
 def _offers() -> "EntryPoints":

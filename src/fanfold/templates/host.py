@@ -1,7 +1,8 @@
 """What templates need from the run around them."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 HOST = "<host>"  # a key of the scope that is no valid name, so no template can read it
 
@@ -13,6 +14,29 @@ class Host(Protocol):
 
     def secret(self, name: str) -> str:
         """The secret's value, or a DataError."""
+
+    @property
+    def run_id(self) -> str: ...
+
+    @property
+    def run_folder(self) -> Path:
+        """The run's own, which lasts as long as its records."""
+
+    @property
+    def started(self) -> float:
+        """When the run first started, in seconds since the epoch."""
+
+    def recall(self, key: str, default: Any = None) -> Any:
+        """From the run's memory, which all items share. Use it in a step that is recorded, as with the clock."""
+
+    def keep(self, key: str, value: Any) -> None:
+        """Put a value in that memory, or with None take it out. It commits with the step that does so."""
+
+    def label(self, labels: Mapping[str, str], step: str = "") -> None:
+        """Add labels to the run, or to the children of one of its steps."""
+
+    def hide(self, secret: str) -> None:
+        """Treat a credential that came another way as a secret from now on."""
 
     def observed(self) -> None:
         """Note that a value came from the clock, randomness, the environment or a file."""

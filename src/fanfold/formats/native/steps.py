@@ -66,7 +66,7 @@ def lower_step(fields: Fields, place: Place) -> Step:
 
 def _action_name(fields: Fields) -> str:
     keys = [str(key) for key in fields.source if key not in COMMON_KEYS]
-    names = [key for key in keys if key in _ACTIONS or key in tasks._BUILT_IN] or list(filter(tasks.find, keys))
+    names = [key for key in keys if key in _ACTIONS or key in tasks.BUILT_IN] or list(filter(tasks.find, keys))
     held = {key for name in names for key in (_ACTIONS[name][1] if name in _ACTIONS else ())}
     names = [name for name in names if name not in held]
     if len(names) > 1:

@@ -60,7 +60,7 @@ def lower_options(kind: tasks.TaskType, fields: Fields, place: Place) -> dict[st
     options: dict[str, Expr] = {}
     written: dict[str, Any] = {}
     for name in map(str, filter(fields.__contains__, fields.source)):
-        source, into = fields.get(name), Destination(kind.destinations.get(name, "value"))
+        source, into = fields.get(name), Destination(kind.destination(name, fields.get(name)))
         if callable(source):  # from the Python interface
             options[name] = lowering.constant(source)
             continue

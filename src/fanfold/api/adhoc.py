@@ -12,17 +12,16 @@ from typing import Any
 
 from fanfold import items
 from fanfold.api.home import Home
+from fanfold.api.launch import Job, launch
 from fanfold.api.owner import Watcher
-from fanfold.api.start import Job, Rate, settings, start
 from fanfold.api.view import Run
+from fanfold.api.workflows import FilePath, Rate, settings
 from fanfold.engine import check_disk
 from fanfold.errors import SourceError, UsageError
-from fanfold.formats import Definition
+from fanfold.formats import Definition, load
 from fanfold.journal import Catalogue, Journal, sync_tree
 from fanfold.templates import literal
 from fanfold.values import File, frame_records, type_name
-
-FilePath = str | os.PathLike[str]
 
 
 def each(
@@ -88,6 +87,7 @@ def each_step(
     read: Mapping[str, Any] | None = None,
     name: str | None = None,
     function: Callable[[Any], Any] | None = None,
+    labels: Mapping[str, str] | None = None,
     flows: FilePath | None = None,
     trust_data: Sequence[str] = (),
     resume: bool = False,
@@ -108,30 +108,29 @@ def each_step(
         # How hard it tries and where it saves may change from one command to the next; it is still the same job.
         work = {key: value for key, value in step.items() if key not in ("retry", "timeout")}
         alike = None if function else [os.getcwd(), mark, read, work, options.get("batch"), options.get("result")]
+        definition = Definition(folder=os.getcwd(), document=document, trust_data=list(trust_data))
+        definition.flows = os.path.abspath(flows) if flows else None
         job = Job(
-            definition=Definition(
-                folder=os.getcwd(),
-                document=document,
-                flows=os.path.abspath(flows) if flows else None,
-                trust_data=list(trust_data),
-            ),
-            inputs={},
+            definition=definition,
+            plan=load(definition.calling(function)),
             identity=["name", name] if name else alike,
             settings=settings(concurrency, rate),
-            stage=stage,
+            labels=labels or {},
+            stage=stage and (lambda journal: ({"items": stage(journal)}, {})),
             function=function,
         )
-        return start(job, resume=resume, fresh=fresh, home=home, watcher=watcher)
+        owner = launch(job, resume=resume, fresh=fresh, home=home)
+    return owner.run_to_end(watcher)
 
 
-Stage = Callable[[Journal], Mapping[str, Any]]
+Stage = Callable[[Journal], Any]
 
 
 @contextmanager
 def _opened(source: Any, read: dict[str, Any], home: Home) -> Iterator[tuple[Any, Any, Stage | None]]:
     """The source as a workflow writes it, what tells it from others, and how it gets into the run if it has to."""
     if not isinstance(source, str | os.PathLike):
-        yield "{{ inputs.items }}", None, lambda journal: {"items": _store(source, journal)}
+        yield "{{ inputs.items }}", None, lambda journal: _store(source, journal)
         return
     path = os.path.expanduser(source)
     exists = os.path.exists(path)
@@ -141,7 +140,7 @@ def _opened(source: Any, read: dict[str, Any], home: Home) -> Iterator[tuple[Any
             yield (
                 {"file": "{{ inputs.items }}", **options, **read},
                 mark,
-                lambda journal: {"items": _move(copy, journal)},
+                lambda journal: _move(copy, journal),
             )
     elif not exists and any(mark in path for mark in "*?["):
         yield {"glob": literal(path), **read}, path, None

@@ -1,8 +1,11 @@
-"""The frozen tree that every format compiles to, and that the engine walks.
+"""Steps, their actions and their policies.
 
 A format's syntax is gone by now: what is left of a template is a function of the scope. The engine keeps these
-variables in a scope: `steps` (outputs by id), `item`, `index`, `parent` and `batch` inside a fan-out, `iteration`
-inside a repeat, `attempt` and `idempotency_key` for a task, `result` once an item's body has ended, and `error` in a handler.
+variables in a scope: `inputs`, `trigger`, `steps` (outputs by id); `item`, `index`, `parent` and `batch` inside a
+fan-out; `iteration` inside a repeat; `attempt` and `idempotency_key` for a task; `result` once an item's body has
+ended; and `error` (see `Failure.describe`) in a handler. A format adds its own through `enter` and `publish`.
+
+A step's id is its address, so it is unique among the steps of one item, one call or one pass of a repeat.
 """
 
 from __future__ import annotations
@@ -13,6 +16,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from fanfold.errors import Position
+from fanfold.plan.triggers import Trigger
 from fanfold.units import Share
 from fanfold.values import Scope
 
@@ -59,6 +63,10 @@ class Parallel:
     steps: tuple[Step, ...]
     needs: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     limit: int | None = None
+    keep_going: bool = False  # after a failure, steps that do not need the failed one still start
+    # Each step has a copy of the scope. This takes what ended steps left in theirs, in written order, into that of a
+    # step that needs them, and at the end into the group's.
+    join: Callable[[Scope, list[Scope]], None] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +90,13 @@ class Repeat:
 class Call:
     workflow: Expr  # gives a key of `Plan.workflows`
     inputs: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Expand:
+    """Steps that are known only at run time. `build` must give the same ones for the same scope."""
+
+    build: Callable[[Scope], Action]
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,23 +131,27 @@ class Each:
     columns: Mapping[str, Position] = field(default_factory=dict)  # the fields that every item's body reads
     batching: Batching | None = None
     concurrency: Expr
+    waves: Expr | None = None  # if it holds, the next `concurrency` items start only when the last have all ended
     rate: Expr | None = None  # starts per second
     skip: Expr | None = None
     result: Expr | None = None
     succeeds_when: Expr | None = None
     on_item_error: Action | None = None
+    failure_result: Expr | None = None  # of a failed item; sees `error`, and as `result` what `on_item_error` gave
     stop_after: Share | None = None
+    stop_when: Expr | None = None  # asked of each failed item. The step then fails, with its error as `error.item`
+    stop_cancels: bool = False  # `stop_when` ends the items in flight, and counts the rest as cancelled too
     tolerate: Share | None = None
     save: Save | None = None
 
 
-Action = Value | Log | Sleep | Task | Sequence | Parallel | Branch | Repeat | Call | Each
+Action = Value | Log | Sleep | Task | Sequence | Parallel | Branch | Repeat | Call | Expand | Each
 
 
 def has_effects(action: Action) -> bool:
     """Whether running it twice could be told from running it once."""
     match action:
-        case Task() | Call():
+        case Task() | Call() | Expand():
             return True
         case Sequence(steps) | Parallel(steps):
             handlers = [
@@ -155,20 +174,38 @@ class Retry:
     extra_tries: int
     delay_seconds: float = 0.5
     factor: float = 2
+    step_seconds: float = 0  # added for each attempt after the first
     max_delay_seconds: float = 30
     jitter: float = 0.2  # a delay is stretched by up to this share, so that items do not return in step
     within_seconds: float | None = None  # no try starts later than this after the first
+    applies: Callable[[Scope], Any] | None = None  # sees `error`. Default: the failure is one that can pass
+    afresh: bool = False  # the steps inside that had succeeded run again too
+    warns: bool = False  # a late success is a warning
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Lock:
+    """At most `limit` steps hold a lock of this name at once, across all runs of the home."""
+
+    name: Expr
+    limit: int = 1
+    wait: bool = True  # or else fail, with the kind "lock"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Policy:
     when: Expr | None = None
-    retry: Retry | None = None
+    lock: Lock | None = None
+    retry: Retry | Callable[[Scope], Retry | None] | None = None
     timeout_seconds: Expr | None = None  # per attempt
     rate: Expr | None = None  # attempts per second, across all items
     on_error: Action | None = None
     finally_: Action | None = None
-    allow_failure: bool = False  # the failure becomes a warning, and the workflow goes on
+    # The failure becomes a warning, and the step's output is that of `on_error`. As a condition it sees `error`.
+    allow_failure: bool | Expr = False
+    allow_warning: bool = False  # a warning becomes a success
+    # The next step starts at once. The item or run still ends only after this one, whose failure it ignores.
+    detached: bool = False
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -178,6 +215,11 @@ class Step:
     action: Action
     digest: int = 0  # of what the step itself does, so that a retry sees that it was edited
     policy: Policy | None = None
+    # Both are called again on a replay, so they read only their arguments.
+    # (scope, address) to the scope that the step and all inside it see.
+    enter: Callable[[Scope, str], Scope] | None = None
+    # (outer scope, the step's scope, state, output), once it has ended as success, warning, skipped or failed.
+    publish: Callable[[Scope, Scope, str, Any], None] | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -187,6 +229,7 @@ class Workflow:
     bind: Callable[[Mapping[str, Any]], dict[str, Any]]  # checks inputs and adds defaults
     body: Step
     outputs: Expr
+    failure_outputs: Expr | None = None  # of a run that fails; sees `error`
     inherits: tuple[str, ...] = ()  # the caller's variables that it sees
 
 
@@ -197,3 +240,10 @@ class Plan:
     workflows: Mapping[str, Workflow] = field(default_factory=dict)  # all that it could call
     secrets: Mapping[str, str] = field(default_factory=dict)  # credentials that were written as values
     secret_inputs: tuple[str, ...] = ()
+    find_secret: Callable[[str], str | None] | None = None  # the format's own places, after the environment
+    labels: Mapping[str, str] = field(default_factory=dict)
+    notices: tuple[str, ...] = ()  # what was accepted but has no effect here
+    triggers: tuple[Trigger, ...] = ()
+    serves_on: int | None = None  # running it means answering its routes, on this port
+    aliases: tuple[str, ...] = ()  # other names that a server knows it by
+    about: Mapping[str, Any] = field(default_factory=dict)  # for people: description, version, declared inputs

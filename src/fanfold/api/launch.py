@@ -1,0 +1,155 @@
+"""Becoming the owner of a run: of a new one, or of one that is taken up again."""
+
+import os
+import time
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from hashlib import sha256
+from typing import Any
+
+import msgspec
+
+from fanfold.api.home import Home
+from fanfold.api.owner import Owner
+from fanfold.api.view import Run
+from fanfold.engine import Settings, Supervisor
+from fanfold.errors import BusyError, DataError, UsageError
+from fanfold.formats import Definition, load
+from fanfold.journal import Catalogue, Journal, Vault
+from fanfold.plan import Plan
+from fanfold.tasks import wait_for_orphans
+from fanfold.values import to_json
+
+_NEVER = 1e7  # seconds since a new run was last active
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """A run that is about to start."""
+
+    definition: Definition
+    plan: Plan  # loaded from that definition
+    inputs: Mapping[str, Any] = field(default_factory=dict)  # as `Plan.admit` gives them
+    identity: Any = None  # with the inputs, equal for "the same job"; None if it is like no other
+    settings: Settings = field(default_factory=Settings)
+    labels: Mapping[str, str] = field(default_factory=dict)
+    trigger: Mapping[str, Any] = field(default_factory=dict)
+    secrets: Mapping[str, str] = field(default_factory=dict)  # credentials among the inputs or in the trigger
+    served: bool = False  # a server resumes these when it starts
+    # Moves what lives nowhere else into the run's folder or journal. Gives the inputs and the trigger to keep.
+    stage: Callable[[Journal], tuple[Mapping[str, Any], Mapping[str, Any]]] | None = None
+    function: Callable[[Any], Any] | None = None
+
+    def all_secrets(self) -> dict[str, str]:
+        named = (name for name in self.plan.secret_inputs if self.inputs.get(name))
+        return {
+            **self.plan.secrets,
+            **self.secrets,
+            **{f"input.{name}": str(self.inputs[name]).strip() for name in named},
+        }
+
+    def fingerprint(self) -> str:
+        """Credentials are left out: a job is the same after a token has changed."""
+        alike = to_json([self.identity, self.definition.options, sorted(self.inputs.items())]).decode()
+        return (
+            sha256(Vault(self.all_secrets()).mask(alike).encode()).hexdigest()
+            if self.identity
+            else os.urandom(16).hex()
+        )
+
+
+def launch(job: Job, *, resume: bool = False, fresh: bool = False, home: Home = None) -> Owner:
+    if resume and fresh:
+        raise UsageError("--resume and --fresh exclude each other.")
+    if not job.stage:
+        _bind(job.plan, job.inputs)
+    catalogue, identity = Catalogue(home), job.fingerprint()
+    if job.identity and (earlier := _interrupted(catalogue, identity)) and not fresh:
+        if not resume:
+            raise UsageError(
+                f"run {earlier} of this same job was interrupted, so nothing was started. "
+                "Add --resume to continue it, or --fresh to start again from the first item."
+            )
+        return take_up(Run(catalogue, earlier, job.function), job.settings, job=job)
+
+    run = Run(catalogue, catalogue.new_folder().id, job.function)
+    with ExitStack() as holding:
+        holding.enter_context(run.folder.owned())
+        try:
+            journal = holding.enter_context(Journal(run.folder.database, Vault(job.all_secrets())))
+            given, trigger = job.stage(journal) if job.stage else (job.inputs, job.trigger)
+            about = {"workflow": job.plan.entry.id, "started": time.time(), "served": job.served}
+            for name, value in {
+                "about": about,
+                "trigger": trigger,
+                "labels": {"": {**job.plan.labels, **job.labels}},
+            }.items():
+                journal.set_fact(name, value)
+            _record(run, journal, job.definition, job.plan, given, _bind(job.plan, given))
+            with catalogue.exclusively():
+                if job.identity:
+                    _interrupted(catalogue, identity)
+                catalogue.add(run.id, job.plan.entry.id, identity)
+        except BaseException:
+            run.folder.remove()
+            raise
+        supervisor = Supervisor(job.plan, run.folder, journal, job.settings, _NEVER)
+        return Owner(run, holding.pop_all(), supervisor)
+
+
+def take_up(run: Run, settings: Settings, *, job: Job | None = None) -> Owner:
+    """`job` is the command that was given again. Its credentials, and its arguments if it has no file, are newer."""
+    run.status()  # refuses a run that is gone, or of a newer format
+    with ExitStack() as holding:
+        holding.enter_context(run.folder.owned())
+        idle_seconds = run.folder.idle_seconds()
+        wait_for_orphans(run.folder.path)
+        journal = holding.enter_context(Journal(run.folder.database, Vault(run.folder.secrets())))
+        end = journal.fact("end") or {}
+        if end.get("state") in ("success", "warning", "failed") and not settings.retry:
+            return Owner(run, holding.pop_all(), None)
+        if end.get("state") == "success" and not (settings.where or (settings.downstream and end["stale"])):
+            return Owner(run, holding.pop_all(), None)
+        definition = msgspec.convert(journal.fact("definition"), Definition)
+        definition.document = job.definition.document if job else definition.document
+        if today := settings.retry or settings.update:
+            definition = definition.as_of_today()
+        plan = load(definition.calling(run.function))
+        journal.vault.give({**plan.secrets, **(job.all_secrets() if job else {})})
+        supervisor = Supervisor(plan, run.folder, journal, settings, idle_seconds)
+        given = journal.fact("given")
+        _record(run, journal, definition, plan, given, _bind(plan, given) if today else journal.fact("inputs"))
+        run.catalogue.update(run.id, None)
+        return Owner(run, holding.pop_all(), supervisor)
+
+
+def _interrupted(catalogue: Catalogue, identity: str) -> str | None:
+    entry = catalogue.newest_like(identity)
+    if entry is None or entry.summary or not catalogue.folder(entry.id).database.exists():
+        return None
+    if (state := Run(catalogue, entry.id).state) == "running":
+        raise BusyError(
+            f"run {entry.id} of this same job is still going. Wait for it, or end it: fanfold cancel {entry.id}"
+        )
+    return entry.id if state == "interrupted" else None
+
+
+def _bind(plan: Plan, given: Mapping[str, Any]) -> dict[str, Any]:
+    try:
+        return plan.entry.bind(given)
+    except DataError as error:
+        raise UsageError(str(error)) from None
+
+
+def _record(run: Run, journal: Journal, definition: Definition, plan: Plan, given: Any, inputs: Any) -> None:
+    if plan.find_secret:
+        journal.vault.elsewhere = plan.find_secret
+    try:
+        journal.set_fact("inputs", inputs)
+        journal.set_fact("given", given)
+    except DataError as error:
+        raise UsageError(f"inputs: {error}") from None
+    journal.set_fact("definition", msgspec.structs.asdict(definition))
+    run.folder.keep_secrets(journal.vault.given)
+    journal.commit()

@@ -1,0 +1,125 @@
+"""Running a workflow file, and taking a run up again."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from fanfold import units
+from fanfold.api.home import Home, get
+from fanfold.api.launch import Job, launch, take_up
+from fanfold.api.owner import Watcher
+from fanfold.api.view import Run
+from fanfold.engine import Settings
+from fanfold.errors import DataError, UsageError
+from fanfold.formats import Definition, load
+
+FilePath = str | os.PathLike[str]
+Rate = str | float | None
+
+
+def prepare(
+    path: FilePath,
+    *,
+    flows: FilePath | None = None,
+    format: str | None = None,
+    options: Mapping[str, Any] | None = None,
+    trust_data: Sequence[str] = (),
+) -> Job:
+    """Load a workflow and all that it calls, and run nothing. `options` are those of its format."""
+    options = dict(options or {})
+    entry = os.path.abspath(os.path.join(options.get("project", ""), os.path.expanduser(path)))
+    definition = Definition(
+        folder=os.getcwd(),
+        entry=entry,
+        flows=os.path.abspath(flows) if flows else None,
+        format=format,
+        options=options,
+        trust_data=list(trust_data),
+    )
+    return Job(definition=definition, plan=load(definition), identity=entry)
+
+
+def with_inputs(job: Job, inputs: Mapping[str, Any]) -> Job:
+    """For inputs from the user who starts the run: they may name files."""
+    try:
+        return replace(job, inputs=job.plan.admit(inputs))
+    except DataError as error:
+        raise UsageError(str(error)) from None
+
+
+def check(path: FilePath, **how: Any) -> str:
+    """Give the workflow's id if it could run, and else raise WorkflowError. Takes the arguments of `prepare`."""
+    return prepare(path, **how).plan.entry.id
+
+
+def run(
+    path: FilePath | Job,
+    inputs: Mapping[str, Any] | None = None,
+    *,
+    concurrency: int | None = None,
+    rate: Rate = None,
+    resume: bool = False,
+    fresh: bool = False,
+    labels: Mapping[str, str] | None = None,
+    flows: FilePath | None = None,
+    format: str | None = None,
+    options: Mapping[str, Any] | None = None,
+    trust_data: Sequence[str] = (),
+    home: Home = None,
+    watcher: Watcher | None = None,
+) -> Run:
+    """Run a workflow file to its end. A run that fails is returned like any other: look at its `state`.
+
+    If the same file with the same inputs has an interrupted run, `resume` continues it and `fresh` starts anew.
+    """
+    job = (
+        path
+        if isinstance(path, Job)
+        else prepare(path, flows=flows, format=format, options=options, trust_data=trust_data)
+    )
+    job = replace(with_inputs(job, inputs or {}), settings=settings(concurrency, rate), labels=labels or {})
+    return launch(job, resume=resume, fresh=fresh, home=home).run_to_end(watcher)
+
+
+def resume(
+    run: Run | str | None = None,
+    *,
+    concurrency: int | None = None,
+    rate: Rate = None,
+    function: Callable[[Any], Any] | None = None,
+    home: Home = None,
+    watcher: Watcher | None = None,
+) -> Run:
+    """Continue an interrupted or cancelled run, on the items and workflows that it began with."""
+    return take_up(_with(get(run, home=home), function), settings(concurrency, rate)).run_to_end(watcher)
+
+
+def retry(
+    run: Run | str | None = None,
+    *,
+    concurrency: int | None = None,
+    rate: Rate = None,
+    downstream: bool = False,
+    function: Callable[[Any], Any] | None = None,
+    home: Home = None,
+    watcher: Watcher | None = None,
+) -> Run:
+    """Run again what did not succeed, in the same run, on today's workflow file and code."""
+    how = settings(concurrency, rate, retry=True, downstream=downstream)
+    return take_up(_with(get(run, home=home), function), how).run_to_end(watcher)
+
+
+def settings(concurrency: int | None = None, rate: Rate = None, **others: Any) -> Settings:
+    try:
+        return Settings(
+            concurrency=None if concurrency is None else units.count(concurrency),
+            rate=None if rate is None else units.rate(rate),
+            **others,
+        )
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+
+
+def _with(run: Run, function: Callable[[Any], Any] | None) -> Run:
+    return Run(run.catalogue, run.id, function) if function else run

@@ -1,0 +1,59 @@
+"""The run's side of `templates.Host`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from fanfold.engine.execution import Execution
+
+
+class Host:
+    __slots__ = ("_run", "folder")
+
+    def __init__(self, run: Execution, folder: Path) -> None:
+        self._run = run
+        self.folder = folder
+
+    @property
+    def run_id(self) -> str:
+        return self._run.folder.id
+
+    @property
+    def run_folder(self) -> Path:
+        return self._run.folder.path
+
+    @property
+    def started(self) -> float:
+        return float(self._fact("about")["started"])
+
+    def secret(self, name: str) -> str:
+        return self._run.journal.vault.read(name)
+
+    def hide(self, secret: str) -> None:
+        vault = self._run.journal.vault
+        if secret not in vault.given.values():
+            vault.give({f"given.{len(vault.given)}": secret})
+            self._run.folder.keep_secrets(vault.given)
+
+    def observed(self) -> None:
+        self._run.journal.owed = True
+
+    def recall(self, key: str, default: Any = None) -> Any:
+        self.observed()
+        return default if (value := self._fact(f"memory:{key}")) is None else value
+
+    def keep(self, key: str, value: Any) -> None:
+        self._set(f"memory:{key}", value)
+
+    def label(self, labels: Mapping[str, str], step: str = "") -> None:
+        known = self._fact("labels") or {}
+        self._set("labels", known | {step: {**known.get(step, {}), **labels}})
+
+    def _fact(self, name: str) -> Any:
+        if name not in self._run.memory:
+            self._run.memory[name] = self._run.journal.fact(name)
+        return self._run.memory[name]
+
+    def _set(self, name: str, value: Any) -> None:
+        self._run.journal.set_fact(name, value)
+        self._run.memory[name] = value

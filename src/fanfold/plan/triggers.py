@@ -1,0 +1,67 @@
+"""What starts a workflow under a server. A run sees what started it as `trigger`, which is empty otherwise."""
+
+import datetime as dt
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from fanfold.values import Scope
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Trigger:
+    id: str
+    inputs: Callable[[Scope], Mapping[str, Any]] = lambda scope: {}  # the scope has `trigger`, and secrets
+    labels: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Schedule(Trigger):
+    """`trigger` is {id, date, previous, next}: the time that was due, and its neighbours."""
+
+    cron: str | None = None  # five fields, or six with the seconds first
+    every_seconds: float | None = None  # instead, counted from the epoch
+    timezone: dt.tzinfo = dt.UTC
+    delay_seconds: float = 0  # a run starts this long after its `date`
+    start: dt.datetime | None = None
+    end: dt.datetime | None = None
+    catch_up: Literal["all", "last", "none"] = "last"  # of the times that were missed
+    late_seconds: float | None = None  # a time that is later than this is dropped
+    skip_while_running: bool = False
+
+
+class Reply(NamedTuple):
+    status: int
+    body: Any  # sent as JSON
+    headers: Mapping[str, str] = {}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Route(Trigger):
+    """`trigger` is {id, method, path, params, query, headers, body, files, ip}.
+
+    `query` holds lists, header names are lower case, and `body` is parsed if it is JSON or a form. Each of `files`
+    is {field, name, mime_type, file}.
+    """
+
+    path: str  # `:name` or `*` matches one segment, and a last `*` the rest
+    methods: tuple[str, ...] = ("POST",)
+    public: bool = False  # needs no token even when the server is reachable from other hosts
+    origins: tuple[str, ...] = ()
+    max_body_bytes: int = 10 << 20
+    needs_json: bool = False  # a body that is neither JSON nor a form is refused
+    wait: bool = True  # reply when the run has ended, not when it has started
+    reply: Callable[[Mapping[str, Any]], Reply] | None = None  # from the run's status; default: that itself
+    refusal: Callable[[int, str, Mapping[str, Any]], Any] | None = None  # (status, reason, trigger so far) to a body
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Poll(Trigger):
+    """Lists a store now and then, and starts one run for the objects that are new or changed.
+
+    `trigger` is {id, objects}. The listing is a task whose output has `objects`, each with a `key` and an `etag`.
+    """
+
+    interval_seconds: float
+    request: Callable[[Scope], Any]
+    perform: Callable[[Any, Any], Any]
