@@ -8,7 +8,7 @@ from pathlib import Path
 
 from bench.figures import RATE, number
 
-WIDTH, NAMES_WIDTH, BARS_WIDTH, ROW = 720, 150, 450, 24
+WIDTH, NAMES_WIDTH, BARS_WIDTH, ROW = 720, 150, 430, 24
 # The chart brings its own ground: a page's theme need not be the one that the browser reports.
 STYLE = """
 svg { --ground: #ffffff; --ink: #1f2328; --ours: #0969da; --theirs: #8c959f; font: 13px system-ui, sans-serif }
