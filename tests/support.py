@@ -203,6 +203,14 @@ class Gate:
         self.opened.set()
 
 
+def crash(running: Process, gate: Gate, held: int = 1) -> set[str]:
+    """`kill -9` once that many requests are at the gate, then open it. Gives the paths that were in flight."""
+    in_flight = gate.wait(held)
+    running.kill()
+    gate.release()
+    return set(in_flight)
+
+
 class Server:
     """Answers any request with 200 and `{"path": ...}` unless told otherwise. Patterns must match the whole path."""
 
