@@ -23,6 +23,14 @@ def test_set_keeps_the_type_of_a_lone_expression(flow):
     assert run.outputs == {"a": {"n": 21, "items": [1], "nothing": None}, "b": "n=21", "field": [1]}
 
 
+def test_a_variable_has_one_value_wherever_it_is_used(flow):
+    run = flow("""
+        vars: {batch_id: "{{ uuid() }}"}
+        steps: [{each: [a, b], steps: [{set: "{{ vars.batch_id }}"}]}]
+    """)
+    assert len({row.result for row in run.results()}) == 1
+
+
 def test_a_failed_assert_stops_the_steps_after_it(flow):
     run = flow("steps: [{log: one}, {assert: 1 > 2, message: too small}, {log: two}]")
     assert (run.state, run.error, logged(run)) == ("failed", "too small", ["one"])

@@ -32,7 +32,6 @@ def test_what_a_function_prints_stays_out_of_the_json(cli):
         "work.py",
         """
         import os
-        print("loading")
 
         def work(item):
             print("working")
@@ -41,6 +40,11 @@ def test_what_a_function_prints_stays_out_of_the_json(cli):
     )
     assert cli.json("each", "-", "--python", "work.py:work", stdin="a\n")["state"] == "success"
     assert "working" in cli.run("logs").stdout
+
+
+def test_what_a_module_prints_as_it_loads_stays_out_of_the_json(cli):
+    write("work.py", "print('loading')\nwork = len\n")
+    assert cli.json("each", "-", "--python", "work.py:work", stdin="a\n")["state"] == "success"
 
 
 def test_a_warning_exits_with_0(cli):

@@ -166,7 +166,7 @@ def test_a_kill_during_save_leaves_no_half_file_and_no_litter(cli):
     )
     write("out/all.xlsx", "earlier")
     running = cli.start("run", "flow.yaml")
-    wait_until(lambda: len(os.listdir("out")) > 1 or (fanfold.runs() and fanfold.get().counts.success == 20000))
+    wait_until(lambda: len(os.listdir("out")) > 1, "the draft")
     running.kill()
     assert lines("out/all.xlsx") == ["earlier"]
 

@@ -103,3 +103,47 @@ def test_the_idempotency_key_holds_across_attempts_resume_and_retry(cli, server)
     assert len(pairs) == len({key for _, key in pairs}) == 4
     fanfold.run("flow.yaml")
     assert server.requests[-1].headers["Key"] not in {key for _, key in pairs}
+
+
+def test_a_save_named_by_the_clock_is_written_once(cli, server):
+    write(
+        "flow.yaml",
+        """
+        steps:
+          - {each: [a], steps: [{set: 1}], save: "out/{{ now() }}.csv"}
+          - http: "{{ env('SERVER') }}/"
+    """,
+    )
+    gate = server.hold()
+    crash(cli.start("run", "flow.yaml"), gate)
+
+    assert fanfold.resume().state == "success"
+    assert len(os.listdir("out")) == 1
+
+
+def test_a_resume_needs_no_file_that_only_finished_items_used(cli, server):
+    write("in/a.txt", "a")
+    write("in/b.txt", "b")
+    write(
+        "flow.yaml",
+        """
+        steps:
+          - each: {glob: in/*.txt}
+            concurrency: 1
+            steps: [{run: "rm {{ item }}"}, {http: "{{ env('SERVER') }}/{{ item.stem }}/{{ item.size }}"}]
+    """,
+    )
+    gate = server.hold("/b/1")
+    crash(cli.start("run", "flow.yaml"), gate)
+
+    assert counts(fanfold.resume().status()) == {"success": 2}
+    assert server.paths == ["/a/1", "/b/1", "/b/1"]
+
+
+def test_a_resume_without_a_secret_it_needs_fails_no_item(cli, server):
+    job = ("each", write_ids("users.csv", 20), "-j", 1, "--http", server.url, "-H", "X-Key: {{ secret('key') }}")
+    gate = server.hold()
+    crash(cli.start(*job, env={"FANFOLD_SECRET_KEY": "only-in-that-shell"}), gate)
+
+    assert "FANFOLD_SECRET_KEY" in cli.run("resume", code=None).stderr
+    assert fanfold.get().counts.failed == 0

@@ -203,3 +203,35 @@ def test_a_kill_during_a_retry_is_resumed_as_that_retry(flow, cli, server, fails
     running.kill()
     gate.release()
     assert asked_during(server, fanfold.resume) == ["/third/b", "/report/3"]
+
+
+def test_a_retry_of_a_called_workflow_keeps_its_steps_when_lines_have_moved(flow, server, fails_once):
+    write(
+        "child.yaml",
+        """
+        id: child
+        steps: [{http: "{{ env('SERVER') }}/first/{{ item }}"}, {http: "{{ env('SERVER') }}/second/{{ item }}"}]
+    """,
+    )
+    flow("steps: [{each: [a, b], call: child}]")
+    write("flow.yaml", "# a note\nsteps: [{each: [a, b], call: child}]")
+    assert asked_during(server, fanfold.retry) == ["/second/b"]
+
+
+def test_a_retry_passes_an_edited_variable_to_the_failed_item(flow, server):
+    text = """
+        vars: {path: WORD}
+        steps:
+          - each: [a]
+            steps: [{id: path, set: "{{ vars.path }}"}, {http: "{{ env('SERVER') }}/{{ steps.path }}"}]
+    """
+    server.reply("/wrong", 404)
+    flow(text.replace("WORD", "wrong"))
+    write("flow.yaml", text.replace("WORD", "right"))
+    assert asked_during(server, fanfold.retry) == ["/right"]
+
+
+def test_a_retry_reads_the_environment_anew_where_a_check_of_it_failed(flow, monkeypatch):
+    assert flow("""steps: [{assert: "env('READY', '') == 'yes'"}]""").state == "failed"
+    monkeypatch.setenv("READY", "yes")
+    assert fanfold.retry().state == "success"
