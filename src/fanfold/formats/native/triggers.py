@@ -1,0 +1,146 @@
+"""A workflow's `triggers`: what starts it under a server."""
+
+import datetime as dt
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from fanfold import tasks, units
+from fanfold.errors import WorkflowError, suggest
+from fanfold.formats import lowering
+from fanfold.formats.document import Fields, one_of
+from fanfold.formats.native.call import _input
+from fanfold.formats.native.place import Place
+from fanfold.formats.native.task import lower_options
+from fanfold.plan import Poll, Route, Schedule, Trigger
+from fanfold.values import MAX_VALUE_BYTES, to_text
+
+_COMMON = ("id", "description", "disabled", "inputs", "labels")
+_TIMING = ("timezone", "catch_up", "overlap")
+_WEBHOOK = ("path", "method", "wait", "public", "origins", "max_body")
+_METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
+_NAMED_TIMES = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@weekly": "0 0 * * 0", "@monthly": "0 0 1 * *"}
+POLL_SECONDS = 60
+
+
+def lower_triggers(fields: Fields, place: Place) -> tuple[Trigger, ...]:
+    """`fields` is the whole workflow. A trigger comes before the run, so it sees only `trigger` and `vars`."""
+    place = replace(place, variables=frozenset({"trigger"}), earlier=set())
+    triggers: dict[str, Trigger | None] = {}
+    for source in fields.list("triggers"):
+        own = Fields(source, fields.position("triggers"), "a trigger")
+        trigger = _trigger(own, place)
+        if trigger.id in triggers:
+            raise own.error("id", f"two triggers have the id {trigger.id!r}. Give each an 'id' of its own.")
+        triggers[trigger.id] = None if own.flag("disabled") else trigger
+    return tuple(filter(None, triggers.values()))
+
+
+def _trigger(fields: Fields, place: Place) -> Trigger:
+    kind = next((kind for kind in _KINDS if kind in fields), None)
+    if kind is None:
+        fields.only((*_COMMON, *_KINDS, *_TIMING, *_WEBHOOK))
+        raise WorkflowError(f"a trigger needs one of {', '.join(_KINDS)}.", fields.at)
+    lower, keys = _KINDS[kind]
+    fields.only((*_COMMON, kind, *keys))
+    labels = {str(key): to_text(value) for key, value in fields.map("labels").source.items()}
+    return lower(fields, place, id=str(fields.get("id", kind)), inputs=_inputs(fields, place), labels=labels)
+
+
+def _inputs(fields: Fields, place: Place) -> Callable[[Any], dict[str, Any]]:
+    workflow, given = place.project.inputs_of(Path(place.project.definition.entry or "")), fields.map("inputs")
+    renderers = {str(name): _input(name, given, workflow, place) for name in given.source}
+    for name, declared in workflow.declared.items():
+        if declared.required and name not in renderers:
+            raise fields.error("inputs", f"the workflow needs the input {name!r}. Give it under the trigger's 'inputs'.")
+    return lambda scope: {name: render(scope) for name, render in renderers.items()}
+
+
+def _schedule(fields: Fields, place: Place, **common: Any) -> Schedule:
+    catch_up: Any = fields.parsed("catch_up", one_of("all", "last", "none")) or "last"
+    return Schedule(
+        cron=fields.parsed("cron", _cron),
+        every_seconds=fields.parsed("every", _interval),
+        timezone=fields.parsed("timezone", _timezone) or dt.UTC,
+        catch_up=catch_up,
+        skip_while_running=not fields.flag("overlap", True),
+        **common,
+    )
+
+
+def _cron(value: Any) -> str:
+    from cronsim import CronSim, CronSimError
+
+    text = _NAMED_TIMES.get(str(value), str(value))
+    try:
+        CronSim(text, dt.datetime.now(dt.UTC))
+    except CronSimError as error:
+        raise ValueError(f"{error} in {text!r}. Write minute, hour, day, month and weekday: '30 2 * * 1-5'.") from None
+    return text
+
+
+def _interval(value: Any) -> float:
+    if (seconds := units.duration(value)) < 0.1:
+        raise ValueError(f"{value!r} is too short. The least is 100ms.")
+    return seconds
+
+
+def _timezone(name: Any) -> dt.tzinfo:
+    import zoneinfo
+
+    try:
+        return zoneinfo.ZoneInfo(str(name))
+    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
+        raise ValueError(f"{name!r} is not known. {suggest(name, zoneinfo.available_timezones(), 'zones')}") from None
+
+
+def _webhook(trigger: Fields, place: Place, **common: Any) -> Route:
+    source = trigger.get("webhook")
+    beside = {key: value for key, value in trigger.source.items() if key in _WEBHOOK}
+    written = (source if isinstance(source, dict) else {"path": source}) | beside
+    fields = Fields(written, trigger.position("webhook"), "'webhook'").only(_WEBHOOK)
+    fields.need("path")
+    return Route(
+        path=fields.parsed("path", _path) or "",
+        methods=fields.parsed("method", _methods) or ("POST",),
+        wait=fields.flag("wait"),
+        public=fields.flag("public"),
+        origins=tuple(map(str, fields.list("origins"))),
+        max_body_bytes=fields.parsed("max_body", _body_size) or 10 << 20,
+        **common,
+    )
+
+
+def _path(value: Any) -> str:
+    if not re.fullmatch(r"(/[^/\s?#{}]+)+/?", str(value)):
+        raise ValueError(f"{value!r} is not a path. Write it like /orders or /orders/:id.")
+    return str(value)
+
+
+def _methods(value: Any) -> tuple[str, ...]:
+    return tuple(one_of(*_METHODS)(str(each).upper()) for each in (value if isinstance(value, list) else [value]))
+
+
+def _body_size(value: Any) -> int:
+    if (size := units.size(value)) > MAX_VALUE_BYTES:
+        raise ValueError(f"{value!r} is over the limit of 64MB.")
+    return size
+
+
+def _s3(fields: Fields, place: Place, **common: Any) -> Poll:
+    kind = tasks.find("s3")
+    assert kind, "it is built in"
+    listing = lowering.task(kind, lower_options(kind, fields.map("s3"), place), fields.at)
+    interval = fields.parsed("every", _interval) or POLL_SECONDS
+    return Poll(interval_seconds=interval, request=listing.request, perform=listing.perform, **common)
+
+
+# `s3` comes before `every`, which it takes as its interval.
+_KINDS: dict[str, tuple[Callable[..., Trigger], tuple[str, ...]]] = {
+    "s3": (_s3, ("every",)),
+    "webhook": (_webhook, _WEBHOOK),
+    "cron": (_schedule, _TIMING),
+    "every": (_schedule, _TIMING),
+}
