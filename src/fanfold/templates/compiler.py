@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from fanfold.errors import DataError, Position, WorkflowError
+from fanfold.templates import tree
 from fanfold.templates.expressions import Local, Read
 from fanfold.templates.jinja import JINJA
 from fanfold.templates.splice import Destination, splice_map, whole_command
@@ -14,6 +15,8 @@ from fanfold.templates.tree import Body, Dialect, Name, Output, Site
 from fanfold.values import Scope, to_json, type_name
 
 _BY_LEAF = (Destination.VALUE, Destination.TEXT, Destination.URL, Destination.HEADER)
+_JSON_OPENINGS = {"{", "[", '"'}
+_DATA = "<data>"
 _WHOLE = "<whole>"  # a name for a value that must not be evaluated twice
 
 
@@ -70,6 +73,8 @@ class _Writer(TextWriter):
     def whole(self, source: Any, into: Destination) -> str:
         if isinstance(source, str):
             return self._whole_text(self.parse(source), into)
+        if into is Destination.BODY:
+            return self.value(source)
         if into in _BY_LEAF:
             return self._leaves(source, into)
         if into is Destination.JSON:
@@ -96,7 +101,36 @@ class _Writer(TextWriter):
                     self.program.write(f"return {constant(each)}({value})")
                 self.locals[_WHOLE] = Local(value, raw=raw)
                 body = (Output(Name(_WHOLE), lone.site),)
+        if into is Destination.BODY:
+            into = Destination.JSON if self._openings(body) & _JSON_OPENINGS and not lone else Destination.VALUE
         return self._text(body, Destination.SHELL if into is Destination.COMMAND else into)
+
+    def _openings(self, body: Body) -> set[str]:
+        """What the text may start with, past white space: a character of the author's, _DATA, or "" for nothing."""
+        openings = {""}
+        for node in body:
+            if "" not in openings:
+                break
+            openings = openings - {""} | self._openings_of(node)
+        return openings
+
+    def _openings_of(self, node: str | Output | tree.If | tree.For | tree.Set) -> set[str]:
+        match node:
+            case str(text) | Output(tree.Raw(tree.Const(str(text)))):
+                return {text.lstrip()[:1]}
+            case tree.If(_, first, second) | tree.For(_, _, first, second):
+                return self._openings(first) | self._openings(second)
+            case Output(tree.Choice(_, then, otherwise), site):
+                return self._openings_of(Output(then, site)) | self._openings_of(Output(otherwise, site))
+            case Output(tree.Expand(value, levels), site):
+                with self.expanding(levels):
+                    return self._openings_of(Output(value, site))
+            case Output(value):
+                if (found := self.variable(value)) and isinstance(found.source, str):
+                    with self.inside(found.name):
+                        return self._openings(self.parse(found.source))
+                return {_DATA}
+        return {""}
 
     def _leaves(self, source: Any, into: Destination) -> str:
         if isinstance(source, Mapping):

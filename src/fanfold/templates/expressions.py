@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import takewhile
+from math import inf
 from pathlib import PurePath
 from typing import Any, NamedTuple, assert_never
 
@@ -34,14 +35,15 @@ class Local(NamedTuple):
 class ExpressionWriter(ABC):
     def __init__(self, dialect: Dialect, variables: Mapping[str, Any], trust_data: bool, site: Site) -> None:
         self.dialect = dialect
-        self.variables = Variables(variables)
+        self.variables = Variables(variables, dialect.field if dialect.lazy_variables else field)
         self.trust_data = trust_data
         self.program = Program(site)
         self.reads: list[Read] = []
         self.uses_scope = False
         self.locals: dict[str, Local] = {}
         self._guarded = False
-        self._absorbed = False
+        self._absorbed = dialect.lazy_variables
+        self._levels = 0 if dialect.lazy_variables else inf  # how many variables deep text is still a template
 
     @abstractmethod
     def value(self, source: Any) -> str:
@@ -56,7 +58,7 @@ class ExpressionWriter(ABC):
 
     def parse(self, source: str) -> Body:
         self.program.site = self.site_of(source)
-        return self.dialect.parse(*self.program.site)
+        return self.dialect.parse(*self.program.site) if self._levels >= 0 else (self.program.site.source,)
 
     def expression(self, expr: Expr, *, stream: bool = False) -> str:
         match expr:
@@ -89,6 +91,9 @@ class ExpressionWriter(ABC):
                     return f"(lambda {', '.join(map(self.bind, names))}: {self.expression(value)})"
             case tree.Rendered(body):
                 return f"{self._deferred(lambda: self.text(body))}()"
+            case tree.Expand(value, levels):
+                with self.expanding(levels):
+                    return self.expression(value)
         assert_never(expr)
 
     def bind(self, target: Target, *, raw: bool = False) -> str:
@@ -110,9 +115,16 @@ class ExpressionWriter(ABC):
         """The definition of a variable, which sees none of the names bound where it is used."""
         before = self.locals, self.program.site
         self.locals = {}
-        with self.variables.expanding(name, self.program.site):
+        with self.variables.expanding(name, self.program.site), self.expanding(-1):
             yield
         self.locals, self.program.site = before
+
+    @contextmanager
+    def expanding(self, levels: float) -> Iterator[None]:
+        before = self._levels
+        self._levels += levels
+        yield
+        self._levels = before
 
     def variable(self, expr: Expr) -> Variable | None:
         """The variable that the expression is, if it is exactly one."""
@@ -126,6 +138,9 @@ class ExpressionWriter(ABC):
     def _is_authors(self, expr: Expr) -> bool:
         if isinstance(expr, tree.Choice):
             return self._is_authors(expr.then) and self._is_authors(expr.otherwise)
+        if isinstance(expr, tree.Expand):
+            with self.expanding(expr.levels):
+                return self._is_authors(expr.value)
         if (found := self.variable(expr)) and isinstance(found.source, str):
             with self.inside(found.name):
                 return all(
@@ -195,7 +210,7 @@ class ExpressionWriter(ABC):
                 field(source, rest[0].value, name)
             except Miss as miss:
                 raise WorkflowError(str(miss), self.program.site.at) from None
-        if rest and self._is_plain(source):  # a look-up table, which must not be built anew for every item
+        if rest and (self._levels <= 0 or self._is_plain(source)):  # a look-up table: not built anew for every item
             return self.program.constant(_unlocated(source)), rest
         if not rest or not isinstance(source, Mapping):
             return f"{self._definition(name, source)}()", rest

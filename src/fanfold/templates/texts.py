@@ -74,6 +74,9 @@ class TextWriter(ExpressionWriter):
         if (found := self.variable(value)) and isinstance(found.source, str):
             with self.inside(found.name):
                 self._body(self.parse(found.source), text)
+        elif isinstance(value, tree.Expand):
+            with self.expanding(value.levels):
+                self._output(Output(value.value, site), text)
         elif isinstance(value, tree.Raw) and isinstance(value.value, Const):
             text.pending.append(self.dialect.to_text(value.value.value))
         elif isinstance(value, tree.Choice) and self._mixes_trust(value):
@@ -91,32 +94,46 @@ class TextWriter(ExpressionWriter):
     def _mixes_trust(self, expr: Expr) -> bool:
         if isinstance(expr, tree.Choice):
             return self._mixes_trust(expr.then) or self._mixes_trust(expr.otherwise)
+        if isinstance(expr, tree.Expand):
+            return self._mixes_trust(expr.value)
         encoded = isinstance(expr, tree.Call) and bool(expr.function.encodes)
         return encoded or self.is_raw(expr) or self.variable(expr) is not None
 
     def _if(self, node: tree.If, text: _Text) -> None:
         self._flush(text)
         merged = {name: self.program.variable() for name in _names_set((node,))}
-        unset = Local(self.program.constant(MISSING))
         for head, body in ((f"if {self.expression(node.test)}", node.then), ("else", node.otherwise)):
             with self.program.block(head), self.branch():
                 self._body(body, text)
                 self._flush(text)
-                for name, variable in merged.items():
-                    self.program.write(f"{variable} = {self.locals.get(name, unset).code}")
+                self._hand_over(merged)
+        self._take_over(merged)
+
+    def _hand_over(self, merged: dict[str, str]) -> None:
+        """Copy these names' values to the Python variables that outlive the block."""
+        unset = Local(self.program.constant(MISSING))
+        for name, variable in merged.items():
+            self.program.write(f"{variable} = {self.locals.get(name, unset).code}")
+
+    def _take_over(self, merged: dict[str, str]) -> None:
         self.locals |= {name: Local(variable, certain=False) for name, variable in merged.items()}
 
     def _for(self, node: tree.For, text: _Text) -> None:
         self._flush(text)
         members = self.expression(node.members, stream=True)
         empty = self.program.assign("True")
+        carried = {name: self.program.variable() for name in _names_set((node,)) if name in self.locals}
+        self._hand_over(carried)
+        self._take_over(carried)
         with self.branch(), self.program.block(f"for {self.bind(node.target)} in {members}"):
             self.program.write(f"{empty} = False")
             self._body(node.body, text)
             self._flush(text)
+            self._hand_over(carried)
         with self.branch(), self.program.block(f"if {empty}"):
             self._body(node.otherwise, text)
             self._flush(text)
+            self._hand_over(carried)
 
     def _flush(self, text: _Text) -> tuple[str, str]:
         """Have the render collect what is pending."""
@@ -173,6 +190,8 @@ def _names_set(body: Body) -> Iterator[str]:
             yield from _names(node.target)
         elif isinstance(node, tree.If):
             yield from _names_set(node.then + node.otherwise)
+        elif isinstance(node, tree.For) and node.carries:
+            yield from (name for name in _names_set(node.body + node.otherwise) if name not in _names(node.target))
 
 
 def _names(target: tree.Target) -> list[str]:

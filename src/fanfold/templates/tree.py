@@ -84,6 +84,13 @@ class Rendered(NamedTuple):
     body: "Body"
 
 
+class Expand(NamedTuple):
+    """The value, with the author's variables in it rendered so many levels deep. See `Dialect.lazy_variables`."""
+
+    value: "Expr"
+    levels: float
+
+
 class Site(NamedTuple):
     """An expression as it was written, and where, for messages."""
 
@@ -109,6 +116,7 @@ class For(NamedTuple):
     body: "Body"
     otherwise: "Body"
     site: Site
+    carries: bool = False  # a name that was set before the loop keeps what the body sets it to
 
 
 class Set(NamedTuple):
@@ -117,7 +125,7 @@ class Set(NamedTuple):
     site: Site
 
 
-Expr = Const | Name | Field | ListOf | MapOf | Call | Choice | Logic | Guard | Raw | Lambda | Rendered
+Expr = Const | Name | Field | ListOf | MapOf | Call | Choice | Logic | Guard | Raw | Lambda | Rendered | Expand
 Body = tuple[str | Output | If | For | Set, ...]  # text is the author's own
 Target = str | tuple["Target", ...]
 
@@ -131,6 +139,8 @@ class Dialect:
     to_text: Callable[[Any], str]  # how a value that is not text prints
     field: Callable[[Any, Any, str], Any]  # (value, key, what to call the value), unless a dict has that very key
     unknown: Callable[[Scope, str], Any]  # the value of a name that is not in scope
+    # The author's variables are plain text outside an `Expand`, and neither they nor their names are checked at load.
+    lazy_variables: bool = False
 
 
 def split_path(expr: Expr) -> tuple[Expr, list[Expr]]:

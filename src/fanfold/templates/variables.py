@@ -1,11 +1,11 @@
 """The workflow's `vars`. They are the author's own text, and are found when a template is compiled."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from fanfold.errors import WorkflowError
-from fanfold.templates.access import MISSING, attempt, field
+from fanfold.templates.access import MISSING, attempt
 from fanfold.templates.tree import Const, Expr, Name, Site, split_path
 
 
@@ -16,8 +16,9 @@ class Variable(NamedTuple):
 
 
 class Variables:
-    def __init__(self, sources: Mapping[str, Any]) -> None:
+    def __init__(self, sources: Mapping[str, Any], field: Callable[[Any, Any, str], Any]) -> None:
         self._sources = sources
+        self._field = field
         self.open: list[str] = []  # those being expanded, outermost first
 
     def find(self, expr: Expr) -> Variable | None:
@@ -26,7 +27,7 @@ class Variables:
             return None
         name, source = "vars", self._sources
         while keys and isinstance(key := keys[0], Const) and isinstance(source, Mapping | list):
-            if (member := attempt(field, source, key.value)) is MISSING:
+            if (member := attempt(self._field, source, key.value, name)) is MISSING:
                 break
             name, source, keys = f"{name}.{key.value}", member, keys[1:]
         return Variable(name, source, keys)

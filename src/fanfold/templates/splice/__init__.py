@@ -20,6 +20,7 @@ class Destination(StrEnum):
     SQL_TEXT = "sql_text"
     PYTHON = "python"
     JSON = "json"
+    BODY = "body"  # JSON if the author wrote JSON, and otherwise a value
     URL = "url"
     HEADER = "header"
 

@@ -1,0 +1,41 @@
+"""Pebble, Kestra's template language, parsed into the shared tree."""
+
+import re
+from collections.abc import Mapping
+
+from fanfold.errors import Position
+from fanfold.formats.kestra.pebble.functions import FUNCTIONS
+from fanfold.formats.kestra.pebble.operators import field, to_text
+from fanfold.formats.kestra.pebble.parser import Parser
+from fanfold.templates import access
+from fanfold.templates.tree import Body, Dialect, Function, Output, Rendered, Site
+
+__all__ = ["dialect", "to_text"]
+
+
+def dialect(functions: Mapping[str, Function]) -> Dialect:
+    """`functions` are those that need a flow, such as `read`."""
+    known = {**FUNCTIONS, **functions}
+
+    def parse(source: str, at: Position) -> Body:
+        body = Parser(source, at, known).template()
+        return ("", *body) if len(body) == 1 and isinstance(body[0], Output) else body  # it always gives text
+
+    def parse_expression(source: str, at: Position) -> Output:
+        """A lone expression keeps its value here."""
+        source = source.strip()
+        marked = re.search(r"\{[{%]", re.sub(r"""'[^']*'|"[^"]*\"""", "", source))
+        match Parser(source if marked else f"{{{{ {source} }}}}", at, known).template():
+            case (Output() as output,):
+                return output
+            case body:
+                return Output(Rendered(body), Site(source, at))
+
+    return Dialect(
+        parse=parse,
+        parse_expression=parse_expression,
+        to_text=to_text,
+        field=field,
+        unknown=access.unknown,
+        lazy_variables=True,
+    )

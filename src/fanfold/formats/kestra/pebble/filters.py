@@ -1,0 +1,225 @@
+"""Filters. Parameters have Pebble's names, in snake case."""
+
+import base64
+import hashlib
+import re
+import unicodedata
+from collections.abc import Callable, Mapping
+from decimal import Decimal
+from functools import partial, wraps
+from typing import Any
+from urllib.parse import quote_plus, unquote_plus
+
+from fanfold.errors import DataError, suggest
+from fanfold.formats.kestra.pebble import dates, jq
+from fanfold.formats.kestra.pebble.operators import as_list, as_map, field, is_empty, is_list, is_number, to_text, whole
+from fanfold.templates.tree import Function
+from fanfold.values import to_json, type_name
+
+_NUMBERS: dict[str, Callable[[str], Any]] = {"INT": int, "LONG": int, "BIGINTEGER": int, "BIGDECIMAL": Decimal}
+_NUMBERS |= {"FLOAT": float, "DOUBLE": float}
+
+
+def _on_value(compute: Callable[..., Any], convert: Callable[[Any], Any] = lambda value: value) -> Function:
+    """A filter that passes null through."""
+
+    @wraps(compute)
+    def apply(value: Any, /, *arguments: Any, **named: Any) -> Any:
+        return None if value is None else compute(convert(value), *arguments, **named)
+
+    return Function(apply)
+
+
+_on_text = partial(_on_value, convert=to_text)
+_on_list = partial(_on_value, convert=as_list)
+
+
+def _to_ion(value: Any) -> str:
+    from fanfold.items import ion
+
+    return ion.dumps(value)
+
+
+def _to_yaml(value: Any) -> str:
+    import json
+
+    import yaml
+
+    plain = json.loads(to_json(value))
+    return yaml.safe_dump(plain, sort_keys=False, allow_unicode=True, width=1 << 30).removesuffix("...\n")
+
+
+def _end(last: bool, value: Any) -> Any:
+    members = value if isinstance(value, str) else as_list(value)
+    return field(list(members) if isinstance(members, str) else members, last * max(len(members) - 1, 0), "the list")
+
+
+def _length(value: Any) -> int:
+    return 0 if value is None else len(value if isinstance(value, str | Mapping) else as_list(value))
+
+
+def _slice(value: Any, from_index: Any = 0, to_index: Any = None) -> Any:
+    members = value if isinstance(value, str) else list(as_list(value))
+    start, stop = whole(from_index), len(members) if to_index is None else whole(to_index)
+    if not 0 <= start <= stop:
+        raise DataError(f"cannot slice from {start} to {stop}: it needs 0 <= from <= to.")
+    return members[start:stop]
+
+
+def _chunk(members: Any, size: Any) -> list[Any]:
+    if (size := whole(size)) < 1:
+        raise DataError("a chunk needs a size of at least 1.")
+    members = list(members)
+    return [members[start : start + size] for start in range(0, len(members), size)]
+
+
+def _merge(value: Any, items: Any) -> Any:
+    if value is None or items is None:
+        return items if value is None else value
+    return {**value, **as_map(items)} if isinstance(value, Mapping) else [*as_list(value), *as_list(items)]
+
+
+def _number(value: Any, type: Any = None) -> Any:
+    if type is not None and type not in _NUMBERS:
+        raise DataError(f"unknown number type {type!r}. {suggest(type, _NUMBERS, 'types')}")
+    text = to_text(value).strip()
+    convert = _NUMBERS[type] if type else int if re.fullmatch(r"[+-]?\d+", text) else float
+    if convert is int and is_number(value):
+        return int(value)
+    if not re.fullmatch(r"[+-]?\d+" if convert is int else r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?", text):
+        raise DataError(f"{text!r} is not a {'whole ' * (convert is int)}number.")
+    return convert(text)
+
+
+def _abs(value: Any) -> Any:
+    if not is_number(value):
+        raise DataError(f"expected a number, but got {type_name(value)}.")
+    return abs(value)
+
+
+def _regex(pattern: Any) -> re.Pattern[str]:
+    return re.compile(re.sub(r"\(\?<(?=[A-Za-z])", "(?P<", to_text(pattern)))
+
+
+def _split(text: str, delimiter: Any, limit: Any = 0) -> list[str]:
+    """As Java does: groups give no pieces, and without a limit the empty pieces at the end are dropped."""
+    pieces: list[str] = []
+    done, limit = 0, whole(limit)
+    for found in _regex(delimiter).finditer(text):
+        if len(pieces) + 1 == limit:
+            break
+        if found.end():
+            pieces.append(text[done : found.start()])
+            done = found.end()
+    pieces.append(text[done:])
+    while text and not limit and pieces and not pieces[-1]:
+        pieces.pop()
+    return pieces
+
+
+def _replace(text: str, replace_pairs: Any, regexp: Any = False) -> str:
+    def filled(replacement: str, found: re.Match[str]) -> str:
+        def piece(mark: re.Match[str]) -> str:
+            return mark[1] or found[mark[3] or int(mark[2])] or ""
+
+        return re.sub(r"(?s)\\(.)|\$(\d)|\$\{(\w+)\}", piece, replacement)
+
+    for old, new in as_map(replace_pairs).items():
+        new = to_text(new)
+        text = _regex(old).sub(partial(filled, new), text) if regexp else text.replace(to_text(old), new)
+    return text
+
+
+def _cut(after: bool, last: bool, text: str, separator: Any) -> str:
+    """Without the separator, all the text is before it."""
+    separator = to_text(separator)
+    place = text.rfind(separator) if last else text.find(separator)
+    if place < 0:
+        return "" if after else text
+    return text[place + len(separator) :] if after else text[:place]
+
+
+def _slugify(text: str) -> str:
+    letters = re.sub(r"[^\w-]", "", unicodedata.normalize("NFD", re.sub(r"\s", "-", text)), flags=re.ASCII)
+    return re.sub(r"([-_])[-_]+", r"\1", letters).strip("-_").lower()
+
+
+def _abbreviate(text: str, length: Any) -> str:
+    length = whole(length)
+    return text if len(text) <= length else text[: max(length, 0)] if length <= 3 else text[: length - 3] + "..."
+
+
+def _indent(text: str, amount: Any, prefix: Any = " ") -> str:
+    return text.replace("\n", "\n" + to_text(prefix) * whole(amount))
+
+
+def _base64decode(text: str) -> str:
+    try:
+        return base64.b64decode(text + "=" * (-len(text) % 4), validate=True).decode()
+    except ValueError:
+        raise DataError("the text is not Base64 of UTF-8 text.") from None
+
+
+def _digest(algorithm: str, text: str) -> str:
+    return hashlib.new(algorithm, text.encode(), usedforsecurity=False).hexdigest()
+
+
+def _upper(found: re.Match[str]) -> str:
+    return found[0].upper()
+
+
+FILTERS = {
+    "jq": _on_value(jq.jq),
+    **dict.fromkeys(("toJson", "json"), Function(lambda value: to_json(value).decode(), encodes="json")),
+    "toIon": Function(_to_ion),
+    "yaml": _on_value(_to_yaml),
+    "string": _on_text(lambda text: text),
+    "default": Function(lambda value, default: default if is_empty(value) else value),
+    "number": _on_value(_number),
+    "abs": _on_value(_abs),
+    "first": _on_value(partial(_end, False)),
+    "last": _on_value(partial(_end, True)),
+    "length": Function(_length),
+    "keys": _on_value(lambda value: list(range(len(value)) if is_list(value) else as_map(value))),
+    "values": _on_value(lambda value: list(as_map(value).values())),
+    "sort": _on_list(lambda members: sorted(members)),
+    "rsort": _on_list(lambda members: sorted(members, reverse=True)),
+    "reverse": _on_list(lambda members: list(members)[::-1]),
+    "distinct": _on_list(lambda members: list({to_json(member): member for member in members}.values())),
+    "join": _on_list(lambda members, separator="": to_text(separator).join(map(to_text, members))),
+    "slice": _on_value(_slice),
+    "chunk": _on_list(_chunk),
+    "flatten": _on_list(lambda members: [inner for each in members for inner in (each if is_list(each) else [each])]),
+    "merge": Function(_merge),
+    "split": _on_text(_split),
+    "upper": _on_text(lambda text: text.upper()),
+    "lower": _on_text(lambda text: text.lower()),
+    "capitalize": _on_text(lambda text: re.sub(r"\S", _upper, text, count=1)),
+    "title": _on_text(lambda text: re.sub(r"(?<!\S)\S", _upper, text)),
+    "trim": _on_text(lambda text: text.strip()),
+    "slugify": _on_text(_slugify),
+    "abbreviate": _on_text(_abbreviate),
+    "indent": _on_text(_indent),
+    "nindent": _on_text(lambda text, amount, prefix=" ": _indent("\n" + text, amount, prefix)),
+    "startsWith": Function(lambda text, value: text is not None and to_text(text).startswith(to_text(value))),
+    "endsWith": Function(lambda text, value: text is not None and to_text(text).endswith(to_text(value))),
+    "replace": _on_text(_replace),
+    "substringBefore": _on_text(partial(_cut, False, False)),
+    "substringBeforeLast": _on_text(partial(_cut, False, True)),
+    "substringAfter": _on_text(partial(_cut, True, False)),
+    "substringAfterLast": _on_text(partial(_cut, True, True)),
+    "urlencode": _on_text(lambda text: quote_plus(text, safe="*").replace("~", "%7E"))._replace(encodes="url"),
+    "urldecode": _on_text(lambda text: unquote_plus(text)),
+    "base64encode": _on_text(lambda text: base64.b64encode(text.encode()).decode()),
+    "base64decode": _on_text(_base64decode),
+    **{name: _on_text(partial(_digest, name)) for name in ("md5", "sha1", "sha256", "sha512")},
+    "date": _on_value(dates.date),
+    "dateAdd": _on_value(dates.date_add),
+    **{
+        f"timestamp{unit}": _on_value(partial(dates.timestamp, 1000**power))
+        for power, unit in enumerate(("", "Milli", "Micro", "Nano"))
+    },
+}
+
+# A first argument that is written out is tried when the flow is loaded.
+CHECKS: dict[str, Callable[[Any], object]] = {"jq": jq.compiled, "date": dates.check_format}
