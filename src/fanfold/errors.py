@@ -52,6 +52,7 @@ class Failure(FanfoldError):
         status: int | str | None = None,
         retryable: bool = True,
         retry_after: float | None = None,
+        throttled: bool = False,
         output: Any = None,
     ) -> None:
         super().__init__(message, at)
@@ -59,6 +60,7 @@ class Failure(FanfoldError):
         self.status = status
         self.retryable = retryable
         self.retry_after = retry_after
+        self.throttled = throttled  # the service did nothing, and asks to be called less often
         self.output = output
         self.step = ""  # the engine names the innermost step that failed
         self.logged = False

@@ -74,3 +74,20 @@ def share(value: object) -> Share:
     if (found := re.fullmatch(rf"{_NUMBER}\s*%", text)) and float(found[1]) <= 100:
         return Share(float(found[1]), percent=True)
     raise ValueError(f"{value!r} is not a count or a percentage. Write it like 10 or 5%.")
+
+
+class Budget(NamedTuple):
+    amount: float
+    unit: str | None  # "tokens" or "cost"; None for a bare number, which takes the unit of the budget it replaces
+
+
+def budget(value: object) -> Budget:
+    """From `50000 tokens`, `2M tokens`, `$5`, `{cost: 5}` or a bare number."""
+    if isinstance(value, dict) and len(value) == 1:
+        value = " ".join(f"{amount} {unit}" for unit, amount in value.items())
+    text = str(value).strip().lower().replace("_", "")
+    if found := re.fullmatch(rf"([$€£]?)\s*{_NUMBER}\s*([km]?)\s*(tokens?|cost|usd|eur|)", text):
+        sign, number, scale, word = found.groups()
+        unit = "tokens" if word.startswith("t") else "cost" if sign or word or ("." in number and not scale) else None
+        return Budget(float(number) * 1000 ** " km".index(scale or " "), unit)
+    raise ValueError(f"{value!r} is not a budget. Write it like 50000, 2M tokens or $5.")

@@ -45,6 +45,9 @@ class File:
     def stem(self) -> str:
         return os.path.splitext(self.name)[0]
 
+    def exists(self) -> bool:
+        return os.path.exists(self.path)
+
     def __fspath__(self) -> str:
         return self.path
 

@@ -51,7 +51,9 @@ class Job:
 
     def fingerprint(self) -> str:
         """Credentials are left out: a job is the same after a token has changed."""
-        alike = to_json([self.identity, self.definition.options, sorted(self.inputs.items())]).decode()
+        alike = to_json(
+            [self.identity, self.definition.options, self.settings.sample, sorted(self.inputs.items())]
+        ).decode()
         return (
             sha256(Vault(self.all_secrets()).mask(alike).encode()).hexdigest()
             if self.identity
@@ -86,6 +88,7 @@ def launch(job: Job, *, resume: bool = False, fresh: bool = False, home: Home = 
                 "labels": {"": {**job.plan.labels, **job.labels}},
             }.items():
                 journal.set_fact(name, value)
+            supervisor = Supervisor(job.plan, run.folder, journal, job.settings, _NEVER)
             _record(run, journal, job.definition, job.plan, given, _bind(job.plan, given))
             with catalogue.exclusively():
                 if job.identity:
@@ -94,7 +97,6 @@ def launch(job: Job, *, resume: bool = False, fresh: bool = False, home: Home = 
         except BaseException:
             run.folder.remove()
             raise
-        supervisor = Supervisor(job.plan, run.folder, journal, job.settings, _NEVER)
         return Owner(run, holding.pop_all(), supervisor)
 
 
@@ -109,7 +111,9 @@ def take_up(run: Run, settings: Settings, *, job: Job | None = None) -> Owner:
         end = journal.fact("end") or {}
         if end.get("state") in ("success", "warning", "failed") and not settings.retry:
             return Owner(run, holding.pop_all(), None)
-        if end.get("state") == "success" and not (settings.where or (settings.downstream and end["stale"])):
+        if end.get("state") == "success" and not (
+            settings.where or settings.cause is not None or (settings.downstream and end["stale"])
+        ):
             return Owner(run, holding.pop_all(), None)
         definition = msgspec.convert(journal.fact("definition"), Definition)
         definition.document = job.definition.document if job else definition.document
@@ -151,5 +155,9 @@ def _record(run: Run, journal: Journal, definition: Definition, plan: Plan, give
     except DataError as error:
         raise UsageError(f"inputs: {error}") from None
     journal.set_fact("definition", msgspec.structs.asdict(definition))
+    versions = journal.fact("versions", [])
+    if (version := sha256(to_json([definition.texts, definition.document])).hexdigest()[:12]) not in versions[-1:]:
+        journal.set_fact("versions", versions := [*versions, version])
+    journal.version = len(versions)
     run.folder.keep_secrets(journal.vault.given)
     journal.commit()

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fanfold.engine import export_rows
-from fanfold.errors import BusyError, UsageError, suggest
-from fanfold.journal import Catalogue, FanOut, Journal, LogLine, Reader, State, Vault
+from fanfold.errors import BusyError, UsageError
+from fanfold.journal import Catalogue, FanOut, Journal, LogLine, Reader, State, Vault, find_fanout
 from fanfold.tasks import wait_for_orphans
 from fanfold.values import Row, loaded
 
@@ -81,6 +81,10 @@ class Run:
                 "failed_step": end.get("step"),
                 "bad_input": end.get("kind") == "source",
                 "stale": end.get("stale", []),
+                "usage": reader.fact("usage", {}),
+                "over_budget": reader.fact("over_budget"),
+                "sample": reader.fact("sample", []),
+                "versions": reader.fact("versions"),
                 "saved": reader.fact("saved", []),
                 "labels": labels.pop(""),
                 "child_labels": labels,
@@ -99,6 +103,14 @@ class Run:
             fanout = self._fanout(reader, step)
             yield from reader.failed_rows(fanout) if failed else reader.rows(fanout)
 
+    def details(self, step: str | None = None, *, failed: bool = False) -> Iterator[dict[str, Any]]:
+        """Each row as a map, with the `version` of the workflow that made it (from 1), `ended`, `seconds` and `reused`."""
+        with self._reader(eager=True) as reader:
+            fanout = self._fanout(reader, step)
+            for page in reader.failed_rows(fanout) if failed else reader.rows(fanout):
+                details = reader.details(fanout, page[0].index, page[-1].index + 1)
+                yield from (row._asdict() | details.get(row.index, {}) for row in page)
+
     def follow(self, start: int) -> Iterator[tuple[int, list[Any]]]:
         """The successful results from item `start` on, as far as the order is settled, and where to go on from."""
         live = self.folder.is_live()
@@ -107,7 +119,7 @@ class Run:
                 for page in reader.outcomes(fanout, start):
                     settled = [outcome for at, outcome in enumerate(page, start) if outcome[0] == at] if live else page
                     start = settled[-1][0] + 1 if settled else start
-                    yield start, [result for _, state, _, result in settled if state <= State.WARNED]
+                    yield start, [result for _, state, _, result in settled if state <= State.REUSED]
                     if len(settled) < len(page):
                         return
 
@@ -157,15 +169,4 @@ class Run:
         return Reader(self.folder.database, eager=eager)
 
     def _fanout(self, reader: Reader, step: str | None) -> FanOut:
-        fanouts = reader.outermost_fanouts()
-        if step is None:
-            if not fanouts:
-                raise UsageError(
-                    f"run {self.id} has no items: no fan-out has started in it. See: fanfold status {self.id}"
-                )
-            return fanouts[-1]
-        named = [fanout for fanout in fanouts if f".{fanout.shape.address}".endswith(f".{step}")]
-        if found := (named[-1] if named else reader.fanout_at(step)):
-            return found
-        hint = suggest(step, (fanout.shape.address for fanout in fanouts), "fan-outs")
-        raise UsageError(f"run {self.id} has no fan-out {step!r}. {hint} An inner one is written outer[3].inner.")
+        return find_fanout(reader, step, reader.outermost_fanouts())

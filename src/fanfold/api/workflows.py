@@ -59,6 +59,8 @@ def run(
     *,
     concurrency: int | None = None,
     rate: Rate = None,
+    sample: int | None = None,
+    budget: str | float | None = None,
     resume: bool = False,
     fresh: bool = False,
     labels: Mapping[str, str] | None = None,
@@ -78,43 +80,63 @@ def run(
         if isinstance(path, Job)
         else prepare(path, flows=flows, format=format, options=options, trust_data=trust_data)
     )
-    job = replace(with_inputs(job, inputs or {}), settings=settings(concurrency, rate), labels=labels or {})
+    job = replace(
+        with_inputs(job, inputs or {}), settings=settings(concurrency, rate, budget, sample=sample), labels=labels or {}
+    )
     return launch(job, resume=resume, fresh=fresh, home=home).run_to_end(watcher)
 
 
 def resume(
     run: Run | str | None = None,
     *,
+    update: bool = False,
     concurrency: int | None = None,
     rate: Rate = None,
+    budget: str | float | None = None,
     function: Callable[[Any], Any] | None = None,
     home: Home = None,
     watcher: Watcher | None = None,
 ) -> Run:
-    """Continue an interrupted or cancelled run, on the items and workflows that it began with."""
-    return take_up(_with(get(run, home=home), function), settings(concurrency, rate)).run_to_end(watcher)
+    """Continue an interrupted or cancelled run. With `update`, unfinished items get today's workflow file."""
+    how = settings(concurrency, rate, budget, update=update)
+    return take_up(_with(get(run, home=home), function), how).run_to_end(watcher)
 
 
 def retry(
     run: Run | str | None = None,
     *,
+    cause: int | None = None,
+    where: str | None = None,
+    step: str | None = None,
+    downstream: bool = False,
     concurrency: int | None = None,
     rate: Rate = None,
-    downstream: bool = False,
+    budget: str | float | None = None,
     function: Callable[[Any], Any] | None = None,
     home: Home = None,
     watcher: Watcher | None = None,
 ) -> Run:
-    """Run again what did not succeed, in the same run, on today's workflow file and code."""
-    how = settings(concurrency, rate, retry=True, downstream=downstream)
+    """Run again what did not succeed, in the same run, on today's workflow file and code.
+
+    `cause` picks the items that failed so. `where` picks any items of the fan-out `step` by a condition on their
+    rows, and runs them from the start. `downstream` also repeats later effects that ran on the earlier results.
+    """
+    how = settings(concurrency, rate, budget, retry=True, cause=cause, where=where, step=step, downstream=downstream)
     return take_up(_with(get(run, home=home), function), how).run_to_end(watcher)
 
 
-def settings(concurrency: int | None = None, rate: Rate = None, **others: Any) -> Settings:
+def settings(
+    concurrency: int | None = None, rate: Rate = None, budget: str | float | None = None, **others: Any
+) -> Settings:
+    if others.get("cause") is not None and others.get("where") is not None:
+        raise UsageError("--cause and --where exclude each other.")
     try:
+        if others.get("sample") is not None:
+            others["sample"] = units.count(others["sample"])
         return Settings(
             concurrency=None if concurrency is None else units.count(concurrency),
             rate=None if rate is None else units.rate(rate),
+            budget=None if budget is None else (*units.budget(budget),),
             **others,
         )
     except ValueError as error:

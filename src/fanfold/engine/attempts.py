@@ -52,7 +52,7 @@ async def run_attempts(step: Step, policy: Policy, cursor: Cursor, scope: Scope)
             cursor.round, cursor.keeps_stale = outer
         cursor.floor, cursor.warned = floor, warned
         scope.update(before)
-        cursor.mark(marker, tried := [attempt + 1, cursor.run.new_round(), time.time() + delay, first_start])
+        cursor.mark(marker, tried := [attempt + 1, cursor.run.journal.new_round(), time.time() + delay, first_start])
         cursor.save()
         await asyncio.sleep(0)  # a step that fails without waiting must not hold the loop
 

@@ -12,7 +12,7 @@ from typing import Any
 from fanfold.engine.execution import Execution
 from fanfold.engine.limits import Pace
 from fanfold.errors import Failure
-from fanfold.journal import State, StepRecord
+from fanfold.journal import FanOut, State, StepRecord
 from fanfold.plan import Expr, Step
 from fanfold.values import Scope
 
@@ -22,15 +22,18 @@ NO_RECORDS: dict[str, StepRecord] = {}
 
 class Cursor:
     __slots__ = (
+        "began",
         "depth",
         "detached",
         "fanout",
         "floor",
         "index",
+        "isolated",
         "keeps_stale",
         "key",
         "last_effect",
         "outermost",
+        "owner",
         "prefix",
         "records",
         "round",
@@ -40,11 +43,13 @@ class Cursor:
     )
 
     def __init__(
-        self, run: Execution, round: int, *, fanout: str = "", outermost: int | None = None, depth: int = 0
+        self, run: Execution, round: int, owner: FanOut | None = None, *, outermost: int | None = None, depth: int = 0
     ) -> None:
         self.run = run
         self.round = round
-        self.fanout = fanout  # its address; empty outside all fan-outs
+        self.owner = owner
+        self.fanout = owner.shape.address if owner else ""
+        self.isolated = False
         self.outermost = outermost  # the index in the outermost fan-out, if that is not this one
         self.depth = depth  # of calls
         self.prefix = ""
@@ -53,7 +58,8 @@ class Cursor:
         self.detached: list[asyncio.Task[None]] = []  # shared with its forks
         self.begin(0, 0, NO_RECORDS)
 
-    def begin(self, key: int, index: int, records: dict[str, StepRecord]) -> None:
+    def begin(self, key: int, index: int, records: dict[str, StepRecord], began: float = 0) -> None:
+        self.began = began
         self.key = key
         self.index = index
         self.records = records

@@ -3,22 +3,35 @@
 import asyncio
 import tempfile
 import threading
+import time
 import traceback
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from hashlib import blake2b
+from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar
 
 from fanfold.engine.cursor import MISSING, Cursor
 from fanfold.engine.dispatch import runs
+from fanfold.engine.limits import forever
+from fanfold.engine.throttle import REFUSALS_PER_ATTEMPT, Throttle
 from fanfold.errors import DataError, Failure, JournalError
 from fanfold.journal import sync_tree
 from fanfold.plan import Step, Task
 from fanfold.templates import HOST
+from fanfold.units import Budget
 from fanfold.values import MAX_VALUE_BYTES, Scope
 
 T = TypeVar("T")
+
+
+class OverBudget(Exception):
+    """Raised before anything is spent. The run is interrupted, and the item stays pending."""
+
+
+class SampleEnded(Exception):
+    """An effect outside the fan-outs must not act on a sample as if it were the whole."""
 
 
 class Attempt:
@@ -33,6 +46,7 @@ class Attempt:
         self.timeout = timeout
         self.folder: Path = scope[HOST].folder
         self.run_folder = run.folder.path
+        self.isolated = cursor.isolated
         self.made: list[Path] = []
 
     def new_folder(self) -> Path:
@@ -45,6 +59,28 @@ class Attempt:
             self._run.journal.log(level, self._address, self._item, text)
         elif not self._run.loop.is_closed():
             self._run.loop.call_soon_threadsafe(self.log, text, level)
+
+    def hide(self, credential: str) -> None:
+        self._run.journal.vault.hide(credential)
+
+    def afford(self, budget: Budget | None) -> None:
+        if own := self._run.settings.budget:
+            budget = Budget(own[0], own[1] or (budget.unit if budget else None))
+        if budget:
+            usage, unit = self._run.usage, budget.unit or "tokens"
+            if (spent := usage.get(unit, 0)) >= budget.amount:
+                raise OverBudget(f"{spent:,.6g} of a budget of {budget.amount:,.6g} ({unit}) is spent")
+
+    def spend(self, *, input_tokens: int = 0, output_tokens: int = 0, cost: float = 0) -> None:
+        usage, tokens = self._run.usage, input_tokens + output_tokens
+        for name, amount in {
+            "input_tokens": input_tokens,
+            "output_tokens": output_tokens,
+            "tokens": tokens,
+            "cost": cost,
+        }.items():
+            usage[name] = usage.get(name, 0) + amount
+        self._run.journal.set_fact("usage", usage)
 
     def shared(self, key: object, create: Callable[[], AbstractAsyncContextManager[T]]) -> Awaitable[T]:
         return self._run.shared(key, create)
@@ -59,25 +95,42 @@ async def run_task(task: Task, step: Step, cursor: Cursor, scope: Scope, attempt
     path, run, policy = cursor.prefix + step.id, cursor.run, step.policy
     if cursor.records and (output := cursor.recall(path, step.digest, effect=True)) is not MISSING:
         return output
+    if run.sampled and not cursor.fanout:
+        raise SampleEnded(path)
     cursor.save()
-    if policy and policy.rate:
-        await cursor.keep_pace(step, policy.rate, scope)
-    await run.gate.enter()
-    try:
-        if run.journal.owed:
-            await run.journal.committed()
+    throttle = run.throttles.get(id(step)) or run.throttles.setdefault(id(step), Throttle())
+    for refusals in count():
+        if policy and policy.rate:
+            await cursor.keep_pace(step, policy.rate, scope)
+        if throttle.holds_back:
+            await throttle.wait()
+        await run.gate.enter()
         try:
-            timeout = policy.timeout_seconds(scope) if policy and policy.timeout_seconds else None
-            output = await _perform(task, Attempt(cursor, path, scope, attempt, timeout), scope)
-            output = cursor.record(path, step.digest, output)
-        except Failure as failure:
-            _record_failure(failure, path, step, cursor)
+            if run.journal.owed:
+                await run.journal.committed()
+            sent = time.monotonic()
+            try:
+                timeout = policy.timeout_seconds(scope) if policy and policy.timeout_seconds else None
+                output = await _perform(task, Attempt(cursor, path, scope, attempt, timeout), scope)
+                output = cursor.record(path, step.digest, output)
+            except Failure as failure:
+                patient = failure.throttled and refusals < REFUSALS_PER_ATTEMPT
+                if patient and (seconds := throttle.refused(failure.retry_after, sent)) is not None:
+                    if seconds:
+                        cursor.log("retry", path, f"all items pause for {seconds:.3g}s: {failure}")
+                    continue
+                _record_failure(failure, path, step, cursor)
+                await run.journal.committed()
+                raise
+            throttle.succeeded()
             await run.journal.committed()
-            raise
-        await run.journal.committed()
-        return output
-    finally:
-        run.gate.leave()
+            return output
+        except OverBudget as over:
+            run.over_budget = str(over)
+            break
+        finally:
+            run.gate.leave()
+    await forever()
 
 
 async def _perform(task: Task, context: Attempt, scope: Scope) -> Any:
@@ -88,7 +141,7 @@ async def _perform(task: Task, context: Attempt, scope: Scope) -> Any:
             output = await task.perform(request, context)
         else:
             output = await _within(context.timeout, task.perform(request, context))
-    except (Failure, JournalError):
+    except (Failure, JournalError, OverBudget):
         raise
     except (Exception, asyncio.CancelledError) as error:
         if isinstance(error, asyncio.CancelledError) and asyncio.current_task().cancelling():  # type: ignore[union-attr]

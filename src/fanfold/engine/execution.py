@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 import msgspec
 
 from fanfold.engine.limits import Gate, Pace
-from fanfold.journal import Journal, RunFolder
+from fanfold.engine.throttle import Throttle
+from fanfold.journal import Journal, ReuseRecords, RunFolder
 from fanfold.plan import Plan
 
 T = TypeVar("T")
@@ -23,8 +24,12 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
     concurrency: int | None = None
     rate: float | None = None
+    sample: int | None = None  # only so many items of each outermost fan-out run
+    budget: tuple[float, str | None] | None = None
     retry: bool = False  # a new round, in which what did not succeed runs again
-    where: str | None = None  # a condition on rows: these items run again instead
+    cause: int | None = None  # only the items that failed so
+    where: str | None = None  # or those whose rows meet this condition, in the fan-out `step`
+    step: str | None = None
     update: bool = False  # unfinished items get today's workflow file
     downstream: bool = False  # run again the effects that ran on results which a retry has since changed
 
@@ -42,6 +47,12 @@ class Execution:
         self.paces: dict[int, Pace] = {}
         self.locks: dict[str, asyncio.Semaphore] = {}
         self.memory: dict[str, Any] = {}
+        self.throttles: dict[int, Throttle] = {}
+        self.lanes: set[Any] = set()  # their cursors
+        self.reuse: ReuseRecords | None = None
+        self.usage: dict[str, float] = journal.fact("usage", {})
+        self.over_budget: str | None = None
+        self.sampled: dict[str, dict[str, Any]] = {}
         self.stale: list[str] = []
         self.interrupted = False
         self.loop = asyncio.get_running_loop()
@@ -49,12 +60,6 @@ class Execution:
         self.resources = AsyncExitStack()
         self._shared: dict[object, Any] = {}
         self._making: dict[object, asyncio.Lock] = {}
-        self._last_round: int = journal.fact("last_round", 0)
-
-    def new_round(self) -> int:
-        self._last_round += 1
-        self.journal.set_fact("last_round", self._last_round)
-        return self._last_round
 
     async def shared(self, key: object, create: Callable[[], AbstractAsyncContextManager[T]]) -> T:
         if key not in self._shared:

@@ -8,6 +8,7 @@ from fanfold.engine.cursor import MISSING, Cursor
 from fanfold.engine.dispatch import runs
 from fanfold.engine.export import check_target, export_rows
 from fanfold.engine.intake import take_in
+from fanfold.engine.splitting import SplittingWindow
 from fanfold.engine.threads import call_in_thread
 from fanfold.engine.window import Window
 from fanfold.errors import Failure
@@ -26,12 +27,34 @@ async def run_each(each: Each, step: Step, cursor: Cursor, scope: Scope) -> dict
     fanout = fanout or await _open(each, step, path, cursor, scope)
     if each.save:
         check_target(journal, fanout, target := scope[HOST].folder / Path(each.save.path(scope)).expanduser())
+    window = (Window if fanout.shape.cuts is None else SplittingWindow)(each, step, fanout, cursor, scope)
+    cost = cursor.run.usage.get("cost", 0), cursor.run.usage.get("tokens", 0)
     if fanout.pending:
-        await Window(each, step, fanout, cursor, scope).run(fresh=fresh)
+        await window.run(fresh=fresh)
     cursor.floor = max(cursor.floor, fanout.tally.round)
-    if each.save:
+    if fanout.shape.sample_of is not None:
+        cursor.run.sampled[path] = _project(window, fanout.shape.sample_of, *cost)
+    elif each.save and not cursor.run.settings.sample:
         await _save(fanout, target, each.save.exact, f"{path}>", cursor)
     return _judge(each, fanout, cursor)
+
+
+def _project(window: Window, whole: int, cost_before: float, tokens_before: float) -> dict[str, Any]:
+    """What all the items would take, going by the sample."""
+    fanout, usage = window.fanout, window.parent.run.usage
+    ran = max(1, fanout.shape.total - fanout.pending)
+    seconds = sorted(row["seconds"] for row in window.journal.details(fanout, 0, 10_000).values()) or [0]
+    typical = seconds[(len(seconds) - 1) // 2] if ran <= window.concurrency else fanout.tally.busy_seconds / ran
+    lanes = min(window.concurrency, whole) if typical > 0.001 else 1  # quicker items use the processor, not wait
+    return {
+        "step": fanout.shape.address,
+        "items": ran,
+        "of": whole,
+        "failed": fanout.failed,
+        "projected_seconds": max(typical * whole / max(1, lanes), whole / window.rate if window.rate else 0),
+        "projected_tokens": round((usage.get("tokens", 0) - tokens_before) * whole / ran),
+        "projected_cost": (usage.get("cost", 0) - cost_before) * whole / ran,
+    }
 
 
 async def _open(each: Each, step: Step, path: str, cursor: Cursor, scope: Scope) -> FanOut:
@@ -51,11 +74,15 @@ def _reopen(each: Each, step: Step, path: str, cursor: Cursor) -> FanOut | None:
     if not (isinstance(found, dict) and "fanout" in found):
         return None
     fanout = journal.fanout(found["fanout"])
-    if fanout.tally.round < cursor.round and (fanout.failed or fanout.cancelled or fanout.pending):
-        fanout.tally.round, fanout.tally.stop = max(cursor.round, cursor.floor), None
-        journal.reopen(fanout, [State.FAILED, State.CANCELLED])
-    elif fanout.cancelled and not (fanout.tally.stop and each.stop_cancels):
-        journal.reopen(fanout, [State.CANCELLED])
+    tally = fanout.tally
+    if tally.considered < cursor.round and (fanout.failed or fanout.cancelled or fanout.pending):
+        tally.round = tally.considered = max(cursor.round, cursor.floor)
+        tally.stop, tally.chosen_only = None, False
+        journal.unchoose(fanout)
+        tally.listed = not fanout.pending  # then those to run are found without looking at the others
+        journal.reopen(fanout, State.FAILED)
+    if fanout.cancelled and not (tally.stop and each.stop_cancels):
+        journal.reopen(fanout, State.CANCELLED)
     return fanout
 
 
@@ -83,6 +110,8 @@ def _judge(each: Each, fanout: FanOut, cursor: Cursor) -> dict[str, Any]:
     if not (fanout.pending or fanout.tally.stop) and failed <= (each.tolerate.of(total) if each.tolerate else 0):
         cursor.warned |= bool(failed or fanout.tally.counts[State.WARNED])
         return output | lists
+    if not failed:  # only some items were picked for this round
+        raise Failure(f"{fanout.pending:,} of {total:,} items have not run yet", kind="pending", output=output | lists)
     worst = fanout.causes[0]
     stopped = f", and {fanout.pending:,} were not started" if fanout.pending else ""
     failure = Failure(

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from fanfold.engine.execution import Execution
+from fanfold.journal import Vault
 
 
 class Host:
@@ -57,3 +58,14 @@ class Host:
     def _set(self, name: str, value: Any) -> None:
         self._run.journal.set_fact(name, value)
         self._run.memory[name] = value
+
+
+class OutsideHost:
+    """For an expression that is no part of a run's steps."""
+
+    def __init__(self, vault: Vault) -> None:
+        self.folder = Path.cwd()
+        self.secret = vault.read
+
+    def observed(self) -> None:
+        """Nothing is recorded here."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import shutil
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import aclosing
 from pathlib import Path
@@ -13,11 +14,11 @@ from fanfold import items
 from fanfold.engine.cursor import Cursor
 from fanfold.engine.effects import Attempt
 from fanfold.engine.threads import read_in_thread
-from fanfold.errors import SourceError, suggest
-from fanfold.journal import Journal, Shape, StoredList
-from fanfold.plan import Batching, Each, Feed
+from fanfold.errors import DataError, SourceError, suggest
+from fanfold.journal import FanOut, Journal, Shape, StoredList, Tally, first_duplicate
+from fanfold.plan import Batching, Each, Expr, Feed
 from fanfold.templates import find_field
-from fanfold.values import Scope
+from fanfold.values import Scope, to_text
 
 SPARE_BYTES = 256 << 20  # what reading leaves free, for the results and for everyone else
 BYTES_PER_DISK_CHECK = 16 << 20
@@ -39,19 +40,45 @@ async def take_in(each: Each, path: str, cursor: Cursor, scope: Scope) -> Shape:
         except (SourceError, asyncio.CancelledError):
             journal.drop(records)
             raise
-    stored = records
+    stored, batches = records, None
     if each.batching:
-        await _fill(stored := journal.new_list(), _batches(each.batching, records, layout, scope), journal)
+        await _fill(batches := journal.new_list(), _batches(each.batching, records, layout, scope), journal)
+        stored = records if each.batching.split_failed else batches
     journal.owed = True
-    return Shape(
+    sample = None if cursor.fanout else cursor.run.settings.sample
+    shape = Shape(
         address=cursor.address(path),
-        total=len(stored),
+        total=min(len(stored), sample or len(stored)),
         items=stored.id,
-        records=records.id if each.batching else None,
-        item_bytes=size // max(1, len(stored)),
+        records=None if stored is records else records.id,
+        item_bytes=size // max(1, len(stored if batches is None else batches)),
         layout=msgspec.to_builtins(layout),
         file=file,
+        started=time.time(),
+        cuts=batches.id if batches is not None and stored is records else None,
+        sample_of=len(stored) if sample else None,
     )
+    if each.key:
+        _check_keys(each.key, each.name, journal.items(FanOut(0, shape, Tally(0, 0)), 0, len(stored)), scope)
+    return shape
+
+
+def _check_keys(key: Expr, name: str, all_items: Iterable[Any], outer: Scope) -> None:
+    scope = dict(outer)
+
+    def keys() -> Iterator[str]:
+        for scope["index"], scope[name] in enumerate(all_items):
+            try:
+                text = to_text(key(scope))
+            except DataError as error:
+                raise SourceError(f"item {scope['index']} has no key: {error}") from None
+            if not text:
+                raise SourceError(f"the key of item {scope['index']} is empty. Every item needs one of its own.")
+            yield text
+
+    if found := first_duplicate(keys()):
+        text, first, second = found
+        raise SourceError(f"items {first} and {second} have the same key, {text!r}. Remove one, or use another key.")
 
 
 async def _read(feed: Feed, each: Each, records: StoredList, journal: Journal) -> tuple[items.Layout, int]:

@@ -47,15 +47,15 @@ class Pace:
     SLACK_SECONDS = 0.005
 
     def __init__(self, per_second: float, last_start: float) -> None:
-        self._interval = 1 / per_second
-        self._next = last_start + self._interval
+        self.per_second = per_second
+        self._next = last_start + 1 / per_second
         self._turn = asyncio.Lock()
 
     async def wait(self) -> None:
         async with self._turn:
             while (early := self._next - time.monotonic()) > 0:
                 await asyncio.sleep(max(early, 0.001))
-            self._next += self._interval - (early if -early > self.SLACK_SECONDS else 0)
+            self._next += 1 / self.per_second - (early if -early > self.SLACK_SECONDS else 0)
 
 
 async def forever() -> None:

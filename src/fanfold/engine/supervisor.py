@@ -3,17 +3,22 @@
 import asyncio
 import threading
 import time
+from heapq import nsmallest
+from itertools import count
 from typing import Any
 
 import msgspec
 
 from fanfold.engine.cursor import Cursor
+from fanfold.engine.effects import SampleEnded
 from fanfold.engine.execution import Execution, Settings
 from fanfold.engine.flow import run_workflow
+from fanfold.engine.rounds import begin_round
 from fanfold.errors import Failure
 from fanfold.journal import Journal, RunFolder
 from fanfold.plan import Plan
 
+_LASTING = ("concurrency", "rate", "sample", "budget")
 BEAT_SECONDS = 0.05  # how long what nobody waits for stays uncommitted, and how soon a cancel request is seen
 
 
@@ -21,11 +26,14 @@ class Supervisor:
     def __init__(
         self, plan: Plan, folder: RunFolder, journal: Journal, settings: Settings, idle_seconds: float
     ) -> None:
-        # A limit that was given once holds until another is.
-        kept = journal.fact("settings", {}) | {
-            name: value for name in ("concurrency", "rate") if (value := getattr(settings, name))
-        }
-        journal.set_fact("settings", kept)
+        """What it writes, or refuses, comes before the caller's next commit."""
+        # What was given once holds until something else is.
+        lasting = {name: value for name in _LASTING if (value := getattr(settings, name))}
+        journal.set_fact("settings", kept := journal.fact("settings", {}) | lasting)
+        if settings.retry or settings.update or not journal.fact("round"):
+            begin_round(plan, journal, settings)
+        for name, value in {"end": None, "outputs": {}, "over_budget": None}.items():
+            journal.set_fact(name, value)
         self._parts = (plan, folder, journal, msgspec.structs.replace(settings, **kept), idle_seconds)
         self._journal = journal
         self._stop = threading.Event()
@@ -37,13 +45,8 @@ class Supervisor:
 
     async def run(self) -> None:
         run, journal = Execution(*self._parts), self._journal
-        if run.settings.retry or not journal.fact("round"):
-            journal.set_fact("round", run.new_round())
         for notice in run.plan.notices:
             journal.log("warning", "", None, notice)
-        journal.set_fact("end", None)
-        journal.set_fact("outputs", {})
-        journal.commit()
         async with run.resources:
             walk = asyncio.create_task(self._walk(run))
             try:
@@ -53,6 +56,13 @@ class Supervisor:
                     run.interrupted = True
                     walk.cancel()
                     await asyncio.gather(walk, return_exceptions=True)
+        journal.before_commit = None
+        for name, value in {
+            "running": [],
+            "over_budget": run.over_budget,
+            "sample": list(run.sampled.values()),
+        }.items():
+            journal.set_fact(name, value)
         if not walk.cancelled():
             journal.set_fact("end", walk.result() | {"stale": list(dict.fromkeys(run.stale)), "time": time.time()})
         elif not run.interrupted:
@@ -77,6 +87,9 @@ class Supervisor:
             outputs = await run_workflow(run.plan.entry, journal.fact("inputs"), cursor, given)
             cursor.save()
             journal.set_fact("outputs", outputs)
+        except SampleEnded as stop:
+            journal.log("warning", "", None, f"A sample ends before the step {str(stop)!r}, which has effects.")
+            return {"state": "failed" if any(sample["failed"] for sample in run.sampled.values()) else "success"}
         except Failure as failure:
             journal.set_fact("outputs", failure.details.get("outputs", {}))
             state = "cancelled" if failure.kind == "cancelled" else "failed"
@@ -86,9 +99,14 @@ class Supervisor:
     async def _watch(self, run: Execution, walk: asyncio.Task[Any]) -> None:
         drain: asyncio.Task[None] | None = None
         cancelled = killed = False
-        while not (await asyncio.wait([walk], timeout=BEAT_SECONDS))[0]:
+        shown: list[Any] = []
+        for beat in count():
+            if (await asyncio.wait([walk], timeout=BEAT_SECONDS))[0]:
+                return
+            if beat % 20 == 5 and (running := _running(run)) != shown:
+                run.journal.set_fact("running", shown := running)
             run.journal.commit()
-            if self._stop.is_set() and not drain:
+            if (self._stop.is_set() or run.over_budget) and not drain:
                 run.interrupted = not cancelled
                 drain = asyncio.create_task(run.gate.drain())
                 drain.add_done_callback(lambda _: walk.cancel())
@@ -97,3 +115,9 @@ class Supervisor:
             elif not cancelled and run.folder.cancel_requested():
                 run.interrupted = False
                 cancelled = walk.cancel()
+
+
+def _running(run: Execution) -> list[Any]:
+    """For those who watch: the items that have been in flight the longest, as fan-out, index and start."""
+    oldest = nsmallest(50, (lane for lane in run.lanes if lane.began), key=lambda lane: lane.began)
+    return [[lane.fanout, lane.index, lane.began] for lane in oldest]

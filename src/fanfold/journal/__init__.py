@@ -2,8 +2,9 @@
 
 from fanfold.journal.catalogue import Catalogue, Entry
 from fanfold.journal.folder import RunFolder, sync_tree
-from fanfold.journal.reader import Reader
-from fanfold.journal.records import Cause, FanOut, LogLine, Shape, State, StepRecord, item_key
+from fanfold.journal.reader import Reader, find_fanout
+from fanfold.journal.records import Cause, FanOut, LogLine, Shape, State, StepRecord, Tally, item_key
+from fanfold.journal.reuse import ReuseRecords, first_duplicate
 from fanfold.journal.vault import Vault
 from fanfold.journal.views import Results, Rows, StoredList
 from fanfold.journal.writer import Journal
@@ -17,13 +18,17 @@ __all__ = [
     "LogLine",
     "Reader",
     "Results",
+    "ReuseRecords",
     "Rows",
     "RunFolder",
     "Shape",
     "State",
     "StepRecord",
     "StoredList",
+    "Tally",
     "Vault",
+    "find_fanout",
+    "first_duplicate",
     "item_key",
     "sync_tree",
 ]

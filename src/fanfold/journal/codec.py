@@ -39,12 +39,14 @@ class Codec:
     def __init__(self, follow: Callable[[list[Any]], Sequence[Any]], vault: Vault | None) -> None:
         self._follow = follow
         self._vault = vault
+        self.extended = False  # the last value packed held a file, a lazy list or a secret
         self._needles = vault.needles if vault else []
         # This encoder, unlike msgspec's, hands dates and decimals over rather than turning them into text.
         self._encode = msgpack.Packer(default=self._extend, strict_types=True).pack
         self.unpack: Callable[[bytes], Any] = msgspec.msgpack.Decoder(ext_hook=self._restore).decode
 
     def pack(self, value: Any, limit: int = MAX_VALUE_BYTES) -> bytes:
+        self.extended = False
         try:
             data: bytes = self._encode(value)
         except (ValueError, TypeError, RecursionError) as error:
@@ -98,6 +100,6 @@ class Codec:
             return {self._seal(key): self._seal(member) for key, member in value.items()}
         return [self._seal(member) for member in value] if isinstance(value, list) else value
 
-    @staticmethod
-    def _ext(code: int, fields: list[Any]) -> Any:
+    def _ext(self, code: int, fields: list[Any]) -> Any:
+        self.extended = True
         return msgpack.ExtType(code, msgspec.msgpack.encode(fields))

@@ -36,6 +36,7 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.id = path.name
+        self.home = path.parent.parent
         self.database = path / "journal.db"
         self.files = path / "files"
         self._lock = path / "lock"
@@ -71,7 +72,7 @@ class RunFolder:
 
     def take_slot(self, name: str, slots: int) -> BinaryIO | None:
         """One of the home's slots of that name, held until the file is closed; None if all are taken."""
-        folder = self.path.parent.with_name("locks")
+        folder = self.home / "locks"
         with guarded(folder):
             folder.mkdir(0o700, exist_ok=True)
             for slot in range(slots):

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import msgspec
 
+from fanfold.errors import UsageError, suggest
 from fanfold.journal import schema
 from fanfold.journal.codec import Codec
 from fanfold.journal.records import FanOut, LogLine, Shape, State, StepRecord, Tally, item_key
@@ -79,6 +80,21 @@ class Reader:
             yield elements[key - first : end - first]
             key = after
 
+    def stored_list(self, id: int) -> StoredList:
+        sql = "SELECT ifnull(sum(count), 0) FROM chunks WHERE key >= ? AND key < ?"
+        return StoredList(self, id, 0, self._query(sql, item_key(id), item_key(id + 1))[0][0])
+
+    def details(self, fanout: FanOut, start: int, stop: int) -> dict[int, dict[str, Any]]:
+        """By index, for items that have ended: which version of the workflow made the row, and when."""
+        base, sql = (
+            item_key(fanout.id),
+            "SELECT key, version, began, ended, state FROM items WHERE key >= ? AND key < ?",
+        )
+        return {
+            key - base: {"version": version, "ended": ended, "seconds": ended - began, "reused": state == State.REUSED}
+            for key, version, began, ended, state in self._query(sql, base + start, base + stop)
+        }
+
     def whole_list_bytes(self, stored: StoredList) -> int:
         """The size of a stored list, or 0 if this is only a stretch of one."""
         sql = "SELECT sum(count), sum(length(data)) FROM chunks WHERE key >= ? AND key < ?"
@@ -97,6 +113,14 @@ class Reader:
     def unfinished(self, fanout: FanOut) -> Iterator[tuple[int, Any, bool]]:
         """Each item that has no row: its index, itself, and whether any of its steps are recorded."""
         base, total = item_key(fanout.id), fanout.shape.total
+        if fanout.tally.listed:
+            sql = "SELECT key FROM chosen WHERE key >= ? AND key < ? AND key NOT IN (SELECT key FROM items) LIMIT 2000"
+            start = base
+            while keys := self._query(sql, start, base + total):
+                for (key,) in keys:
+                    yield key - base, next(self.items(fanout, key - base, key - base + 1)), True
+                start = keys[-1][0] + 1
+            return
         for start in range(0, total, PAGE_ROWS):
             stop = min(start + PAGE_ROWS, total)
             span = (base + start, base + stop)
@@ -143,13 +167,14 @@ class Reader:
                 yield page
 
     def failed_rows(self, fanout: FanOut) -> Iterator[list[Row]]:
-        for ended in self.outcomes(fanout, only=f"state >= 3 AND state = {State.FAILED}"):  # the first uses the index
+        for ended in self.outcomes(fanout, only=f"state >= 4 AND state = {State.FAILED}"):  # the first uses the index
             for index, _, error, result in ended:
                 yield [Row(index, next(self.items(fanout, index, index + 1)), "failed", result, error)]
 
     def logs(self, after: int = 0, *, item: int | None = None) -> Iterator[list[LogLine]]:
-        sql = "SELECT rowid, time, level, address, item, text FROM logs WHERE rowid > ? AND (?2 IS NULL OR item = ?2)"
-        while rows := self._page(sql, after, item):
+        sql = "SELECT rowid, time, level, address, item, text FROM logs WHERE rowid > ?"
+        sql += "" if item is None else f" AND item = {item:d}"
+        while rows := self._page(f"{sql} ORDER BY rowid", after):
             yield list(map(LogLine._make, rows))
             after = rows[-1][0]
 
@@ -190,3 +215,14 @@ class Reader:
                 if (size := size + len(row[-1])) > PAGE_BYTES:
                     break
         return rows
+
+
+def find_fanout(reader: Reader, step: str | None, fanouts: list[FanOut]) -> FanOut:
+    """One of the outermost `fanouts` by its id, or any by its address. The default is the last."""
+    named = [fanout for fanout in fanouts if step is None or f".{fanout.shape.address}".endswith(f".{step}")]
+    if found := (named[-1] if named else step and reader.fanout_at(step)):
+        return found
+    if step is None:
+        raise UsageError("the run has no items: no fan-out has started in it. See: fanfold status")
+    hint = suggest(step, (fanout.shape.address for fanout in fanouts), "fan-outs")
+    raise UsageError(f"the run has no fan-out {step!r}. {hint} An inner one is written outer[3].inner.")

@@ -16,10 +16,11 @@ class State:
 
     SUCCESS: Final = 0
     WARNED: Final = 1  # a success with a tolerated failure inside
-    SKIPPED: Final = 2
-    FAILED: Final = 3
-    CANCELLED: Final = 4
-    NAMES: Final = ("success", "success", "skipped", "failed", "cancelled")
+    REUSED: Final = 2
+    SKIPPED: Final = 3
+    FAILED: Final = 4
+    CANCELLED: Final = 5
+    NAMES: Final = ("success", "success", "skipped", "skipped", "failed", "cancelled")
 
 
 class StepRecord(NamedTuple):
@@ -59,12 +60,29 @@ class Shape(msgspec.Struct, frozen=True):
     item_bytes: int  # on average
     layout: dict[str, Any]
     file: str | None
+    started: float
+    cuts: int | None = None  # the id of the list of batches, if those are split on failure and the items are rows
+    sample_of: int | None = None  # how many items the source has, if only the first run
+
+
+class CrashWatch(msgspec.Struct, array_like=True):
+    open: bool = False  # items are running; found so at a resume, the owner has died
+    place: list[int] = msgspec.field(default_factory=list)  # the first unfinished item, and how far it had come
+    count: int = 0  # of crashes in a row at that place
+    alone: int | None = None  # the suspect that is running
+    nests: bool = False
 
 
 class Tally(msgspec.Struct):
     """What changes. It commits with the items' rows."""
 
-    round: int
+    round: int  # in which items last ran
+    considered: int  # the last round for which it is settled which items run again
+    chosen_only: bool = False  # the user has picked them
+    listed: bool = False  # the items to run are those in the table `chosen`
+    crash: CrashWatch = msgspec.field(default_factory=CrashWatch)
+    busy_seconds: float = 0  # summed over the items
+    slowest: list[tuple[float, int]] = msgspec.field(default_factory=list)  # a heap of seconds and index
     counts: list[int] = msgspec.field(default_factory=lambda: [0] * len(State.NAMES))
     causes: list[Cause] = msgspec.field(default_factory=list)
     stop: bytes | None = None  # the packed error of the item that stopped it
@@ -85,7 +103,7 @@ class FanOut(msgspec.Struct):
 
     @property
     def skipped(self) -> int:
-        return self.tally.counts[State.SKIPPED]
+        return self.tally.counts[State.SKIPPED] + self.tally.counts[State.REUSED]
 
     @property
     def cancelled(self) -> int:

@@ -15,13 +15,18 @@ CREATE TABLE facts (name TEXT PRIMARY KEY, value BLOB NOT NULL);
 CREATE TABLE chunks (key INTEGER PRIMARY KEY, count INTEGER NOT NULL, data BLOB NOT NULL);
 CREATE TABLE fanouts (id INTEGER PRIMARY KEY, outermost INTEGER NOT NULL, tally BLOB NOT NULL, shape BLOB NOT NULL);
 CREATE INDEX outermost_fanouts ON fanouts (id) WHERE outermost;
-CREATE TABLE items (key INTEGER PRIMARY KEY, state INTEGER NOT NULL, result, error TEXT, cause INTEGER);
-CREATE INDEX unsuccessful_items ON items (key) WHERE state >= 3;
+CREATE TABLE items (
+    key INTEGER PRIMARY KEY, state INTEGER NOT NULL, version INTEGER NOT NULL, began REAL NOT NULL, ended REAL NOT NULL,
+    cause INTEGER, error TEXT, result NOT NULL
+);
+CREATE INDEX unsuccessful_items ON items (key) WHERE state >= 4;
+CREATE TABLE chosen (key INTEGER PRIMARY KEY);
 CREATE TABLE steps (
     item INTEGER NOT NULL, path TEXT NOT NULL, state INTEGER NOT NULL, round INTEGER NOT NULL,
     digest INTEGER NOT NULL, value BLOB NOT NULL, UNIQUE (item, path)
 );
 CREATE TABLE logs (time REAL NOT NULL, level TEXT NOT NULL, address TEXT NOT NULL, item INTEGER, text TEXT NOT NULL);
+CREATE INDEX logs_by_item ON logs (item);
 """
 
 CATALOGUE = """

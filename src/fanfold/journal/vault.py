@@ -43,6 +43,11 @@ class Vault:
         for name, secret in secrets.items():
             self._watch(name, secret)
 
+    def hide(self, credential: str) -> None:
+        """Mask it without keeping it: what held it reads as a mask from then on."""
+        if credential not in self._references:
+            self._watch("", credential)
+
     def read(self, name: str) -> str:
         secret = self.given.get(name) or os.environ.get(variable(name)) or self.elsewhere(name)
         if not secret:
@@ -60,7 +65,7 @@ class Vault:
         return [self._references[piece] if place % 2 else piece for place, piece in enumerate(pieces)]
 
     def resolve(self, name: str, spelling: int) -> str:
-        known = spellings(self.read(name))
+        known = spellings(self.read(name)) if name else [MASK]
         return known[spelling if spelling < len(known) else 0]
 
     def _watch(self, name: str, secret: str) -> None:

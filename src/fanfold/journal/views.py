@@ -48,19 +48,19 @@ class StoredList(_View):
 
 
 class Results(_View):
-    """The results of a fan-out's successful items."""
+    """The results of a fan-out's successful and reused items."""
 
     def __init__(self, reader: Reader, fanout: int) -> None:
         self.reference = ["results", fanout]
         self.reader, self.fanout = reader, fanout
 
     def __len__(self) -> int:
-        return self.reader.fanout(self.fanout).success
+        return sum(self.reader.fanout(self.fanout).tally.counts[: State.SKIPPED])
 
     def _from(self, start: int) -> Iterator[Any]:
         fanout = self.reader.fanout(self.fanout)
-        first, skip = (start, 0) if fanout.success == fanout.shape.total else (0, start)
-        pages = self.reader.outcomes(fanout, first, only=f"state <= {State.WARNED}")
+        first, skip = (start, 0) if len(self) == fanout.shape.total else (0, start)
+        pages = self.reader.outcomes(fanout, first, only=f"state <= {State.REUSED}")
         return islice((outcome[3] for page in pages for outcome in page), skip, None)
 
 

@@ -7,7 +7,8 @@ became ready meanwhile joins the next, and no writer thread has to win the inter
 import asyncio
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from heapq import heappush, heapreplace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,7 @@ from fanfold.journal.views import StoredList
 BACKLOG_BYTES = 2 << 20
 CHUNK_BYTES = 2 << 20
 CHUNK_ROWS = 1000
+SLOWEST_KEPT = 10
 BLOCK_ROWS = 100  # one statement for many rows costs a third of one for each
 
 
@@ -54,17 +56,25 @@ class Journal(Reader):
         super().__init__(path, vault, schema.connect(path, schema.RUN))
         self.vault = vault
         self.owed = False  # something was observed that has to be on disk before the next effect starts
-        widths = {"facts": 2, "chunks": 3, "fanouts": 4, "items": 5, "steps": 6, "logs": 5}
+        widths = {"facts": 2, "chunks": 3, "fanouts": 4, "items": 8, "steps": 6, "logs": 5}
         self._inserts = {table: _Inserts(table, width) for table, width in widths.items()}
         self._items, self._steps, self._logs = (self._inserts[table].cells for table in ("items", "steps", "logs"))
+        self.version = 1  # of the workflow, for the rows written from now on
+        self.before_commit: Callable[[], None] | None = None
         self._changed: dict[int, FanOut] = {}
         self._backlog = 0
         self._waiters: list[asyncio.Future[None]] = []
         self._broken: JournalError | None = None
+        self._last_round: int = self.fact("last_round", 0)
         ((self._last_id,),) = self._query(
             f"SELECT max((SELECT ifnull(max(key), 0) >> {INDEX_BITS} FROM chunks),"
             " (SELECT ifnull(max(id), 0) FROM fanouts))"
         )
+
+    def new_round(self) -> int:
+        self._last_round += 1
+        self.set_fact("last_round", self._last_round)
+        return self._last_round
 
     def set_fact(self, name: str, value: Any) -> None:
         self._add("facts", name, self.codec.pack(value))
@@ -98,7 +108,7 @@ class Journal(Reader):
 
     def open_fanout(self, shape: Shape, round: int, *, outermost: bool) -> FanOut:
         self._last_id += 1
-        fanout = FanOut(self._last_id, shape, Tally(round))
+        fanout = FanOut(self._last_id, shape, Tally(round, round))
         self._add("fanouts", fanout.id, outermost, msgspec.msgpack.encode(fanout.tally), msgspec.msgpack.encode(shape))
         return fanout
 
@@ -106,28 +116,64 @@ class Journal(Reader):
         """Its step runs on other items now. The rows stay, since recorded outputs may refer to them."""
         self._execute("UPDATE fanouts SET outermost = 0 WHERE id = ?", id)
 
-    def reopen(self, fanout: FanOut, states: Iterable[int]) -> None:
-        """Make the items in these unsuccessful states pending again."""
-        for state in states:
-            if fanout.tally.counts[state]:
-                sql = "DELETE FROM items WHERE state >= 3 AND state = ? AND key >= ? AND key < ?"
-                self._execute(sql, state, item_key(fanout.id), item_key(fanout.id + 1))
-                fanout.tally.counts[state] = 0
-            if state == State.FAILED:
-                fanout.tally.causes.clear()
+    def touch(self, fanout: FanOut) -> None:
+        """Its tally has changed."""
         self._changed[fanout.id] = fanout
         self._backlog += 1
 
+    def reopen(self, fanout: FanOut, state: int, *, cause: int | None = None) -> None:
+        """Make the failed or the cancelled items pending again, or those of one cause. They keep their steps."""
+        tally, span = fanout.tally, (item_key(fanout.id), item_key(fanout.id + 1))
+        rows = "FROM items WHERE state >= 4 AND state = ? AND key >= ? AND key < ? AND (?4 IS NULL OR cause = ?4)"
+        if tally.counts[state]:
+            self._execute(f"INSERT OR IGNORE INTO chosen SELECT key {rows}", state, *span, cause)
+            tally.counts[state] -= self._execute(f"DELETE {rows}", state, *span, cause)
+        for place, each in enumerate(tally.causes if state == State.FAILED else ()):
+            each.count *= cause not in (None, place)
+        self.touch(fanout)
+
+    def unchoose(self, fanout: FanOut) -> None:
+        self._execute("DELETE FROM chosen WHERE key >= ? AND key < ?", item_key(fanout.id), item_key(fanout.id + 1))
+
+    def restart(self, fanout: FanOut, indexes: Iterable[int]) -> int:
+        """Make these items pending again, whatever their state, and forget their steps. Gives how many."""
+        span = (item_key(fanout.id), item_key(fanout.id + 1))
+        count = sum(self._execute("INSERT INTO chosen VALUES (?)", span[0] + index) for index in indexes)
+        chosen = "IN (SELECT key FROM chosen WHERE key >= ? AND key < ?)"
+        for state, cause, rows in self._query(
+            f"SELECT state, cause, count(*) FROM items WHERE key {chosen} GROUP BY 1, 2", *span
+        ):
+            fanout.tally.counts[state] -= rows
+            if cause is not None:
+                fanout.tally.causes[cause].count -= rows
+        self._execute(f"DELETE FROM items WHERE key {chosen}", *span)
+        self._execute(f"DELETE FROM steps WHERE item {chosen}", *span)
+        self.touch(fanout)
+        return count
+
     def end_item(
-        self, fanout: FanOut, key: int, state: int, result: bytes | str = NOTHING, cause: Cause | None = None
+        self,
+        fanout: FanOut,
+        index: int,
+        state: int,
+        result: bytes | str = NOTHING,
+        cause: Cause | None = None,
+        began: float = 0,
+        ended: float = 0,
     ) -> None:
         """`result` is a packed value, or the path of the item's step whose output it is."""
+        key, tally, seconds = fanout.id << INDEX_BITS | index, fanout.tally, ended - began
         if cause is None:
-            self._items += (key, state, result, None, None)
+            self._items += (key, state, self.version, began, ended, None, None, result)
         else:
             cause.message = self.clean(cause.message)
-            self._items += (key, state, result, cause.message, _count(cause, fanout.tally.causes))
-        fanout.tally.counts[state] += 1
+            self._items += (key, state, self.version, began, ended, _count(cause, tally.causes), cause.message, result)
+        tally.counts[state] += 1
+        tally.busy_seconds += seconds
+        if len(slowest := tally.slowest) < SLOWEST_KEPT:
+            heappush(slowest, (seconds, index))
+        elif seconds > slowest[0][0]:
+            heapreplace(slowest, (seconds, index))
         self._changed[fanout.id] = fanout
         self._backlog += 64 + len(result)
         if self._backlog > BACKLOG_BYTES:
@@ -146,6 +192,8 @@ class Journal(Reader):
         return self.vault.mask(text if text.isascii() else text.encode(errors="replace").decode())
 
     def commit(self) -> None:
+        if self.before_commit:
+            self.before_commit()
         self._write()
         if self._db.in_transaction:
             try:
@@ -181,11 +229,11 @@ class Journal(Reader):
         if self._backlog > BACKLOG_BYTES:
             self._write()
 
-    def _execute(self, sql: str, *parameters: Any) -> None:
+    def _execute(self, sql: str, *parameters: Any) -> int:
         self._backlog += 1
         self._write()
         try:
-            self._db.execute(sql, parameters)
+            return self._db.execute(sql, parameters).rowcount
         except sqlite3.Error as error:
             raise self._break(error) from error
 
@@ -222,7 +270,7 @@ def _count(failure: Cause, causes: list[Cause]) -> int:
     """Add a failure to its cause, and give that cause's place."""
     key = (failure.step, failure.kind, failure.status)
     place = next((at for at, cause in enumerate(causes) if (cause.step, cause.kind, cause.status) == key), len(causes))
-    if place == len(causes):
-        causes.append(msgspec.structs.replace(failure, message=failure.message[:1000]))
+    if place == len(causes) or not causes[place].count:
+        causes[place : place + 1] = [msgspec.structs.replace(failure, message=failure.message[:1000])]
     causes[place].count += 1
     return place

@@ -16,6 +16,7 @@ from fanfold.plan.tree import (
     Policy,
     Repeat,
     Retry,
+    Reuse,
     Save,
     Sequence,
     Sleep,
@@ -24,6 +25,7 @@ from fanfold.plan.tree import (
     Value,
     Workflow,
     has_effects,
+    steps_in,
 )
 from fanfold.plan.triggers import Poll, Reply, Route, Schedule, Trigger
 
@@ -45,6 +47,7 @@ __all__ = [
     "Repeat",
     "Reply",
     "Retry",
+    "Reuse",
     "Route",
     "Save",
     "Schedule",
@@ -56,4 +59,5 @@ __all__ = [
     "Value",
     "Workflow",
     "has_effects",
+    "steps_in",
 ]

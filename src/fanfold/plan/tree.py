@@ -10,7 +10,7 @@ A step's id is its address, so it is unique among the steps of one item, one cal
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -112,6 +112,18 @@ class Batching:
     by: Literal["rows", "bytes", "partitions"]
     amount: Expr
     as_file: bool = False  # whether the body reads `batch.file`
+    split_failed: bool = False  # halve a failed batch until the bad rows stand alone; the counts are then of rows
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Reuse:
+    """Take the result of an earlier run's success. `within` and `body` are asked once, in the fan-out's scope."""
+
+    name: str  # records are shared by fan-outs of the same name
+    within: Expr  # and for which this is the same: the enclosing items
+    body: Expr  # all that a result depends on, other than the item
+    reads_index: bool = False
+    by_key_alone: bool = False
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -130,6 +142,8 @@ class Each:
     parent: Expr | None = None  # what the body sees of the enclosing fan-out
     columns: Mapping[str, Position] = field(default_factory=dict)  # the fields that every item's body reads
     batching: Batching | None = None
+    key: Expr | None = None  # an item's identity; no two may have the same
+    reuse: Reuse | None = None
     concurrency: Expr
     waves: Expr | None = None  # if it holds, the next `concurrency` items start only when the last have all ended
     rate: Expr | None = None  # starts per second
@@ -148,25 +162,29 @@ class Each:
 Action = Value | Log | Sleep | Task | Sequence | Parallel | Branch | Repeat | Call | Expand | Each
 
 
-def has_effects(action: Action) -> bool:
-    """Whether running it twice could be told from running it once."""
-    match action:
-        case Task() | Call() | Expand():
-            return True
+def steps_in(within: Step | Action | None) -> Iterator[Step]:
+    """Every step at any depth, handlers included. It does not follow calls."""
+    inner: Iterable[Step | Action | None] = ()
+    match within:
+        case Step(action=action, policy=policy):
+            yield within
+            inner = (action, policy.on_error, policy.finally_) if policy else (action,)
         case Sequence(steps) | Parallel(steps):
-            handlers = [
-                handler for step in steps if step.policy for handler in (step.policy.on_error, step.policy.finally_)
-            ]
-            inner = [*(step.action for step in steps), *handlers]
+            inner = steps
         case Branch(arms=arms):
-            inner = [*arms.values()]
+            inner = arms.values()
         case Repeat(body=body):
-            inner = [body]
+            inner = (body,)
         case Each(body=body, on_item_error=handler):
-            inner = [body, handler]
-        case _:
-            inner = []
-    return any(has_effects(each) for each in inner if each)
+            inner = (body, handler)
+    for each in inner:
+        yield from steps_in(each)
+
+
+def has_effects(each: Each) -> bool:
+    """Whether running it twice could be told from running it once."""
+    actions = (each.body, each.on_item_error, *(step.action for step in steps_in(each)))
+    return any(isinstance(action, Task | Call | Expand) for action in actions)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

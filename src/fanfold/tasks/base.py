@@ -9,6 +9,8 @@ from typing import Any, Protocol, TypeVar
 
 import msgspec
 
+from fanfold.units import Budget
+
 T = TypeVar("T")
 
 _OPENS_AS_JSON = r'(?s)(?:\s|\{%.*?%\}|\{#.*?#\})*+(?:["\[]|\{(?!\{)|\{\{[{%])'  # after any leading tags
@@ -40,6 +42,19 @@ class Context(Protocol):
     @property
     def run_folder(self) -> Path:
         """The run's own folder, which only its owner can read."""
+
+    @property
+    def isolated(self) -> bool:
+        """The item is suspected of crashing the run, so code that could do that should get a process of its own."""
+
+    def hide(self, credential: str) -> None:
+        """Mask a credential that the task has made or fetched, wherever it turns up. It is never stored."""
+
+    def afford(self, budget: Budget | None) -> None:
+        """Call before spending. If the run has used up this budget, or its own, it is interrupted here."""
+
+    def spend(self, *, input_tokens: int = 0, output_tokens: int = 0, cost: float = 0) -> None:
+        """Add to the run's usage, also in an attempt that goes on to fail."""
 
     def new_folder(self) -> Path:
         """An empty folder that lasts as long as the run's records, for files that the output names."""

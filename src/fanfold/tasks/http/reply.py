@@ -35,7 +35,8 @@ async def read(response: ClientResponse, request: Request, options: HttpOptions,
         kind="http",
         status=status,
         retryable=status in (408, 429) or status >= 500,
-        retry_after=_retry_after(headers.get("retry-after", "")),
+        retry_after=(retry_after := _retry_after(headers.get("retry-after", ""))),
+        throttled=status == 429 or (status == 503 and retry_after is not None),
         output=output,
     )
 

@@ -1,0 +1,59 @@
+"""An item that takes the whole process down with it must not hold up its fan-out for ever.
+
+After two crashes at the same place, the items that were in flight run one at a time, each named on disk first and
+with its functions in a process of their own. If the run dies even so, the item that was named has done it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from itertools import chain, islice
+from typing import TYPE_CHECKING
+
+from fanfold.journal import item_key
+
+if TYPE_CHECKING:
+    from fanfold.engine.window import Queue, Window
+
+CRASHES_BEFORE_SEARCH = 2
+CULPRIT = "the whole run died three times with this item in flight, the last time while it ran alone"
+
+
+@asynccontextmanager
+async def watch_for_crashes(window: Window, queue: Queue, *, fresh: bool) -> AsyncIterator[Queue]:
+    """Gives the rest of the queue, once the suspects are through."""
+    fanout, journal, parent = window.fanout, window.journal, window.parent
+    crash = fanout.tally.crash
+    if parent.owner:
+        parent.owner.tally.crash.nests = True  # its items make progress inside, and the inner fan-out has a search
+    suspects = [] if fresh else list(islice(queue, window.concurrency))
+    if suspects and crash.open and not crash.nests:
+        place = [suspects[0][0], len(journal.steps(item_key(fanout.id, suspects[0][0])))]
+        crash.count = crash.count + 1 if place == crash.place else 1
+        crash.place = place
+    else:
+        crash.count = 0
+    crash.open = True
+    journal.touch(fanout)
+    try:
+        if culprits := [entry for entry in suspects if entry[0] == crash.alone]:
+            window.fail(culprits[0], CULPRIT)
+            parent.log("failure", f"{fanout.shape.address}[{crash.alone}]".removeprefix(parent.address("")), CULPRIT)
+            suspects.remove(culprits[0])
+            crash.count = 0
+        elif crash.count >= CRASHES_BEFORE_SEARCH:
+            window.isolated = True
+            while suspects:
+                crash.alone = suspects[0][0]
+                journal.touch(fanout)
+                await journal.committed()
+                await window.lane(iter([suspects.pop(0)]))
+            window.isolated, crash.count = False, 0
+        crash.alone = None
+        journal.touch(fanout)
+        journal.owed = True
+        yield chain(suspects, queue) if suspects else queue
+    finally:
+        crash.open, crash.alone = False, None
+        journal.touch(fanout)

@@ -1,0 +1,84 @@
+"""Beginning a new round of a run: which of its items run again. Nothing is stored unless all of it is in order."""
+
+from collections.abc import Iterator
+
+from fanfold.engine.execution import Settings
+from fanfold.engine.host import OutsideHost
+from fanfold.errors import Failure, Position, UsageError
+from fanfold.journal import FanOut, Journal, State, find_fanout
+from fanfold.plan import Each, Expand, Plan, steps_in
+from fanfold.templates import HOST, Compiler
+
+_ROW = ("index", "item", "state", "result", "error")
+
+
+def begin_round(plan: Plan, journal: Journal, settings: Settings) -> None:
+    fanouts = journal.outermost_fanouts()
+    _check_fit(plan, fanouts)
+    round = journal.new_round()
+    journal.set_fact("round", round)
+    if settings.retry and settings.cause is None and settings.where is None:
+        return  # each fan-out takes up its failures when the walk reaches it
+    for fanout in fanouts:
+        fanout.tally.considered = round
+        if settings.retry:
+            fanout.tally.chosen_only = fanout.tally.listed = True
+            journal.unchoose(fanout)
+        journal.touch(fanout)
+    if settings.cause is not None:
+        fanout, place = _find_cause(fanouts, settings.cause)
+        journal.reopen(fanout, State.FAILED, cause=place)
+    elif settings.where is not None:
+        fanout = find_fanout(journal, settings.step, fanouts)
+        if not journal.restart(fanout, _matching(journal, fanout, settings.where)):
+            raise UsageError(f"no item of {fanout.shape.address!r} meets --where, so nothing was run.")
+    else:
+        return
+    fanout.tally.round, fanout.tally.stop = round, None
+
+
+def _check_fit(plan: Plan, fanouts: list[FanOut]) -> None:
+    """Items are stored under their step's id. Under another they would all run again, unasked."""
+    steps = [step for workflow in (plan.entry, *plan.workflows.values()) for step in steps_in(workflow.body)]
+    if any(isinstance(step.action, Expand) for step in steps):
+        return
+    for fanout in fanouts:
+        shape = fanout.shape
+        same = [step.action for step in steps if step.id and f".{shape.address}".endswith(f".{step.id}")]
+        form = (shape.records is not None, shape.cuts is not None)
+        if not any(isinstance(each, Each) and _form(each) == form for each in same):
+            raise UsageError(
+                f"the workflow no longer has the fan-out {shape.address!r} as this run stored it: its id, 'batch' or "
+                "'split_failed' has changed. Nothing was changed. Undo that edit, or start a new run with --fresh."
+            )
+
+
+def _form(each: Each) -> tuple[bool, bool]:
+    split = bool(each.batching and each.batching.split_failed)
+    return bool(each.batching) and not split, split
+
+
+def _find_cause(fanouts: list[FanOut], number: int) -> tuple[FanOut, int]:
+    numbered = [(fanout, cause) for fanout in fanouts for cause in fanout.causes]
+    if not 1 <= number <= len(numbered):
+        known = f"It has causes 1 to {len(numbered)}" if numbered else "No item of it has failed"
+        raise UsageError(f"the run has no cause {number}. {known}; see: fanfold status")
+    fanout, cause = numbered[number - 1]
+    return fanout, fanout.tally.causes.index(cause)
+
+
+def _matching(journal: Journal, fanout: FanOut, where: str) -> Iterator[int]:
+    template = Compiler().expression(where, Position("--where"))
+    for read in template.reads:
+        if read.path[0] not in _ROW:
+            raise UsageError(f"--where: unknown name {read.path[0]!r}. It sees {', '.join(_ROW)}.")
+    host, names = OutsideHost(journal.vault), {read.path[0] for read in template.reads}
+    for page in journal.rows(fanout):
+        for row in page:
+            try:
+                if template.render({HOST: host, **row._asdict()}):
+                    yield row.index
+            except Failure as error:
+                # A failed item has no result to look into, and a successful one no error: they do not match.
+                if not any(name in names and getattr(row, name) is None for name in ("result", "error")):
+                    raise UsageError(f"{error} (item {row.index}). Nothing was run.") from None

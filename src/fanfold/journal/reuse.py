@@ -1,0 +1,72 @@
+"""A home's latest result for each key. The records outlive their runs, so `prune` loses none."""
+
+import json
+import sqlite3
+from collections.abc import Iterable
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+from typing import Any, Self
+
+from fanfold.journal import schema
+
+SCHEMA = """
+CREATE TABLE results (
+    key BLOB NOT NULL UNIQUE, content BLOB NOT NULL, run TEXT NOT NULL, fragile INTEGER NOT NULL, result BLOB NOT NULL
+);
+"""
+
+
+class ReuseRecords:
+    def __init__(self, home: Path) -> None:
+        self._path = home / "reuse.db"
+        with schema.guarded(self._path):
+            self._path.touch(0o600)
+            self._db = schema.connect(self._path, SCHEMA)
+            self._db.execute("PRAGMA cache_size = -32000")  # keys are hashes, so look-ups land all over the index
+        self._new: list[tuple[bytes, bytes, str, bool, bytes]] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with closing(self._db):
+            self.commit()
+
+    def find(self, key: bytes) -> Any:
+        """Its content's digest, its run, whether the result needs a closer look, and the result; or None."""
+        try:
+            if not self._db.in_transaction:
+                self._db.execute("BEGIN")  # until the next commit: one lock for many look-ups
+            return self._db.execute(
+                "SELECT content, run, fragile, result FROM results WHERE key = ?", (key,)
+            ).fetchone()
+        except sqlite3.Error as error:
+            raise schema.unusable(self._path, error) from error
+
+    def keep(self, key: bytes, content: bytes, run: str, fragile: bool, result: bytes) -> None:
+        self._new.append((key, content, run, fragile, result))
+
+    def commit(self) -> None:
+        with schema.guarded(self._path):
+            self._db.commit()
+            if self._new:
+                self._db.execute("BEGIN IMMEDIATE")
+                self._db.executemany("INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?)", sorted(self._new))
+                self._db.commit()
+                self._new.clear()
+
+
+def first_duplicate(keys: Iterable[str]) -> tuple[str, int, int] | None:
+    """A key that occurs twice, and the two places. The keys are sorted on disk, since they may be many."""
+
+    rest = iter(keys)
+    with schema.guarded(Path("the temporary folder")), closing(sqlite3.connect("")) as db:
+        db.execute("CREATE TABLE keys (key)")
+        while some := list(islice(rest, 5000)):
+            db.execute(
+                "INSERT INTO keys SELECT value FROM json_each(?)",
+                (json.dumps([key.replace("\0", "\\0") for key in some]),),
+            )
+        sql = "SELECT key, min(rowid) - 1, max(rowid) - 1 FROM keys GROUP BY key HAVING count(*) > 1 ORDER BY 2 LIMIT 1"
+        return db.execute(sql).fetchone()  # type: ignore[no-any-return]
