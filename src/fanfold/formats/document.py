@@ -1,7 +1,7 @@
 """YAML or JSON as plain values that know their line, and a checked way to take a map apart."""
 
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, TypeVar
 
 from fanfold.errors import Located, Position, WorkflowError, suggest
@@ -34,12 +34,16 @@ def plain_scalar(text: str) -> Any:
     return float(text) if _FLOAT.fullmatch(text) else text
 
 
-def parse(text: str, file: str) -> Any:
+KeyTags = Mapping[str, Callable[[Map, Any, Position], None]]
+
+
+def parse(text: str, file: str, *, scalar: Callable[[str], Any] = plain_scalar, key_tags: KeyTags = {}) -> Any:
+    """`scalar` reads what is not quoted. A key with one of `key_tags` hands it the map so far and the key's value."""
     import yaml
 
     try:
         events = yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-        builder = _Builder(events, file)
+        builder = _Builder(events, file, scalar, key_tags)
         documents = [builder.value(next(events)) for event in events if isinstance(event, yaml.DocumentStartEvent)]
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 0
@@ -57,8 +61,8 @@ def parse(text: str, file: str) -> Any:
 
 
 class _Builder:
-    def __init__(self, events: Iterator[Any], file: str) -> None:
-        self._events, self._file = events, file
+    def __init__(self, events: Iterator[Any], file: str, scalar: Callable[[str], Any], key_tags: KeyTags) -> None:
+        self._events, self._file, self._plain, self._key_tags = events, file, scalar, key_tags
         self._anchors: dict[str, tuple[Any, int]] = {}
         self._size = 0  # with aliases expanded
 
@@ -84,7 +88,7 @@ class _Builder:
 
     def _scalar(self, event: Any, at: Position) -> Any:
         self._size += len(event.value)
-        value = event.value if event.style or event.tag else plain_scalar(event.value)
+        value = event.value if event.style or event.tag else self._plain(event.value)
         if not isinstance(value, str):
             return value
         return located(value, at._replace(line=at.line + 1) if event.style in ("|", ">") else at)
@@ -101,11 +105,15 @@ class _Builder:
     def _map(self, at: Position) -> Map:
         members, merged = Map(), []
         members.at = at
+        written: set[str] = set()
         for event in self._members():
             key_at = Position(self._file, event.start_mark.line + 1)
             if type(event).__name__ != "ScalarEvent":
                 raise WorkflowError('a value that starts with {{ needs quotes: "{{ ... }}".', key_at)
-            if event.value in members:
+            if event.tag in self._key_tags:
+                self._key_tags[event.tag](members, self.value(next(self._events)), key_at)
+                continue
+            if event.value in written:
                 raise WorkflowError(f"the key {event.value!r} is given twice. Remove one.", key_at)
             self._size += len(event.value)
             value = self.value(next(self._events))
@@ -115,6 +123,7 @@ class _Builder:
                 ]
             else:
                 members[located(event.value, key_at)] = value
+                written.add(event.value)
         for other in merged:
             members.update({key: value for key, value in other.items() if key not in members})
         return members
