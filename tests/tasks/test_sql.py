@@ -10,12 +10,16 @@ from fanfold.tasks import sql
 
 def test_rows_keep_their_types(run):
     output = run("sql", query=("select $1 as text, 1.50 as price, date '2020-01-02' as day", ["'; --"]))
-    assert output == {"rows": [{"text": "'; --", "price": Decimal("1.50"), "day": dt.date(2020, 1, 2)}], "count": 1}
+    assert output == {
+        "rows": [{"text": "'; --", "price": Decimal("1.50"), "day": dt.date(2020, 1, 2)}],
+        "count": 1,
+        "columns": ["text", "price", "day"],
+    }
 
 
 def test_several_statements_bind_their_own_parameters_and_commit_together(run):
     script = "create table t (n int primary key); insert into t values ($1); insert into t values ($2), ($3)"
-    assert run("sql", query=(script, [1, 2, 3])) == {"rows": [], "count": 2}
+    assert run("sql", query=(script, [1, 2, 3])) == {"rows": [], "count": 2, "columns": []}
     failure = run.failure("sql", query="insert into t values (4); insert into t values (1)")
     assert (failure.kind, failure.status, failure.retryable) == ("sql", "ConstraintException", False)
     assert run("sql", query="delete from t where n > 2 returning n")["rows"] == [{"n": 3}]

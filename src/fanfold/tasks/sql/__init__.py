@@ -1,0 +1,90 @@
+"""The `sql` task and the `sql` source, over every database. A database's module is imported at its first query."""
+
+from collections.abc import Mapping
+from importlib import import_module
+from pathlib import Path
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from fanfold.errors import Failure, SourceError
+from fanfold.items import Source
+from fanfold.tasks.base import Context, Options, TaskType
+from fanfold.tasks.sql import connection, statements
+from fanfold.tasks.sql.connection import Connection
+from fanfold.tasks.sql.result import Result
+from fanfold.tasks.sql.statements import Request
+
+__all__ = ["TASK", "Connection", "SqlOptions", "open_source", "perform"]
+
+_ON_AND_DATABASE = "give only one of `on` and `database`. A connection's URL names its database."
+
+
+class SqlOptions(Options):
+    query: Any  # text, a `Query`, a map with `query` and `parameters`, or a list of these, which is one transaction
+    on: str | None = None
+    password: str | None = None  # replaces the URL's, and needs no percent-encoding
+    database: str | None = None  # short for `on: duckdb:DATABASE`
+    parameters: list[Any] | dict[str, Any] | None = None
+    transaction: bool | None = None  # by default, whenever the statements and the database allow one
+    max_rows: Annotated[int, Meta(ge=0)] | None = None  # further rows are left unread
+    pool_size: Annotated[int, Meta(ge=1)] = 16
+
+
+async def perform(options: SqlOptions, context: Context) -> dict[str, Any]:
+    output: dict[str, Any] = await _execute(options, context, streams=False)
+    return output
+
+
+async def open_source(options: SqlOptions, context: Context) -> Source:
+    """The rows of the query's last statement, streamed. Read or close `chunks` to free its connection."""
+    try:
+        source: Source = await _execute(options, context, streams=True)
+    except Failure as failure:
+        raise SourceError(str(failure)) from None
+    return source
+
+
+async def _execute(options: SqlOptions, context: Context, *, streams: bool) -> Any:
+    on = _connection(options, context)
+    transaction = options.transaction
+    if transaction is None and statements.is_several(options.query):
+        transaction = True
+    request = Request(
+        statements=statements.parse(options.query, options.parameters),
+        transaction=transaction,
+        max_rows=options.max_rows,
+        streams=streams,
+        pool_size=options.pool_size,
+        folder=context.folder,
+    )
+    take = Result.source if streams else Result.output
+    return await import_module(f"{__name__}.{on.kind}").execute(on, request, context, take)
+
+
+def _connection(options: SqlOptions, context: Context) -> Connection:
+    if options.on is None:
+        return Connection("duckdb", path=options.database or str(context.run_folder / "fanfold.duckdb"))
+    try:
+        if options.database is not None:
+            raise ValueError(_ON_AND_DATABASE)
+        return connection.find(options.on, options.password)
+    except ValueError as error:
+        raise Failure(str(error), kind="connection", retryable=False) from None
+
+
+def check(options: Mapping[str, Any], folder: Path) -> None:
+    if (on := options.get("on")) is not None:
+        if options.get("database") is not None:
+            raise ValueError(_ON_AND_DATABASE)
+        if not connection.is_name(on):  # a name's variable need not be set where a workflow is only checked
+            connection.parse(on)
+
+
+TASK = TaskType(
+    options=SqlOptions,
+    perform=perform,
+    short="query",
+    destinations={"query": "sql", "on": "text", "password": "text", "database": "text"},
+    check=check,
+)

@@ -1,0 +1,89 @@
+"""What `on` means: a URL, a DuckDB file, or a name. No message here quotes a URL, which may hold a password."""
+
+import os
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from urllib.parse import unquote
+
+from fanfold.errors import suggest
+
+PREFIX = "FANFOLD_CONNECTION_"
+
+_KINDS = {"duckdb": "duckdb", "postgresql": "postgres", "postgres": "postgres", "trino": "trino", "td": "treasure"}
+_FORMS = "duckdb:FILE, postgresql://USER@HOST/DATABASE, trino://USER@HOST:PORT/CATALOG/SCHEMA or td://ENDPOINT/DATABASE"
+# The password runs to the last `@`, so that one which was not percent-encoded is still known for what it is.
+_URL = re.compile(
+    r"""//(?: (?P<user>[^:/?]*) (?: :(?!\d+/[^@]*\?) (?P<password>.*) )? @ )?
+    (?P<host>[^/?]*) /?(?P<path>[^?]*) \??(?P<settings>.*)""",
+    re.VERBOSE | re.DOTALL,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Connection:
+    kind: str  # the module that talks to it
+    user: str = ""
+    password: str = field(default="", repr=False)
+    host: str = ""  # with its port
+    path: str = ""
+    settings: tuple[tuple[str, str], ...] = ()
+
+    def __str__(self) -> str:
+        scheme = next(scheme for scheme, kind in _KINDS.items() if kind == self.kind)
+        return f"{scheme}://{self.user and self.user + '@'}{self.host}/{self.path}"
+
+    def hide(self, text: str) -> str:
+        """The text without the password."""
+        return re.sub(rf"(?<!\w){re.escape(self.password)}(?!\w)", "***", text) if self.password else text
+
+    def only(self, known: Collection[str]) -> dict[str, str]:
+        """The settings after `?`, none of which may be unknown."""
+        for name, _ in self.settings:
+            if name not in known:
+                raise ValueError(f"unknown setting {name!r} in the URL of {self}. {suggest(name, known, 'settings')}")
+        return dict(self.settings)
+
+
+def is_name(on: str) -> bool:
+    return re.fullmatch(r"[\w-]+", on) is not None
+
+
+def variable(name: str) -> str:
+    return PREFIX + name.upper().replace("-", "_")
+
+
+def resolve(on: str) -> str:
+    """What a name stands for; anything else as it is. Raises ValueError."""
+    if not is_name(on):
+        return on
+    if url := os.environ.get(variable(on)):
+        return url
+    known = [name.removeprefix(PREFIX).lower() for name in os.environ if name.startswith(PREFIX)]
+    hint = f" {suggest(on, known, 'connections')}" if known else ""
+    raise ValueError(f"unknown connection {on!r}. Put its URL in the variable {variable(on)}.{hint}")
+
+
+def find(on: str, password: str | None = None) -> Connection:
+    found = parse(resolve(on))
+    return replace(found, password=password) if password else found
+
+
+@lru_cache(maxsize=64)
+def parse(url: str) -> Connection:
+    """Raises ValueError."""
+    scheme, colon, rest = url.strip().partition(":")
+    if scheme.lower() == "duckdb" and colon:
+        return Connection("duckdb", path=rest.removeprefix("//"))
+    if url == ":memory:" or (url.endswith((".duckdb", ".ddb", ".db")) and "://" not in url):
+        return Connection("duckdb", path=url)
+    if not (kind := _KINDS.get(scheme.lower())) or not (parts := _URL.fullmatch(rest)):
+        raise ValueError(f"a connection is a name, a .duckdb file, or a URL: {_FORMS}.")
+    if not re.fullmatch(r"((\[[^\]]*\]|[^:,\s]*)(:\d{1,5})?(,|$))+", parts["host"]):
+        raise ValueError(f"the host or port in the {scheme} URL is not valid. Write it as USER:PASSWORD@HOST:PORT.")
+    pairs = (pair.partition("=") for pair in parts["settings"].split("&") if pair)
+    settings = {unquote(name): unquote(value) for name, _, value in pairs}
+    password = settings.pop("password", "") or unquote(parts["password"] or "")
+    user, path = unquote(parts["user"] or ""), unquote(parts["path"])
+    return Connection(kind, user, password, parts["host"], path, tuple(settings.items()))

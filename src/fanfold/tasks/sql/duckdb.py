@@ -1,0 +1,156 @@
+"""Embedded DuckDB.
+
+The default database is a file in the run's folder: a step that made a table counts as done, so the table must
+still be there after a crash.
+"""
+
+import os
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from fanfold.errors import Failure
+from fanfold.items import duck
+from fanfold.tasks.base import Context
+from fanfold.tasks.sql.connection import Connection
+from fanfold.tasks.sql.pool import Execution, Pool
+from fanfold.tasks.sql.result import Rows, Take
+from fanfold.tasks.sql.statements import Request, Statement
+from fanfold.templates.splice.sql_text import tokens
+
+_READS = {"SELECT", "SET", "VARIABLE_SET", "LOAD"}
+_TRANSACTIONAL = {"SELECT", "INSERT", "UPDATE", "DELETE", "MERGE_INTO", "CREATE", "DROP", "ALTER"}
+_STATUS_COLUMNS = (["Count"], ["Success"])  # how DuckDB answers a statement that returns no rows
+_MAY_PASS = {"IOException", "HTTPException", "TransactionException", "OutOfMemoryException", "ConnectionException"}
+_PATH_AFTER = {"COPY": ("TO",), "ATTACH": ("ATTACH", "DATABASE", "EXISTS"), "EXPORT": ("DATABASE", "TO")}
+_PATH_AFTER["IMPORT"] = _PATH_AFTER["EXPORT"]
+_WEB = re.compile(r"https?://")
+_NEEDS_HTTPFS = re.compile(r"\b(s3[an]?|gcs|gs|r2|hf)://")
+
+
+async def execute(on: Connection, request: Request, context: Context, take: Take) -> Any:
+    if on.path == ":memory:":  # a name lets the run's connections share it
+        on = replace(on, path=on.path + context.run_folder.name)
+    elif on.path:
+        on = replace(on, path=os.path.abspath(request.folder / os.path.expanduser(on.path)))
+    pool = await context.shared(on, lambda: _Database(on, request.pool_size))
+    return await pool.execute(request, take)
+
+
+class _Database(Pool):
+    """Keeps a database open for the run. Each query has a connection of its own, so none sees another's settings.
+
+    Without a path, each has a database of its own too.
+    """
+
+    def __init__(self, on: Connection, size: int) -> None:
+        super().__init__(on, size)
+        self._keeper: Any = None
+        self._opening = threading.Lock()
+        # DuckDB fails one of two transactions that touch the same row, so writers take turns.
+        self._writing = threading.Lock()
+
+    @contextmanager
+    def run(self, request: Request, execution: Execution) -> Iterator[Rows]:
+        with ExitStack() as cleanup:
+            connection = cleanup.enter_context(self._connect(request))
+            cleanup.enter_context(execution.stopped_by(connection.interrupt))
+            steps = [
+                (parsed, statement.values)
+                for statement in _without_httpfs(request)
+                for parsed in connection.extract_statements(_anchored(statement, request.folder))
+            ]
+            kinds = [parsed.type.name for parsed, _ in steps]
+            if self.on.path and not _READS.issuperset(kinds):
+                while not self._writing.acquire(timeout=0.05):
+                    execution.give_up_if_interrupted()
+                cleanup.callback(self._writing.release)
+                cleanup.callback(connection.close)  # rolls back before the next writer starts
+            transaction = request.transaction
+            if transaction is None:  # or another attempt would repeat the first half
+                transaction = len(kinds) > 1 and _TRANSACTIONAL.issuperset(kinds)
+            if transaction:
+                connection.begin()
+            for parsed, values in steps:
+                execution.give_up_if_interrupted()
+                numbers = (int(name) for name in parsed.named_parameters if name.isdigit())
+                connection.execute(parsed, {str(n): values[n - 1] for n in numbers if 0 < n <= len(values)})
+            if not steps:
+                yield Rows()
+            elif kinds[-1] != "SELECT" and duck.column_names(connection) in _STATUS_COLUMNS:
+                yield Rows(changed=sum(count or 0 for (count,) in connection.fetchall()))
+            else:
+                yield Rows.of(connection)
+            if transaction:
+                connection.commit()
+
+    def _connect(self, request: Request) -> Any:
+        with self._opening:
+            if self.on.path and self._keeper is None:
+                self._keeper = duck.connect(self.on.path, request.folder)
+        connection = duck.connect(self.on.path or None, request.folder)
+        if _mentions(request, _WEB):
+            with self._opening:
+                if not connection.filesystem_is_registered("http"):
+                    connection.register_filesystem(_web())
+        return connection
+
+    def explain(self, error: Exception) -> Failure | None:
+        if not isinstance(error, duckdb.Error):
+            return None
+        status = type(error).__name__
+        return Failure(str(error), kind="sql", status=status, retryable=status in _MAY_PASS)
+
+    def close(self) -> None:
+        if self._keeper is not None:
+            self._keeper.close()
+
+
+def _mentions(request: Request, pattern: re.Pattern[str]) -> bool:
+    return any(pattern.search(str(part)) for one in request.statements for part in (*one.pieces, *one.values))
+
+
+def _without_httpfs(request: Request) -> list[Statement]:
+    """That extension has to be downloaded, and the web is read without it. Object stores are not."""
+    needless = [one for one in request.statements if one.keyword in ("INSTALL", "LOAD", "FORCE") and _is_httpfs(one)]
+    if not needless or _mentions(request, _NEEDS_HTTPFS):
+        return request.statements
+    return [one for one in request.statements if one not in needless]
+
+
+def _is_httpfs(statement: Statement) -> bool:
+    return "httpfs" in statement.pieces[0].lower()
+
+
+def _anchored(statement: Statement, folder: Path) -> str:
+    """The text, with a relative path that it writes to put under `folder`: DuckDB's search path is only for reading."""
+    text = statement.text()
+    if not (keywords := _PATH_AFTER.get(statement.keyword)):
+        return text
+    pieces, depth = [], 0
+    for token in tokens(text):
+        depth += (token.text == "(") - (token.text == ")")
+        is_path = token.kind == "literal" and not depth and token.keyword in keywords
+        if is_path and not re.match(r"'(/|~|\w*:|'$)", token.text):
+            pieces.append("'" + os.path.join(folder.absolute(), "").replace("'", "''") + token.text[1:])
+        else:
+            pieces.append(token.text)
+    return "".join(pieces)
+
+
+def _web() -> Any:
+    from fsspec.implementations.http import HTTPFileSystem
+
+    class Web(HTTPFileSystem):  # type: ignore[misc]
+        def modified(self, path: str) -> datetime:
+            return datetime.now(UTC)  # DuckDB insists on knowing, and this keeps it from serving an old copy
+
+    # A file is fetched whole, since many servers send no ranges.
+    return Web(cache_type="all", client_kwargs={"trust_env": True})

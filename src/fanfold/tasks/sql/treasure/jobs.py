@@ -1,0 +1,100 @@
+"""A job from issue to end. Its domain key comes from the step, so an attempt after a crash finds the job again."""
+
+import asyncio
+from contextlib import suppress
+from itertools import count
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from fanfold.errors import DataError, Failure
+from fanfold.tasks.base import Context
+from fanfold.tasks.sql.treasure.client import Account, Client, pauses
+
+_DEAD = ("error", "killed")
+_ENDED = ("success", *_DEAD)
+_FIELDS = ("query", "priority", "retry_limit", "pool_name", "engine_version", "scheduled_time", "result")
+_PATIENCE_SECONDS = 10  # for killing the job of a cancelled step
+
+
+class JobOptions(Account, kw_only=True):
+    query: str
+    database: str
+    engine: Literal["presto", "hive"] = "presto"
+    priority: Annotated[int, msgspec.Meta(ge=-2, le=2)] = 0
+    retry_limit: Annotated[int, msgspec.Meta(ge=0)] = 0
+    pool_name: str | None = None
+    engine_version: str | None = None
+    scheduled_time: int | None = None  # seconds since 1970
+    result: str | None = None  # a URL to export the result to
+
+
+async def run_job(options: JobOptions, context: Context) -> dict[str, Any]:
+    """Gives `job_id`, `num_records` (None if Treasure Data does not say) and `columns`. Cancelling kills the job."""
+    if not options.database.strip():
+        raise DataError("a Treasure Data query needs a database.", kind="treasure")
+    client = Client(options, context)
+    issuing = asyncio.ensure_future(_issue(client, options))
+    try:
+        job_id = await asyncio.shield(issuing)  # or a job could start whose id nobody learns
+        await _wait(client, job_id)
+    except asyncio.CancelledError:
+        await _kill(client, issuing)
+        raise
+    job = await client.call("GET", "job/show", job_id)
+    if (status := job.get("status")) != "success":
+        debug = job.get("debug") or {}
+        said = "\n".join(filter(None, (debug.get("cmdout"), debug.get("stderr")))).strip()
+        ending = "was killed" if status == "killed" else "failed"
+        raise Failure(f"Treasure Data job {job_id} {ending}: {said}".removesuffix(": "), kind="treasure", status=status)
+    schema = msgspec.json.decode(job.get("hive_result_schema") or "[]")
+    return {"job_id": job_id, "num_records": job.get("num_records"), "columns": [column[0] for column in schema]}
+
+
+async def _issue(client: Client, options: JobOptions) -> str:
+    """The id of a new job, or of the one that an earlier attempt left running or done."""
+    form, numbers = {name: getattr(options, name) for name in _FIELDS}, count(1)
+    while True:
+        form["domain_key"] = f"{client.context.idempotency_key}-{next(numbers)}"
+        try:
+            issued = await client.call("POST", "job/issue", options.engine, options.database.strip(), form=form)
+        except Failure as failure:
+            if (job_id := _conflict(failure)) is None:
+                raise
+            job = await client.call("GET", "job/show", job_id)
+            edited = str(job.get("query", options.query)).split() != options.query.split()
+            if job.get("status") in _DEAD or (job.get("status") == "success" and edited):
+                continue
+            client.context.log(f"continuing with Treasure Data job {job_id}")
+            return job_id
+        if not issued.get("job_id"):
+            raise Failure("Treasure Data accepted the query, but named no job.", kind="treasure")
+        client.context.log(f"started Treasure Data job {issued['job_id']}")
+        return str(issued["job_id"])
+
+
+def _conflict(failure: Failure) -> str | None:
+    match failure.status, failure.output:
+        case 409, {"json": {"details": {"conflicts_with": int() | str() as job_id}}}:
+            return str(job_id)
+    return None
+
+
+async def _wait(client: Client, job_id: str) -> None:
+    for seconds in pauses():
+        if (await client.call("GET", "job/status", job_id)).get("status") in _ENDED:
+            return
+        await asyncio.sleep(seconds)
+
+
+async def _kill(client: Client, issuing: asyncio.Future[str]) -> None:
+    job_id = None
+    try:
+        async with asyncio.timeout(_PATIENCE_SECONDS):
+            job_id = await issuing
+            await client.call("POST", "job/kill", job_id)
+            with suppress(Failure):
+                await _wait(client, job_id)  # or the next attempt would adopt a dying job
+    except (Failure, TimeoutError):
+        if job_id:
+            client.context.log(f"Treasure Data job {job_id} may still be running.", "warning")
