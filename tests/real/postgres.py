@@ -47,7 +47,7 @@ class Postgres:
 
 @pytest.fixture(scope="session")
 def postgres_server() -> Iterator[Postgres]:
-    programs = Path(shutil.which("initdb") or max(glob.glob("/usr/lib/postgresql/*/bin/initdb"))).parent
+    programs = Path(shutil.which("initdb") or max(glob.glob("/usr/lib/postgresql/*/bin/initdb"))).resolve().parent
     with tempfile.TemporaryDirectory() as folder:  # pytest's own folders are closed to other users
         owner = "postgres" if os.geteuid() == 0 else None  # it refuses to run as root
         if owner:

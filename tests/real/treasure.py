@@ -35,6 +35,7 @@ CUT_ROWS = "result: a whole gzip stream without the last row"
 ENCODED = "result: whole, and sent with Content-Encoding: gzip"
 
 _TIME = "2031-03-04 10:00:00 UTC"
+_TABLE = {"type": "log", "count": 0, "schema": "[]", "estimated_storage_size": 0, "created_at": _TIME}
 
 
 @dataclass(frozen=True)
@@ -135,7 +136,7 @@ class Treasure:
                 return {"job_id": id, "former_status": former}
             case "GET", "table", "list", database:
                 tables = self.sql(f'show tables from "{database}"')
-                return {"database": database, "tables": [{"name": name} for (name,) in tables]}
+                return {"database": database, "tables": [{"name": name, **_TABLE} for (name,) in tables]}
             case "POST", "database", "create", database:
                 self.sql(f'create schema "{database}"')
             case "POST", "database", "delete", database:

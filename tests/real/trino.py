@@ -1,10 +1,8 @@
 """A real Trino, with the catalogs `tpch` and `memory`. It is large, so its tests need FANFOLD_TEST_TRINO=1."""
 
-import json
 import os
 import subprocess
 import time
-import urllib.request
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,6 +12,8 @@ from typing import Any
 import pytest
 from real.postgres import free_port
 from support import write
+from trino import exceptions as errors
+from trino.dbapi import connect
 
 WANTED = os.environ.get("FANFOLD_TEST_TRINO") == "1"
 INSTALLED = Path(__file__).parents[2] / ".servers/trino"
@@ -28,14 +28,13 @@ class Trino:
 
     def query(self, text: str) -> list[Any]:
         """Straight through the driver."""
-        from trino.dbapi import connect
-
         with connect(host="127.0.0.1", port=self.port, user="tester") as connection:
             return connection.cursor().execute(text).fetchall()
 
     def is_up(self) -> bool:
-        with suppress(OSError, ValueError), urllib.request.urlopen(f"http://127.0.0.1:{self.port}/v1/info") as reply:
-            return not json.load(reply)["starting"]
+        """It answers for a while before its node has joined."""
+        with suppress(errors.Error, errors.HttpError):
+            return bool(self.query("select * from tpch.tiny.region"))
         return False
 
 
@@ -76,7 +75,6 @@ def trino(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Trino]:
             while not server.is_up():  # the test's own time limit bounds this
                 assert process.poll() is None, (folder / "log").read_text()
                 time.sleep(0.5)
-            server.query("select * from tpch.tiny.region")  # waits until the node has joined
             yield server
         finally:
             process.kill()

@@ -22,6 +22,7 @@ from fanfold.tasks.threads import Threads
 from fanfold.values import to_text, type_name
 
 _IRI = r"""[^<>"{}|^`\\\x00-\x20]*"""
+_LANGUAGE = r"[a-zA-Z]+(-[a-zA-Z0-9]+)*"
 _TOKEN = re.compile(
     rf"""\#[^\r\n]* | <{_IRI}> | (?P<quote>'{{3}}|"{{3}}|'|") (?:\\.|[^\\])*? (?P=quote)
     | [?$](?P<variable>\w+) | (?P<word>(?:[\w:%-]|\\.)+) | [(){{}}]""",
@@ -91,25 +92,19 @@ def _bound(query: str, bindings: dict[str, Any]) -> str:
 
 def _term(name: str, value: Any) -> str:
     match value:
-        case {"iri": str(iri), **rest} if not rest and re.fullmatch(_IRI, iri):
+        case {"iri": str(iri)} if len(value) == 1 and re.fullmatch(_IRI, iri):
             return f"<{iri}>"
-        case {"value": text, "language": str(tag), **rest} if not rest and re.fullmatch(
-            r"[a-zA-Z]+(-[a-zA-Z0-9]+)*", tag
-        ):
+        case {"value": text, "language": str(tag)} if len(value) == 2 and re.fullmatch(_LANGUAGE, tag):
             return f"{_quoted(text)}@{tag}"
-        case {"value": text, "datatype": str(iri), **rest} if not rest and re.fullmatch(_IRI, iri):
+        case {"value": text, "datatype": str(iri)} if len(value) == 2 and re.fullmatch(_IRI, iri):
             return f"{_quoted(text)}^^<{iri}>"
         case dict() | list() | None:
             forms = "text, a number, a boolean, a date, or a valid {iri}, {value, language} or {value, datatype}"
             raise ValueError(f"the binding {name!r} must be {forms}, not {excerpt(value) or type_name(value)}.")
-    if kind := _XSD.get(type(value)):
-        text = (
-            to_text(value)
-            if kind != "double" or math.isfinite(value)
-            else str(Decimal(value)).replace("Infinity", "INF")
-        )
-        return f'"{text}"^^<http://www.w3.org/2001/XMLSchema#{kind}>'
-    return _quoted(value)
+    if not (kind := _XSD.get(type(value))):
+        return _quoted(value)
+    text = to_text(value).replace("inf", "INF").replace("nan", "NaN")
+    return f'"{text}"^^<http://www.w3.org/2001/XMLSchema#{kind}>'
 
 
 def _quoted(value: Any) -> str:
@@ -143,6 +138,9 @@ def _read_reply(path: Path, endpoint: str) -> Reading:
         try:
             if not isinstance(names := next(ijson.items(file, "head.vars"), None), list):
                 raise ijson.JSONError("it names no variables")
+            file.seek(0)
+            if ("results.bindings", "start_array", None) not in ijson.parse(file):
+                raise ijson.JSONError("it has no list of solutions")
             file.seek(0)
             yield Layout(columns=names)
             solutions = ijson.items(file, "results.bindings.item")

@@ -50,7 +50,7 @@ class _Server(pool.Pool):
         if transaction is None:
             transaction = bool(earlier) and not any(map(_runs_alone, request.statements))
         with ExitStack() as cleanup:
-            connection = cleanup.enter_context(self._borrowed(request))
+            connection = cleanup.enter_context(self._borrowed(request, execution))
             cleanup.enter_context(execution.stopped_by(connection.cancel_safe))
             if transaction:
                 cleanup.enter_context(connection.transaction())
@@ -69,16 +69,15 @@ class _Server(pool.Pool):
                 yield Rows.of(cursor) if cursor.description else Rows(changed=cursor.rowcount)
 
     @contextmanager
-    def _borrowed(self, request: Request) -> Iterator[Any]:
+    def _borrowed(self, request: Request, execution: pool.Execution) -> Iterator[Any]:
         connection = self._take_idle() or self._connect()
         try:
             yield connection
         finally:
-            if connection.info.transaction_status != psycopg.pq.TransactionStatus.IDLE:
+            # A cancellation that is still on its way would hit the next query.
+            if execution.interrupted or not _reset(connection, request):
                 connection.close()
             else:
-                if any(one.keyword not in _PLANNED or one.words & _LEAVE_TRACES for one in request.statements):
-                    connection.execute("DISCARD ALL")  # no step sees another's settings or temporary tables
                 self._idle.append(connection)
 
     def _take_idle(self) -> Any:
@@ -122,6 +121,18 @@ class _Server(pool.Pool):
     def close(self) -> None:
         while self._idle:
             self._idle.pop().close()
+
+
+def _reset(connection: Any, request: Request) -> bool:
+    """Whether the connection is as good as new, so that no step sees another's settings or temporary tables."""
+    if connection.info.transaction_status != psycopg.pq.TransactionStatus.IDLE:
+        return False
+    try:
+        if any(one.keyword not in _PLANNED or one.words & _LEAVE_TRACES for one in request.statements):
+            connection.execute("DISCARD ALL")
+    except psycopg.Error:
+        return False
+    return True
 
 
 def _runs_alone(statement: Statement) -> bool:

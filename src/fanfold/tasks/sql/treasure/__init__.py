@@ -3,15 +3,16 @@
 `Client` also has the calls for databases and tables.
 """
 
+from contextlib import nullcontext
 from typing import Any
 
 import msgspec
 
-from fanfold.errors import Failure
+from fanfold.errors import Failure, SourceError
 from fanfold.items import Source
 from fanfold.tasks.base import Context
 from fanfold.tasks.sql.connection import Connection
-from fanfold.tasks.sql.result import Result, Take
+from fanfold.tasks.sql.result import Result, Rows, Take
 from fanfold.tasks.sql.statements import Request, refusal
 from fanfold.tasks.sql.treasure.client import Account, Client
 from fanfold.tasks.sql.treasure.download import download
@@ -26,6 +27,8 @@ _SETTINGS = ("engine", "priority", "retry_limit", "pool_name", "engine_version",
 
 async def open_result(account: Account, job: dict[str, Any], context: Context, max_rows: int | None = None) -> Source:
     """The rows of `job`, which is what `run_job` gave. Of columns with one name, a row keeps the last."""
+    if job["num_records"] and not job["columns"]:
+        raise SourceError(f"Treasure Data job {job['job_id']} has rows, but names no columns.")
     source: Source = await _take(Result.source, account, job, context, max_rows, numbered=False)
     return source
 
@@ -49,5 +52,7 @@ async def _take(
     take: Take, account: Account, job: dict[str, Any], context: Context, max_rows: int | None, *, numbered: bool
 ) -> Any:
     threads = await context.shared(__name__, Threads)
+    if max_rows == 0 or not job["columns"]:
+        return take(Result(nullcontext(Rows(job["columns"])), 0))
     running = await download(Client(account, context), job, threads, numbered=numbered)
     return await threads.submit(take, Result(running, max_rows))

@@ -40,7 +40,7 @@ def pauses() -> Iterator[float]:
 
 
 class Client:
-    """A failed call raises a Failure whose `status` is that of the reply."""
+    """A call raises a Failure whose `status` is the reply's, and whose `output` is the job it conflicts with."""
 
     def __init__(self, account: Account, context: Context) -> None:
         self._account = account
@@ -88,7 +88,8 @@ class Client:
         try:
             return await http.perform(request, self.context)
         except Failure as failure:
-            failure.args = (str(failure).replace(key, "***"),)
+            # A reply may quote the key, and a failure is stored with its output.
+            failure.args, failure.output = (str(failure).replace(key, "***"),), _conflict(failure)
             raise
 
     async def persist(self, work: Callable[[], Awaitable[T]]) -> T:
@@ -100,8 +101,6 @@ class Client:
                 tries, refused = tries + 1, failure.status in (401, 403)
                 refusals += refused
                 if tries == TRIES or not (failure.retryable or (refused and refusals == 1)):
-                    if failure.status != 409:  # a reply is stored with its failure, and may quote the key
-                        failure.output = None
                     raise
                 seconds = max(next(waits), min(failure.retry_after or 0, _LONGEST_RETRY_AFTER))
                 self.context.log(f"{failure} (trying again in {seconds:.3g}s)", "warning")
@@ -125,3 +124,10 @@ def ignoring(status: int) -> Iterator[None]:
     except Failure as failure:
         if failure.status != status:
             raise
+
+
+def _conflict(failure: Failure) -> str | None:
+    match failure.status, failure.output:
+        case 409, {"json": {"details": {"conflicts_with": int() | str() as job_id}}}:
+            return str(job_id)
+    return None

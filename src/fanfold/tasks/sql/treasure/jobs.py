@@ -59,7 +59,7 @@ async def _issue(client: Client, options: JobOptions) -> str:
         try:
             issued = await client.call("POST", "job/issue", options.engine, options.database.strip(), form=form)
         except Failure as failure:
-            if (job_id := _conflict(failure)) is None:
+            if (job_id := failure.output) is None:
                 raise
             job = await client.call("GET", "job/show", job_id)
             edited = str(job.get("query", options.query)).split() != options.query.split()
@@ -71,13 +71,6 @@ async def _issue(client: Client, options: JobOptions) -> str:
             raise Failure("Treasure Data accepted the query, but named no job.", kind="treasure")
         client.context.log(f"started Treasure Data job {issued['job_id']}")
         return str(issued["job_id"])
-
-
-def _conflict(failure: Failure) -> str | None:
-    match failure.status, failure.output:
-        case 409, {"json": {"details": {"conflicts_with": int() | str() as job_id}}}:
-            return str(job_id)
-    return None
 
 
 async def _wait(client: Client, job_id: str) -> None:

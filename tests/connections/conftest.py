@@ -1,0 +1,17 @@
+import pytest
+from real.oxigraph import oxigraph, oxigraph_server  # noqa: F401
+from real.postgres import postgres, postgres_server  # noqa: F401
+from real.treasure import treasure  # noqa: F401
+from real.trino import WANTED, trino  # noqa: F401
+from tasks.conftest import run  # noqa: F401
+from tasks.harness import Attempt
+
+from fanfold.tasks import sql
+
+collect_ignore = [] if WANTED else ["test_trino.py"]
+
+
+@pytest.fixture
+def stream(run):  # noqa: F811
+    """Opens the `sql` source."""
+    return lambda **options: run.wait(sql.open_source(sql.SqlOptions(**options), Attempt(run)))

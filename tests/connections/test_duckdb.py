@@ -1,0 +1,57 @@
+import pytest
+from connections.contract import Contract
+
+
+class TestDuckDB(Contract):
+    @pytest.fixture
+    def on(self):
+        return "shop.duckdb"
+
+
+def test_a_bare_url_is_a_new_database_each_time(run):
+    for _ in range(2):
+        assert run("sql", on="duckdb:", query="create table t as select 1 as n; from t")["count"] == 1
+
+
+def test_a_list_of_queries_is_one_transaction(run):
+    run("sql", query="create table t (n int primary key)")
+    insert = {"query": "insert into t values (?)", "parameters": [1]}
+    run.failure("sql", query=[insert, ("insert into t values ($1)", [1])])
+    assert run("sql", query=[insert, "from t"])["rows"] == [{"n": 1}]
+
+
+def test_statements_commit_one_by_one_if_asked(run):
+    run.failure("sql", query="create table t as select 1 as n; select error('no')", transaction=False)
+    assert run("sql", query="from t")["count"] == 1
+
+
+def test_max_rows_does_not_undo_a_change(run):
+    run("sql", query="create table t (n int); insert into t from range(5) returning n", max_rows=1)
+    assert run("sql", query="from t")["count"] == 5
+
+
+def test_relative_paths_are_beside_the_workflow(run, tmp_path_factory, monkeypatch):
+    monkeypatch.chdir(elsewhere := tmp_path_factory.mktemp("elsewhere"))
+    run("sql", query="copy (select 'a' similar to 'a' as known) to 'it''s.csv' (header)")
+    run("sql", query="attach 'side.duckdb' as side; create table side.t as from 'it''s.csv'; detach side")
+    assert run("sql", on="side.duckdb", query="export database 'dump'; from t")["rows"] == [{"known": True}]
+    assert (run.folder / "dump/schema.sql").exists() and not list(elsewhere.iterdir())
+
+
+@pytest.mark.parametrize("on", [None, "duckdb:"])
+def test_the_web_is_read_without_httpfs(run, server, monkeypatch, on):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    for n in (1, 2):
+        server.reply("/n.csv", f"n\n{n}\n")
+        query = "INSTALL httpfs; LOAD httpfs; from read_csv($1)", [f"{server.url}/n.csv"]
+        assert run("sql", on=on, query=query)["rows"] == [{"n": n}]
+    server.reply("/gone.csv", 404)
+    failure = run.failure("sql", on=on, query=f"from '{server.url}/gone.csv'")
+    assert "gone.csv" in str(failure) and "fsspec" not in str(failure)
+
+
+def test_parquet_is_read_from_a_server_that_sends_no_ranges(run, server, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    run("sql", query="copy (select hash(range) from range(100000)) to 'n.parquet'")
+    server.reply("/n.parquet", (run.folder / "n.parquet").read_bytes())
+    assert run("sql", query=f"select count(distinct #1) as n from '{server.url}/n.parquet'")["rows"] == [{"n": 100000}]
