@@ -54,7 +54,9 @@ def _inputs(fields: Fields, place: Place) -> Callable[[Any], dict[str, Any]]:
     renderers = {str(name): _input(name, given, workflow, place) for name in given.source}
     for name, declared in workflow.declared.items():
         if declared.required and name not in renderers:
-            raise fields.error("inputs", f"the workflow needs the input {name!r}. Give it under the trigger's 'inputs'.")
+            raise fields.error(
+                "inputs", f"the workflow needs the input {name!r}. Give it under the trigger's 'inputs'."
+            )
     return lambda scope: {name: render(scope) for name, render in renderers.items()}
 
 
@@ -137,8 +139,9 @@ def _s3(fields: Fields, place: Place, **common: Any) -> Poll:
     return Poll(interval_seconds=interval, request=listing.request, perform=listing.perform, **common)
 
 
+_Lower = Callable[..., Trigger]
 # `s3` comes before `every`, which it takes as its interval.
-_KINDS: dict[str, tuple[Callable[..., Trigger], tuple[str, ...]]] = {
+_KINDS: dict[str, tuple[_Lower, tuple[str, ...]]] = {
     "s3": (_s3, ("every",)),
     "webhook": (_webhook, _WEBHOOK),
     "cron": (_schedule, _TIMING),

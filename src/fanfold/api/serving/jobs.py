@@ -1,0 +1,112 @@
+"""From a request or a firing to a job. What a request holds is data: it never names a file of this machine."""
+
+import re
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, BinaryIO, Literal, NamedTuple
+
+from fanfold.api.launch import Job
+from fanfold.api.serving.outside import Outside
+from fanfold.errors import DataError, Failure, UsageError
+from fanfold.formats import Argument
+from fanfold.journal import Journal, schema, sync_tree
+from fanfold.plan import Plan, Trigger
+from fanfold.values import File
+
+_CREDENTIAL = re.compile(r"(proxy-)?authorization|cookie|.*(api[-_]?key|token|secret)", re.IGNORECASE)
+
+Staged = tuple[Mapping[str, Any], Mapping[str, Any]]  # the inputs, and the trigger
+
+
+class Upload(NamedTuple):
+    field: str
+    name: str
+    mime_type: str
+    content: BinaryIO
+
+
+class Text(str):
+    """A form's field, which is parsed by the type of its input."""
+
+
+def input_kind(plan: Plan, name: str) -> Literal["file", "json", "text"] | None:
+    """How a plan reads an input, found from what it makes of harmless values. None if it has no such input."""
+    with suppress(DataError, UsageError):
+        if any(isinstance(value, File) for value in plan.admit({name: "/"}).values()):
+            return "file"
+        return "json" if plan.admit({name: Argument("[]")}).get(name) == [] else "text"
+    return None
+
+
+def requested(job: Job, values: Mapping[str, Any]) -> Job:
+    """`values` are inputs by name: JSON values, `Text` or `Upload`."""
+
+    def give(outside: Outside) -> Staged:
+        given = {name: _input(job.plan, name, value, outside) for name, value in values.items()}
+        return job.plan.admit(given), {}
+
+    return _staged(job, give)
+
+
+def triggered(job: Job, trigger: Trigger, event: Mapping[str, Any], uploads: Sequence[Upload] = ()) -> Job:
+    """`event` is what the run sees as `trigger`."""
+
+    def give(outside: Outside) -> Staged:
+        files = [
+            {"field": each.field, "name": each.name, "mime_type": each.mime_type, "file": _store(each, outside)}
+            for each in uploads
+        ]
+        whole = {**event, "files": files} if files else event
+        return trigger.inputs(outside.scope(whole)), whole
+
+    return _staged(replace(job, labels=trigger.labels, secrets=_credentials(event)), give)
+
+
+def _staged(job: Job, give: Callable[[Outside], Staged]) -> Job:
+    def stage(journal: Journal) -> Staged:
+        try:
+            inputs, trigger = give(Outside(job.plan, journal.vault, journal.path.parent))
+        except Failure as error:
+            raise UsageError(journal.clean(str(error))) from None
+        journal.vault.give(replace(job, inputs=inputs).all_secrets())
+        return inputs, trigger
+
+    return replace(job, stage=stage)
+
+
+def _input(plan: Plan, name: str, value: Any, outside: Outside) -> Any:
+    if input_kind(plan, name) == "file":
+        if not isinstance(value, Upload | None):
+            raise UsageError(f"input {name!r} takes a file. Upload it in a form, as in: curl -F {name}=@FILE")
+        return value and _store(value, outside)
+    if isinstance(value, Upload):
+        try:
+            value = Text(value.content.read().decode("utf-8-sig"))
+        except UnicodeDecodeError:
+            raise UsageError(f"input {name!r} takes text, and the upload is not UTF-8.") from None
+    if not isinstance(value, Text):
+        return value
+    return str(value) if value.startswith("@") else Argument(value)  # as an argument, "@..." would be read from disk
+
+
+def _store(upload: Upload, outside: Outside) -> File:
+    """The sender picks only the last part of the name, since that tells the file's format."""
+    name = re.sub(r"[^\w.+-]", "_", re.split(r"[/\\]", upload.name)[-1])[-60:].lstrip(".-") or "upload"
+    with schema.guarded(outside.run_folder):
+        path = outside.new_folder() / name
+        with path.open("wb") as file:
+            shutil.copyfileobj(upload.content, file)
+    sync_tree(path.parent)
+    return File.at(path)
+
+
+def _credentials(event: Mapping[str, Any]) -> dict[str, str]:
+    named = [*event.get("headers", {}).items(), *((n, v) for n, each in event.get("query", {}).items() for v in each)]
+    found = []
+    for name, value in named:
+        if _CREDENTIAL.fullmatch(name):
+            found.append(re.sub(r"^[A-Za-z0-9]{1,10} +(?=\S+$)", "", value))  # without its scheme
+            found += re.findall(r"=([^;\s]{12,})", value) if name == "cookie" else []
+    return {f"request.{place}": secret for place, secret in enumerate(found) if secret}

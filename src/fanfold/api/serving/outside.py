@@ -1,0 +1,58 @@
+"""What templates and tasks see of a run, for a trigger, which is at work before there is one."""
+
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from pathlib import Path
+from typing import Any, TypeVar
+
+from fanfold.api.serving.reports import log
+from fanfold.journal import Vault
+from fanfold.plan import Plan
+from fanfold.templates import HOST
+from fanfold.values import Scope
+
+T = TypeVar("T")
+
+
+class Outside:
+    """A `templates.Host` and a `tasks.Context`. It records nothing."""
+
+    attempt = 1
+    timeout = None
+
+    def __init__(self, plan: Plan, vault: Vault, run_folder: Path) -> None:
+        vault.elsewhere = plan.find_secret or vault.elsewhere
+        self.folder = plan.entry.folder
+        self.run_folder = run_folder
+        self.run_id = self.idempotency_key = run_folder.name
+        self.started = time.time()
+        self.secret = vault.read
+        self.resources = AsyncExitStack()
+        self._vault = vault
+        self._shared: dict[object, Any] = {}
+
+    def scope(self, trigger: Mapping[str, Any]) -> Scope:
+        return {HOST: self, "trigger": trigger}
+
+    def hide(self, secret: str) -> None:
+        self._vault.give({f"given.{len(self._vault.given)}": secret})
+
+    def recall(self, key: str, default: Any = None) -> Any:
+        return default
+
+    def observed(self) -> None:
+        """A trigger's values are stored with the run, and never computed again."""
+
+    def new_folder(self) -> Path:
+        (files := self.run_folder / "files").mkdir(exist_ok=True)
+        return Path(tempfile.mkdtemp(dir=files, prefix=""))
+
+    def log(self, text: str, level: str = "info") -> None:
+        log.debug("%s", self._vault.mask(text))
+
+    async def shared(self, key: object, create: Callable[[], AbstractAsyncContextManager[T]]) -> T:
+        if key not in self._shared:
+            self._shared[key] = await self.resources.enter_async_context(create())
+        return self._shared[key]  # type: ignore[no-any-return]

@@ -1,0 +1,82 @@
+"""The runs that a server owns: how many at once, and how they are let go when it stops."""
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from fanfold.api.owner import Owner
+from fanfold.api.serving.reports import log
+from fanfold.errors import FanfoldError
+
+
+class Overloaded(FanfoldError):
+    """The same request may pass later."""
+
+
+class Stopping(Overloaded):
+    """The server takes no new work."""
+
+
+@dataclass(eq=False)
+class _Place:
+    awaited: bool  # a client waits for the run's end
+    owner: Owner | None = None  # once it has started
+    interrupts: int = 0
+
+
+class Owned:
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.closed = False
+        self._places: set[_Place] = set()
+        self._lock = threading.Lock()
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def start(self, become_owner: Callable[[], Owner], *, awaited: bool = False) -> Owner:
+        """The place is taken first, so a refusal leaves nothing behind."""
+        with self._lock:
+            if self.closed:
+                raise Stopping("the server is stopping. Try again when it is back.")
+            if len(self) >= self.limit:
+                raise Overloaded(f"the server is at its limit of {self.limit} runs at once (--max-runs). Try again.")
+            self._places.add(place := _Place(awaited))
+        try:
+            place.owner = owner = become_owner().start()
+        except BaseException:
+            self._free(place)
+            raise
+        owner.ended.add_done_callback(partial(self._ended, place, owner))
+        return owner
+
+    def drain(self, grace_seconds: float, hurry: threading.Event) -> None:
+        """Runs that a client waits for get time to end. The others stop after their effects in flight."""
+        with self._lock:
+            self.closed = True
+        deadline = time.monotonic() + grace_seconds
+        while self._places:
+            with self._lock:
+                places = list(self._places)
+            for place in places:
+                due = 2 if hurry.is_set() else 0 if place.awaited and time.monotonic() < deadline else 1
+                if place.owner and place.interrupts < due:
+                    place.interrupts += 1
+                    place.owner.interrupt()
+            time.sleep(0.02)
+
+    def _ended(self, place: _Place, owner: Owner, _: object) -> None:
+        self._free(place)
+        if error := owner.ended.exception():
+            bug = None if isinstance(error, FanfoldError) else error
+            log.error("run %s was interrupted: %s", owner.run.id, error, exc_info=bug)
+        else:
+            status = owner.ended.result()
+            cause = f": {status['error']}" if status["error"] else ""
+            log.info("run %s of %s: %s%s", owner.run.id, status["workflow"], status["state"], cause)
+
+    def _free(self, place: _Place) -> None:
+        with self._lock:
+            self._places.remove(place)

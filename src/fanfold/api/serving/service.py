@@ -1,0 +1,165 @@
+"""All that a server does, but for speaking HTTP."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+from fanfold import units
+from fanfold.api.home import Home, _remove, get
+from fanfold.api.launch import Job, launch, take_up
+from fanfold.api.owner import Owner
+from fanfold.api.serving import jobs
+from fanfold.api.serving.firing import Firings
+from fanfold.api.serving.owned import Overloaded, Owned
+from fanfold.api.serving.paging import PagedRun
+from fanfold.api.serving.reports import Troubles, log
+from fanfold.api.serving.shelf import NotFound, Served, Shelf
+from fanfold.api.view import Run
+from fanfold.engine import Settings
+from fanfold.errors import BusyError, DataError, UsageError
+from fanfold.journal.triggers import ServedHome
+from fanfold.plan import Route
+from fanfold.tasks.limits import allow_many_files
+
+WATCH_SECONDS = 0.5
+UPKEEP_SECONDS = 5.0  # also the least time for which a run that has ended is kept
+SHORTEST_TOKEN = 8
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    runs: int = 64  # at once
+    keep_runs: int = 10_000  # of the served runs that have ended
+    keep_seconds: float = 30 * 86400
+    grace_seconds: float = 20  # when the server stops, for the runs that a client waits for
+
+    def keeping(self, *rules: str) -> "Limits":
+        """A rule is a number of runs, or an age such as `7d`."""
+        limits = self
+        try:
+            for rule in rules:
+                if rule.strip().isdigit():
+                    limits = replace(limits, keep_runs=units.count(rule))
+                else:
+                    limits = replace(limits, keep_seconds=units.duration(rule))
+        except ValueError:
+            raise UsageError(
+                f"--keep: {rule!r} is neither a number of runs, as in 500, nor an age, as in 7d."
+            ) from None
+        return limits
+
+
+class Service:
+    """Loads the workflows. Within `with` it fires their triggers; at the end it waits for its runs to stop."""
+
+    def __init__(self, paths: Sequence[str], limits: Limits | None = None, *, home: Home = None, **how: Any) -> None:
+        """`how` holds further arguments of `prepare`."""
+        for path in paths:
+            if not os.path.exists(path):
+                raise UsageError(f"there is no file or folder {path}.")
+        self.limits = limits or Limits()
+        self._home = ServedHome(home)
+        self.home = self._home.home
+        self.shelf = Shelf(paths, self.home, how)
+        self.owned = Owned(self.limits.runs)
+        self._stop, self._hurry = threading.Event(), threading.Event()
+        self._firings = Firings(self.shelf, self.owned, self._home, self._stop)
+        self._troubles = Troubles()
+        self._threads = [threading.Thread(target=work) for work in (self._watch, self._keep_up, self._drain)]
+        allow_many_files()  # a run holds a dozen
+        self._home.open()
+        self.shelf.refresh()
+
+    def __enter__(self) -> Self:
+        for thread in self._threads:
+            thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop.set()
+        for thread in self._threads:
+            thread.join()
+
+    def stop(self) -> None:
+        """The first call drains; the second ends the effects in flight."""
+        (self._hurry if self._stop.is_set() else self._stop).set()
+
+    def token(self) -> str:
+        """The variable is taken out of the environment, which every command of a workflow would inherit."""
+        given = os.environ.pop("FANFOLD_TOKEN", "").strip()
+        if given and len(given) < SHORTEST_TOKEN:
+            log.warning("FANFOLD_TOKEN is short enough to be guessed.")
+        return given or self._home.token()
+
+    def problems(self) -> dict[str, str]:
+        """Files that cannot be served, triggers that cannot fire and runs that cannot be resumed."""
+        return {**self.shelf.broken, **self._firings.troubles.current, **self._troubles.current}
+
+    def run(self, name: str) -> PagedRun:
+        try:
+            return PagedRun(self._home, get(name, home=self.home).id)
+        except UsageError:
+            raise NotFound(f"there is no run {name!r}. It may have been pruned.") from None
+
+    def start(
+        self, served: Served, inputs: Mapping[str, Any], labels: Mapping[str, str], settings: Settings, *, awaited: bool
+    ) -> Owner:
+        return self._launch(replace(jobs.requested(served.job, inputs), labels=labels, settings=settings), awaited)
+
+    def answer(self, served: Served, route: Route, event: Mapping[str, Any], uploads: Sequence[jobs.Upload]) -> Owner:
+        return self._launch(jobs.triggered(served.job, route, event, uploads), route.wait)
+
+    def take_up(self, run: Run, settings: Settings, *, awaited: bool = False) -> Owner:
+        return self.owned.start(partial(take_up, run, settings), awaited=awaited)
+
+    def _launch(self, job: Job, awaited: bool) -> Owner:
+        try:
+            return self.owned.start(partial(launch, job, home=self.home), awaited=awaited)
+        except DataError as error:  # such as a body that is nested too deeply to be stored
+            raise UsageError(str(error)) from None
+
+    def _watch(self) -> None:
+        self._attempt("resuming", self._resume)  # before any trigger asks whether its last run is still going
+        while not self._stop.is_set():
+            self._attempt("reloading", self.shelf.refresh)
+            self._attempt("triggers", self._firings.refresh)
+            self._stop.wait(WATCH_SECONDS)
+
+    def _keep_up(self) -> None:
+        while not self._stop.wait(UPKEEP_SECONDS):
+            self._attempt("resuming", self._resume)
+            self._attempt("pruning", self._prune)
+
+    def _drain(self) -> None:
+        self._stop.wait()
+        if count := len(self.owned):
+            log.info("stopping %d run(s) after their effects in flight. Another signal ends those too.", count)
+        self.owned.drain(self.limits.grace_seconds, self._hurry)
+
+    def _attempt(self, subject: str, work: Callable[[], None]) -> None:
+        with self._troubles.of(subject):
+            work()
+
+    def _resume(self) -> None:
+        """What finds no place now, or is left by another server later, is taken up at a later call."""
+        for entry in self._home.unfinished():
+            run = PagedRun(self._home, entry.id)
+            if run.folder.is_live() or not run.folder.database.exists():
+                continue
+            with self._troubles.of(f"run {run.id} cannot be resumed"), suppress(BusyError, Overloaded):
+                status = run.status()
+                if status["served"] and status["state"] == "interrupted" and self.shelf.covers(run.entry_file() or ""):
+                    self.take_up(run, Settings())
+                    log.info("resumed run %s of %s", run.id, entry.workflow)
+
+    def _prune(self) -> None:
+        now, limits = time.time(), self.limits
+        for entry in self._home.expired(now - limits.keep_seconds, limits.keep_runs, spare_after=now - UPKEEP_SECONDS):
+            if not self._stop.is_set():
+                with suppress(BusyError):
+                    _remove(self._home, entry.id)

@@ -1,0 +1,181 @@
+"""The workflows that a server offers, kept up with their files."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from fanfold.api.launch import Job
+from fanfold.api.serving.reports import log
+from fanfold.api.workflows import prepare
+from fanfold.errors import FanfoldError, UsageError, suggest
+from fanfold.formats import FORMATS, workflow_files
+from fanfold.formats.definition import read_text, shown
+from fanfold.formats.registry import recognise
+from fanfold.journal import Vault
+from fanfold.plan import Poll, Route, Schedule, Trigger
+
+Stamp = tuple[int, int, int] | None
+
+
+class NotFound(UsageError):
+    """No workflow or run has that name."""
+
+
+@dataclass(frozen=True)
+class Served:
+    """A workflow, loaded once for all its runs."""
+
+    job: Job
+
+    @property
+    def name(self) -> str:
+        return next(iter(self.job.plan.aliases), self.job.plan.entry.id)
+
+    def describe(self) -> dict[str, Any]:
+        plan, mask = self.job.plan, Vault(self.job.plan.secrets).mask
+        return {
+            **plan.about,
+            "name": self.name,
+            "workflow": plan.entry.id,
+            "format": self.job.definition.format,
+            "file": shown(Path(self.job.definition.entry or "")),
+            "triggers": [{"id": trigger.id, "on": mask(_occasion(trigger))} for trigger in plan.triggers],
+            "notices": list(plan.notices),
+        }
+
+
+class Shelf:
+    """One thread calls `refresh`. It replaces `workflows`, `routes` and `broken` whole, so any may read them."""
+
+    def __init__(self, paths: Sequence[str], home: Path, how: Mapping[str, Any]) -> None:
+        self.workflows: dict[str, Served] = {}
+        self.routes: list[tuple[Route, Served]] = []
+        self.broken: dict[str, str] = {}  # why a file is not served as it stands
+        self._roots = [Path(os.path.abspath(os.path.expanduser(path))) for path in paths]
+        self._home = home.resolve()
+        self._how = how  # the arguments of `prepare`
+        self._loaded: dict[Path, Served] = {}
+        self._stamps: dict[str, Stamp] | None = None
+
+    def find(self, name: str) -> Served:
+        workflows = self.workflows
+        found = [each for each in workflows.values() if name in (each.job.plan.entry.id, *each.job.plan.aliases)]
+        if name in workflows or len(found) == 1:
+            return workflows.get(name) or found[0]
+        hint = suggest(name, [each.name for each in found] or workflows, "workflows")
+        raise NotFound(f"no workflow is served as {name!r}. {hint}")
+
+    def covers(self, file: str) -> bool:
+        return any(Path(file).is_relative_to(root) for root in self._roots)
+
+    def refresh(self) -> None:
+        # Taken before any file is read, so that an edit in between is seen the next time.
+        stamps = {path: _stamp(path) for path in self._watched()}
+        if stamps == (before := self._stamps):
+            return
+        self._stamps = stamps
+        loaded: dict[Path, Served] = {}
+        broken: dict[str, str] = {}
+        files = self._files()
+        # Of two files that clash, the one that is being served stays.
+        for path in sorted(files, key=lambda path: path not in self._loaded):
+            old = self._loaded.get(path)
+            try:
+                same = old and before and before.keys() == stamps.keys()
+                same = same and all(before.get(file) == stamps.get(file) for file in old.job.definition.texts)  # type: ignore[union-attr]
+                loaded[path] = _unless_it_clashes(old if old and same else self._load(path, files[path]), loaded)
+            except Exception as error:  # even a fault in a loader must leave the other workflows alone
+                broken[shown(path)] = str(error)
+                if kept := old and old.name not in (each.name for each in loaded.values()):
+                    loaded[path] = old
+                if self.broken.get(shown(path)) != str(error):
+                    fate = "is served as it was before its edit" if kept else "cannot be served"
+                    log.error("%s %s: %s", shown(path), fate, error, exc_info=not isinstance(error, FanfoldError))
+        self._report(loaded)
+        self._loaded, self.broken = loaded, broken
+        self.routes = [(route, each) for each in loaded.values() for route in _routes(each)]
+        self.workflows = {each.name: each for each in loaded.values()}
+
+    def _watched(self) -> Iterator[str]:
+        for served in self._loaded.values():
+            yield from served.job.definition.texts
+        for root in self._roots:
+            yield str(root)
+            if root.is_dir() or self.broken:  # what mends a file may be one beside it
+                for folder, folders, names in os.walk(root if root.is_dir() else root.parent):
+                    folders[:] = [name for name in folders if self._is_open(Path(folder, name))]
+                    yield from (f"{folder}/{name}" for name in names if name.lower().endswith(_SUFFIXES))
+
+    def _is_open(self, folder: Path) -> bool:
+        return not folder.name.startswith(".") and folder.name != "node_modules" and folder.resolve() != self._home
+
+    def _files(self) -> dict[Path, Path | None]:
+        """Each with the folder under which it finds sub-workflows. The home holds uploads, which are never served."""
+        found: dict[Path, Path | None] = {}
+        for root in self._roots:
+            if root.is_dir():
+                found |= {path: root for path in workflow_files(root) if not path.resolve().is_relative_to(self._home)}
+            else:
+                found[root] = None
+        return found
+
+    def _load(self, path: Path, root: Path | None) -> Served:
+        format = self._how.get("format") or recognise(read_text(path), path)
+        own = {option.name for option in FORMATS[format].options}
+        options = {name: value for name, value in self._how.get("options", {}).items() if name in own}
+        how = {**self._how, "format": format, "options": options, "flows": self._how.get("flows") or root}
+        return Served(replace(prepare(path, **how), identity=None, served=True))
+
+    def _report(self, loaded: Mapping[Path, Served]) -> None:
+        for path in self._loaded.keys() - loaded.keys():
+            log.info("%s is no longer served", shown(path))
+        for path, served in loaded.items():
+            old = self._loaded.get(path)
+            if not old or old.job.definition.texts != served.job.definition.texts:
+                about = served.describe()
+                occasions = "".join(f"\n  {trigger['on']}" for trigger in about["triggers"])
+                log.info("%s %s from %s%s", "reloaded" if old else "loaded", served.name, shown(path), occasions)
+                for notice in about["notices"]:
+                    log.warning("%s", notice)
+
+
+_SUFFIXES = (".yaml", ".yml", ".json", ".dig")
+
+
+def _stamp(path: str) -> Stamp:
+    try:
+        found = os.stat(path)
+    except OSError:
+        return None
+    return None if os.path.isdir(path) else (found.st_ino, found.st_ctime_ns, found.st_size)
+
+
+def _routes(served: Served) -> list[Route]:
+    return [trigger for trigger in served.job.plan.triggers if isinstance(trigger, Route)]
+
+
+def _unless_it_clashes(served: Served, others: Mapping[Path, Served]) -> Served:
+    def claims(each: Served) -> set[str]:
+        routes = (f"the route {method} {route.path}" for route in _routes(each) for method in route.methods)
+        return {f"the name {each.name!r}", *routes}
+
+    own = claims(served)
+    for path, other in others.items():
+        if shared := own & claims(other):
+            raise UsageError(f"{shown(path)} has {min(shared)} already. Change one of the two.")
+    return served
+
+
+def _occasion(trigger: Trigger) -> str:
+    match trigger:
+        case Route():
+            return f"{','.join(trigger.methods)} {trigger.path}"
+        case Schedule(cron=str()):
+            delay = f" plus {trigger.delay_seconds:g}s" if trigger.delay_seconds else ""
+            return f"cron {trigger.cron} ({trigger.timezone}){delay}"
+        case Schedule():
+            return f"every {trigger.every_seconds:g}s"
+    assert isinstance(trigger, Poll)
+    return f"new objects, looked for every {trigger.interval_seconds:g}s"

@@ -1,0 +1,75 @@
+"""The `serve` command."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from fanfold.cli import options
+from fanfold.errors import UsageError
+
+LOOPBACK = "127.0.0.1"
+
+
+@click.command(
+    epilog=options.examples("fanfold serve flows/", "fanfold serve orders.yaml --port 9000 --keep 7d --keep 500")
+)
+@click.argument("paths", nargs=-1, type=click.Path(), metavar="[FILE_OR_DIR]...")
+@click.option("--port", type=click.IntRange(0, 65535), metavar="N", help="Default: 8080, or a lone workflow's own.")
+@click.option("--host", default=LOOPBACK, metavar="ADDRESS", help="Listen here. Default: this machine only.")
+@click.option("--allow-host", "names", multiple=True, metavar="NAME", help="A name that clients reach the server by.")
+@click.option("--max-runs", type=click.IntRange(min=1), metavar="N", help="Runs at once; more get 429. Default: 64.")
+@click.option(
+    "--keep", multiple=True, metavar="N|AGE", help="Prune served runs past a count or an age. Default: 10000 and 30d."
+)
+@click.option("-q", "--quiet", is_flag=True, help="Report only problems.")
+@options.flows
+@options.of_formats
+def serve(paths: tuple[str, ...], **given: Any) -> int:
+    """Serve workflows: fire their triggers, answer their routes, and offer a JSON API.
+
+    The default is the current folder. Edits are picked up, and runs that a stop cut short are resumed. The API needs
+    the token in $FANFOLD_TOKEN, or else the one that is made in the home.
+    """
+    return _serve(paths or ["."], options=options.take_format_options(given), **given)
+
+
+def serve_workflow(file: str, port: int, **how: Any) -> int:
+    """`how` holds arguments of `api.prepare`, and any of the options of `serve`."""
+    return _serve([file], port=port, **how)
+
+
+def _serve(
+    paths: Sequence[str],
+    *,
+    port: int | None,
+    host: str = LOOPBACK,
+    names: Sequence[str] = (),
+    max_runs: int | None = None,
+    keep: Sequence[str] = (),
+    quiet: bool = False,
+    **how: Any,
+) -> int:
+    import logging
+
+    from fanfold.api.serving import Limits, Service, log
+    from fanfold.server import Guard, Listener
+
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)-7s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    log.addHandler(handler)
+    log.setLevel(logging.WARNING if quiet else logging.INFO)
+    log.propagate = False
+
+    service = Service(paths, Limits(runs=max_runs or Limits.runs).keeping(*keep), **how)
+    plans = [served.job.plan for served in service.shelf.workflows.values()]
+    if not plans and not any(map(os.path.isdir, paths)):
+        raise UsageError("there is nothing to serve.")
+    if port is None:
+        port = (plans[0].serves_on if len(plans) == 1 else None) or 8080
+    token_at = "$FANFOLD_TOKEN" if os.environ.get("FANFOLD_TOKEN", "").strip() else service.home / "token"
+    listener = Listener(service, Guard(service.token(), host, names), host, port)
+    log.info("serving %d workflow(s) at %s (API token: %s)", len(plans), listener.url, token_at)
+    listener.serve_until_stopped()
+    return 0

@@ -1,0 +1,76 @@
+"""The application. Every path that is added to it is behind the guard; all others are the workflows' routes."""
+
+from contextlib import suppress
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import Depends, FastAPI
+from fastapi.exceptions import RequestValidationError
+from fastapi.security import HTTPBearer
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import Match
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from fanfold.api.serving import Service
+from fanfold.errors import FanfoldError
+from fanfold.server import kestra, runs
+from fanfold.server.bodies import Allowance
+from fanfold.server.guard import Guard
+from fanfold.server.replies import refusal_of, reply
+from fanfold.server.routes import Routes
+
+
+def create_app(service: Service, guard: Guard) -> FastAPI:
+    # No /docs: that page loads its script from another site.
+    app = FastAPI(title="Fanfold", version=version("fanfold"), docs_url=None, redoc_url=None)
+    app.state.service = service
+    bearer = [Depends(HTTPBearer(auto_error=False))]  # only for OpenAPI
+    app.add_api_route("/health", health)
+    app.include_router(runs.router, dependencies=bearer)
+    app.include_router(kestra.router, prefix="/api/v1", dependencies=bearer)
+    app.include_router(kestra.router, prefix="/api/v1/{tenant}", include_in_schema=False)
+    for kind in (FanfoldError, HTTPException, RequestValidationError):
+        app.add_exception_handler(kind, _refuse)
+    app.add_middleware(_Door, service=service, guard=guard)
+    return app
+
+
+async def health(service: runs.TheService) -> Response:
+    """Needs no token. A server of one workflow names it."""
+    plans = [served.job.plan for served in service.shelf.workflows.values()]
+    lone = (
+        {"workflow": {"name": plans[0].entry.id, "version": plans[0].about.get("version")}} if len(plans) == 1 else {}
+    )
+    return reply({"status": "ok", **lone})
+
+
+class _Door:
+    def __init__(self, app: ASGIApp, service: Service, guard: Guard) -> None:
+        self._app, self._guard, self._allowance = app, guard, Allowance()
+        self._routes = Routes(service, guard, self._allowance)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        request = Request(scope, receive)
+        with suppress(ClientDisconnect):
+            if all(route.matches(scope)[0] is Match.NONE for route in request.app.routes):
+                return await (await self._routes.answer(request))(scope, receive, send)
+            try:
+                self._guard.admit(request)
+                with self._allowance.bounded(request) as bounded:
+                    await self._app(scope, bounded, send)
+            except HTTPException as error:
+                await (await _refuse(request, error))(scope, receive, send)
+        return None
+
+
+async def _refuse(request: Request, error: Any) -> Response:
+    if isinstance(error, RequestValidationError):
+        faults = error.errors()
+        text = "; ".join(f"{'.'.join(map(str, each['loc'])) or 'the body'}: {each['msg']}" for each in faults)
+        error = HTTPException(400 if faults[0]["type"] == "json_invalid" else 422, f"{text}.")
+    refused = refusal_of(error)
+    return reply({"error": refused.detail}, refused.status_code, refused.headers)

@@ -1,0 +1,105 @@
+"""Reading a request's body, within bounds of size, time and memory."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from typing import Any, NamedTuple
+
+import msgspec
+from starlette.exceptions import HTTPException
+from starlette.formparsers import MultiPartException
+from starlette.requests import Request
+from starlette.types import Message, Receive
+
+from fanfold.api.serving import Overloaded, Upload
+from fanfold.server.replies import refusal_of
+from fanfold.values import MAX_VALUE_BYTES
+
+HELD_BYTES = 2 * MAX_VALUE_BYTES  # of all requests that are being answered
+SILENCE_SECONDS = 30
+_FORM = "application/x-www-form-urlencoded"
+
+
+class Allowance:
+    """The bytes that all requests together may hold."""
+
+    def __init__(self) -> None:
+        self._held = 0
+
+    @contextmanager
+    def bounded(self, request: Request, limit: int = MAX_VALUE_BYTES) -> Iterator[Receive]:
+        size, more, limit = 0, True, min(limit, MAX_VALUE_BYTES)
+        too_large = HTTPException(413, f"the body is over the limit of {limit:,} bytes.")
+
+        async def receive() -> Message:
+            nonlocal size, more
+            try:
+                async with asyncio.timeout(SILENCE_SECONDS if more else None):
+                    message = await request.receive()
+            except TimeoutError:
+                raise HTTPException(408, f"no more of the body came for {SILENCE_SECONDS}s.") from None
+            more = message.get("more_body", False)
+            size += (count := len(message.get("body", b"")))
+            self._held += count
+            if size > limit:
+                raise too_large
+            if count and self._held > HELD_BYTES:
+                raise refusal_of(Overloaded("the server holds too many large requests. Try again."))
+            return message
+
+        if int(request.headers.get("content-length", 0)) > limit:
+            raise too_large
+        if request.headers.get("content-encoding", "identity") != "identity":
+            raise HTTPException(415, "a compressed body is not taken. Send it without Content-Encoding.")
+        try:
+            yield receive
+        finally:
+            self._held -= size
+
+
+class Body(NamedTuple):
+    value: Any  # None if there is no body. Of a form, its fields: text, or a list of texts for one that repeats
+    is_form: bool = False
+    uploads: tuple[Upload, ...] = ()
+
+
+@asynccontextmanager
+async def read(request: Request, *, needs_json: bool) -> AsyncIterator[Body]:
+    """JSON is known by its first character too, since `curl -d` labels it as a form."""
+    kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+    if kind != "multipart/form-data":
+        data = (await request.body()).removeprefix(b"\xef\xbb\xbf")
+        if kind != _FORM or data[:100].lstrip().startswith((b"{", b"[")) or not data:
+            yield Body(_parse(data, strict=needs_json or kind.endswith((_FORM, "/json", "+json"))))
+            return
+    try:
+        form = await request.form(max_part_size=MAX_VALUE_BYTES)
+    except MultiPartException as error:
+        raise HTTPException(400, error.message) from None
+    try:
+        fields: dict[str, list[str]] = {}
+        uploads = []
+        for name, part in form.multi_items():
+            if isinstance(part, str):
+                fields.setdefault(name, []).append(part)
+            elif part.filename or part.size:  # a browser sends an empty part for a file that was not chosen
+                mime_type = part.content_type or "application/octet-stream"
+                uploads.append(Upload(name, part.filename or "", mime_type, part.file))
+        yield Body({name: each if len(each) > 1 else each[0] for name, each in fields.items()}, True, tuple(uploads))
+    finally:
+        await form.close()
+
+
+def _parse(data: bytes, *, strict: bool) -> Any:
+    if not data.strip():
+        return None
+    try:
+        if strict or data[:100].lstrip().startswith((b"{", b"[")):
+            return msgspec.json.decode(data)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        if strict:
+            raise HTTPException(400, f"the body is not valid JSON: {error}") from None
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return data

@@ -1,0 +1,102 @@
+"""The three calls of the `kestra` Python client."""
+
+import ast
+import asyncio
+import datetime as dt
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import msgspec
+from fastapi import APIRouter, Query, Request
+from starlette.responses import Response, StreamingResponse
+
+from fanfold import api
+from fanfold.api.serving import Served, Text, input_kind
+from fanfold.errors import UsageError
+from fanfold.server import bodies, shapes
+from fanfold.server.replies import reply, status_of
+from fanfold.server.runs import TheRun, TheService, form_inputs, pairs
+
+router = APIRouter(tags=["kestra"], responses=shapes.REFUSALS)
+
+# An interrupted run goes on when its server is back, so the client keeps waiting.
+_STATES = {"interrupted": "RUNNING", "cancelled": "KILLED"}
+_LEVELS = {"warning": "WARN", "stdout": "INFO", "stderr": "WARN"}
+
+
+@router.post("/executions/{namespace}/{flow}")
+async def create_execution(
+    service: TheService,
+    request: Request,
+    namespace: str,
+    flow: str,
+    labels: Annotated[list[str], Query(default_factory=list, description="KEY:VALUE; may be repeated.")],
+    wait: bool = False,
+) -> Response:
+    """Start a flow. The body is a form, with a part for each input."""
+    served = service.shelf.find(f"{namespace}/{flow}")
+    async with bodies.read(request, needs_json=True) as body:
+        how = (_inputs(served, body), pairs(labels, ":"), api.settings())
+        owner = await asyncio.to_thread(service.start, served, *how, awaited=wait)
+    return reply(_execution(await status_of(owner, wait=wait), namespace))
+
+
+@router.get("/executions/{run}")
+def get_execution(service: TheService, found: TheRun) -> Response:
+    status = found.status(outputs=True)
+    file = found.entry_file()
+    names = (each.name for each in service.shelf.workflows.values() if each.job.definition.entry == file)
+    return reply(_execution(status, next(names, "").rpartition("/")[0] or None) | {"inputs": found.inputs()})
+
+
+@router.get("/logs/{run}/download", response_class=StreamingResponse)
+def download_logs(found: TheRun) -> Response:
+    lines = (
+        f"{_instant(line.time)} {_LEVELS.get(line.level, line.level.upper())} {line.text}\n" for line in found.logs()
+    )
+    # In pieces of many lines, since each piece costs a change of thread.
+    pieces = iter(lambda: "".join(line for _, line in zip(range(1000), lines, strict=False)), "")
+    return StreamingResponse(pieces, media_type="text/plain")
+
+
+def _inputs(served: Served, body: bodies.Body) -> dict[str, Any]:
+    if not body.is_form:
+        if body.value:
+            raise UsageError("send the inputs as a form, with a part for each.")
+        return {}
+    plan = served.job.plan
+    # A file's input is named by its part, or else by its file name.
+    uploads = tuple(each if input_kind(plan, each.field) else each._replace(field=each.name) for each in body.uploads)
+    inputs = form_inputs(body._replace(uploads=uploads))
+    return {name: _as_printed(value) if input_kind(plan, name) == "json" else value for name, value in inputs.items()}
+
+
+def _as_printed(value: Any) -> Any:
+    """The client sends a list or a dict as Python prints it."""
+    try:
+        return ast.literal_eval(value) if isinstance(value, Text) and _is_python(value) else value
+    except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+        return value
+
+
+def _is_python(text: str) -> bool:
+    try:
+        msgspec.json.decode(str(text))
+    except msgspec.DecodeError:
+        return len(text) < 1 << 20  # parsing takes a hundred times its size
+    return False
+
+
+def _execution(status: Mapping[str, Any], namespace: str | None) -> dict[str, Any]:
+    state = {
+        "current": _STATES.get(status["state"], status["state"].upper()),
+        "startDate": _instant(status["started"]),
+        "endDate": status["ended"] and _instant(status["ended"]),
+    }
+    labels = [{"key": key, "value": value} for key, value in status["labels"].items()]
+    about = {"id": status["run"], "namespace": namespace, "flowId": status["workflow"]}
+    return about | {"state": state, "labels": labels, "outputs": status["outputs"]}
+
+
+def _instant(time: float) -> str:
+    return dt.datetime.fromtimestamp(time, dt.UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

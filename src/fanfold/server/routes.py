@@ -1,0 +1,109 @@
+"""The routes that workflows declare. Each request is a run."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from fanfold.api.serving import Reply, Route, Served, Service
+from fanfold.errors import FanfoldError
+from fanfold.server import bodies
+from fanfold.server.guard import Guard
+from fanfold.server.replies import refusal_of, reply, status_of
+
+_FRAMING = ("content-length", "transfer-encoding", "connection")
+
+
+class Match(NamedTuple):
+    route: Route
+    served: Served
+    params: dict[str, str]
+
+
+class Routes:
+    def __init__(self, service: Service, guard: Guard, allowance: bodies.Allowance) -> None:
+        self._service, self._guard, self._allowance = service, guard, allowance
+
+    async def answer(self, request: Request) -> Response:
+        path, routes = request.scope["path"], self._service.shelf.routes
+        preflight = request.headers.get("access-control-request-method") if request.method == "OPTIONS" else None
+        on_path = [Match(*each, params) for each in routes if (params := _params(each[0].path, path)) is not None]
+        fitting = (match for match in on_path if (preflight or request.method) in match.route.methods)
+        match = min(fitting, key=lambda match: _vagueness(match.route.path), default=None)
+        event: dict[str, Any] = {"method": request.method, "path": path}
+        cors: dict[str, str] = {}
+        try:
+            if not match:
+                self._guard.check_host(request)
+                raise _no_route(request.method, path, on_path)
+            self._guard.admit_to_route(request, match.route, preflight=bool(preflight))
+            if origin := request.headers.get("origin"):
+                cors = {"Access-Control-Allow-Origin": origin, "Vary": "Origin"}
+            if preflight:
+                asked = request.headers.get("access-control-request-headers", "")
+                allowed = {"Access-Control-Allow-Methods": preflight, "Access-Control-Allow-Headers": asked}
+                return reply(None, 204, cors | allowed)
+            response = await self._run(request, match, event)
+        except (HTTPException, FanfoldError) as error:
+            refused = refusal_of(error, otherwise=400)
+            shape = _shape([each.route for each in ([match] if match else on_path)] or [each[0] for each in routes])
+            response = reply(shape(refused.status_code, refused.detail, event), refused.status_code, refused.headers)
+        response.headers.update(cors)
+        return response
+
+    async def _run(self, request: Request, match: Match, event: dict[str, Any]) -> Response:
+        route = match.route
+        event |= {
+            "id": route.id,
+            "params": match.params,
+            "query": {name: request.query_params.getlist(name) for name in request.query_params},
+            "headers": self._guard.headers_for_run(request),
+            "ip": request.client.host if request.client else None,
+            "files": [],
+        }
+        with self._allowance.bounded(request, route.max_body_bytes) as receive:
+            async with bodies.read(Request(request.scope, receive), needs_json=route.needs_json) as body:
+                event["body"] = body.value
+                owner = await asyncio.to_thread(self._service.answer, match.served, route, event, body.uploads)
+            status = await status_of(owner, wait=route.wait)
+        answer = (route.reply or _own_reply)(status)
+        headers = {name: value for name, value in answer.headers.items() if name.lower() not in _FRAMING}
+        return reply(answer.body, answer.status, {**headers, "Fanfold-Run": owner.run.id})
+
+
+def _own_reply(status: Mapping[str, Any]) -> Reply:
+    return Reply({"running": 202, "success": 200, "warning": 200}.get(status["state"], 500), status)
+
+
+def _shape(routes: list[Route]) -> Callable[[int, str, Mapping[str, Any]], Any]:
+    """A refusal looks as the clients of these routes expect."""
+    own = routes and all(route.refusal for route in routes) and routes[0].refusal
+    return own or (lambda status, reason, event: {"error": reason})
+
+
+def _no_route(method: str, path: str, on_path: list[Match]) -> HTTPException:
+    # No route is suggested, since a path may hold a webhook's key.
+    if not on_path:
+        return HTTPException(404, f"there is no route {path}.")
+    allowed = ", ".join(sorted({method for match in on_path for method in match.route.methods}))
+    return HTTPException(405, f"{path} takes {allowed}, not {method}.", {"Allow": allowed})
+
+
+def _params(pattern: str, path: str) -> dict[str, str] | None:
+    wanted, given = pattern.strip("/").split("/"), path.strip("/").split("/")
+    if wanted[-1] == "*" and len(given) > len(wanted):
+        given[len(wanted) - 1 :] = ["/".join(given[len(wanted) - 1 :])]
+    if len(wanted) != len(given):
+        return None
+    pairs = list(zip(wanted, given, strict=True))
+    if all(part == segment or part == "*" or (segment and part.startswith(":")) for part, segment in pairs):
+        return {part[1:]: segment for part, segment in pairs if part.startswith(":")}
+    return None
+
+
+def _vagueness(pattern: str) -> list[int]:
+    """Of two routes that fit, the one that spells more out, from the left, gets the request."""
+    return [2 if part == "*" else int(part.startswith(":")) for part in pattern.split("/")]

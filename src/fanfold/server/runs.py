@@ -1,0 +1,168 @@
+"""The JSON API: workflows, and the runs of the home, whoever started them."""
+
+import asyncio
+import shutil
+import tempfile
+from itertools import chain, islice
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Depends, Query, Request
+from fastapi.exceptions import RequestValidationError
+from pydantic import ValidationError
+from starlette.background import BackgroundTask
+from starlette.responses import FileResponse, Response, StreamingResponse
+
+from fanfold import api
+from fanfold.api.serving import PagedRun, Service, Text
+from fanfold.errors import UsageError
+from fanfold.server import bodies, shapes
+from fanfold.server.replies import reply, status_of
+
+router = APIRouter(prefix="/api", responses=shapes.REFUSALS)
+
+
+async def _service(request: Request) -> Service:
+    return request.app.state.service  # type: ignore[no-any-return]
+
+
+TheService = Annotated[Service, Depends(_service)]
+
+
+def _run(service: TheService, run: str) -> PagedRun:
+    return service.run(run)
+
+
+TheRun = Annotated[PagedRun, Depends(_run)]
+Wait = Annotated[bool, Query(description="Reply when the run has ended, with its outputs.")]
+Limit = Annotated[int, Query(ge=1, le=1000)]
+Place = Annotated[int, Query(ge=0, lt=1 << 32)]
+Labels = Annotated[list[str], Query(default_factory=list, description="KEY=VALUE; may be repeated.")]
+Step = Annotated[str | None, Query(description="The fan-out, if there are several. Default: the last.")]
+
+
+@router.get("/workflows", response_model=shapes.Workflows)
+async def list_workflows(service: TheService) -> Response:
+    """What is served, and what stands in the way of the rest."""
+    workflows = [served.describe() for served in service.shelf.workflows.values()]
+    return reply({"workflows": workflows, "problems": service.problems()})
+
+
+@router.post("/workflows/{name:path}/runs", status_code=202, response_model=shapes.Status, openapi_extra=shapes.START)
+async def start_run(service: TheService, request: Request, name: str, label: Labels, wait: Wait = False) -> Response:
+    """The body is JSON, or a form with a field or a file for each input."""
+    served = service.shelf.find(name)
+    async with bodies.read(request, needs_json=True) as body:
+        try:
+            start = shapes.Start.model_validate({"inputs": form_inputs(body)} if body.is_form else body.value or {})
+        except ValidationError as error:
+            raise RequestValidationError(error.errors()) from None
+        how = (start.inputs, start.labels | pairs(label, "="), api.settings(start.concurrency, start.rate))
+        owner = await asyncio.to_thread(service.start, served, *how, awaited=wait)
+    return await _started(owner, wait)
+
+
+@router.get("/runs", response_model=shapes.Runs)
+def list_runs(
+    service: TheService,
+    label: Labels,
+    state: shapes.State | None = None,
+    workflow: str | None = None,
+    start: Place = 0,
+    limit: Limit = 50,
+) -> Response:
+    """The newest first."""
+    end = start + limit
+    found = api.runs(limit=None if workflow else end + 1, state=state, labels=pairs(label, "="), home=service.home)
+    found = [status for status in found if workflow in (None, status["workflow"])]
+    return reply({"runs": found[start:end], "next": end if len(found) > end else None})
+
+
+@router.get("/runs/{run}", response_model=shapes.Status)
+def get_run(found: TheRun) -> Response:
+    return reply(found.status(outputs=True))
+
+
+@router.get("/runs/{run}/items", response_model=shapes.Items)
+def list_items(
+    found: TheRun, step: Step = None, failed: bool = False, start: Place = 0, limit: Limit = 100
+) -> Response:
+    """In input order, also while the run goes on."""
+    rows, total = found.page(step, start, limit + 1, failed=failed)
+    following = rows[limit].index if len(rows) > limit else None
+    return reply({"items": [row._asdict() for row in rows[:limit]], "total": total, "next": following})
+
+
+@router.get("/runs/{run}/logs", response_model=shapes.Logs)
+def list_logs(found: TheRun, item: Place | None = None, after: Place = 0, limit: Limit = 1000) -> Response:
+    """To follow a run, ask again with the `after` of the reply."""
+    lines = list(islice(found.logs(item, after=after), limit))
+    return reply({"logs": [line._asdict() for line in lines], "after": lines[-1].id if lines else after})
+
+
+@router.get("/runs/{run}/results", response_class=FileResponse)
+def download_results(
+    found: TheRun,
+    format: Literal["jsonl", "csv", "tsv", "parquet", "xlsx"] = "jsonl",
+    step: Step = None,
+    failed: bool = False,
+    exact: bool = False,
+) -> Response:
+    """All rows as one file."""
+    name = f"{found.id}.{format}"
+    if format == "jsonl":
+        pages = map(api.result_lines, found.pages(step, failed=failed))
+        first = next(pages, b"")  # so that an unknown step is refused before the reply begins
+        headers = {"Content-Disposition": f'attachment; filename="{name}"'}
+        return StreamingResponse(chain([first], pages), headers=headers, media_type="application/jsonl")
+    folder = Path(tempfile.mkdtemp(dir=found.folder.path, prefix="download-"))
+    try:
+        found.save(folder / name, step, failed=failed, exact=exact)
+    except BaseException:
+        shutil.rmtree(folder)
+        raise
+    return FileResponse(folder / name, filename=name, background=BackgroundTask(shutil.rmtree, folder, True))
+
+
+@router.post("/runs/{run}/cancel", response_model=shapes.Status)
+def cancel_run(found: TheRun) -> Response:
+    """Replies when the run and all its children have ended."""
+    found.cancel()
+    return reply(found.status())
+
+
+@router.post("/runs/{run}/resume", status_code=202, response_model=shapes.Status)
+async def resume_run(
+    service: TheService, found: TheRun, how: shapes.Resume | None = None, wait: Wait = False
+) -> Response:
+    """Continue an interrupted or cancelled run."""
+    settings = api.settings(**(how or shapes.Resume()).model_dump(exclude_defaults=True))
+    return await _started(await asyncio.to_thread(service.take_up, found, settings, awaited=wait), wait)
+
+
+@router.post("/runs/{run}/retry", status_code=202, response_model=shapes.Status)
+async def retry_run(
+    service: TheService, found: TheRun, how: shapes.Retry | None = None, wait: Wait = False
+) -> Response:
+    """Run again what did not succeed, on today's workflow file."""
+    settings = api.settings(retry=True, **(how or shapes.Retry()).model_dump(exclude_defaults=True))
+    return await _started(await asyncio.to_thread(service.take_up, found, settings, awaited=wait), wait)
+
+
+def form_inputs(body: bodies.Body) -> dict[str, Any]:
+    fields = {name: Text(value) if isinstance(value, str) else value for name, value in body.value.items()}
+    for upload in body.uploads:
+        if upload.field in fields:
+            raise UsageError(f"the input {upload.field!r} is given twice.")
+        fields[upload.field] = upload
+    return fields
+
+
+def pairs(labels: list[str], separator: str) -> dict[str, str]:
+    if not all(separator in label for label in labels):
+        raise UsageError(f"a label is written KEY{separator}VALUE.")
+    return dict(label.split(separator, 1) for label in labels)
+
+
+async def _started(owner: api.Owner, wait: bool) -> Response:
+    return reply(await status_of(owner, wait=wait), 200 if wait else 202, {"Location": f"/api/runs/{owner.run.id}"})

@@ -1,0 +1,120 @@
+"""What the JSON API takes and gives. Replies are only described here, for OpenAPI."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+State = Literal["running", "interrupted", "success", "warning", "failed", "cancelled"]
+
+
+class _Running(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    concurrency: int | None = Field(default=None, ge=1, description="Items at once.")
+    rate: str | float | None = Field(default=None, description="Item starts, as in 50/s.")
+
+
+class Start(_Running):
+    inputs: dict[str, Any] = {}
+    labels: dict[str, str] = {}
+
+
+class Resume(_Running):
+    update: bool = Field(default=False, description="Give unfinished items today's workflow file.")
+
+
+class Retry(_Running):
+    cause: int | None = Field(default=None, ge=1, description="Only the items that failed with this cause.")
+    where: str | None = Field(default=None, description="Instead the items that meet this condition, from their start.")
+    downstream: bool = Field(default=False, description="Also the later effects that ran on partial results.")
+
+
+class Cause(BaseModel):
+    cause: int
+    count: int
+    message: str
+
+
+class FanOut(BaseModel):
+    step: str
+    total: int
+    success: int
+    failed: int
+    skipped: int
+    cancelled: int
+    pending: int
+    causes: list[Cause]
+
+
+class Status(BaseModel):
+    run: str
+    workflow: str
+    state: State
+    outputs: Any = None
+    fanouts: list[FanOut]
+    error: str | None
+    labels: dict[str, str]
+    started: float
+    ended: float | None
+
+
+class Runs(BaseModel):
+    runs: list[Status]
+    next: int | None = Field(description="The `start` of the next page.")
+
+
+class Item(BaseModel):
+    index: int
+    item: Any
+    state: Literal["success", "failed", "skipped", "cancelled", "pending"]
+    result: Any
+    error: str | None
+
+
+class Items(BaseModel):
+    items: list[Item]
+    total: int
+    next: int | None = Field(description="The `start` of the next page.")
+
+
+class LogLine(BaseModel):
+    id: int
+    time: float
+    level: str
+    address: str
+    item: int | None
+    text: str
+
+
+class Logs(BaseModel):
+    logs: list[LogLine]
+    after: int
+
+
+class Workflow(BaseModel):
+    name: str
+    workflow: str
+    format: str
+    file: str
+    triggers: list[dict[str, str]]
+    notices: list[str]
+
+
+class Workflows(BaseModel):
+    workflows: list[Workflow]
+    problems: dict[str, str]
+
+
+class Refusal(BaseModel):
+    error: str
+
+
+REFUSALS: dict[int | str, dict[str, Any]] = {"default": {"model": Refusal, "description": "Why it was refused."}}
+START = {
+    "requestBody": {
+        "content": {
+            "application/json": {"schema": Start.model_json_schema()},
+            "multipart/form-data": {"schema": {"type": "object", "additionalProperties": {"type": "string"}}},
+        }
+    }
+}
