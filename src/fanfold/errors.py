@@ -40,6 +40,10 @@ class JournalError(FanfoldError):
     """The run's records cannot be read or written. It interrupts the run and fails no item."""
 
 
+class Halt(FanfoldError):
+    """No item can get anywhere until the user acts. It interrupts the run and fails no item."""
+
+
 class Failure(FanfoldError):
     """An attempt failed. Failures with the same step, `kind` and `status` share a cause."""
 

@@ -24,10 +24,11 @@ Scope = dict[str, Any]  # the variables that a step sees
 class File:
     """A file as a value. It is a type of its own so that no text or JSON from outside can pass for one."""
 
-    __slots__ = ("modified", "path", "size")
-    FIELDS = ("path", "name", "stem", "size", "modified")
+    __slots__ = ("mime_type", "modified", "path", "size")
+    FIELDS = ("path", "name", "stem", "size", "modified", "mime_type")
 
-    def __init__(self, path: str, size: int, modified: dt.datetime) -> None:
+    def __init__(self, path: str, size: int, modified: dt.datetime, mime_type: str | None = None) -> None:
+        self.mime_type = mime_type  # if someone has said so; it then chooses the format ahead of the name
         self.path = path
         self.size = size
         self.modified = modified

@@ -1,6 +1,6 @@
 """The one facade. The command line calls nothing else, and `fanfold` itself offers its main parts."""
 
-from fanfold.api.adhoc import each, each_step
+from fanfold.api.adhoc import Query, each, each_step
 from fanfold.api.home import get, prune, runs
 from fanfold.api.launch import Job, launch, take_up
 from fanfold.api.owner import Owner, Watcher
@@ -20,6 +20,7 @@ __all__ = [
     "Job",
     "LogLine",
     "Owner",
+    "Query",
     "Run",
     "Watcher",
     "check",

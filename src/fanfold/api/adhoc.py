@@ -6,12 +6,13 @@ import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from hashlib import file_digest
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from fanfold import items
-from fanfold.api.home import Home
+from fanfold.api.home import Home, prune
 from fanfold.api.launch import Job, launch
 from fanfold.api.owner import Watcher
 from fanfold.api.view import Run
@@ -24,8 +25,16 @@ from fanfold.templates import literal
 from fanfold.values import File, frame_records, type_name
 
 
+@dataclass(frozen=True)
+class Query:
+    """The rows of an SQL query as a source. `on` is a connection's name or URL; the default is DuckDB."""
+
+    sql: str
+    on: str | None = None
+
+
 def each(
-    source: FilePath | Iterable[Any],
+    source: FilePath | Iterable[Any] | Query,
     function: Callable[[Any], Any],
     *,
     concurrency: int | None = None,
@@ -33,6 +42,10 @@ def each(
     retry: int = 0,
     timeout: str | float | None = None,
     batch: int | Mapping[str, int | str] | None = None,
+    split_failed: bool = False,
+    key: str | None = None,
+    reuse: bool | Literal["key"] = False,
+    sample: int | None = None,
     stop_after: int | str | None = None,
     tolerate: int | str | None = None,
     save: FilePath | None = None,
@@ -55,6 +68,9 @@ def each(
         "batch": dict(batch) if isinstance(batch, Mapping) else batch,
         "stop_after": stop_after,
         "tolerate": tolerate,
+        "split_failed": split_failed,
+        "key": key,
+        "reuse": reuse,
     }
     run = each_step(
         source,
@@ -62,6 +78,7 @@ def each(
         options,
         concurrency=concurrency,
         rate=rate,
+        sample=sample,
         save=save,
         read=read,
         name=name,
@@ -71,18 +88,21 @@ def each(
         home=home,
         watcher=watcher,
     )
-    if (status := run.status())["bad_input"]:
+    if (status := run.status())["refused"]:
+        prune([run], home=home)
         raise SourceError(status["error"])
     return run
 
 
 def each_step(
-    source: FilePath | Iterable[Any],
+    source: FilePath | Iterable[Any] | Query,
     step: Mapping[str, Any],
     options: Mapping[str, Any],
     *,
     concurrency: int | None = None,
     rate: Rate = None,
+    sample: int | None = None,
+    budget: str | None = None,
     save: FilePath | None = None,
     read: Mapping[str, Any] | None = None,
     name: str | None = None,
@@ -105,6 +125,7 @@ def each_step(
         fanout = {"id": "each", "each": written, "save": save and literal(os.fspath(save)), **options}
         document = {"id": name or "each", "inputs": {"items": {"type": "json", "default": None}}, "steps": [fanout]}
         fanout["steps"] = [dict(step)]
+        document["description"] = "a Python iterable" if mark is None else "a pipe" if stage else _shown(source)
         # How hard it tries and where it saves may change from one command to the next; it is still the same job.
         work = {key: value for key, value in step.items() if key not in ("retry", "timeout")}
         alike = None if function else [os.getcwd(), mark, read, work, options.get("batch"), options.get("result")]
@@ -114,7 +135,7 @@ def each_step(
             definition=definition,
             plan=load(definition.calling(function)),
             identity=["name", name] if name else alike,
-            settings=settings(concurrency, rate),
+            settings=settings(concurrency, rate, budget, sample=sample),
             labels=labels or {},
             stage=stage and (lambda journal: ({"items": stage(journal)}, {})),
             function=function,
@@ -129,6 +150,9 @@ Stage = Callable[[Journal], Any]
 @contextmanager
 def _opened(source: Any, read: dict[str, Any], home: Home) -> Iterator[tuple[Any, Any, Stage | None]]:
     """The source as a workflow writes it, what tells it from others, and how it gets into the run if it has to."""
+    if isinstance(source, Query):
+        yield {"sql": literal(source.sql), "on": source.on and literal(source.on)}, [source.sql, source.on], None
+        return
     if not isinstance(source, str | os.PathLike):
         yield "{{ inputs.items }}", None, lambda journal: _store(source, journal)
         return
@@ -165,6 +189,10 @@ def _spooled(path: str, home: Home) -> Iterator[tuple[Path, str, bytes]]:
             yield copy, mark, head
         finally:
             scratch.remove()
+
+
+def _shown(source: Any) -> str:
+    return " ".join(source.sql.split())[:40] if isinstance(source, Query) else os.fspath(source)
 
 
 def _move(copy: Path, journal: Journal) -> File:

@@ -51,14 +51,12 @@ class Job:
 
     def fingerprint(self) -> str:
         """Credentials are left out: a job is the same after a token has changed."""
-        alike = to_json(
-            [self.identity, self.definition.options, self.settings.sample, sorted(self.inputs.items())]
-        ).decode()
-        return (
-            sha256(Vault(self.all_secrets()).mask(alike).encode()).hexdigest()
-            if self.identity
-            else os.urandom(16).hex()
-        )
+        if not self.identity:
+            return os.urandom(16).hex()
+        inputs = self.inputs if self.stage else _bind(self.plan, self.inputs)
+        given = sorted((name, inputs.get(name, value)) for name, value in self.inputs.items())  # with their types
+        alike = to_json([self.identity, self.definition.options, self.settings.sample, given]).decode()
+        return sha256(Vault(self.all_secrets()).mask(alike).encode()).hexdigest()
 
 
 def launch(job: Job, *, resume: bool = False, fresh: bool = False, home: Home = None) -> Owner:
@@ -82,6 +80,7 @@ def launch(job: Job, *, resume: bool = False, fresh: bool = False, home: Home = 
             journal = holding.enter_context(Journal(run.folder.database, Vault(job.all_secrets())))
             given, trigger = job.stage(journal) if job.stage else (job.inputs, job.trigger)
             about = {"workflow": job.plan.entry.id, "started": time.time(), "served": job.served}
+            about["source"] = job.definition.document and job.definition.document["description"]
             for name, value in {
                 "about": about,
                 "trigger": trigger,
@@ -121,6 +120,12 @@ def take_up(run: Run, settings: Settings, *, job: Job | None = None) -> Owner:
             definition = definition.as_of_today()
         plan = load(definition.calling(run.function))
         journal.vault.give({**plan.secrets, **(job.all_secrets() if job else {})})
+        journal.vault.elsewhere = plan.find_secret or journal.vault.elsewhere
+        for name in () if today else journal.fact("secrets_read", []):
+            try:
+                journal.vault.read(name)
+            except DataError as error:
+                raise UsageError(f"the run is not resumed, since {error}") from None
         supervisor = Supervisor(plan, run.folder, journal, settings, idle_seconds)
         given = journal.fact("given")
         _record(run, journal, definition, plan, given, _bind(plan, given) if today else journal.fact("inputs"))

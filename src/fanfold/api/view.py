@@ -80,14 +80,19 @@ class Run:
                 "error": end.get("error"),
                 "failed_step": end.get("step"),
                 "bad_input": end.get("kind") == "source",
+                # It came to nothing but its source's refusal.
+                "refused": end.get("kind") == "source"
+                and not (fanouts or end["effects"])
+                and reader.fact("round") == 1,
                 "stale": end.get("stale", []),
                 "usage": reader.fact("usage", {}),
-                "over_budget": reader.fact("over_budget"),
+                "halt": reader.fact("halt"),
                 "sample": reader.fact("sample", []),
                 "versions": reader.fact("versions"),
                 "saved": reader.fact("saved", []),
                 "labels": labels.pop(""),
                 "child_labels": labels,
+                "source": about["source"],
                 "served": about["served"],
                 "started": about["started"],
                 "ended": end.get("time"),
@@ -104,7 +109,7 @@ class Run:
             yield from reader.failed_rows(fanout) if failed else reader.rows(fanout)
 
     def details(self, step: str | None = None, *, failed: bool = False) -> Iterator[dict[str, Any]]:
-        """Each row as a map, with the `version` of the workflow that made it (from 1), `ended`, `seconds` and `reused`."""
+        """Each row as a map, with `ended`, `seconds`, `reused`, and the `version` of the workflow that made it."""
         with self._reader(eager=True) as reader:
             fanout = self._fanout(reader, step)
             for page in reader.failed_rows(fanout) if failed else reader.rows(fanout):

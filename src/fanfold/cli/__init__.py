@@ -2,10 +2,11 @@
 
 import os
 import sys
+from typing import Any
 
 import click
 
-from fanfold.cli import each, inspect, workflows
+from fanfold.cli import each, inspect, serve, workflows
 from fanfold.errors import BusyError, FanfoldError, JournalError
 
 EXAMPLES = """\b
@@ -17,7 +18,20 @@ Examples:
 """
 
 
-@click.group(epilog=EXAMPLES, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            status = super().invoke(ctx)
+            sys.stdout.flush()
+        except BrokenPipeError:  # as a program that SIGPIPE ends would; click would make it a failure
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains as it exits
+            return 141
+        return status
+
+
+@click.group(
+    cls=_Commands, epilog=EXAMPLES, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
 @click.version_option(package_name="fanfold")
 def cli() -> None:
     """Run a workflow for every item, survive a crash, and account for every item.
@@ -27,14 +41,13 @@ def cli() -> None:
     """
 
 
-for command in (each.each, *workflows.COMMANDS, *inspect.COMMANDS):
+for command in (each.each, *workflows.COMMANDS, *inspect.COMMANDS, serve.serve):
     cli.add_command(command)
 
 
 def main() -> None:
     try:
         status = cli(prog_name="fanfold", standalone_mode=False)
-        sys.stdout.flush()
     except click.ClickException as error:
         error.show()
         status = 2
@@ -43,7 +56,4 @@ def main() -> None:
     except FanfoldError as error:
         click.echo(f"{click.style('error:', fg='red', bold=True)} {error}", err=True)
         status = 3 if isinstance(error, BusyError) else 1 if isinstance(error, JournalError) else 2
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains as it exits
-        status = 141
     sys.exit(status)

@@ -1,16 +1,18 @@
 """What a running command shows: progress and logs on standard error, and output on standard output."""
 
+import os
 import sys
 import time
+from contextlib import suppress
 from itertools import islice
 from typing import Any, Self
 
 import click
 
-from fanfold.api import LogLine, Run
+from fanfold.api import LogLine, Run, prune, result_lines
 from fanfold.cli.progress import Progress
-from fanfold.cli.summary import format_log, harmless, print_json, summary
-from fanfold.errors import JournalError
+from fanfold.cli.summary import Status, format_log, harmless, print_json, summary
+from fanfold.errors import FanfoldError, JournalError
 from fanfold.values import to_json, to_text
 
 EXIT_STATUS = {"success": 0, "warning": 0, "failed": 1, "cancelled": 1, "interrupted": 130}
@@ -31,6 +33,9 @@ class Display:
         self._last_log = self._next_item = self._failures = 0
 
     def __enter__(self) -> Self:
+        # Standard output is for results alone. Whatever else writes there, even C code, reaches standard error.
+        self._out = os.fdopen(os.dup(1), "wb")
+        os.dup2(2, 1)
         return self
 
     def __exit__(self, kind: object, error: object, trace: object) -> None:
@@ -39,6 +44,13 @@ class Display:
             click.echo(
                 f"The run is interrupted and nothing is lost. To continue: fanfold resume {self._run.id}", err=True
             )
+            with suppress(FanfoldError, OSError):
+                if self._as_json:
+                    print_json(self._run.status(), self._out)
+        sys.stdout.flush()
+        os.dup2(self._out.fileno(), 1)
+        with suppress(BrokenPipeError):
+            self._out.close()
 
     def started(self, run: Run) -> None:
         self._run, self._last_log = run, run.last_log()
@@ -66,15 +78,24 @@ class Display:
         self._progress.hide()
         status = run.status(outputs=True, live=False)
         if self._as_json:
-            print_json(status)
+            print_json(status, self._out)
+        elif status["sample"]:
+            self._print_sample(run, status)
         elif status["outputs"]:
-            print_json(status["outputs"])
-        sys.stdout.flush()
-        if status["bad_input"] and not status["fanouts"]:
+            print_json(status["outputs"], self._out)
+        self._out.flush()
+        if status["refused"]:
             click.echo(f"{click.style('error:', fg='red', bold=True)} {harmless(status['error'])}", err=True)
+            prune([run])  # or it would pass for the latest run
         elif not self._quiet or status["state"] != "success":
             click.echo(summary(status, time.monotonic() - self._began), err=True)
+        if status["halt"] and not status["halt"]["budget"]:
+            return 1
         return 2 if status["bad_input"] else EXIT_STATUS[status["state"]]
+
+    def _print_sample(self, run: Run, status: Status) -> None:
+        for sample in () if self._prints_items else status["sample"]:
+            self._out.writelines(map(result_lines, run.pages(sample["step"])))
 
     def _print_logs(self, run: Run, most: int) -> bool:
         lines = [] if self._quiet else list(islice(run.logs(after=self._last_log), most))
@@ -97,16 +118,16 @@ class Display:
     def _print_items(self, run: Run, pages: int | None) -> None:
         for self._next_item, results in islice(run.follow(self._next_item), pages) if self._prints_items else ():  # noqa: B020
             if results:
-                if sys.stdout.isatty():
+                if self._out.isatty():
                     self._progress.hide()
-                sys.stdout.buffer.write(b"".join(map(self._printed, results)))
-                sys.stdout.buffer.flush()
+                self._out.write(b"".join(map(self._printed, results)))
+                self._out.flush()
 
     def _printed(self, result: Any) -> bytes:
         if isinstance(result, dict):
             if self._action == "run" and "stdout" in result:
                 return to_text(result["stdout"]).encode()
-            if self._action == "http" and "text" in result:
+            if self._action in ("http", "llm") and "text" in result:
                 result = result["text"]
             elif self._action == "call" and not result:
                 return b""

@@ -1,6 +1,8 @@
 """`fanfold each`: a fan-out without a workflow file."""
 
 import os
+import re
+import shutil
 from typing import Any
 
 import click
@@ -8,6 +10,7 @@ import click
 from fanfold import api
 from fanfold.cli import options
 from fanfold.cli.display import Display
+from fanfold.errors import UsageError
 
 EXAMPLES = options.examples(
     "fanfold each users.csv -j 50 --http 'https://api.example.com/users/{{ item.id }}' -o out.xlsx",
@@ -28,16 +31,18 @@ class _Each(click.Command):
         return rest
 
     def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
-        return ["SOURCE [OPTIONS] (-- CMD ARG... | --http URL | --python FUNCTION | --flow FILE)"]
+        return ["SOURCE [OPTIONS] (-- CMD ARG... | --http URL | --python FUNCTION | --llm PROMPT | --flow FILE)"]
 
 
 @click.command(cls=_Each, epilog=EXAMPLES, context_settings={"allow_extra_args": True})
-@click.argument("source", type=click.Path(allow_dash=True, readable=False))
+@click.argument("source", required=False, type=click.Path(allow_dash=True, readable=False))
 @click.option("--http", "url", metavar="URL", help="Send a request for each item.")
 @click.option("-X", "--method", metavar="METHOD", help="Its method. Default: GET, or POST with a body.")
 @click.option("-H", "--header", "headers", multiple=True, metavar="'NAME: VALUE'", help="One of its headers.")
 @click.option("--body", metavar="TEXT", help="Its body. '{{ item }}' sends the item as JSON.")
 @click.option("--python", "function", metavar="FILE_OR_MODULE:FUNCTION", help="Call a function with each item.")
+@click.option("--llm", "prompt", metavar="PROMPT", help="Ask a language model about each item.")
+@click.option("--model", metavar="NAME", help="Which model. The server is $FANFOLD_LLM_URL, or a local Ollama.")
 @click.option("--flow", type=click.Path(), metavar="FILE", help="Run a workflow for each item.")
 @click.option("-i", "--input", "inputs", multiple=True, metavar="NAME=VALUE", help="One of its inputs.")
 @click.option(
@@ -48,11 +53,17 @@ class _Each(click.Command):
 @click.option("--retry", type=click.IntRange(min=0), metavar="N", help="Extra tries for an item, with back-off.")
 @click.option("--timeout", metavar="30s", help="The limit of one try.")
 @click.option("--batch", metavar="N", help="Items are lists of N rows, or of a size such as 10MB.")
+@click.option("--split-failed", is_flag=True, help="Halve a failed batch until the bad rows stand alone.")
+@click.option("--key", metavar="EXPR", help="An item's identity, as in item.id.")
+@click.option("--reuse", is_flag=True, help="Take the results of earlier runs for items that have not changed.")
 @click.option("--skip", metavar="CONDITION", help="Skip the items for which this holds.")
 @click.option("--stop-after", metavar="N|P%", help="Start no more items after this many failures.")
 @click.option("--tolerate", metavar="N|P%", help="End with a warning if no more than this many fail.")
 @options.running
 @options.starting
+@click.option("--sql", metavar="QUERY", help="Take the rows of a query instead of SOURCE.")
+@click.option("--on", metavar="CONNECTION", help="Its database, by name or URL. Default: DuckDB.")
+@click.option("--min-age", metavar="1m", help="Leave out the files of a glob that changed more recently.")
 @click.option("--format", type=click.Choice(api.SOURCE_FORMATS), help="The source's format. Default: by its name.")
 @click.option("--no-header", is_flag=True, help="The table's first row is data; items are lists.")
 @click.option("--encoding", metavar="NAME", help="The source's encoding. Default: UTF-8.")
@@ -61,44 +72,74 @@ class _Each(click.Command):
 @click.option("--skip-rows", type=click.IntRange(min=0), metavar="N", help="Rows above the table's header.")
 @click.option("--sheet", metavar="NAME", help="The workbook's sheet.")
 @click.option("--path", metavar="A.B", help="Where the array is in a JSON document.")
-def each(source: str, **given: Any) -> int:
+def each(source: str | None, **given: Any) -> int:
     """Run a command, request, function or workflow for every item.
 
     SOURCE is a file (CSV, TSV, JSON, JSON Lines, Ion, Parquet, xlsx or lines, also as .gz), a quoted glob, or - for
     standard input. The action's arguments are templates that see `item` and `index`. Without -o or --json, the
     items' output is printed in input order.
     """
+    if (source is None) == (given["sql"] is None) or (given["on"] and source):
+        raise click.UsageError("Give either a SOURCE, or --sql QUERY with an optional --on CONNECTION.")
     step = _action(click.get_current_context().meta["command"], given) | {
         "retry": given["retry"],
         "timeout": given["timeout"],
     }
-    fanout = {key: given[key] for key in ("skip", "stop_after", "tolerate", "exact")}
+    fanout = {key: given[key] for key in ("skip", "stop_after", "tolerate", "exact", "split_failed", "key", "reuse")}
     if batch := given["batch"]:
+        if not batch.strip("0"):
+            raise click.UsageError("--batch takes a number of rows above 0, or a size such as 10MB.")
         fanout["batch"] = {"rows" if batch.isdigit() else "bytes": batch}
     if result := given["result"]:
         fanout["result"] = result if "{{" in result else "{{ " + result + " }}"
-    read = {key: given[key] for key in ("format", "encoding", "delimiter", "separator", "skip_rows", "sheet", "path")}
+    read = {
+        key: given[key]
+        for key in ("format", "encoding", "delimiter", "separator", "skip_rows", "sheet", "path", "min_age")
+    }
     with Display(quiet=given["quiet"], as_json=given["as_json"]) as display:
         run = api.each_step(
-            source,
+            source or api.Query(given["sql"], given["on"]),
             step,
             fanout,
             read=read | {"header": False if given["no_header"] else None},
             save=given["output"],
             watcher=display,
-            **{key: given[key] for key in ("concurrency", "rate", "resume", "fresh", "labels", "flows", "trust_data")},
+            **{
+                key: given[key]
+                for key in (
+                    "concurrency",
+                    "rate",
+                    "sample",
+                    "budget",
+                    "resume",
+                    "fresh",
+                    "labels",
+                    "flows",
+                    "trust_data",
+                )
+            },
         )
         return display.close(run)
 
 
 def _action(command: list[str], given: dict[str, Any]) -> dict[str, Any]:
-    if sum(map(bool, (command, given["url"], given["function"], given["flow"]))) != 1:
-        raise click.UsageError("Give one action: -- CMD ARG..., --http URL, --python FILE:FUNCTION or --flow FILE.")
+    if sum(map(bool, (command, given["url"], given["function"], given["prompt"], given["flow"]))) != 1:
+        raise click.UsageError("Give one action: -- CMD ARG..., --http, --python, --llm or --flow.")
+    if given["model"] and not given["prompt"]:
+        raise click.UsageError("--model goes with --llm.")
     if not given["url"] and (given["method"] or given["headers"] or given["body"] is not None):
         raise click.UsageError("-X, -H and --body go with --http.")
     if given["inputs"] and not given["flow"]:
         raise click.UsageError("-i goes with --flow.")
+    if (texts := [*command, *filter(None, (given["url"], given["prompt"]))]) and not any(
+        "{{" in text for text in (*texts, given["body"] or "", *given["headers"])
+    ):
+        click.echo("warning: the action is the same for every item. Write {{ item }} where the item goes.", err=True)
+    if given["prompt"]:
+        return {"llm": {"prompt": given["prompt"], "model": given["model"]}}
     if command:
+        if not re.search(r"\s|\{", command[0]) and not shutil.which(command[0]):
+            raise UsageError(f"there is no program {command[0]!r}, or it is not executable.")
         # One argument with spaces in it is a script, as it is in a workflow.
         script = len(command) == 1 and len(command[0].split()) > 1 and not os.path.exists(command[0])
         return {"run": command[0] if script else command}

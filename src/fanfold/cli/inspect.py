@@ -10,6 +10,8 @@ from click.shell_completion import get_completion_class
 from fanfold import api
 from fanfold.cli import options
 from fanfold.cli.summary import format_log, print_json, runs_table, summary
+from fanfold.errors import UsageError
+from fanfold.values import to_json
 
 STATES = ("running", "interrupted", "success", "warning", "failed", "cancelled")
 
@@ -51,6 +53,8 @@ def status(run: str | None, as_json: bool) -> None:
 def logs(run: str | None, item: int | None, follow: bool, as_json: bool) -> None:
     """Print what a run and its children logged or printed."""
     found, last = api.get(run), 0
+    if item is not None and item >= (total := max((each["total"] for each in found.status()["fanouts"]), default=0)):
+        raise UsageError(f"the run has no item {item}. It has {total:,}, counted from 0.")
     if as_json:
         return print_json([line._asdict() for line in found.logs(item)])
     while True:
@@ -73,8 +77,10 @@ def logs(run: str | None, item: int | None, follow: bool, as_json: bool) -> None
 @click.option(
     "-o", "--output", type=click.Path(), metavar="FILE", help="Write .jsonl, .csv, .parquet or .xlsx instead."
 )
+@click.option("--details", is_flag=True, help="Add each row's time, and the version of the workflow that made it.")
+@click.option("--json", is_flag=True, expose_value=False, help="No effect: the lines are JSON anyway.")
 @options.exact
-def results(run: str | None, step: str | None, failed: bool, output: str | None, exact: bool) -> None:
+def results(run: str | None, step: str | None, failed: bool, output: str | None, details: bool, exact: bool) -> None:
     """Print a JSON line for every item, in input order."""
     found = api.get(run)
     if step is None and len(steps := [fanout["step"] for fanout in found.status()["fanouts"]]) > 1:
@@ -84,6 +90,8 @@ def results(run: str | None, step: str | None, failed: bool, output: str | None,
     if output:
         found.save(output, step, failed=failed, exact=exact)
         click.echo(f"Saved {output}", err=True)
+    elif details:
+        sys.stdout.buffer.writelines(to_json(row) + b"\n" for row in found.details(step, failed=failed))
     else:
         for page in found.pages(step, failed=failed):
             sys.stdout.buffer.write(api.result_lines(page))
@@ -95,6 +103,8 @@ def results(run: str | None, step: str | None, failed: bool, output: str | None,
 def cancel(run: str | None, as_json: bool) -> None:
     """End a run and all its children."""
     found = api.get(run)
+    if found.state not in ("running", "interrupted"):
+        click.echo("The run had ended already.", err=True)
     found.cancel()
     _show(found, as_json)
 

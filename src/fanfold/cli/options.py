@@ -61,6 +61,7 @@ running: Callable[[Any], Any] = together(
         help="Items at once. Default: 8, or the workflow's.",
     ),
     click.option("--rate", metavar="50/s", help="Item starts per second, minute (/m) or hour (/h)."),
+    click.option("--budget", metavar="N", help="Stop, resumably, once this is spent on models: '2M tokens' or '$5'."),
     click.option("-q", "--quiet", is_flag=True, help="Show no progress and no logs."),
     as_json,
 )
@@ -74,6 +75,9 @@ starting: Callable[[Any], Any] = together(
         "fresh",
         is_flag=True,
         help="Start anew even if this job has an interrupted run.",
+    ),
+    click.option(
+        "--sample", type=click.IntRange(min=1), metavar="N", help="Try the first N items, and project the whole."
     ),
     click.option("--trust-data", multiple=True, metavar="STEP", help="Let data become code in this step."),
     click.option("--label", "labels", multiple=True, metavar="KEY=VALUE", callback=_labels, help="Label the run."),

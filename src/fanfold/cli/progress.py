@@ -5,7 +5,7 @@ import time
 from collections import deque
 from typing import TYPE_CHECKING
 
-from fanfold.cli.summary import Status, counts, elapsed
+from fanfold.cli.summary import Status, counts, elapsed, usage
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -26,6 +26,8 @@ class Progress:
         now = time.monotonic()
         fanouts = [fanout for fanout in status["fanouts"] if fanout["pending"]][-5:]
         speeds = [self._speed(fanout, now) for fanout in fanouts]
+        if status["usage"] and speeds:
+            speeds[-1] += f", {usage(status['usage']['tokens'], status['usage']['cost'])}"
         if sys.stderr.isatty():
             if now - self._began > BAR_AFTER_SECONDS:
                 self._draw(self._bars(status, fanouts, speeds, now))

@@ -4,7 +4,7 @@ import os
 import re
 import sys
 import time
-from typing import Any
+from typing import Any, BinaryIO
 
 import click
 import msgspec
@@ -19,9 +19,13 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # text from items must
 Status = dict[str, Any]
 
 
-def print_json(value: Any) -> None:
-    text = to_json(value)
-    sys.stdout.buffer.write((msgspec.json.format(text) if sys.stdout.isatty() else text) + b"\n")
+def print_json(value: Any, file: BinaryIO | None = None) -> None:
+    text, file = to_json(value), file or sys.stdout.buffer
+    file.write((msgspec.json.format(text) if file.isatty() else text) + b"\n")
+
+
+def usage(tokens: float, cost: float) -> str:
+    return f"{tokens:,.0f} tokens" + (f", cost {cost:,.{2 if cost >= 1 else 4}f}" if cost else "")
 
 
 def harmless(text: str) -> str:
@@ -59,8 +63,13 @@ def summary(status: Status, seconds: float | None = None) -> str:
     for fanout in status["fanouts"][-10:]:
         lines.append(f"  {fanout['step']}: {fanout['total']:,} item{'s' * (fanout['total'] != 1)}, {counts(fanout)}")
         for cause in fanout["causes"][:CAUSES_SHOWN]:
-            sample = f"{cause['step']}, item {cause['index']}: {harmless(cause['message']).partition(chr(10))[0][:300]}"
-            lines.append(f"    cause {cause['cause']}: {cause['count']:,} x {sample}")
+            message = harmless(cause["message"]).partition("\n")[0][:300]
+            which = (
+                f"item {cause['index']}"
+                if cause["count"] == 1
+                else f"{cause['count']:,} items, such as {cause['index']}"
+            )
+            lines.append(f"    cause {cause['cause']} ({cause['step'] and cause['step'] + ', '}{which}): {message}")
         if rest := fanout["causes"][CAUSES_SHOWN:]:
             lines.append(f"    and {sum(cause['count'] for cause in rest):,} with {len(rest)} other causes")
     explained = any(
@@ -68,6 +77,18 @@ def summary(status: Status, seconds: float | None = None) -> str:
     )
     if status["error"] and (status["bad_input"] or not explained or "(then " in status["error"]):
         lines.append(f"  {status['failed_step'] or 'outputs'}: {harmless(status['error'])}")
+    if status["usage"]:
+        lines.append(f"  Used {usage(status['usage']['tokens'], status['usage']['cost'])}")
+    if status["halt"]:
+        lines.append(f"  Stopped: {harmless(status['halt']['message'])}")
+    for sample in status["sample"]:
+        spending = f" and use {usage(sample['projected_tokens'], sample['projected_cost'])}" * bool(
+            sample["projected_tokens"]
+        )
+        lines.append(
+            f"  This was a sample, and nothing was saved. All {sample['of']:,} items of {sample['step']} would take "
+            f"about {elapsed(sample['projected_seconds'])}{spending}."
+        )
     if status["stale"]:
         lines.append(f"  Stale, since they ran on results that have changed: {', '.join(status['stale'])}")
     lines += (f"  Saved {min(os.path.relpath(path), path, key=len)}" for path in status["saved"])
@@ -82,15 +103,19 @@ def _labels(labels: dict[str, str]) -> str:
 
 
 def _next_steps(status: Status) -> list[tuple[str, str]]:
-    run, state, steps = status["run"], status["state"], []
+    run, state, steps = status["run"][-6:], status["state"], []
     if failing := next((fanout for fanout in status["fanouts"] if fanout["causes"]), None):
         step = f" --step {failing['step']}" if len(status["fanouts"]) > 1 else ""
         steps.append((f"fanfold logs {run} --item {failing['causes'][0]['index']}", "see why one failed"))
         steps.append((f"fanfold results {run}{step} --failed", "list all that failed"))
-    if state in ("interrupted", "cancelled"):
+    if status["halt"] and status["halt"]["budget"]:
+        steps.append((f"fanfold resume {run} --budget N", "continue up to a higher budget"))
+    elif state in ("interrupted", "cancelled"):
         steps.append((f"fanfold resume {run}", "continue where it stopped"))
     elif state in ("failed", "warning"):
         steps.append((f"fanfold retry {run}", "run again what did not succeed"))
+        if sum(len(fanout["causes"]) for fanout in status["fanouts"]) > 1:
+            steps.append((f"fanfold retry {run} --cause 1", "or only the items of one cause"))
     if status["stale"]:
         steps.append((f"fanfold retry {run} --downstream", "run the stale steps again"))
     return steps
@@ -112,8 +137,7 @@ def runs_table(statuses: list[Status]) -> str:
         started = time.strftime("%Y-%m-%d %H:%M", time.localtime(status["started"]))
         took = elapsed(status["ended"] - status["started"]) if status["ended"] else ""
         items = "; ".join(map(counts, status["fanouts"][:3]))
-        rows.append(
-            (status["run"], status["workflow"], status["state"], started, took, items, _labels(status["labels"]))
-        )
+        name = f"{status['workflow']} {status.get('source') or ''}".strip()[:40]
+        rows.append((status["run"], name, status["state"], started, took, items, _labels(status["labels"])))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

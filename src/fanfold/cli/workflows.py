@@ -9,6 +9,7 @@ import click
 from fanfold import api
 from fanfold.cli import options
 from fanfold.cli.display import Display
+from fanfold.cli.serve import serve_workflow
 from fanfold.cli.summary import print_json
 from fanfold.errors import UsageError
 
@@ -33,18 +34,17 @@ def run(file: str, only: str | None, inputs: tuple[str, ...], quiet: bool, as_js
     how: dict[str, Any] = {"options": options.take_format_options(given)} | {
         key: given.pop(key) for key in ("flows", "format", "trust_data")
     }
-    job = api.prepare(file, **how)
     values = {name: api.Argument(value) for name, value in options.pairs(inputs, "=", "-i", "NAME=VALUE").items()}
-    if job.plan.serves_on and not values:
-        from fanfold.cli.serve import serve_workflow
-
-        return serve_workflow(file, job.plan.serves_on)
     with Display(quiet=quiet, as_json=as_json) as display:
-        return display.close(api.run(job, values, watcher=display, **given))
+        job = api.prepare(file, **how)
+        if values or not job.plan.serves_on:
+            return display.close(api.run(job, values, watcher=display, **given))
+    return serve_workflow(file, job.plan.serves_on)
 
 
-@click.command(epilog=options.examples("fanfold resume", "fanfold resume 3f9a1c -j 10 --rate 20/s"))
+@click.command(epilog=options.examples("fanfold resume", "fanfold resume 3f9a1c --update -j 10 --rate 20/s"))
 @options.run_argument
+@click.option("--update", is_flag=True, help="Give the unfinished items today's workflow file.")
 @options.running
 def resume(run: str | None, quiet: bool, as_json: bool, **given: Any) -> int:
     """Continue an interrupted or cancelled run.
@@ -55,8 +55,17 @@ def resume(run: str | None, quiet: bool, as_json: bool, **given: Any) -> int:
         return display.close(api.resume(run, watcher=display, **given))
 
 
-@click.command(epilog=options.examples("fanfold retry", "fanfold retry 3f9a1c -j 2 --downstream"))
+@click.command(
+    epilog=options.examples(
+        "fanfold retry",
+        "fanfold retry 3f9a1c --cause 2 -j 2",
+        "fanfold retry --where \"result.label == 'other'\" --downstream",
+    )
+)
 @options.run_argument
+@click.option("--cause", type=int, metavar="N", help="Only the items with this cause, as 'status' numbers it.")
+@click.option("--where", metavar="CONDITION", help="Any items whose row meets this, each from its start.")
+@click.option("--step", metavar="ID", help="The fan-out that --where looks at. Default: the last.")
 @click.option("--downstream", is_flag=True, help="Also run again the later effects that ran on partial results.")
 @options.running
 def retry(run: str | None, quiet: bool, as_json: bool, **given: Any) -> int:

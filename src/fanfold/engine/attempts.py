@@ -82,7 +82,7 @@ async def _attempt(step: Step, policy: Policy, attempt: int, cursor: Cursor, sco
         async with asyncio.timeout(seconds):
             return await run_action(step.action, step, cursor, scope)
     except TimeoutError:
-        if cursor.run.interrupted:
+        if cursor.run.gate.closed:
             await forever()  # it was held up by the interruption, which is no failure
         cursor.note_failure(path, step.digest, failure := timed_out(seconds))
         raise failure from None

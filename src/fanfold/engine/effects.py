@@ -16,7 +16,7 @@ from fanfold.engine.cursor import MISSING, Cursor
 from fanfold.engine.dispatch import runs
 from fanfold.engine.limits import forever
 from fanfold.engine.throttle import REFUSALS_PER_ATTEMPT, Throttle
-from fanfold.errors import DataError, Failure, JournalError
+from fanfold.errors import DataError, Failure, Halt, JournalError
 from fanfold.journal import sync_tree
 from fanfold.plan import Step, Task
 from fanfold.templates import HOST
@@ -26,8 +26,8 @@ from fanfold.values import MAX_VALUE_BYTES, Scope
 T = TypeVar("T")
 
 
-class OverBudget(Exception):
-    """Raised before anything is spent. The run is interrupted, and the item stays pending."""
+class OverBudget(Halt):
+    """Raised before anything is spent."""
 
 
 class SampleEnded(Exception):
@@ -93,6 +93,7 @@ def timed_out(seconds: float) -> Failure:
 @runs(Task)
 async def run_task(task: Task, step: Step, cursor: Cursor, scope: Scope, attempt: int = 1) -> Any:
     path, run, policy = cursor.prefix + step.id, cursor.run, step.policy
+    run.has_effects = True
     if cursor.records and (output := cursor.recall(path, step.digest, effect=True)) is not MISSING:
         return output
     if run.sampled and not cursor.fanout:
@@ -125,12 +126,13 @@ async def run_task(task: Task, step: Step, cursor: Cursor, scope: Scope, attempt
             throttle.succeeded()
             await run.journal.committed()
             return output
-        except OverBudget as over:
-            run.over_budget = str(over)
+        except Halt as halt:
+            run.halt = run.halt or halt
+            run.gate.closed = True
             break
         finally:
             run.gate.leave()
-    await forever()
+    return await forever()
 
 
 async def _perform(task: Task, context: Attempt, scope: Scope) -> Any:
@@ -141,7 +143,7 @@ async def _perform(task: Task, context: Attempt, scope: Scope) -> Any:
             output = await task.perform(request, context)
         else:
             output = await _within(context.timeout, task.perform(request, context))
-    except (Failure, JournalError, OverBudget):
+    except (Failure, JournalError, Halt):
         raise
     except (Exception, asyncio.CancelledError) as error:
         if isinstance(error, asyncio.CancelledError) and asyncio.current_task().cancelling():  # type: ignore[union-attr]

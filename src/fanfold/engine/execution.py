@@ -11,6 +11,7 @@ import msgspec
 
 from fanfold.engine.limits import Gate, Pace
 from fanfold.engine.throttle import Throttle
+from fanfold.errors import Halt
 from fanfold.journal import Journal, ReuseRecords, RunFolder
 from fanfold.plan import Plan
 
@@ -51,7 +52,9 @@ class Execution:
         self.lanes: set[Any] = set()  # their cursors
         self.reuse: ReuseRecords | None = None
         self.usage: dict[str, float] = journal.fact("usage", {})
-        self.over_budget: str | None = None
+        self.halt: Halt | None = None
+        self.has_effects = False
+        self.secrets_read: list[str] = journal.fact("secrets_read", [])
         self.sampled: dict[str, dict[str, Any]] = {}
         self.stale: list[str] = []
         self.interrupted = False

@@ -1,6 +1,5 @@
 """A fan-out as a step: store the items, run those that have no row yet, save, and judge the counts."""
 
-import zlib
 from pathlib import Path
 from typing import Any
 
@@ -26,12 +25,20 @@ async def run_each(each: Each, step: Step, cursor: Cursor, scope: Scope) -> dict
     fresh = fanout is None
     fanout = fanout or await _open(each, step, path, cursor, scope)
     if each.save:
-        check_target(journal, fanout, target := scope[HOST].folder / Path(each.save.path(scope)).expanduser())
+        floor = cursor.floor  # saving elsewhere changes no result
+        target = scope[HOST].folder / cursor.decide(f"{path}<", each.save.digest, each.save.path, scope)
+        cursor.floor = floor
+        cursor.save()
+        check_target(journal, fanout, target)
     window = (Window if fanout.shape.cuts is None else SplittingWindow)(each, step, fanout, cursor, scope)
     cost = cursor.run.usage.get("cost", 0), cursor.run.usage.get("tokens", 0)
     if fanout.pending:
         await window.run(fresh=fresh)
-    cursor.floor = max(cursor.floor, fanout.tally.round)
+    tally = fanout.tally
+    if tally.round < tally.considered and fanout.success + fanout.skipped > tally.good_before:
+        tally.round = tally.considered  # the steps after it have other results to work on now
+        journal.touch(fanout)
+    cursor.floor = max(cursor.floor, tally.round)
     if fanout.shape.sample_of is not None:
         cursor.run.sampled[path] = _project(window, fanout.shape.sample_of, *cost)
     elif each.save and not cursor.run.settings.sample:
@@ -76,7 +83,7 @@ def _reopen(each: Each, step: Step, path: str, cursor: Cursor) -> FanOut | None:
     fanout = journal.fanout(found["fanout"])
     tally = fanout.tally
     if tally.considered < cursor.round and (fanout.failed or fanout.cancelled or fanout.pending):
-        tally.round = tally.considered = max(cursor.round, cursor.floor)
+        tally.considered, tally.good_before = max(cursor.round, cursor.floor), fanout.success + fanout.skipped
         tally.stop, tally.chosen_only = None, False
         journal.unchoose(fanout)
         tally.listed = not fanout.pending  # then those to run are found without looking at the others
@@ -88,8 +95,7 @@ def _reopen(each: Each, step: Step, path: str, cursor: Cursor) -> FanOut | None:
 
 async def _save(fanout: FanOut, target: Path, exact: bool, path: str, cursor: Cursor) -> None:
     journal = cursor.run.journal
-    digest = zlib.crc32(bytes(target) + str(fanout.tally.counts).encode())
-    if cursor.recall(path, digest) is not MISSING:
+    if cursor.recall_marker(path) == (saved := [str(target), fanout.id, *fanout.tally.counts]):
         return
 
     def write() -> None:
@@ -98,7 +104,7 @@ async def _save(fanout: FanOut, target: Path, exact: bool, path: str, cursor: Cu
 
     await journal.committed()
     await call_in_thread(write)
-    cursor.note(path, digest, str(target))
+    cursor.mark(path, saved)
     if not cursor.fanout:
         journal.set_fact("saved", list(dict.fromkeys([*journal.fact("saved", []), str(target)])))
 
@@ -109,7 +115,8 @@ def _judge(each: Each, fanout: FanOut, cursor: Cursor) -> dict[str, Any]:
     lists = {"results": Results(journal, fanout.id), "items": Rows(journal, fanout.id)}
     if not (fanout.pending or fanout.tally.stop) and failed <= (each.tolerate.of(total) if each.tolerate else 0):
         cursor.warned |= bool(failed or fanout.tally.counts[State.WARNED])
-        return output | lists
+        return each.output(output | lists) if each.output else output | lists
+    cursor.floor = max(cursor.floor, fanout.tally.considered)  # it has failed anew, so its handlers run anew
     if not failed:  # only some items were picked for this round
         raise Failure(f"{fanout.pending:,} of {total:,} items have not run yet", kind="pending", output=output | lists)
     worst = fanout.causes[0]

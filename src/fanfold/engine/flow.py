@@ -139,8 +139,8 @@ async def run_repeat(repeat: Repeat, step: Step, cursor: Cursor, scope: Scope) -
 @runs(Call)
 async def run_call(call: Call, step: Step, cursor: Cursor, scope: Scope) -> Any:
     outer, path = cursor.prefix, cursor.prefix + step.id
-    name, inputs = cursor.decide(path, step.digest, lambda scope: [call.workflow(scope), call.inputs(scope)], scope)
-    workflow = cursor.run.plan.workflows[name]
+    workflow = cursor.run.plan.workflows[call.workflow(scope)]
+    inputs = cursor.decide(path, step.digest, call.inputs, scope)
     if cursor.depth >= DEEPEST_CALL:
         raise DataError(
             f"calls are nested over {DEEPEST_CALL} deep. Does {workflow.id!r} call itself without end?", step.at

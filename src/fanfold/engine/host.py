@@ -28,7 +28,11 @@ class Host:
         return float(self._fact("about")["started"])
 
     def secret(self, name: str) -> str:
-        return self._run.journal.vault.read(name)
+        run, secret = self._run, self._run.journal.vault.read(name)
+        if name not in run.secrets_read:
+            run.secrets_read.append(name)
+            run.journal.set_fact("secrets_read", run.secrets_read)
+        return secret
 
     def hide(self, secret: str) -> None:
         vault = self._run.journal.vault

@@ -63,6 +63,7 @@ class Items:
                 if self.stopped() and not (cursor.records or self.waves):
                     return None
                 cursor.began = time.time()
+            pristine = {**scope, "steps": dict(scope["steps"])} if each.succeeds_when and cursor.records else None
             result = await self.body(each.body, self.step, cursor, scope)
             if cursor.detached:
                 await cursor.await_detached()
@@ -74,6 +75,10 @@ class Items:
             if each.succeeds_when and not cursor.settle(
                 f"{cursor.prefix}?success", each.succeeds_when, {**scope, "result": result}
             ):
+                if pristine and cursor.floor < cursor.round:  # a retry, in which no step had anything to do again
+                    cursor.begin(cursor.key, cursor.index, cursor.records, cursor.began)
+                    cursor.floor = cursor.round
+                    return await self.run(cursor, pristine)
                 raise Failure("the item does not meet succeeds_when", kind="succeeds_when")
             if self.reuser and not cursor.warned:
                 self.reuser.keep(identity, result)

@@ -58,7 +58,8 @@ class Pace:
             self._next += 1 / self.per_second - (early if -early > self.SLACK_SECONDS else 0)
 
 
-async def forever() -> None:
+async def forever() -> Any:
+    """Until the run's interruption cancels it."""
     await asyncio.Event().wait()
 
 

@@ -20,7 +20,7 @@ def begin_round(plan: Plan, journal: Journal, settings: Settings) -> None:
     if settings.retry and settings.cause is None and settings.where is None:
         return  # each fan-out takes up its failures when the walk reaches it
     for fanout in fanouts:
-        fanout.tally.considered = round
+        fanout.tally.considered, fanout.tally.good_before = round, fanout.success + fanout.skipped
         if settings.retry:
             fanout.tally.chosen_only = fanout.tally.listed = True
             journal.unchoose(fanout)
@@ -32,9 +32,10 @@ def begin_round(plan: Plan, journal: Journal, settings: Settings) -> None:
         fanout = find_fanout(journal, settings.step, fanouts)
         if not journal.restart(fanout, _matching(journal, fanout, settings.where)):
             raise UsageError(f"no item of {fanout.shape.address!r} meets --where, so nothing was run.")
+        fanout.tally.round = round
     else:
         return
-    fanout.tally.round, fanout.tally.stop = round, None
+    fanout.tally.stop = None
 
 
 def _check_fit(plan: Plan, fanouts: list[FanOut]) -> None:

@@ -10,9 +10,10 @@ from typing import Any
 import msgspec
 
 from fanfold.engine.cursor import Cursor
-from fanfold.engine.effects import SampleEnded
+from fanfold.engine.effects import OverBudget, SampleEnded
 from fanfold.engine.execution import Execution, Settings
 from fanfold.engine.flow import run_workflow
+from fanfold.engine.limits import Gate
 from fanfold.engine.rounds import begin_round
 from fanfold.errors import Failure
 from fanfold.journal import Journal, RunFolder
@@ -32,19 +33,24 @@ class Supervisor:
         journal.set_fact("settings", kept := journal.fact("settings", {}) | lasting)
         if settings.retry or settings.update or not journal.fact("round"):
             begin_round(plan, journal, settings)
-        for name, value in {"end": None, "outputs": {}, "over_budget": None}.items():
+        for name, value in {"end": None, "outputs": {}, "halt": None}.items():
             journal.set_fact(name, value)
         self._parts = (plan, folder, journal, msgspec.structs.replace(settings, **kept), idle_seconds)
         self._journal = journal
+        self._gate: Gate | None = None
         self._stop = threading.Event()
         self._kill = threading.Event()
 
     def interrupt(self) -> None:
         """From any thread. The first call lets effects in flight finish; the second ends them."""
         (self._kill if self._stop.is_set() else self._stop).set()
+        if self._gate:
+            self._gate.closed = True  # now, and not at the next beat
 
     async def run(self) -> None:
         run, journal = Execution(*self._parts), self._journal
+        self._gate = run.gate
+        run.gate.closed |= self._stop.is_set()
         for notice in run.plan.notices:
             journal.log("warning", "", None, notice)
         async with run.resources:
@@ -59,12 +65,16 @@ class Supervisor:
         journal.before_commit = None
         for name, value in {
             "running": [],
-            "over_budget": run.over_budget,
+            "halt": run.halt and {"message": journal.clean(str(run.halt)), "budget": isinstance(run.halt, OverBudget)},
             "sample": list(run.sampled.values()),
         }.items():
             journal.set_fact(name, value)
         if not walk.cancelled():
-            journal.set_fact("end", walk.result() | {"stale": list(dict.fromkeys(run.stale)), "time": time.time()})
+            journal.set_fact(
+                "end",
+                walk.result()
+                | {"effects": run.has_effects, "stale": list(dict.fromkeys(run.stale)), "time": time.time()},
+            )
         elif not run.interrupted:
             journal.set_fact("end", {"state": "cancelled", "time": time.time()})
         journal.commit()
@@ -106,7 +116,7 @@ class Supervisor:
             if beat % 20 == 5 and (running := _running(run)) != shown:
                 run.journal.set_fact("running", shown := running)
             run.journal.commit()
-            if (self._stop.is_set() or run.over_budget) and not drain:
+            if (self._stop.is_set() or run.halt) and not drain:
                 run.interrupted = not cancelled
                 drain = asyncio.create_task(run.gate.drain())
                 drain.add_done_callback(lambda _: walk.cancel())

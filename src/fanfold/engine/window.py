@@ -33,6 +33,8 @@ class Window:
         self.each, self.fanout, self.parent = each, fanout, parent
         self.journal = parent.run.journal
         self.scope = {**scope, "parent": each.parent(scope)} if each.parent else dict(scope)
+        if each.columns_as:
+            self.scope[each.columns_as] = fanout.shape.layout["columns"] or []
         settings, outermost = parent.run.settings, not parent.fanout
         self.concurrency: int = (outermost and settings.concurrency) or each.concurrency(scope)
         self.rate: float | None = (outermost and settings.rate) or (each.rate(scope) if each.rate else None)

@@ -63,7 +63,7 @@ class Codec:
 
     def _extend(self, value: Any) -> Any:
         if isinstance(value, File):
-            return self._ext(_FILE, [os.fsencode(value.path), value.size, value.modified.isoformat()])
+            return self._ext(_FILE, [os.fsencode(value.path), value.size, value.modified.isoformat(), value.mime_type])
         if isinstance(value, Referable):
             return self._ext(_LAZY, value.reference)
         for code, (kind, write, _) in enumerate(_AS_TEXT):
@@ -79,7 +79,7 @@ class Codec:
             return _AS_TEXT[code][2](str(data, "ascii"))
         fields = msgspec.msgpack.decode(data)
         if code == _FILE:
-            return File(os.fsdecode(fields[0]), fields[1], dt.datetime.fromisoformat(fields[2]))
+            return File(os.fsdecode(fields[0]), fields[1], dt.datetime.fromisoformat(fields[2]), fields[3])
         if code == _LAZY:
             return self._follow(fields)
         binary, pieces = fields

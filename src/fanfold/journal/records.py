@@ -76,8 +76,9 @@ class CrashWatch(msgspec.Struct, array_like=True):
 class Tally(msgspec.Struct):
     """What changes. It commits with the items' rows."""
 
-    round: int  # in which items last ran
+    round: int  # in which the results last changed
     considered: int  # the last round for which it is settled which items run again
+    good_before: int = 0  # how many had succeeded or been skipped when that round began
     chosen_only: bool = False  # the user has picked them
     listed: bool = False  # the items to run are those in the table `chosen`
     crash: CrashWatch = msgspec.field(default_factory=CrashWatch)

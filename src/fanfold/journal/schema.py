@@ -47,6 +47,10 @@ def guarded(path: Path) -> Iterator[None]:
 
 
 def unusable(path: Path, error: Exception) -> JournalError:
+    if type(error) is sqlite3.DatabaseError:
+        return JournalError(
+            f"{path} is damaged ({error}). Restore it from a copy, or remove the run: fanfold prune RUN"
+        )
     return JournalError(f"{path}: {error}. Check the disk's free space and the folder's permissions.")
 
 

@@ -74,6 +74,10 @@ class Rows(_View):
     def __len__(self) -> int:
         return self.reader.fanout(self.fanout).shape.total
 
+    def inputs(self) -> StoredList:
+        shape = self.reader.fanout(self.fanout).shape
+        return self.reader.stored_list(shape.records or shape.items)
+
     def _from(self, start: int) -> Iterator[Any]:
         return (row._asdict() for page in self.reader.rows(self.reader.fanout(self.fanout), start) for row in page)
 

@@ -26,6 +26,7 @@ from fanfold.plan.tree import (
     Workflow,
     has_effects,
     steps_in,
+    stored_items,
 )
 from fanfold.plan.triggers import Poll, Reply, Route, Schedule, Trigger
 
@@ -60,4 +61,5 @@ __all__ = [
     "Workflow",
     "has_effects",
     "steps_in",
+    "stored_items",
 ]

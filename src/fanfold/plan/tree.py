@@ -129,6 +129,7 @@ class Reuse:
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Save:
     path: Expr
+    digest: int = 0  # of how the path is written
     exact: bool = False
 
 
@@ -141,6 +142,8 @@ class Each:
     name: str = "item"
     parent: Expr | None = None  # what the body sees of the enclosing fan-out
     columns: Mapping[str, Position] = field(default_factory=dict)  # the fields that every item's body reads
+    check_item: Callable[[Any, int], None] | None = None  # with its index, before any starts; raises SourceError
+    columns_as: str | None = None  # the body sees the source's columns, or else all keys met, under this name
     batching: Batching | None = None
     key: Expr | None = None  # an item's identity; no two may have the same
     reuse: Reuse | None = None
@@ -157,6 +160,7 @@ class Each:
     stop_cancels: bool = False  # `stop_when` ends the items in flight, and counts the rest as cancelled too
     tolerate: Share | None = None
     save: Save | None = None
+    output: Callable[[dict[str, Any]], Any] | None = None  # from the usual output to the step's
 
 
 Action = Value | Log | Sleep | Task | Sequence | Parallel | Branch | Repeat | Call | Expand | Each
@@ -179,6 +183,11 @@ def steps_in(within: Step | Action | None) -> Iterator[Step]:
             inner = (body, handler)
     for each in inner:
         yield from steps_in(each)
+
+
+def stored_items(output: Mapping[str, Any]) -> Any:
+    """From a fan-out's usual output, the lazy list of its items as the source gave them."""
+    return output["items"].inputs()
 
 
 def has_effects(each: Each) -> bool:

@@ -25,6 +25,8 @@ def lower_call(fields: Fields, place: Place) -> Call:
         raise fields.error(key, "the workflow to call must be written out. To choose between two, use 'if'.")
     path = project.find(str(written.render({})), place.folder, at)
     callee = project.inputs_of(path)
+    for loop in place.loops:
+        loop.calls.append(path)
     given = fields.map("inputs")
     inputs = {str(name): _input(name, given, callee, place) for name in given.source}
     from_item = as_body and place.loops[-1].name

@@ -10,12 +10,13 @@ from fanfold.formats import lowering
 from fanfold.formats.document import Fields
 from fanfold.formats.native.call import lower_call
 from fanfold.formats.native.place import Loop, Place
+from fanfold.formats.native.reuse import lower_reuse
 from fanfold.formats.native.sources import lower_path, lower_source
 from fanfold.plan import Action, Batching, Each, Expr, Save
 
 EACH_KEYS = (
     *("steps", "call", "inputs", "as", "batch", "concurrency", "skip", "succeeds_when", "on_item_error"),
-    *("stop_after", "tolerate", "result", "save", "exact"),
+    *("stop_after", "tolerate", "result", "save", "exact", "key", "reuse", "split_failed", "waves"),
 )
 DEFAULT_CONCURRENCY = 8
 _RESERVED = ("inputs", "steps", "vars", "index", "batch", "parent", "error", "result", "attempt", "iteration")
@@ -36,7 +37,11 @@ def lower_each(fields: Fields, place: Place, lower_steps: Callable[[Fields, str,
     inside = inside.seeing(
         loop.name, "index", *(["batch"] if "batch" in fields else []), *(["parent"] if place.loops else [])
     )
+    if fields.flag("split_failed") and ("batch" not in fields or fields.get("reuse") or "key" in fields):
+        raise fields.error("split_failed", "'split_failed' needs 'batch', and does not go with 'key' or 'reuse'.")
+    key = inside.condition(fields, "key")
     skip = inside.condition(fields, "skip")
+    loop.reads.clear()  # neither is part of the body
     inside = inside.perhaps() if skip else inside
     whole = replace(inside, whole_body=not isinstance(steps := fields.get("steps"), list) or len(steps) == 1)
     body = lower_steps(fields, "steps", whole) if "steps" in fields else lower_call(fields, whole)
@@ -46,14 +51,24 @@ def lower_each(fields: Fields, place: Place, lower_steps: Callable[[Fields, str,
     handler = (
         lower_steps(fields, "on_item_error", inside.perhaps().seeing("error")) if "on_item_error" in fields else None
     )
+    if "batch" in fields and loop.columns:
+        field, at = next(iter(loop.columns.items()))
+        if not field.lstrip("-").isdigit():
+            message = (
+                f"with 'batch', {loop.name} is a list of rows and has no field {field!r}. Try {loop.name}[0].{field}."
+            )
+            raise WorkflowError(message, at)
     return Each(
         source=source,
         body=body,
         name=loop.name,
         parent=_parent(place),
         columns={} if "batch" in fields else loop.columns,
-        batching=_batching(batch, loop, place) if "batch" in fields else None,
+        batching=_batching(batch, loop, place, fields.flag("split_failed")) if "batch" in fields else None,
         concurrency=place.setting(fields, "concurrency", units.count) or lowering.constant(DEFAULT_CONCURRENCY),
+        key=key,
+        reuse=lower_reuse(fields, loop, place),
+        waves=lowering.constant(True) if fields.flag("waves") else None,
         rate=place.setting(fields, "rate", units.rate),
         skip=skip,
         result=result,
@@ -85,13 +100,13 @@ def _batch_fields(fields: Fields) -> Fields:
     return batch.only((*_BATCH_BY, "separator"))
 
 
-def _batching(batch: Fields, loop: Loop, place: Place) -> Batching:
+def _batching(batch: Fields, loop: Loop, place: Place, split_failed: bool) -> Batching:
     ways: list[Any] = [way for way in _BATCH_BY if way in batch]
     if len(ways) > 1:
         raise batch.error(ways[1], f"a batch is cut by one of rows, bytes and partitions, not by {' and '.join(ways)}.")
     by: Any = ways[0] if ways else "rows"
     amount = place.setting(batch, by, _BATCH_BY[by]) or lowering.constant(1)
-    return Batching(by=by, amount=amount, as_file=loop.reads_batch_file)
+    return Batching(by=by, amount=amount, as_file=loop.reads_batch_file, split_failed=split_failed)
 
 
 def _save(step: Fields, place: Place) -> Save | None:
@@ -107,4 +122,8 @@ def _save(step: Fields, place: Place) -> Save | None:
             check_target(place.folder / path)
         except UsageError as error:
             raise WorkflowError(str(error), fields.at) from None
-    return Save(path=lower_path(fields, "file", place), exact=fields.flag("exact", step.flag("exact")))
+    return Save(
+        path=lower_path(fields, "file", place),
+        digest=lowering.digest([path, place.vars_in(path)]),
+        exact=fields.flag("exact", step.flag("exact")),
+    )

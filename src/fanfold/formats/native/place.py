@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -16,7 +17,9 @@ from fanfold.templates import Compiler, Destination, Read, Template, find_field
 if TYPE_CHECKING:
     from fanfold.formats.native.workflow import Project
 
+ONCE = "_once"  # the values of the clock and of chance that `vars` hold
 _ONLY_IN = {
+    "page": "'paginate'",
     "item": "the body of an 'each'",
     "index": "the body of an 'each'",
     "batch": "the body of an 'each' with 'batch'",
@@ -29,6 +32,10 @@ _ONLY_IN = {
 }
 
 
+def _names(text: str, variable: str) -> bool:
+    return bool(re.search(rf"\bvars(\.{re.escape(variable)}\b|\b(?!\.))", text, re.IGNORECASE))
+
+
 @dataclass
 class Loop:
     """What the body of a fan-out turns out to read."""
@@ -36,16 +43,21 @@ class Loop:
     name: str
     columns: dict[str, Position] = field(default_factory=dict)
     reads_batch_file: bool = False
+    reads: set[tuple[str, ...]] = field(default_factory=set)
+    calls: list[Path] = field(default_factory=list)
+    code: list[str] = field(default_factory=list)  # digests of its Python functions
 
 
 @dataclass(frozen=True, kw_only=True)
 class Place:
     project: Project
     folder: Path
+    workflow: Path
+    connections: dict[str, Any]
     vars: dict[str, Any]
     compilers: tuple[Compiler, Compiler]  # the second trusts data
     inputs: frozenset[str]
-    variables: frozenset[str] = frozenset({"inputs", "steps"})
+    variables: frozenset[str] = frozenset({"inputs", "steps", "trigger", ONCE})
     earlier: set[str] = field(default_factory=set)  # steps whose output can be read here
     taken: set[str] = field(default_factory=set)  # ids that share this place's records
     loops: tuple[Loop, ...] = ()
@@ -59,6 +71,14 @@ class Place:
 
     def perhaps(self) -> Place:
         return replace(self, certain=False)
+
+    def vars_in(self, source: Any) -> dict[str, Any]:
+        """The variables that a piece of the workflow may expand, directly or through others."""
+        text, used = repr(source), dict[str, Any]()
+        while more := {name: value for name, value in self.vars.items() if name not in used and _names(text, name)}:
+            used |= more
+            text += repr(more)
+        return used
 
     def template(self, source: Any, at: Position, into: Destination = Destination.VALUE) -> Template:
         return self._checked(self._compiler().template(source, at, into))
@@ -95,7 +115,7 @@ class Place:
             elif root in _ONLY_IN and not (root == "item" and self.loops):
                 hint = f"It exists only in {_ONLY_IN[root]}."
             else:
-                hint = suggest(root, self.variables | {"vars"})
+                hint = suggest(root, self.variables - {ONCE} | {"vars"})
             raise WorkflowError(f"unknown name {root!r}. {hint}", read.at)
         if root == "inputs" and rest and find_field(self.inputs, rest[0]) is None:
             raise WorkflowError(f"there is no input {rest[0]!r}. {suggest(rest[0], self.inputs, 'inputs')}", read.at)
@@ -109,6 +129,8 @@ class Place:
         root, *rest = read.path
         if self.loops and root == self.loops[-1].name and rest and self.certain and not read.guarded:
             self.loops[-1].columns.setdefault(rest[0], read.at)
+        for loop in self.loops:
+            loop.reads.add(read.path)
         within = [name for name in read.path if name != "parent"]
         if within[:2] in ([], ["batch"], ["batch", "file"]):
             for loop in self.loops:

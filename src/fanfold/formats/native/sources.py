@@ -1,8 +1,12 @@
 """Where an `each` gets its items. Text is a path only where the author says so."""
 
+import math
 import os
-from collections.abc import Awaitable, Callable
+import time
+from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
+from importlib import import_module
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +35,7 @@ _FILE_OPTIONS: dict[str, Callable[[Any], Any]] = {
     "skip_rows": lambda value: units.count(value, least=0),
     "name": to_text,
 }
+_MIME_TYPES = {"text/csv": "csv", "application/json": "json", "application/x-plugin-excel": "xlsx"}
 _NOT_A_PATH = (
     "Text from data is never taken for a path: "
     "pass a file value (an input of type file, a match of a glob), or file(...) of the text."
@@ -75,7 +80,7 @@ def _value(render: Expr, options: Expr, at: Position) -> Source:
     async def source(scope: Scope, context: Context) -> Any:
         value = render(scope)
         if isinstance(value, File):
-            return _feed(Path(value), options(scope))
+            return _feed(Path(value), _format_of(value) | options(scope))
         if not isinstance(value, list | LazyList):
             hint = _NOT_A_PATH if isinstance(value, str) else "Name the field that holds the list."
             raise SourceError(f"each takes a list or a file, not {type_name(value)}. {hint}", at)
@@ -91,6 +96,11 @@ def _file_options(fields: Fields, place: Place) -> Expr:
     }
 
 
+def _format_of(file: object) -> dict[str, Any]:
+    known = _MIME_TYPES.get((file.mime_type or "").lower()) if isinstance(file, File) else None
+    return {"format": known} if known else {}
+
+
 def _feed(path: Path, options: dict[str, Any]) -> Feed:
     return Feed(partial(items.read_file, path, **dict(options, name=options.get("name", shown(path)))), file=str(path))
 
@@ -104,18 +114,29 @@ def _file(fields: Fields, place: Place) -> Source:
     )
 
     async def source(scope: Scope, context: Context) -> Feed:
-        if only_data and not isinstance(value := template.render(scope), File):
+        if not isinstance(value := template.render(scope), File) and only_data:
             raise SourceError(f"'file' takes a file, not {type_name(value)}. {_NOT_A_PATH}", at)
-        return _feed(context.folder / path(scope), options(scope))
+        return _feed(context.folder / path(scope), _format_of(value) | options(scope))
 
     return source
 
 
 def _glob(fields: Fields, place: Place) -> Source:
-    pattern = lower_path(fields.only(("glob",)), "glob", place)
+    pattern = lower_path(fields.only(("glob", "min_age")), "glob", place)
+    min_age = place.setting(fields, "min_age", units.duration)
 
     async def source(scope: Scope, context: Context) -> Feed:
-        return Feed(partial(items.read_glob, pattern(scope), context.folder))
+        written, before = pattern(scope), time.time() - min_age(scope) if min_age else math.inf
+
+        def matches() -> Iterator[File]:
+            found = 0
+            for found, file in enumerate(chain.from_iterable(items.read_glob(written, context.folder).chunks), 1):  # noqa: B007
+                if file.modified.timestamp() <= before:  # a younger one may still be being written
+                    yield file
+            if not found:
+                context.log(f"no file matches {written}", "warning")
+
+        return Feed(lambda: items.read_iterable(matches()))
 
     return source
 
@@ -143,19 +164,24 @@ def _bounds(value: Any) -> range:
     return range(*numbers)
 
 
-def _sql(fields: Fields, place: Place) -> Source:
-    from fanfold.tasks import sql
-
-    query = Fields(
-        {"query" if key == "sql" else key: value for key, value in fields.source.items()}, fields.at, fields.what
-    )
-    request = lowering.task(sql.TASK, lower_options(sql.TASK, query, place), fields.at).request
+def _query(language: str, fields: Fields, place: Place) -> Source:
+    module = import_module(f"fanfold.tasks.{language}")
+    options = {"query" if key == language else key: value for key, value in fields.source.items()}
+    request = lowering.task(
+        module.TASK, lower_options(module.TASK, Fields(options, fields.at, fields.what), place), fields.at
+    ).request
 
     async def source(scope: Scope, context: Context) -> Feed:
-        opened = await sql.open_source(request(scope), context)
+        opened = await module.open_source(request(scope), context)
         return Feed(lambda: opened)
 
     return source
 
 
-_KINDS: dict[str, Callable[[Fields, Place], Source]] = {"file": _file, "glob": _glob, "range": _range, "sql": _sql}
+_KINDS: dict[str, Callable[[Fields, Place], Source]] = {
+    "file": _file,
+    "glob": _glob,
+    "range": _range,
+    "sql": partial(_query, "sql"),
+    "sparql": partial(_query, "sparql"),
+}

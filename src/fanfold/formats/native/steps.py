@@ -12,14 +12,28 @@ from fanfold.formats import lowering
 from fanfold.formats.document import Fields, one_of
 from fanfold.formats.native.call import lower_call
 from fanfold.formats.native.each import EACH_KEYS, lower_each
+from fanfold.formats.native.pages import paginated, take_paging
 from fanfold.formats.native.place import Place
 from fanfold.formats.native.task import lower_task, option_names
-from fanfold.plan import Action, Branch, Log, Parallel, Policy, Repeat, Retry, Sequence, Sleep, Step, Value
+from fanfold.plan import Action, Branch, Lock, Log, Parallel, Policy, Repeat, Retry, Sequence, Sleep, Step, Value
 from fanfold.values import Scope, to_text
 
-COMMON_KEYS = ("id", "description", "when", "retry", "timeout", "rate", "on_error", "finally", "allow_failure")
+COMMON_KEYS = (
+    "id",
+    "description",
+    "when",
+    "retry",
+    "timeout",
+    "rate",
+    "on_error",
+    "finally",
+    "allow_failure",
+    "wait",
+    "lock",
+    "needs",
+)
 # Changing how a step is guarded or what it holds does not change what the step itself did.
-_NOT_ITS_OWN = {*COMMON_KEYS, *EACH_KEYS, "then", "else", "parallel"} - {"when", "batch"}
+_NOT_ITS_OWN = {*COMMON_KEYS, *EACH_KEYS, "then", "else", "parallel"} - {"when", "batch", "split_failed"}
 
 
 def lower_steps(fields: Fields, key: str, place: Place) -> Sequence:
@@ -42,11 +56,14 @@ def _step_list(fields: Fields, key: str) -> list[Fields]:
     return [Fields(source, fields.position(key), "a step") for source in sources]
 
 
-def lower_step(fields: Fields, place: Place) -> Step:
+def lower_step(fields: Fields, place: Place, *, parallel: bool = False) -> Step:
     name = _action_name(fields)
     id = _claim_id(fields, name, place)
     fields.what = f"step {id!r}"
     lower, own_keys = _ACTIONS.get(name) or (lambda fields, place: lower_task(name, fields, place), option_names(name))
+    fields, paging = take_paging(fields) if name == "http" else (fields, None)
+    if "needs" in fields and not parallel:
+        raise fields.error("needs", "'needs' orders the steps of a 'parallel'. Elsewhere steps run in written order.")
     fields.only((name, *own_keys, *COMMON_KEYS))
     when = place.condition(fields, "when")
     trusted = place.trusted or id in place.project.definition.trust_data
@@ -56,11 +73,29 @@ def lower_step(fields: Fields, place: Place) -> Step:
         "timeout_seconds": place.setting(fields, "timeout", units.duration),
         "rate": None if name == "each" else place.setting(fields, "rate", units.rate),
     }
-    action = lower(fields, place.perhaps() if when or lenient else place)
-    place.earlier.add(id)
-    policy = Policy(when=when, retry=_retry(fields), allow_failure=lenient, **limits, **lower_handlers(fields, place))
-    return Step(
+    detached = not fields.flag("wait", True)
+    inside = replace(place, earlier=set(place.earlier)) if detached else place
+    action = lower(fields, inside.perhaps() if when or lenient else inside)
+    if not detached:
+        place.earlier.add(id)
+    limits |= {"retry": _retry(fields), "lock": _lock(fields, place), **lower_handlers(fields, place)}
+    policy = Policy(when=when, allow_failure=lenient, detached=detached, **limits)
+    step = Step(
         id=id, at=fields.at, action=action, digest=_digest(fields, place), policy=None if policy == Policy() else policy
+    )
+    return paginated(step, paging, place) if paging else step
+
+
+def _lock(step: Fields, place: Place) -> Lock | None:
+    if "lock" not in step:
+        return None
+    source = step.get("lock")
+    lock = Fields(source if isinstance(source, dict) else {"name": source}, step.position("lock"), "'lock'").only(
+        ("name", "limit", "wait")
+    )
+    lock.need("name")
+    return Lock(
+        name=place.value(lock, "name"), limit=lock.parsed("limit", units.count) or 1, wait=lock.flag("wait", True)
     )
 
 
@@ -99,13 +134,7 @@ def _digest(fields: Fields, place: Place) -> int:
     own = {key: value for key, value in fields.source.items() if key not in _NOT_ITS_OWN}
     if "call" in fields.source and "each" not in fields.source:
         own |= {"call": fields.get("call"), "inputs": fields.get("inputs")}
-    text, used = repr(own), dict[str, Any]()
-    while more := {
-        name: value for name, value in place.vars.items() if name not in used and "vars" in text and name in text
-    }:
-        used |= more
-        text += repr(more)
-    return lowering.digest([own, used])
+    return lowering.digest([dict(sorted(own.items())), place.vars_in(own)])
 
 
 def _retry(step: Fields) -> Retry | None:
@@ -186,11 +215,19 @@ def _if(fields: Fields, place: Place) -> Action:
 
 def _parallel(step: Fields, place: Place) -> Action:
     fields = _long_form(step, "parallel", "steps", "concurrency")
-    branches = [(source, replace(place, earlier=set(place.earlier))) for source in _step_list(fields, "steps")]
-    steps = tuple(lower_step(source, branch) for source, branch in branches)
-    for _, branch in branches:
-        place.earlier.update(branch.earlier)
-    return Parallel(steps, limit=fields.parsed("concurrency", units.count))
+    sees: dict[str, set[str]] = {}
+    steps, needs = [], {}
+    for source in _step_list(fields, "steps"):
+        wanted = tuple(
+            map(str, [source.get("needs")] if isinstance(source.get("needs"), str) else source.list("needs"))
+        )
+        for need in set(wanted) - sees.keys():
+            raise source.error("needs", f"no step {need!r} stands above it here. {suggest(need, sees, 'steps')}")
+        branch = replace(place, earlier=place.earlier.union(*(sees[need] for need in wanted)))
+        steps.append(lowered := lower_step(source, branch, parallel=True))
+        sees[lowered.id], needs[lowered.id] = branch.earlier, wanted
+    place.earlier.update(*sees.values())
+    return Parallel(tuple(steps), needs, limit=fields.parsed("concurrency", units.count))
 
 
 def _repeat(step: Fields, place: Place) -> Action:
@@ -211,6 +248,12 @@ def _repeat(step: Fields, place: Place) -> Action:
     )
 
 
+def _per_entity(fields: Fields, place: Place) -> Action:
+    from fanfold.formats.native.per_entity import lower_per_entity
+
+    return lower_per_entity(fields, place)
+
+
 _REPEAT_KEYS = ("steps", "until", "while", "every")
 _ACTIONS: dict[str, tuple[Callable[[Fields, Place], Action], tuple[str, ...]]] = {
     "set": (_set, ()),
@@ -221,6 +264,7 @@ _ACTIONS: dict[str, tuple[Callable[[Fields, Place], Action], tuple[str, ...]]] =
     "parallel": (_parallel, ("concurrency",)),
     "repeat": (_repeat, _REPEAT_KEYS),
     "steps": (lambda fields, place: lower_steps(fields, "steps", place), ()),
+    "start_workflow_per_entity": (_per_entity, ()),
     "call": (lower_call, ("inputs",)),
     "each": (lambda fields, place: lower_each(fields, place, lower_steps), EACH_KEYS),
 }

@@ -1,6 +1,5 @@
 """A step whose action is a task, built in or from another package."""
 
-import re
 from typing import Any
 
 import msgspec
@@ -8,13 +7,15 @@ import msgspec
 from fanfold import tasks
 from fanfold.errors import DataError, WorkflowError
 from fanfold.formats import lowering
+from fanfold.formats.credentials import CREDENTIAL
 from fanfold.formats.document import Fields
 from fanfold.formats.native.place import Place
+from fanfold.formats.native.reuse import code_digest
 from fanfold.plan import Expr, Task
 from fanfold.templates import Destination
 from fanfold.values import loaded, to_text
 
-_CREDENTIAL = re.compile(r"(proxy-)?authorization|cookie|.*(api-?key|token|secret)", re.IGNORECASE)
+_HOLDERS = ("headers", "auth", "query", "env", "on", "url")  # options that may have a credential inside
 
 
 def _kind(name: str) -> tasks.TaskType:
@@ -44,6 +45,7 @@ def lower_task(name: str, step: Fields, place: Place) -> Task:
     options = lower_options(kind, fields, place)
     if name == "python":
         options |= _arguments(options, place)
+        _note_code(fields.get("function"), place)
     return lowering.task(kind, options, fields.at)
 
 
@@ -56,7 +58,11 @@ def lower_options(kind: tasks.TaskType, fields: Fields, place: Place) -> dict[st
     for field in declared.values():
         if field.required:
             fields.need(field.name)
-    _keep_credentials(fields.get("headers"), place)
+    if isinstance(on := fields.get("on"), str) and on in place.connections:
+        fields = Fields(fields.source | {"on": place.connections[on]}, fields.at, fields.what)
+    place.project.keep_credentials(
+        {key: value for key, value in fields.source.items() if key in _HOLDERS or CREDENTIAL.fullmatch(key)}
+    )
     options: dict[str, Expr] = {}
     written: dict[str, Any] = {}
     for name in map(str, filter(fields.__contains__, fields.source)):
@@ -81,14 +87,14 @@ def lower_options(kind: tasks.TaskType, fields: Fields, place: Place) -> dict[st
     return options
 
 
-def _keep_credentials(headers: object, place: Place) -> None:
-    """A credential that is written out in a header is a secret like any other."""
-    for name, value in headers.items() if isinstance(headers, dict) else ():
-        if _CREDENTIAL.fullmatch(name) and isinstance(value, str) and "{{" not in value and "{%" not in value:
-            token = re.sub(r"^[A-Za-z0-9]{1,10} +(?=\S+$)", "", value.strip())  # without its scheme
-            secrets = place.project.secrets
-            if token not in secrets.values():
-                secrets[f"header.{len(secrets) + 1}"] = token
+def _note_code(function: Any, place: Place) -> None:
+    """For `reuse`. The function is imported by now, unless a template names it."""
+    if place.project.reuses and function and "{{" not in str(function):
+        from fanfold.tasks.python.loading import load
+
+        digest = code_digest(function if callable(function) else load(function, place.folder))
+        for code in (place.project.code[place.workflow], *(loop.code for loop in place.loops)):
+            code.append(digest)
 
 
 def _arguments(options: dict[str, Expr], place: Place) -> dict[str, Expr]:

@@ -1,6 +1,8 @@
 """A workflow file's top level, and the workflows that it calls."""
 
 import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -8,16 +10,30 @@ from typing import Any
 
 from fanfold.errors import Position, UsageError, WorkflowError, suggest
 from fanfold.formats import lowering
+from fanfold.formats.credentials import written_credentials
 from fanfold.formats.definition import Definition, read_text, shown
-from fanfold.formats.document import Fields, one_of, parse
+from fanfold.formats.document import Fields, located, one_of, parse, where
 from fanfold.formats.inputs import TYPES, Input, Inputs
-from fanfold.formats.native.place import Place
+from fanfold.formats.native.place import ONCE, Place
 from fanfold.formats.native.steps import lower_handlers, lower_steps
-from fanfold.plan import Plan, Policy, Step, Workflow
+from fanfold.plan import Plan, Policy, Sequence, Step, Trigger, Value, Workflow
 from fanfold.templates import Compiler
-from fanfold.values import File, loaded
+from fanfold.values import File, Scope, loaded, to_text
 
-KEYS = ("id", "description", "inputs", "vars", "steps", "outputs", "on_error", "finally")
+KEYS = (
+    "id",
+    "description",
+    "inputs",
+    "vars",
+    "steps",
+    "outputs",
+    "on_error",
+    "finally",
+    "connections",
+    "triggers",
+    "labels",
+)
+_MOMENT = re.compile(r"""(?<![\w.'"])(?:now|uuid|random)\([^()]*\)""")
 SUFFIXES = (".yaml", ".yml", ".json")
 
 
@@ -28,6 +44,11 @@ class Project:
         self.definition = definition
         self.secrets: dict[str, str] = {}
         self.ids: set[str] = set()  # of all steps met so far
+        self.calls: dict[Path, list[Path]] = defaultdict(list)  # by file, the files that it calls
+        self.code: dict[Path, list[str]] = defaultdict(list)  # by file, digests of its Python functions
+        self.entry_id = ""
+        self._places: list[Place] = []  # the top of each workflow that is being lowered
+        self._triggers: tuple[Trigger, ...] = ()
         self._workflows: dict[str, Workflow] = {}
         self._begun: set[str] = set()
         self._documents: dict[Path, Fields] = {}
@@ -40,6 +61,7 @@ class Project:
         else:
             path = Path(definition.folder, "each")
             fields = Fields(definition.document, Position(""), "a workflow").only(KEYS)
+        self.entry_id = str(fields.get("id", path.stem))
         entry, inputs = self._lower(fields, path, None), _inputs(fields, path)
         for step in definition.trust_data:
             if step not in self.ids:
@@ -51,7 +73,32 @@ class Project:
             workflows=self._workflows,
             secrets=self.secrets,
             secret_inputs=secret_inputs,
+            labels={str(key): to_text(value) for key, value in fields.map("labels").source.items()},
+            triggers=self._triggers,
+            about={
+                "description": to_text(fields.get("description")),
+                "inputs": _describe(fields.map("inputs"), inputs),
+            },
         )
+
+    @property
+    def reuses(self) -> bool:
+        return any("reuse" in text for text in (*self.definition.texts.values(), repr(self.definition.document)))
+
+    def keep_credentials(self, options: Mapping[str, Any]) -> None:
+        """A credential that is written out is a secret like any other."""
+        for credential in written_credentials(options):
+            if credential not in self.secrets.values():
+                self.secrets[f"written.{len(self.secrets) + 1}"] = credential
+
+    def reachable(self, paths: Iterable[Path]) -> set[Path]:
+        """These files, and all that they call."""
+        found, waiting = set[Path](), list(paths)
+        while waiting:
+            if (path := waiting.pop()) not in found:
+                found.add(path)
+                waiting += self.calls[path]
+        return found
 
     def find(self, name: str, folder: Path, at: Position) -> Path:
         """A workflow by its id, or by its path from the caller's folder."""
@@ -66,6 +113,7 @@ class Project:
     def include(self, path: Path, caller: Place | None, at: Position) -> str:
         """Lower a workflow that is called, and give its key. As a fan-out's body it sees what its `caller` does."""
         key = f"{path} from {at}" if caller else str(path)
+        self.calls[self._places[-1].workflow].append(path)
         if key not in self._begun:
             self._begun.add(key)
             self._workflows[key] = self._lower(self._document(path), path, caller)
@@ -94,11 +142,18 @@ class Project:
 
     def _lower(self, fields: Fields, path: Path, caller: Place | None) -> Workflow:
         inputs = _inputs(fields, path)
-        vars = fields.map("vars").source
-        compilers = (Compiler(variables=vars), Compiler(variables=vars, trust_data=True))
+        vars, once = _fix_moments(fields.map("vars").source)
         place = Place(
-            project=self, folder=path.parent, vars=vars, compilers=compilers, inputs=frozenset(inputs.declared)
+            project=self,
+            folder=path.parent,
+            workflow=path,
+            connections=fields.map("connections").source,
+            vars=vars,
+            compilers=(Compiler(variables=vars), Compiler(variables=vars, trust_data=True)),
+            inputs=frozenset(inputs.declared),
         )
+        self._places.append(place)
+        self.keep_credentials(vars | {"on": list(place.connections.values())})
         inherits: tuple[str, ...] = ()
         if caller:
             inherits = tuple(caller.variables & {caller.loops[-1].name, "index", "batch", "parent"})
@@ -106,10 +161,19 @@ class Project:
             place = replace(place, item=None if inputs.declared else caller.item)
         fields.need("steps")
         body = lower_steps(fields, "steps", place)
+        if once:
+            fix = Value(place.template(once, fields.position("vars")).render)
+            first = Step(id="<vars>", at=fields.at, action=fix, digest=lowering.digest(once), publish=_publish_once)
+            body = Sequence((first, *body.steps))
         outputs = fields.map("outputs")
         render = place.template(outputs.source, outputs.at).render
         handlers = lower_handlers(fields, place)
         policy = Policy(**handlers) if any(handlers.values()) else None
+        self._places.pop()
+        if not self._places and "triggers" in fields:
+            from fanfold.formats.native.triggers import lower_triggers
+
+            self._triggers = lower_triggers(fields, place)
         return Workflow(
             id=inputs.workflow,
             folder=path.parent,
@@ -118,6 +182,43 @@ class Project:
             outputs=render,
             inherits=inherits,
         )
+
+
+def _fix_moments(vars: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """A variable is expanded wherever it is used, but has one value: its calls of the clock and of chance are made
+    once, at the start. Gives the variables with references in their place, and the calls."""
+    calls: list[str] = []
+
+    def refer(call: re.Match[str]) -> str:
+        calls.append(f"{{{{ {call[0]} }}}}")
+        return f"{ONCE}[{len(calls) - 1}]"
+
+    def fix(value: Any) -> Any:
+        if isinstance(value, str):
+            fixed = re.sub(r"(?s)\{\{.*?\}\}", lambda hole: _MOMENT.sub(refer, hole[0]), value)
+            return value if fixed == value else located(fixed, where(value, Position("")))
+        if isinstance(value, dict):
+            return {key: fix(member) for key, member in value.items()}
+        return list(map(fix, value)) if isinstance(value, list) else value
+
+    return fix(vars), calls
+
+
+def _publish_once(outer: Scope, scope: Scope, state: str, values: Any) -> None:
+    outer[ONCE] = values
+
+
+def _describe(section: Fields, inputs: Inputs) -> dict[str, Any]:
+    written = {name: source if isinstance(source, dict) else {} for name, source in section.source.items()}
+    return {
+        name: {
+            "type": declared.type,
+            "required": declared.required,
+            "default": None if declared.type == "secret" else written[name].get("default"),
+            "description": written[name].get("description"),
+        }
+        for name, declared in inputs.declared.items()
+    }
 
 
 def _id_in(path: Path) -> str | None:

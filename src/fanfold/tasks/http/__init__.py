@@ -3,7 +3,9 @@
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any
 
+from fanfold.errors import Failure
 from fanfold.tasks.base import Context, TaskType
+from fanfold.tasks.http.auth import authorization
 from fanfold.tasks.http.request import HttpOptions, check, prepare
 
 if TYPE_CHECKING:
@@ -13,6 +15,19 @@ if TYPE_CHECKING:
 async def perform(options: HttpOptions, context: Context) -> dict[str, Any]:
     request = prepare(options)
     client = await context.shared(__name__, _open_client)
+    if options.auth is None:
+        return await client.fetch(request, options, context)
+
+    async def post(url: str, headers: dict[str, str], form: dict[str, Any]) -> dict[str, Any]:
+        return await perform(HttpOptions(url=url, headers=headers, form=form, verify=options.verify), context)
+
+    request.headers["Authorization"] = used = await authorization(options.auth, context, post)
+    try:
+        return await client.fetch(request, options, context)
+    except Failure as failure:
+        if failure.status != 401 or not options.auth.oauth2:
+            raise
+    request.headers["Authorization"] = await authorization(options.auth, context, post, refused=used)
     return await client.fetch(request, options, context)
 
 

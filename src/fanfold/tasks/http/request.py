@@ -10,6 +10,7 @@ import msgspec
 
 from fanfold.errors import DataError
 from fanfold.tasks.base import Options
+from fanfold.tasks.http.auth import Auth
 from fanfold.tasks.limits import excerpt, too_large
 from fanfold.values import MAX_VALUE_BYTES, File, LazyList, to_json, to_text
 
@@ -34,6 +35,7 @@ class HttpOptions(Options):
     ok_status: list[int] = []  # noqa: RUF012
     allow_failure: bool = False
     download: bool = False
+    auth: Auth | None = None
 
 
 class Request(NamedTuple):
@@ -52,7 +54,7 @@ class Request(NamedTuple):
             method, body = "GET", None
             headers = {name: value for name, value in headers.items() if not name.lower().startswith("content-")}
         if _origin(target) != _origin(url):
-            headers = {name: value for name, value in headers.items() if name.lower() in _HARMLESS_HEADERS}
+            headers = _harmless(headers)
         return Request(method, target, headers, body)
 
 
@@ -71,6 +73,21 @@ def prepare(options: HttpOptions) -> Request:
     if content_type and "content-type" not in map(str.lower, headers):
         headers["Content-Type"] = content_type
     return Request((options.method or ("GET" if body is None else "POST")).upper(), url, headers, body)
+
+
+def at_url(options: HttpOptions, url: str) -> HttpOptions:
+    """The same request to a URL that a server has named. Credentials stay with their origin."""
+    try:
+        foreign = _origin(_encoded(url)) != _origin(_encoded(options.url))
+    except ValueError as error:
+        raise DataError(f"the next URL is not valid: {error}", kind="request") from None
+    if foreign:
+        options = msgspec.structs.replace(options, headers=_harmless(options.headers), auth=None)
+    return msgspec.structs.replace(options, url=url, query={})
+
+
+def _harmless(headers: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in headers.items() if name.lower() in _HARMLESS_HEADERS}
 
 
 def check(options: Mapping[str, Any], folder: Path) -> None:

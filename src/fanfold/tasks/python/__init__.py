@@ -52,10 +52,10 @@ async def perform(options: PythonOptions, context: Context) -> Any:
     if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
         with Attempt(context):
             return await _finish(function(*args, **kwargs))
-    if context.timeout is None:
+    if context.timeout is None and not context.isolated:
         result = await threads.submit(call, function, args, kwargs, context)
     else:
-        result = await _call_with_time_limit(function, args, kwargs, options, context, threads)
+        result = await _call_apart(function, args, kwargs, options, context, threads)
     if inspect.iscoroutine(result) or inspect.isasyncgen(result):  # from a lambda or a decorator
         with Attempt(context):
             return await _finish(result)
@@ -66,7 +66,7 @@ async def _finish(started: Any) -> Any:
     return [member async for member in started] if inspect.isasyncgen(started) else await started
 
 
-async def _call_with_time_limit(
+async def _call_apart(
     function: Callable[..., Any],
     args: list[Any],
     kwargs: dict[str, Any],
