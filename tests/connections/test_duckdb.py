@@ -1,5 +1,6 @@
 import pytest
 from connections.contract import Contract
+from real.postgres import free_port
 
 
 class TestDuckDB(Contract):
@@ -48,6 +49,13 @@ def test_the_web_is_read_without_httpfs(run, server, monkeypatch, on):
     server.reply("/gone.csv", 404)
     failure = run.failure("sql", on=on, query=f"from '{server.url}/gone.csv'")
     assert "gone.csv" in str(failure) and "fsspec" not in str(failure)
+
+
+def test_an_unreachable_url_is_one_line(run, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    address = f"127.0.0.1:{free_port()}"
+    failure = run.failure("sql", query=f"from 'http://{address}/n.csv'")
+    assert address in str(failure) and "\n" not in str(failure) and failure.retryable
 
 
 def test_parquet_is_read_from_a_server_that_sends_no_ranges(run, server, monkeypatch):

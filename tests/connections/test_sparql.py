@@ -137,3 +137,15 @@ def test_a_reply_counts_only_if_it_is_whole(ask, server, monkeypatch):
         server.reply(".*", reply)
         with pytest.raises(SourceError, match="did not send whole SPARQL results"):
             ask("select ?a {}", server.url)
+
+
+def test_a_workflow_fans_out_over_the_solutions(cli, on, run):
+    source = {
+        "sparql": PREFIX + "select ?name { ?t :name ?name ; :height ?h filter(?h > ?least) }",
+        "on": on if "://" in on else str(run.folder / on),
+        "bindings": {"least": "{{ inputs.least }}"},
+    }
+    step = {"id": "trees", "each": source, "steps": [{"id": "name", "set": "{{ item.name }}"}]}
+    write("flow.yaml", json.dumps({"id": "trees", "inputs": {"least": {"type": "int"}}, "steps": [step]}))
+    cli.run("run", "flow.yaml", "-i", "least=20")
+    assert [row["result"] for row in cli.results()] == ["Ash"]

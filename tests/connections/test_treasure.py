@@ -216,3 +216,11 @@ def test_each_engine_gets_its_own_literals(value, presto, hive):
 def test_hive_text_that_could_end_elsewhere_is_refused():
     with pytest.raises(Failure, match="backslash before a quote"):
         query_text(statements.parse(r"select 'a\' ? '", ["b"]), "hive")
+
+
+def test_data_in_a_url_adds_no_setting(flow, treasure, monkeypatch):
+    monkeypatch.setenv("TENANT", "a?engine=hive&b")
+    treasure.sql('create schema "a?engine=hive&b"')
+    on = treasure.url.replace("shop", "{{ env('TENANT') }}")
+    assert flow(json.dumps({"id": "f", "steps": [{"id": "q", "sql": "select 1", "on": on}]})).state == "success"
+    assert [(job.database, job.engine) for job in treasure.jobs.values()] == [("a?engine=hive&b", "presto")]

@@ -189,6 +189,6 @@ TASK = TaskType(
     options=SparqlOptions,
     perform=open_source,  # no step has this action: the description is for reading a source's options
     short="query",
-    destinations={"query": "text", "on": "text", "headers": "header"},
+    destinations={"query": "text", "on": "url", "headers": "header"},
     check=check,
 )

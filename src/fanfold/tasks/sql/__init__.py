@@ -85,6 +85,6 @@ TASK = TaskType(
     options=SqlOptions,
     perform=perform,
     short="query",
-    destinations={"query": "sql", "on": "text", "password": "text", "database": "text"},
+    destinations={"query": "sql", "on": "url", "password": "text", "database": "text"},
     check=check,
 )

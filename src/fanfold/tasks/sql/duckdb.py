@@ -105,8 +105,11 @@ class _Database(Pool):
     def explain(self, error: Exception) -> Failure | None:
         if not isinstance(error, duckdb.Error):
             return None
-        status = type(error).__name__
-        return Failure(str(error), kind="sql", status=status, retryable=status in _MAY_PASS)
+        status, message = type(error).__name__, str(error)
+        if "Traceback (most recent call last)" in message:  # Python code runs inside DuckDB only to read the web
+            cause = message.strip().rpartition("\n")[2]
+            return Failure(f"a URL in the query cannot be read: {cause}", kind="network")
+        return Failure(message, kind="sql", status=status, retryable=status in _MAY_PASS)
 
     def close(self) -> None:
         if self._keeper is not None:
