@@ -66,7 +66,7 @@ async def _issue(client: Client, options: JobOptions) -> str:
             if job.get("status") in _DEAD or (job.get("status") == "success" and edited):
                 continue
             client.context.log(f"continuing with Treasure Data job {job_id}")
-            return job_id
+            return str(job_id)
         if not issued.get("job_id"):
             raise Failure("Treasure Data accepted the query, but named no job.", kind="treasure")
         client.context.log(f"started Treasure Data job {issued['job_id']}")
