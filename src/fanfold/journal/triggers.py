@@ -6,7 +6,7 @@ A firing is recorded in the same transaction that moves its trigger on, and stay
 import os
 import secrets
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from sqlite3 import Connection
 from typing import Any, BinaryIO, NamedTuple, Self
 
@@ -21,9 +21,14 @@ CREATE TABLE objects (trigger TEXT, key TEXT, etag TEXT NOT NULL, PRIMARY KEY (t
 
 
 class ServedHome(Catalogue):
-    def open(self) -> None:
-        """Make the home if it is new."""
+    def make(self) -> None:
         self.new_folder().remove()
+
+    def kept_open(self) -> AbstractContextManager[Connection]:
+        """SQLite folds its log back in whenever the last connection closes, which would be twice for every run."""
+        with self.exclusively(), schema.guarded(self._database):
+            self._database.touch(0o600)
+            return closing(schema.connect(self._database, schema.CATALOGUE))
 
     def token(self) -> str:
         """Made at first use, for its owner's eyes only."""

@@ -75,6 +75,8 @@ class Routes:
 
 
 def _own_reply(status: Mapping[str, Any]) -> Reply:
+    if status["refused"]:  # its items are no list, or cannot be read
+        return Reply(400, status)
     return Reply({"running": 202, "success": 200, "warning": 200}.get(status["state"], 500), status)
 
 

@@ -15,7 +15,7 @@ from starlette.responses import FileResponse, Response, StreamingResponse
 
 from fanfold import api
 from fanfold.api.serving import PagedRun, Service, Text
-from fanfold.errors import UsageError
+from fanfold.errors import UsageError, suggest
 from fanfold.server import bodies, shapes
 from fanfold.server.replies import reply, status_of
 
@@ -53,12 +53,17 @@ async def start_run(service: TheService, request: Request, name: str, label: Lab
     """The body is JSON, or a form with a field or a file for each input."""
     served = service.shelf.find(name)
     async with bodies.read(request, needs_json=True) as body:
+        if not body.is_form and isinstance(body.value, dict):
+            for key in body.value.keys() - shapes.Start.model_fields.keys():
+                hint = suggest(key, shapes.Start.model_fields, "keys")
+                raise UsageError(f"unknown key {key!r}. A workflow's inputs go under 'inputs'. {hint}")
         try:
             start = shapes.Start.model_validate({"inputs": form_inputs(body)} if body.is_form else body.value or {})
         except ValidationError as error:
             raise RequestValidationError(error.errors()) from None
-        how = (start.inputs, start.labels | pairs(label, "="), api.settings(start.concurrency, start.rate))
-        owner = await asyncio.to_thread(service.start, served, *how, awaited=wait)
+        settings = api.settings(start.concurrency, start.rate, start.budget, sample=start.sample)
+        labels = start.labels | pairs(label, "=")
+        owner = await asyncio.to_thread(service.start, served, start.inputs, labels, settings, awaited=wait)
     return await _started(owner, wait)
 
 

@@ -12,11 +12,13 @@ class _Running(BaseModel):
 
     concurrency: int | None = Field(default=None, ge=1, description="Items at once.")
     rate: str | float | None = Field(default=None, description="Item starts, as in 50/s.")
+    budget: str | float | None = Field(default=None, description="Tokens or cost, as `--budget` takes it.")
 
 
 class Start(_Running):
     inputs: dict[str, Any] = {}
     labels: dict[str, str] = {}
+    sample: int | None = Field(default=None, ge=1, description="Run only so many items.")
 
 
 class Resume(_Running):
@@ -26,6 +28,7 @@ class Resume(_Running):
 class Retry(_Running):
     cause: int | None = Field(default=None, ge=1, description="Only the items that failed with this cause.")
     where: str | None = Field(default=None, description="Instead the items that meet this condition, from their start.")
+    step: str | None = Field(default=None, description="The fan-out that `where` is about. Default: the last.")
     downstream: bool = Field(default=False, description="Also the later effects that ran on partial results.")
 
 

@@ -9,13 +9,15 @@ from typing import Any, BinaryIO, Literal, NamedTuple
 
 from fanfold.api.launch import Job
 from fanfold.api.serving.outside import Outside
-from fanfold.errors import DataError, Failure, UsageError
+from fanfold.errors import DataError, Failure, Position, UsageError
 from fanfold.formats import Argument
+from fanfold.formats.credentials import CREDENTIAL
 from fanfold.journal import Journal, schema, sync_tree
 from fanfold.plan import Plan, Trigger
+from fanfold.templates import JINJA, tree
 from fanfold.values import File
 
-_CREDENTIAL = re.compile(r"(proxy-)?authorization|cookie|.*(api[-_]?key|token|secret)", re.IGNORECASE)
+_IN_QUERY = re.compile(r"(access[-_]?)?token|api[-_]?key|secret|password", re.IGNORECASE)  # not a page_token
 
 Staged = tuple[Mapping[str, Any], Mapping[str, Any]]  # the inputs, and the trigger
 
@@ -64,6 +66,20 @@ def triggered(job: Job, trigger: Trigger, event: Mapping[str, Any], uploads: Seq
     return _staged(replace(job, labels=trigger.labels, secrets=_credentials(event)), give)
 
 
+def check_condition(where: str) -> None:
+    """A condition from a request may look at its row, and at no file, variable or secret."""
+
+    def looks_outside(node: object) -> bool:
+        if isinstance(node, tree.Function):
+            return node.scoped
+        return isinstance(node, tuple) and any(map(looks_outside, node))
+
+    if looks_outside(JINJA.parse_expression(where, Position("where"))):
+        raise UsageError(
+            "where: over HTTP a condition sees only its row. It cannot call env, secret, file or the like."
+        )
+
+
 def _staged(job: Job, give: Callable[[Outside], Staged]) -> Job:
     def stage(journal: Journal) -> Staged:
         try:
@@ -103,10 +119,10 @@ def _store(upload: Upload, outside: Outside) -> File:
 
 
 def _credentials(event: Mapping[str, Any]) -> dict[str, str]:
-    named = [*event.get("headers", {}).items(), *((n, v) for n, each in event.get("query", {}).items() for v in each)]
-    found = []
-    for name, value in named:
-        if _CREDENTIAL.fullmatch(name):
-            found.append(re.sub(r"^[A-Za-z0-9]{1,10} +(?=\S+$)", "", value))  # without its scheme
-            found += re.findall(r"=([^;\s]{12,})", value) if name == "cookie" else []
+    headers, query = event.get("headers", {}), event.get("query", {})
+    found = [
+        *(re.sub(r"^\w+ +", "", value) for name, value in headers.items() if CREDENTIAL.fullmatch(name)),  # no scheme
+        *re.findall(r"=([^;\s]{12,})", headers.get("cookie", "")),  # masking "dark" or "true" would garble the run
+        *(value for name, values in query.items() if _IN_QUERY.fullmatch(name) for value in values),
+    ]
     return {f"request.{place}": secret for place, secret in enumerate(found) if secret}

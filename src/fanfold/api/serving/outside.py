@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from fanfold.api.serving.reports import log
+from fanfold.engine.host import OutsideHost
 from fanfold.journal import Vault
 from fanfold.plan import Plan
 from fanfold.templates import HOST
@@ -16,19 +17,20 @@ from fanfold.values import Scope
 T = TypeVar("T")
 
 
-class Outside:
+class Outside(OutsideHost):
     """A `templates.Host` and a `tasks.Context`. It records nothing."""
 
     attempt = 1
     timeout = None
+    isolated = False
 
     def __init__(self, plan: Plan, vault: Vault, run_folder: Path) -> None:
+        super().__init__(vault)
         vault.elsewhere = plan.find_secret or vault.elsewhere
         self.folder = plan.entry.folder
         self.run_folder = run_folder
         self.run_id = self.idempotency_key = run_folder.name
         self.started = time.time()
-        self.secret = vault.read
         self.resources = AsyncExitStack()
         self._vault = vault
         self._shared: dict[object, Any] = {}
@@ -41,9 +43,6 @@ class Outside:
 
     def recall(self, key: str, default: Any = None) -> Any:
         return default
-
-    def observed(self) -> None:
-        """A trigger's values are stored with the run, and never computed again."""
 
     def new_folder(self) -> Path:
         (files := self.run_folder / "files").mkdir(exist_ok=True)

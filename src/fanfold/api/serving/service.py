@@ -4,7 +4,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
@@ -70,20 +70,21 @@ class Service:
         self._stop, self._hurry = threading.Event(), threading.Event()
         self._firings = Firings(self.shelf, self.owned, self._home, self._stop)
         self._troubles = Troubles()
-        self._threads = [threading.Thread(target=work) for work in (self._watch, self._keep_up, self._drain)]
+        self._holding = ExitStack()
         allow_many_files()  # a run holds a dozen
-        self._home.open()
+        self._home.make()
         self.shelf.refresh()
 
     def __enter__(self) -> Self:
-        for thread in self._threads:
-            thread.start()
+        self._holding.enter_context(self._home.kept_open())
+        for work in (self._watch, self._keep_up, self._drain):
+            (thread := threading.Thread(target=work)).start()
+            self._holding.callback(thread.join)
         return self
 
     def __exit__(self, *_: object) -> None:
         self._stop.set()
-        for thread in self._threads:
-            thread.join()
+        self._holding.close()
 
     def stop(self) -> None:
         """The first call drains; the second ends the effects in flight."""
@@ -115,6 +116,8 @@ class Service:
         return self._launch(jobs.triggered(served.job, route, event, uploads), route.wait)
 
     def take_up(self, run: Run, settings: Settings, *, awaited: bool = False) -> Owner:
+        if settings.where is not None:
+            jobs.check_condition(settings.where)
         return self.owned.start(partial(take_up, run, settings), awaited=awaited)
 
     def _launch(self, job: Job, awaited: bool) -> Owner:
@@ -126,9 +129,10 @@ class Service:
     def _watch(self) -> None:
         self._attempt("resuming", self._resume)  # before any trigger asks whether its last run is still going
         while not self._stop.is_set():
+            spent = time.thread_time()
             self._attempt("reloading", self.shelf.refresh)
             self._attempt("triggers", self._firings.refresh)
-            self._stop.wait(WATCH_SECONDS)
+            self._stop.wait(WATCH_SECONDS + min(10, 10 * (time.thread_time() - spent)))  # a large tree, less often
 
     def _keep_up(self) -> None:
         while not self._stop.wait(UPKEEP_SECONDS):

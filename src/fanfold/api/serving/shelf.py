@@ -57,7 +57,7 @@ class Shelf:
         self._home = home.resolve()
         self._how = how  # the arguments of `prepare`
         self._loaded: dict[Path, Served] = {}
-        self._stamps: dict[str, Stamp] | None = None
+        self._stamps: dict[str, Stamp] = {}
 
     def find(self, name: str) -> Served:
         workflows = self.workflows
@@ -72,56 +72,58 @@ class Shelf:
 
     def refresh(self) -> None:
         # Taken before any file is read, so that an edit in between is seen the next time.
-        stamps = {path: _stamp(path) for path in self._watched()}
-        if stamps == (before := self._stamps):
+        before, self._stamps = self._stamps, {path: _stamp(path) for path in self._watched()}
+        if self._stamps == before:
             return
-        self._stamps = stamps
         loaded: dict[Path, Served] = {}
         broken: dict[str, str] = {}
-        files = self._files()
-        # Of two files that clash, the one that is being served stays.
-        for path in sorted(files, key=lambda path: path not in self._loaded):
+        for path in self._files():
             old = self._loaded.get(path)
             try:
-                same = old and before and before.keys() == stamps.keys()
-                same = same and all(before.get(file) == stamps.get(file) for file in old.job.definition.texts)  # type: ignore[union-attr]
-                loaded[path] = _unless_it_clashes(old if old and same else self._load(path, files[path]), loaded)
+                served = old if old and self._is_current(old, before) else self._load(path)
+                loaded[path] = _unless_it_clashes(served, loaded)
             except Exception as error:  # even a fault in a loader must leave the other workflows alone
                 broken[shown(path)] = str(error)
-                if kept := old and old.name not in (each.name for each in loaded.values()):
+                if old and old.name not in (each.name for each in loaded.values()):
                     loaded[path] = old
                 if self.broken.get(shown(path)) != str(error):
-                    fate = "is served as it was before its edit" if kept else "cannot be served"
+                    fate = "is served as it was before its edit" if path in loaded else "cannot be served"
                     log.error("%s %s: %s", shown(path), fate, error, exc_info=not isinstance(error, FanfoldError))
         self._report(loaded)
         self._loaded, self.broken = loaded, broken
         self.routes = [(route, each) for each in loaded.values() for route in _routes(each)]
         self.workflows = {each.name: each for each in loaded.values()}
 
+    def _is_current(self, served: Served, before: Mapping[str, Stamp]) -> bool:
+        """A file that came or went may change which one a call finds."""
+        if before.keys() != self._stamps.keys() or shown(Path(served.job.definition.entry or "")) in self.broken:
+            return False
+        return all(before[file] == self._stamps[file] for file in served.job.definition.texts)
+
     def _watched(self) -> Iterator[str]:
         for served in self._loaded.values():
             yield from served.job.definition.texts
         for root in self._roots:
             yield str(root)
-            if root.is_dir() or self.broken:  # what mends a file may be one beside it
-                for folder, folders, names in os.walk(root if root.is_dir() else root.parent):
-                    folders[:] = [name for name in folders if self._is_open(Path(folder, name))]
-                    yield from (f"{folder}/{name}" for name in names if name.lower().endswith(_SUFFIXES))
+            # What mends a lone file may be one beside it.
+            for folder, folders, names in os.walk(root.parent if self.broken and root.is_file() else root):
+                folders[:] = [name for name in folders if root.is_dir() and self._is_open(Path(folder, name))]
+                suffixes = (*_SUFFIXES, ".py", ".sql") if self.broken else _SUFFIXES
+                yield from (f"{folder}/{name}" for name in names if name.lower().endswith(suffixes))
 
     def _is_open(self, folder: Path) -> bool:
         return not folder.name.startswith(".") and folder.name != "node_modules" and folder.resolve() != self._home
 
-    def _files(self) -> dict[Path, Path | None]:
-        """Each with the folder under which it finds sub-workflows. The home holds uploads, which are never served."""
-        found: dict[Path, Path | None] = {}
+    def _files(self) -> list[Path]:
+        """Those that are being served come first, so that they win a clash, and stay even if an edit disguises one."""
+        found = [path for path in self._loaded if path.exists()]
         for root in self._roots:
-            if root.is_dir():
-                found |= {path: root for path in workflow_files(root) if not path.resolve().is_relative_to(self._home)}
-            else:
-                found[root] = None
-        return found
+            inside = workflow_files(root) if root.is_dir() else [root]
+            found += [path for path in inside if not path.resolve().is_relative_to(self._home)]  # it holds uploads
+        return list(dict.fromkeys(found))
 
-    def _load(self, path: Path, root: Path | None) -> Served:
+    def _load(self, path: Path) -> Served:
+        root = next((root for root in self._roots if root in path.parents), None)
         format = self._how.get("format") or recognise(read_text(path), path)
         own = {option.name for option in FORMATS[format].options}
         options = {name: value for name, value in self._how.get("options", {}).items() if name in own}
