@@ -1,0 +1,78 @@
+"""A project's files: Digdag's YAML with its includes, and the files that a path, or a templated one, can mean."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from fanfold.errors import Position, WorkflowError
+from fanfold.formats.definition import Definition, shown
+from fanfold.formats.document import Fields, Map, parse
+
+_WORDS = {"true": True, "True": True, "false": False, "False": False} | dict.fromkeys(("", "~", "null", "Null", "NULL"))
+_INTEGERS = {10: r"0|[1-9]\d{0,99}(_\d+)*", 8: "0[0-7]+", 16: "0x[0-9a-fA-F]+"}
+
+
+def scalar(text: str) -> Any:
+    if text in _WORDS:
+        return _WORDS[text]
+    for base, digits in _INTEGERS.items():
+        if re.fullmatch(f"[-+]?({digits})", text):
+            return int(text, base)
+    return float(text) if re.fullmatch(r"[-+]?[1-9]\d*\.\d*([eE][-+]?\d+)?", text) else text
+
+
+def merge_into(target: Map, other: dict[str, Any]) -> None:
+    for key, value in other.items():
+        if isinstance(value, Map) and isinstance(target.get(key), Map):
+            both = Map(target[key])  # a copy, since an alias may share the original
+            both.at = target[key].at
+            merge_into(both, value)
+            value = both
+        target[key] = value
+
+
+class Files:
+    def __init__(self, definition: Definition) -> None:
+        self._definition = definition
+        entry, current = Path(definition.entry or ""), Path(definition.folder)
+        usual = current if entry.is_relative_to(current) else entry.parent
+        self.root = Path(os.path.abspath(definition.options.get("project", usual)))
+
+    def inside(self, folder: Path, name: str, at: Position) -> Path:
+        if not (path := Path(os.path.normpath(folder / name))).is_relative_to(self.root) or "\0" in name:
+            raise WorkflowError(f"{name} lies outside the project {self.root}. Name its root with --project.", at)
+        return path
+
+    def text(self, path: Path, at: Position | None) -> str:
+        return self._definition.read(path, at)
+
+    def document(self, path: Path, at: Position | None = None, including: tuple[Path, ...] = ()) -> dict[str, Any]:
+        def include(target: Map, name: Any, at: Position) -> None:
+            other = Path(os.path.normpath(path.parent / str(name)))
+            if not isinstance(name, str) or not other.is_relative_to(path.parent):
+                raise WorkflowError("!include takes a file at or below the folder of the including file.", at)
+            if other in (*including, path):
+                raise WorkflowError(f"{name} includes itself.", at)
+            merge_into(target, self.document(other, at, (*including, path)))
+
+        source = parse(self.text(path, at), shown(path), scalar=scalar, key_tags={"!include": include})
+        return Fields({} if source is None else source, Position(shown(path), 1), "the file").source
+
+    def matching(self, folder: Path, pieces: list[str], suffixes: tuple[str, ...]) -> list[Path]:
+        """The project's files whose path from `folder` is the pieces with anything between them."""
+        start, _, head = pieces[0].rpartition("/")
+        base = Path(os.path.normpath(folder / start))
+        pattern = ".*".join(map(re.escape, [head, *pieces[1:]]))
+        if "." not in pieces[-1]:
+            pattern = f"(?=.*({'|'.join(map(re.escape, suffixes))})$){pattern}(\\.\\w+)?"
+
+        def search() -> list[str]:
+            found = []
+            for root, folders, names in os.walk(base) if base.is_relative_to(self.root) else ():
+                folders[:] = [name for name in folders if not name.startswith(".") and name != "node_modules"]
+                paths = (os.path.join(root, name) for name in names)
+                found += [path for path in paths if re.fullmatch(pattern, os.path.relpath(path, base))]
+            return sorted(found)
+
+        return [Path(path) for path in self._definition.look_up(f"{base}:{pattern}", search)]

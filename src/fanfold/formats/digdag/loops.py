@@ -1,0 +1,110 @@
+"""`for_each>`, `for_range>` and `loop>`, and the fan-out that they share with `td_for_each>`."""
+
+import itertools
+import json
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+from urllib.parse import quote_plus
+
+from fanfold import units
+from fanfold.formats.digdag import carry
+from fanfold.formats.digdag.frame import Variables
+from fanfold.formats.digdag.options import Options
+from fanfold.formats.digdag.place import Lowered, Operator, in_order
+from fanfold.formats.digdag.policy import Parallelism, parallelism
+from fanfold.formats.digdag.tasks import Arrival, body_of, lower_task
+from fanfold.formats.digdag.text import vouched
+from fanfold.formats.digdag.view import to_text
+from fanfold.formats.inputs import as_int
+from fanfold.formats.lowering import constant
+from fanfold.plan import Each, Value
+from fanfold.values import Scope
+
+WINDOW = 256  # of `_parallel: true`
+
+
+def fan_out(operator: Operator, items: Callable[[Scope], Any], arrival: Arrival) -> Lowered:
+    """`items` gives an iterable or a Feed. `arrival` sees `item` and `index`."""
+    body, stores = lower_task(body_of(operator.fields, "_do"), replace(operator.place.under("^sub"), id=""), arrival)
+
+    def mode(scope: Scope) -> Parallelism:
+        return Options(operator.keys, scope).get("_parallel", parallelism, Parallelism())
+
+    def width(scope: Scope) -> int | None:
+        """How many start together, and see nothing of each other. None for all."""
+        together, wave = mode(scope)
+        return wave if together else 1
+
+    async def source(scope: Scope, context: object) -> Any:
+        return items(scope)
+
+    each = Each(
+        source=source,
+        body=in_order(*carry.around(body, width) if stores else [body]),
+        concurrency=lambda scope: width(scope) or WINDOW,
+        waves=lambda scope: mode(scope).wave,
+        stop_when=width,
+        result=constant(None),
+    )
+    if not stores:
+        return Lowered(each)
+    return Lowered(in_order(carry.opening(operator), operator.step("", each), carry.closing(operator)), True)
+
+
+def lower_loop(operator: Operator) -> Lowered:
+    times = partial(units.count, least=0)
+    operator.keys.check({"loop>": times})
+    return fan_out(
+        operator,
+        lambda scope: range(Options(operator.keys, scope).need("loop>", times)),
+        lambda scope: (f"^sub+loop-{scope['item']}", {"i": scope["item"]}),
+    )
+
+
+def lower_for_range(operator: Operator) -> Lowered:
+    operator.keys.check({"for_range>": _ranges})
+    return fan_out(
+        operator,
+        lambda scope: Options(operator.keys, scope).need("for_range>", _ranges),
+        lambda scope: ("^sub+range-from={from}&to={to}".format(**scope["item"]), {"range": scope["item"]}),
+    )
+
+
+def _ranges(value: Any) -> Iterable[dict[str, int]]:
+    keys = json.loads(value) if isinstance(value, str) else value
+    if not isinstance(keys, dict) or keys.keys() not in ({"from", "to", "step"}, {"from", "to", "slices"}):
+        raise ValueError("it takes a map of 'from', 'to', and either 'step' or 'slices'.")
+    start, end = as_int(keys["from"]), as_int(keys["to"])
+    step = units.count(keys["step"]) if "step" in keys else max(1, -((start - end) // units.count(keys["slices"])))
+    firsts = enumerate(range(start, end, step))
+    return ({"from": first, "to": min(first + step, end), "index": index} for index, first in firsts)
+
+
+def lower_for_each(operator: Operator) -> Lowered:
+    def decide(scope: Scope) -> dict[str, list[Any]]:
+        """For each key its values, and with each value whether it is the author's text."""
+        options = Options(operator.keys, scope)
+        if not (lists := options.members("for_each>", dict)):
+            raise options.error("for_each>", "it takes a map from names to lists.")
+        return {str(key): [*map(options.judged, options.members("for_each>", list, lists[key]))] for key in lists}
+
+    values = operator.step("^values", Value(decide))
+
+    def combinations(scope: Scope) -> Iterable[Variables]:
+        lists = scope["steps"][values.id]
+        chosen = itertools.product(*([value for value, _ in members] for members in lists.values()))
+        return (dict(zip(lists, combination, strict=True)) for combination in chosen)
+
+    def arrival(scope: Scope) -> tuple[str, Variables]:
+        rest, names, variables = scope["index"], [], dict(scope["item"])
+        for number, (key, members) in reversed([*enumerate(scope["steps"][values.id].items())]):
+            rest, place = divmod(rest, len(members))
+            value, is_authors = members[place]
+            names.append(f"{number}={quote_plus(key[:8])}={place}={quote_plus(to_text(value)[:8])}")
+            variables[key] = vouched(value) if is_authors else value
+        return "^sub+for-" + "&".join(reversed(names)), variables
+
+    loop = fan_out(operator, combinations, arrival)
+    return Lowered(in_order(values, operator.step("", loop.action)), loop.stores)

@@ -1,0 +1,119 @@
+"""An operator's options: its own keys, else inherited variables, else the map named after its family."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from fanfold.errors import DataError, Position, WorkflowError
+from fanfold.formats.digdag.frame import FRAME, Variables, merge
+from fanfold.formats.digdag.text import Text, is_fixed
+from fanfold.formats.digdag.view import Piece, View, joined, spliced, to_text
+from fanfold.formats.document import where
+from fanfold.templates import Destination
+from fanfold.templates.access import MISSING
+from fanfold.templates.tree import Site
+from fanfold.values import Scope, type_name
+
+T = TypeVar("T")
+
+
+class Keys:
+    """An operator's keys as they were written."""
+
+    def __init__(self, local: Variables, key: str, at: Position, *, trusted: bool) -> None:
+        self.local, self.key, self.at, self.trusted = local, key, at, trusted
+        self.family = "td" if key.startswith("td") else key.removesuffix(">")
+
+    def position(self, name: str) -> Position:
+        return next((where(own, self.at) for own in self.local if own == name), self.at)
+
+    def check(self, parsers: Mapping[str, Callable[[Any], Any]]) -> None:
+        """Refuse at load the faulty options that hold no template."""
+        for name, parser in parsers.items():
+            if (source := self.local.get(name)) is not None and is_fixed(source):
+                try:
+                    parser(fixed(source))
+                except ValueError as error:
+                    raise WorkflowError(f"{name}: {error}", self.position(name)) from None
+
+
+def fixed(source: Any) -> Any:
+    """The value of something that `is_fixed`."""
+    return View({FRAME: None}).value(source)
+
+
+class Options(View):
+    __slots__ = ("keys",)
+
+    def __init__(self, keys: Keys, scope: Scope, *, reveals: bool = False) -> None:
+        super().__init__(scope, reveals=reveals)
+        self.keys = keys
+
+    def source(self, name: str) -> Any:
+        """Not yet rendered, or None."""
+        local = self.keys.local
+        if name in (self.keys.key, "_parallel", "_retry"):  # these are never inherited
+            return local.get(name)
+        defaults = self.find(self.keys.family, local)
+        default = defaults.get(name) if isinstance(defaults, dict) else None
+        if (own := self.find(name, local)) is MISSING or own is None:
+            return default
+        return merge(default, own) if isinstance(own, dict) else own
+
+    def get(self, name: str, parser: Callable[[Any], T], default: Any = None) -> T:
+        source = self.source(name)
+        try:
+            return default if source is None else parser(self.value(source))
+        except ValueError as error:
+            raise self.error(name, error) from None
+
+    def need(self, name: str, parser: Callable[[Any], T]) -> T:
+        if self.source(name) is None:
+            raise self.error(name, "it is required.")
+        return self.get(name, parser)
+
+    def members(self, name: str, kind: type[list[Any]] | type[dict[str, Any]], source: Any = MISSING) -> Any:
+        """The option, or else `source`, as a list or map whose members are not yet rendered."""
+        try:
+            found = self.structure(self.source(name) if source is MISSING else source)
+        except ValueError as error:
+            raise self.error(name, error) from None
+        if found is not None and not isinstance(found, kind):
+            raise self.error(name, f"expected {type_name(kind())}, but found {type_name(found)}.")
+        return found or kind()
+
+    def parts(self, source: Any) -> list[Piece]:
+        """As the author's text and the data in it."""
+        if isinstance(source, Text):
+            pieces = self.pieces(source)
+        else:
+            value, is_authors = self.judged(source)
+            pieces = [to_text(value) if is_authors else (to_text(value), Site(self.keys.key, self.keys.at))]
+        return [joined(pieces)] if self.keys.trusted else pieces
+
+    def into(self, destination: Destination, source: Any) -> str:
+        return spliced(self.parts(source), destination)
+
+    def everything(self) -> Variables:
+        local = self.keys.local
+        return {str(name): self.value(self.find(name, local)) for name in self.names(local)}
+
+    def optional_secret(self, name: str) -> str | None:
+        try:
+            return self.secret(name)
+        except DataError:
+            return None
+
+    def error(self, name: str, reason: object) -> DataError:
+        return DataError(f"{name}: {reason}", self.keys.position(name), kind="option")
+
+
+def truth(value: Any) -> bool:
+    if (word := to_text(value).strip().lower()) not in ("true", "false"):
+        raise ValueError(f"{to_text(value)[:80]!r} is neither true nor false.")
+    return word == "true"
+
+
+def word(value: Any) -> str:
+    if isinstance(value, dict | list) or not (text := to_text(value).strip()):
+        raise ValueError("it takes text that is not empty.")
+    return text

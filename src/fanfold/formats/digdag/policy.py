@@ -1,0 +1,51 @@
+"""What `_parallel` and `_retry` say. The parsers raise ValueError."""
+
+import json
+from typing import Any, NamedTuple
+
+from fanfold import units
+from fanfold.errors import suggest
+from fanfold.formats.digdag.options import truth
+from fanfold.formats.document import one_of
+from fanfold.formats.inputs import as_int
+from fanfold.formats.lowering import constant
+from fanfold.plan import Retry
+
+
+class Parallelism(NamedTuple):
+    together: bool = False
+    wave: int | None = None
+
+
+def parallelism(value: Any) -> Parallelism:
+    if not isinstance(value := _unpacked(value, ("limit",)), dict):
+        return Parallelism(truth(value))
+    if "limit" not in value:
+        raise ValueError("write true, false or a map with a 'limit'.")
+    return Parallelism(True, limit if (limit := as_int(value["limit"])) > 0 else None)
+
+
+def retry(value: Any) -> Retry:
+    value = _unpacked(value, ("limit", "interval", "interval_type", "max_interval"))
+    keys = value if isinstance(value, dict) else {"limit": value}
+    if "limit" not in keys:
+        raise ValueError("write a number, or a map with a 'limit'.")
+    grows = one_of("constant", "exponential")(keys.get("interval_type", "constant")) == "exponential"
+    return Retry(
+        extra_tries=units.count(keys["limit"], 0),
+        delay_seconds=units.duration(keys.get("interval", 0)),
+        factor=2 if grows else 1,
+        max_delay_seconds=units.duration(keys["max_interval"]) if grows and "max_interval" in keys else float("inf"),
+        jitter=0,
+        applies=constant(True),
+        afresh=True,
+    )
+
+
+def _unpacked(value: Any, known: tuple[str, ...]) -> Any:
+    if isinstance(value, str) and value.lstrip().startswith("{"):
+        value = json.loads(value)
+    for key in value if isinstance(value, dict) else ():
+        if key not in known:
+            raise ValueError(f"unknown key {key!r}. {suggest(key, known, 'keys')}")
+    return value

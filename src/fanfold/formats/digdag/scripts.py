@@ -1,0 +1,110 @@
+"""`sh>` and `py>`, both on the process task."""
+
+import json
+import re
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from fanfold.errors import DataError, Failure, WorkflowError
+from fanfold.formats.digdag.frame import export, store
+from fanfold.formats.digdag.options import Options, word
+from fanfold.formats.digdag.place import Lowered, Operator, in_order
+from fanfold.formats.digdag.tasks import fields_of, lower_task
+from fanfold.formats.digdag.view import to_text
+from fanfold.plan import Action, Expand, Task
+from fanfold.tasks import Context, run
+from fanfold.templates import Destination
+from fanfold.values import Scope, to_json
+
+RUNNER = Path(__file__).with_name("runner")
+_LONGEST_VARIABLE = 120_000  # bytes; Linux starts no program with one over 128 KiB
+
+
+def lower_sh(operator: Operator) -> Lowered:
+    operator.keys.check({"shell": _program})
+    operator.fields.need("sh>" if "sh>" in operator.fields.source else "_command")
+    folder = operator.place.folder
+
+    def request(scope: Scope) -> run.RunOptions:
+        options, secret = Options(operator.keys, scope), Options(operator.keys, scope, reveals=True)
+        shell, pieces = options.get("shell", _program, ["/bin/sh"]), secret.parts(operator.command)
+        try:  # data is quoted for a POSIX shell, and another interpreter could read the same characters as code
+            if not all(isinstance(piece, str) for piece in pieces):
+                run.check({"shell": shell}, folder)
+        except ValueError:
+            raise options.error("shell", "only a POSIX shell's script can hold data. Pass it in _env.") from None
+        variables = {name: to_text(value) for name, value in options.everything().items()}
+        env = {name: text for name, text in variables.items() if _fits_environment(name, text)}
+        script = secret.into(Destination.SHELL, operator.command)
+        return run.RunOptions(command=script, shell=shell, env=env | _environment(secret), cwd=str(folder))
+
+    return Lowered(Task(request, run.perform))
+
+
+def lower_py(operator: Operator) -> Lowered:
+    operator.keys.check({"python": _program, "py>": _function})
+    place = operator.place
+
+    def request(scope: Scope) -> tuple[run.RunOptions, dict[str, Any]]:
+        options = Options(operator.keys, scope)
+        if not options.keys.trusted and not options.judged(operator.command)[1]:
+            raise options.error("py>", "data cannot choose the function. If you trust it, use --trust-data +TASK.")
+        env = _environment(Options(operator.keys, scope, reveals=True))
+        command = [*options.get("python", _program, [sys.executable]), str(RUNNER)]
+        call = {"function": options.need("py>", _function), "params": options.everything()}
+        return run.RunOptions(command=command, env=env, cwd=str(place.folder)), call
+
+    def publish(scope: Scope, _: Scope, state: str, output: Any) -> None:
+        if state != "failed":
+            export(scope, output["export"])
+            store(scope, output["store"])
+
+    function = operator.step("", Task(request, _call), publish=publish)
+
+    def subtasks(scope: Scope) -> Action:
+        if not (generated := scope["steps"][function.id]["subtasks"]):
+            return in_order()
+        try:
+            fields = fields_of(generated, operator.keys.at, "the generated subtasks")
+            return in_order(lower_task(fields, replace(place.under("^sub"), id="", generated=True), "^sub")[0])
+        except WorkflowError as error:
+            raise DataError(str(error), kind="subtasks") from None
+
+    return Lowered(in_order(function, operator.step("^sub", Expand(subtasks))), stores=True)
+
+
+async def _call(request: tuple[run.RunOptions, dict[str, Any]], context: Context) -> Any:
+    options, call = request
+    with tempfile.NamedTemporaryFile(dir=context.run_folder, prefix="reply-") as reply:
+        options.stdin = to_json(call | {"reply": reply.name})
+        await run.perform(options, context)
+        if not (text := reply.read()):
+            raise Failure(f"{call['function']} ended the process before it returned.", kind="exit")
+    return json.loads(text)
+
+
+def _environment(options: Options) -> dict[str, str]:
+    env = {name: to_text(value) for name, value in options.value(options.members("_env", dict)).items()}
+    for name in env:
+        if not _fits_environment(name, ""):
+            raise options.error("_env", f"{name!r} is not a name for an environment variable.")
+    return env
+
+
+def _fits_environment(name: str, text: str) -> bool:
+    fits = "\0" not in text and len(text.encode(errors="replace")) < _LONGEST_VARIABLE
+    return fits and name.isascii() and name.isidentifier()
+
+
+def _program(value: Any) -> list[str]:
+    value = json.loads(value) if isinstance(value, str) and value.startswith("[") else value
+    return [to_text(each) for each in value] if isinstance(value, list) and value else [word(value)]
+
+
+def _function(value: Any) -> str:
+    if not re.fullmatch(r"[\w-]+(\.[\w-]+)+", name := word(value)):
+        raise ValueError(f"{name!r} is not a name like module.function or module.Class.method.")
+    return name

@@ -1,0 +1,138 @@
+"""The workflow's zone and schedule, and the session time and variables that follow from them."""
+
+import datetime as dt
+import math
+import re
+from collections.abc import Callable
+from typing import Any
+from zoneinfo import ZoneInfo, available_timezones
+
+from fanfold import units
+from fanfold.errors import UsageError, suggest
+from fanfold.formats.digdag.frame import Session
+from fanfold.formats.digdag.options import truth
+from fanfold.formats.digdag.text import vouched
+from fanfold.formats.document import Fields
+from fanfold.plan import Schedule
+
+_CLOCK = r"(?P<h>[01]?\d|2[0-3]):(?P<m>[0-5]?\d):(?P<s>[0-5]?\d)"
+_WEEKDAY = "(?P<day>sun|mon|tue|wed|thu|fri|sat)[a-z]*"
+# The form, an example, and the boundaries as cron.
+_PERIODS = {
+    "hourly>": (r"(?P<m>[0-5]?\d):(?P<s>[0-5]?\d)", "30:00", "0 * * * *"),
+    "daily>": (_CLOCK, "07:00:00", "0 0 * * *"),
+    "weekly>": (rf"{_WEEKDAY}\s*,\s*{_CLOCK}", "Mon,07:00:00", "0 0 * * {day}"),
+    "monthly>": (rf"(?P<day>0?[1-9]|[12]\d|3[01])\s*,\s*{_CLOCK}", "1,07:00:00", "0 0 {day} * *"),
+}
+_KINDS = (*_PERIODS, "minutes_interval>", "seconds_interval>", "cron>")
+
+
+def zone(value: Any) -> dt.tzinfo:
+    if found := re.fullmatch(r"(?:UTC|GMT)?([+-])(\d\d?)(?::?(\d\d))?|Z", name := str(value).strip()):
+        offset = dt.timedelta(hours=int(found[2] or 0), minutes=int(found[3] or 0))
+        return dt.timezone(-offset if found[1] == "-" else offset, name)
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError(f"there is no zone {name!r}. {suggest(name, available_timezones(), 'zones')}") from None
+
+
+def schedule(fields: Fields, zone: dt.tzinfo) -> Schedule:
+    fields.only((*_KINDS, "start", "end", "delay", "skip_on_overtime", "skip_delayed_by"))
+    kinds = [kind for kind in _KINDS if kind in fields]
+    if len(kinds) != 1:
+        raise fields.error("", f"a schedule takes exactly one of {', '.join(_KINDS)}.")
+    cron, seconds, delay = fields.parsed(kinds[0], lambda value: _period(kinds[0], value)) or (None, None, 0)
+    start, end = (fields.parsed(key, lambda value: _date(value, zone)) for key in ("start", "end"))
+    if start and end and end < start:
+        raise fields.error("end", "the schedule ends before it starts.")
+    return Schedule(
+        id="schedule",
+        cron=cron,
+        every_seconds=seconds,
+        timezone=zone,
+        delay_seconds=delay + (fields.parsed("delay", units.duration) or 0),
+        start=start,
+        end=end and end + dt.timedelta(days=1, seconds=-1),
+        catch_up="all",
+        late_seconds=fields.parsed("skip_delayed_by", units.duration),
+        skip_while_running=bool(fields.parsed("skip_on_overtime", truth)),
+    )
+
+
+def _period(kind: str, value: Any) -> tuple[str | None, int | None, int]:
+    """The boundaries, as cron or else in seconds, and how many seconds after one a run starts."""
+    from cronsim import CronSim, CronSimError
+
+    if kind == "seconds_interval>":
+        return None, units.count(value), 0
+    if kind in _PERIODS:
+        form, example, cron = _PERIODS[kind]
+        if not (found := re.fullmatch(form, str(value).strip().lower())):
+            raise ValueError(f"{value!r} is not valid. Write it like {example}.")
+        parts = found.groupdict()
+        return cron.format(**parts), None, int(parts.get("h", 0)) * 3600 + int(parts["m"]) * 60 + int(parts["s"])
+    cron = str(value) if kind == "cron>" else f"*/{units.count(value)} * * * *"
+    try:
+        if len(cron.split()) != 5:
+            raise CronSimError("It needs five fields")
+        CronSim(cron, dt.datetime.now(dt.UTC))
+    except CronSimError as error:
+        raise ValueError(f"{cron!r} is not valid. {error}.") from None
+    return cron, None, 0
+
+
+def _date(value: Any, zone: dt.tzinfo) -> dt.datetime:
+    if not re.fullmatch(r"\d{4}-\d\d-\d\d( \d\d:\d\d:\d\d)?", str(value)):
+        raise ValueError(f"{value!r} is not a date. Write it like 2031-03-04 or '2031-03-04 10:00:00'.")
+    return dt.datetime.fromisoformat(str(value)).replace(tzinfo=zone)
+
+
+def boundary(schedule: Schedule, time: dt.datetime, *, before: bool) -> dt.datetime:
+    """The nearest one strictly before or after the time."""
+    from cronsim import CronSim
+
+    if every := schedule.every_seconds:
+        count = math.ceil(time.timestamp() / every) - 1 if before else time.timestamp() // every + 1
+        return dt.datetime.fromtimestamp(count * every, schedule.timezone)
+    return next(CronSim(str(schedule.cron), time, reverse=before))
+
+
+def chooser(when: str, zone: dt.tzinfo, schedule: Schedule | None) -> Callable[[float], dt.datetime]:
+    """From the present, in seconds, to the session time that `--session` means."""
+    if when == "schedule" and not schedule:
+        raise UsageError("--session schedule: the workflow has no schedule.")
+    if when in ("schedule", "last") and schedule:
+        return lambda now: boundary(schedule, dt.datetime.fromtimestamp(int(now) + 1, zone), before=True)
+    if when in ("hourly", "daily", "last"):
+        zeros: dict[str, Any] = dict.fromkeys(
+            ("minute", "second") if when == "hourly" else ("hour", "minute", "second"), 0
+        )
+        return lambda now: dt.datetime.fromtimestamp(int(now), zone).replace(**zeros)
+    try:
+        time = _date(when, zone)
+    except ValueError as error:
+        raise UsageError(f"--session: {error} It also takes daily, hourly, schedule and last.") from None
+    return lambda now: time
+
+
+def session(seconds: int, uuid: str, zone: dt.tzinfo, schedule: Schedule | None) -> Session:
+    time = dt.datetime.fromtimestamp(seconds, zone)
+    own = _spellings("session", time)
+    variables = {**own, "session_uuid": uuid, "timezone": str(zone), "session_id": 1, "attempt_id": 1, "project_id": 1}
+    variables |= {f"last_executed_{name}": value if name.endswith("offset") else "" for name, value in own.items()}
+    if schedule:
+        variables |= _spellings("last_session", boundary(schedule, time, before=True))
+        variables |= _spellings("next_session", boundary(schedule, time, before=False))
+    return Session(zone, {name: vouched(value) for name, value in variables.items()})
+
+
+def _spellings(name: str, time: dt.datetime) -> dict[str, Any]:
+    return {
+        f"{name}_time": time.isoformat(),
+        f"{name}_date": f"{time:%Y-%m-%d}",
+        f"{name}_date_compact": f"{time:%Y%m%d}",
+        f"{name}_local_time": f"{time:%Y-%m-%d %H:%M:%S}",
+        f"{name}_tz_offset": f"{time:%z}",
+        f"{name}_unixtime": int(time.timestamp()),
+    }

@@ -1,0 +1,78 @@
+"""`td_ddl>`."""
+
+from typing import Any
+
+from fanfold.errors import Failure
+from fanfold.formats.digdag import treasure
+from fanfold.formats.digdag.options import Options, word
+from fanfold.formats.digdag.place import Lowered, Operator
+from fanfold.formats.digdag.treasure import Table
+from fanfold.plan import Task
+from fanfold.tasks import Context, sql
+from fanfold.tasks.sql.treasure import Account, Client
+from fanfold.values import Scope
+
+Change = tuple[str, tuple[str, ...]]  # a method of `Client`, and its arguments
+
+
+def lower_td_ddl(operator: Operator) -> Lowered:
+    keys, on = operator.keys, operator.place.project.connection
+    keys.check(treasure.PARSERS)
+
+    def on_treasure(scope: Scope) -> tuple[Account, list[Change]]:
+        options = Options(keys, scope)
+        changes = [(call, (home or treasure.database(options), *rest)) for call, (home, *rest) in _changes(options)]
+        return Account(**treasure.account(options)), changes
+
+    def on_connection(scope: Scope) -> list[sql.SqlOptions]:
+        queries = (_statement(call, *names) for call, names in _changes(Options(keys, scope)))
+        return [sql.SqlOptions(query=query, on=on) for query in queries if query]
+
+    return Lowered(Task(on_connection, _execute) if on else Task(on_treasure, _call))
+
+
+def _changes(options: Options) -> list[Change]:
+    def listed(parser: Any, *names: str) -> list[Any]:
+        try:
+            return [parser(member) for name in names for member in options.value(options.members(name, list))]
+        except ValueError as error:
+            raise options.error(names[0], error) from None
+
+    return [
+        *(("drop_database", (name,)) for name in listed(word, "drop_databases", "empty_databases")),
+        *(("create_database", (name,)) for name in listed(word, "create_databases", "empty_databases")),
+        *(("drop_table", table) for table in listed(Table.parse, "drop_tables", "empty_tables")),
+        *(("create_table", table) for table in listed(Table.parse, "create_tables", "empty_tables")),
+        *(("rename_table", names) for names in listed(_renaming, "rename_tables")),
+    ]
+
+
+def _renaming(entry: Any) -> tuple[str, ...]:
+    if not isinstance(entry, dict) or entry.keys() != {"from", "to"}:
+        raise ValueError("each entry is a map of 'from' and 'to'.")
+    return (*Table.parse(entry["from"]), Table.parse(entry["to"]).name)
+
+
+async def _call(request: tuple[Account, list[Change]], context: Context) -> None:
+    client = Client(request[0], context)
+    for call, names in request[1]:
+        if call == "rename_table" and names[1] not in await client.list_tables(names[0]):
+            raise Failure(f"there is no table {names[0]}.{names[1]} to rename.", kind="treasure")
+        await getattr(client, call)(*names)
+
+
+def _statement(call: str, database: str, name: str = "", new_name: str = "") -> str | None:
+    """A database is a schema. No table is made, for it has no columns yet: the first query that writes makes it."""
+    table, new = Table(database, name).quoted(), Table(database, new_name)
+    return {
+        "drop_database": f"DROP SCHEMA IF EXISTS {table} CASCADE",
+        "create_database": f"CREATE SCHEMA IF NOT EXISTS {table}",
+        "drop_table": f"DROP TABLE IF EXISTS {table}",
+        "rename_table": f"SELECT 1 FROM {table} WHERE 1 = 0; DROP TABLE IF EXISTS {new.quoted()};"
+        f"ALTER TABLE {table} RENAME TO {Table('', new_name).quoted()}",
+    }.get(call)
+
+
+async def _execute(queries: list[sql.SqlOptions], context: Context) -> None:
+    for query in queries:
+        await sql.perform(query, context)

@@ -1,0 +1,198 @@
+"""A task, whether operator or group: its variables, its children, and the keys that any task may have."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from importlib import import_module
+from typing import Any
+
+from fanfold.errors import Position, WorkflowError, suggest
+from fanfold.formats import lowering
+from fanfold.formats.digdag import policy
+from fanfold.formats.digdag.files import merge_into
+from fanfold.formats.digdag.frame import FRAME, Frame, Variables, join, merge, store
+from fanfold.formats.digdag.options import Keys, Options, truth
+from fanfold.formats.digdag.place import Lowered, Operator, Place, in_order
+from fanfold.formats.digdag.text import BODIES, is_fixed, written
+from fanfold.formats.document import Fields, Map, located, where
+from fanfold.plan import Action, Parallel, Policy, Retry, Sequence, Step
+from fanfold.values import Scope, loaded
+
+# Each is the function of its name in that module, which takes an `Operator`.
+OPERATORS = {
+    **dict.fromkeys(("echo>", "fail>", "wait>", "if>", "call>"), "control"),
+    **dict.fromkeys(("for_each>", "for_range>", "loop>"), "loops"),
+    **dict.fromkeys(("sh>", "py>"), "scripts"),
+    **dict.fromkeys(("td>", "td_for_each>"), "queries"),
+    "td_ddl>": "tables",
+    "http>": "web",
+}
+TOP_KEYS = ("timezone", "schedule", "sla", "_export", "_parallel", "_retry", "_error", "_check")
+GROUP_KEYS = (*TOP_KEYS, "_secrets", "_after", "_background", "_disable")
+_NOT_VARIABLES = (*BODIES, "_export", "_after", "_background", "_disable", "_type", "_command")
+_REFUSED = {"sh>": "docker", "py>": "docker", "http>": "proxy", "td>": "result_connection"}
+LAST = 1 << 30  # the place of what `_check` stores
+
+# From the enclosing scope: the end of the task's name, and variables that it adds.
+Arrival = Callable[[Scope], tuple[str, Variables]]
+
+
+def fields_of(source: Any, at: Position, what: str) -> Fields:
+    """A task may also be written as a list of maps."""
+    if isinstance(source, list):
+        members, source = source, Map()
+        source.at = where(members, at)
+        for member in members:
+            merge_into(source, Fields(member, at, what).source)
+    return Fields({} if source is None else source, at, what)
+
+
+def lower_task(fields: Fields, place: Place, arrival: str | Arrival, order: int = 0) -> tuple[Step, bool]:
+    """The step, and whether it can store params. `order` is its place among its siblings."""
+    if fields.parsed("_disable", truth):
+        return Step(id=place.id, at=fields.at, action=Sequence(())), False
+    exported = fields.map("_export").source
+    exports = {key: written(value, fields.at) for key, value in exported.items()}
+    if "_secrets" in fields:
+        exports["_secrets"] = written(fields.get("_secrets"), fields.at)
+    place = replace(place, exported=place.exported | {key for key in exported if exported[key]})
+    retry: Retry | Callable[[Scope], Retry | None] | None
+    if operator := _operator(fields, place):
+        place, key = operator.place, operator.keys.key
+        module = import_module(f"{__package__}.{OPERATORS[key]}")
+        action, stores = getattr(module, f"lower_{key[:-1]}")(operator)
+        retry = None if key == "td_for_each>" else retry_of(operator)  # that retries its job and its rows apart
+        if "_check" in fields:
+            check, check_stores = lower_body(fields, "_check", place, "^check", LAST)
+            action, stores = in_order(operator.step("", action), check), stores or check_stores
+    else:
+        (action, stores), retry = _group(fields, place), _group_retry(fields, place)
+    on_error = None
+    if "_error" in fields:
+        on_error = in_order(lower_task(body_of(fields, "_error"), place.under("^error"), _with_error)[0])
+
+    def publish(outer: Scope, own: Scope, state: str, output: Any) -> None:
+        if state != "failed":
+            store(outer, own[FRAME].all_stored(), order)
+
+    step = Step(
+        id=place.id,
+        at=fields.at,
+        action=action,
+        digest=operator.digest if operator else 0,
+        policy=Policy(retry=retry, on_error=on_error) if retry or on_error else None,
+        enter=_entering(arrival, exports),
+        publish=publish if stores else None,
+    )
+    return step, stores
+
+
+def body_of(fields: Fields, key: str) -> Fields:
+    return fields_of(fields.need(key), fields.position(key), repr(key))
+
+
+def lower_body(fields: Fields, key: str, place: Place, name: str, order: int = 0) -> tuple[Step, bool]:
+    return lower_task(body_of(fields, key), place.under(name), name, order)
+
+
+def retry_of(operator: Operator) -> Callable[[Scope], Retry | None] | None:
+    if "_retry" not in operator.fields:
+        return None
+    return lambda scope: Options(operator.keys, scope).get("_retry", policy.retry)
+
+
+def _entering(arrival: str | Arrival, exports: Variables) -> Callable[[Scope, str], Scope]:
+    def enter(outer: Scope, address: str) -> Scope:
+        frame: Frame = outer[FRAME]
+        name, added = (arrival, None) if isinstance(arrival, str) else arrival(outer)
+        variables = merge(frame.variables, added) if added else frame.variables
+        if exports:
+            variables = merge(variables, exports)
+        return {**outer, FRAME: Frame(frame.name + name, address, frame.session, variables, variables, {})}
+
+    return enter
+
+
+def _with_error(scope: Scope) -> tuple[str, Variables]:
+    return "^error", {"error": {"message": scope["error"]["message"], "stacktrace": ""}}
+
+
+def _operator(fields: Fields, place: Place) -> Operator | None:
+    source = dict(fields.source)
+    if "_type" in fields:
+        source[located(f"{fields.get('_type')}>", fields.position("_type"))] = fields.get("_command")
+    if not (found := [key for key in source if key.endswith(">")]):
+        return None
+    key, at = str(found[0]), where(found[0], fields.at)
+    if others := [*found[1:], *(other for other in source if other.startswith("+"))]:
+        raise fields.error(others[0], f"{others[0]} cannot stand beside {key}. Give each a +task of its own.")
+    if key not in OPERATORS:
+        raise WorkflowError(f"unknown operator {key}. {suggest(key, OPERATORS, 'operators')}", at)
+    if (refused := _REFUSED.get(key, "")) and (source.get(refused) or refused in place.exported):
+        raise WorkflowError(f"{key} does not support {refused!r} here. Remove it to run without.", at)
+    own = {name: value for name, value in source.items() if name not in _NOT_VARIABLES}
+    local = written(own, at)
+    if place.generated and key == "py>":  # the arguments of `add_subtask(function, ...)` are data
+        local |= {} if place.trusted else {name: loaded(own[name]) for name in own if _is_argument(name)}
+    keys = Keys(local, key, at, trusted=place.trusted)
+    keys.check({"_retry": policy.retry, "_parallel": policy.parallelism})
+    own.pop("_retry", None)  # more tries, or fewer at once, are no reason to run recorded work again
+    own.pop("_parallel", None)
+    return Operator(fields, keys, replace(place, id=place.id or "_do"), lowering.digest(own))
+
+
+def _is_argument(name: str) -> bool:
+    return not name.startswith("_") and name not in ("py>", "python")
+
+
+def _group(fields: Fields, place: Place) -> Lowered:
+    names = [key for key in fields.source if key.startswith("+")]
+    for key in fields.source:
+        if key not in (*GROUP_KEYS, *names):
+            hint = suggest(key, (*GROUP_KEYS, *OPERATORS), "keys")
+            raise fields.error(key, f"unknown key {key!r} in {fields.what}, which has no operator. {hint}")
+    for key, reason in (("_check", "never runs on a group"), ("sla", "raises no alerts here")):
+        if key in fields:
+            place.project.notice(fields.position(key), f"{key} {reason}.")
+    children = {str(name): fields_of(fields.source[name], fields.position(name), name) for name in names}
+    lowered = [lower_task(children[name], place.under(name), name, order) for order, name in enumerate(children)]
+    return Lowered(_arrange(fields, children, [step for step, _ in lowered]), any(stores for _, stores in lowered))
+
+
+def _arrange(fields: Fields, children: dict[str, Fields], steps: list[Step]) -> Action:
+    if not is_fixed(written(fields.get("_parallel"), fields.at)):
+        raise fields.error("_parallel", "on a group, _parallel cannot hold ${...}. Write the value out.")
+    together, wave = fields.parsed("_parallel", policy.parallelism) or policy.Parallelism()
+    ids = {name: step.id for name, step in zip(children, steps, strict=True)}
+    needs: dict[str, tuple[str, ...]] = {}
+    awaited: list[str] = []  # by the next task that is not in the background
+    for name, child in children.items():
+        background = child.parsed("_background", truth)
+        if background and together:
+            raise child.error("_background", "_background has no meaning under a parallel group. Remove it.")
+        if "_after" in child and not together:
+            raise child.error("_after", "_after needs a parallel group around it. Add _parallel: true there.")
+        earlier = [other for other in ids if ids[other] in needs]
+        for other in (after := [child.get("_after")] if isinstance(child.get("_after"), str) else child.list("_after")):
+            if other not in earlier:
+                raise child.error(
+                    "_after", f"there is no task {other} above {name}. {suggest(other, earlier, 'tasks')}"
+                )
+        needs[ids[name]] = tuple(ids[other] for other in after) if together or background else tuple(awaited)
+        awaited = [*awaited, ids[name]] if background else [ids[name]]
+    if not steps or not (together or any(child.parsed("_background", truth) for child in children.values())):
+        return in_order(*steps)
+
+    def side_by_side(some: list[Step]) -> Step:
+        within = {step.id for step in some}  # earlier waves have ended anyway
+        edges = {id: tuple(need for need in needs[id] if need in within) for id in within}
+        return Step(id="", at=fields.at, action=Parallel(tuple(some), edges, keep_going=True, join=join))
+
+    width = wave or len(steps)
+    return in_order(*(side_by_side(steps[start : start + width]) for start in range(0, len(steps), width)))
+
+
+def _group_retry(fields: Fields, place: Place) -> Retry | None:
+    if is_fixed(written(fields.get("_retry"), fields.at)):
+        return fields.parsed("_retry", policy.retry)
+    place.project.notice(fields.position("_retry"), "on a group, a _retry that holds ${...} is dropped.")
+    return None
