@@ -65,7 +65,7 @@ def test_http_python_and_sql_feed_each_other(flow, server):
           - {id: query, sql: "select {{ steps.all.results[0] }} + 1 as n"}
         outputs: {status: "{{ steps.get.status }}", query: "{{ steps.query }}"}
     """)
-    assert run.outputs == {"status": 200, "query": {"rows": [{"n": 17}], "count": 1}}
+    assert run.outputs == {"status": 200, "query": {"rows": [{"n": 17}], "count": 1, "columns": ["n"]}}
 
 
 @pytest.mark.parametrize(("given", "taken"), [(True, "yes"), (False, "no")])
@@ -149,7 +149,7 @@ def test_calls_nest_32_deep_and_no_deeper(flow, depth, state, around):
     assert state == "success" or "32" in run.error
 
 
-@pytest.mark.parametrize(("status", "tries"), [(500, 3), (429, 3), (408, 3), (404, 1)])
+@pytest.mark.parametrize(("status", "tries"), [(500, 3), (503, 3), (408, 3), (404, 1)])
 def test_http_is_tried_again_only_if_it_can_pass(flow, server, status, tries):
     server.reply(".*", status)
     run = flow("""steps: [{http: "{{ env('SERVER') }}/", retry: {times: 2, delay: 1ms}}]""")

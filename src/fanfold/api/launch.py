@@ -73,8 +73,9 @@ def launch(job: Job, *, resume: bool = False, fresh: bool = False, home: Home = 
             )
         return take_up(Run(catalogue, earlier, job.function), job.settings, job=job)
 
-    run = Run(catalogue, catalogue.new_folder().id, job.function)
     with ExitStack() as holding:
+        settings = _connected(job.settings, holding)
+        run = Run(catalogue, catalogue.new_folder().id, job.function)
         holding.enter_context(run.folder.owned())
         try:
             journal = holding.enter_context(Journal(run.folder.database, Vault(job.all_secrets())))
@@ -87,7 +88,7 @@ def launch(job: Job, *, resume: bool = False, fresh: bool = False, home: Home = 
                 "labels": {"": {**job.plan.labels, **job.labels}},
             }.items():
                 journal.set_fact(name, value)
-            supervisor = Supervisor(job.plan, run.folder, journal, job.settings, _NEVER)
+            supervisor = Supervisor(job.plan, run.folder, journal, settings, _NEVER)
             _record(run, journal, job.definition, job.plan, given, _bind(job.plan, given))
             with catalogue.exclusively():
                 if job.identity:
@@ -126,11 +127,20 @@ def take_up(run: Run, settings: Settings, *, job: Job | None = None) -> Owner:
                 journal.vault.read(name)
             except DataError as error:
                 raise UsageError(f"the run is not resumed, since {error}") from None
-        supervisor = Supervisor(plan, run.folder, journal, settings, idle_seconds)
+        supervisor = Supervisor(plan, run.folder, journal, _connected(settings, holding), idle_seconds)
         given = journal.fact("given")
         _record(run, journal, definition, plan, given, _bind(plan, given) if today else journal.fact("inputs"))
         run.catalogue.update(run.id, None)
         return Owner(run, holding.pop_all(), supervisor)
+
+
+def _connected(settings: Settings, holding: ExitStack) -> Settings:
+    if not (settings.workers or settings.cluster):
+        return settings
+    from fanfold.workers import connect
+
+    remote = holding.enter_context(connect(workers=settings.workers, cluster=settings.cluster))
+    return msgspec.structs.replace(settings, remote=remote)
 
 
 def _interrupted(catalogue: Catalogue, identity: str) -> str | None:

@@ -59,6 +59,8 @@ def run(
     *,
     concurrency: int | None = None,
     rate: Rate = None,
+    workers: int | None = None,
+    cluster: Any = None,
     sample: int | None = None,
     budget: str | float | None = None,
     resume: bool = False,
@@ -81,7 +83,9 @@ def run(
         else prepare(path, flows=flows, format=format, options=options, trust_data=trust_data)
     )
     job = replace(
-        with_inputs(job, inputs or {}), settings=settings(concurrency, rate, budget, sample=sample), labels=labels or {}
+        with_inputs(job, inputs or {}),
+        settings=settings(concurrency, rate, budget, workers=workers, cluster=cluster, sample=sample),
+        labels=labels or {},
     )
     return launch(job, resume=resume, fresh=fresh, home=home).run_to_end(watcher)
 
@@ -92,13 +96,15 @@ def resume(
     update: bool = False,
     concurrency: int | None = None,
     rate: Rate = None,
+    workers: int | None = None,
+    cluster: Any = None,
     budget: str | float | None = None,
     function: Callable[[Any], Any] | None = None,
     home: Home = None,
     watcher: Watcher | None = None,
 ) -> Run:
     """Continue an interrupted or cancelled run. With `update`, unfinished items get today's workflow file."""
-    how = settings(concurrency, rate, budget, update=update)
+    how = settings(concurrency, rate, budget, workers=workers, cluster=cluster, update=update)
     return take_up(_with(get(run, home=home), function), how).run_to_end(watcher)
 
 
@@ -111,6 +117,8 @@ def retry(
     downstream: bool = False,
     concurrency: int | None = None,
     rate: Rate = None,
+    workers: int | None = None,
+    cluster: Any = None,
     budget: str | float | None = None,
     function: Callable[[Any], Any] | None = None,
     home: Home = None,
@@ -121,7 +129,18 @@ def retry(
     `cause` picks the items that failed so. `where` picks any items of the fan-out `step` by a condition on their
     rows, and runs them from the start. `downstream` also repeats later effects that ran on the earlier results.
     """
-    how = settings(concurrency, rate, budget, retry=True, cause=cause, where=where, step=step, downstream=downstream)
+    how = settings(
+        concurrency,
+        rate,
+        budget,
+        workers=workers,
+        cluster=cluster,
+        retry=True,
+        cause=cause,
+        where=where,
+        step=step,
+        downstream=downstream,
+    )
     return take_up(_with(get(run, home=home), function), how).run_to_end(watcher)
 
 
@@ -130,9 +149,10 @@ def settings(
 ) -> Settings:
     if others.get("cause") is not None and others.get("where") is not None:
         raise UsageError("--cause and --where exclude each other.")
+    if others.get("workers") and others.get("cluster"):
+        raise UsageError("--workers and --cluster exclude each other.")
     try:
-        if others.get("sample") is not None:
-            others["sample"] = units.count(others["sample"])
+        others |= {name: units.count(others[name]) for name in ("sample", "workers") if others.get(name) is not None}
         return Settings(
             concurrency=None if concurrency is None else units.count(concurrency),
             rate=None if rate is None else units.rate(rate),

@@ -109,6 +109,8 @@ def each(source: str | None, **given: Any) -> int:
                 for key in (
                     "concurrency",
                     "rate",
+                    "workers",
+                    "cluster",
                     "sample",
                     "budget",
                     "resume",

@@ -103,7 +103,7 @@ def _labels(labels: dict[str, str]) -> str:
 
 
 def _next_steps(status: Status) -> list[tuple[str, str]]:
-    run, state, steps = status["run"][-6:], status["state"], []
+    run, state, steps = status["run"], status["state"], []
     if failing := next((fanout for fanout in status["fanouts"] if fanout["causes"]), None):
         step = f" --step {failing['step']}" if len(status["fanouts"]) > 1 else ""
         steps.append((f"fanfold logs {run} --item {failing['causes'][0]['index']}", "see why one failed"))

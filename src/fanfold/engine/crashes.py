@@ -29,9 +29,12 @@ async def watch_for_crashes(window: Window, queue: Queue, *, fresh: bool) -> Asy
         parent.owner.tally.crash.nests = True  # its items make progress inside, and the inner fan-out has a search
     suspects = [] if fresh else list(islice(queue, window.concurrency))
     if suspects and crash.open and not crash.nests:
-        place = [suspects[0][0], len(journal.steps(item_key(fanout.id, suspects[0][0])))]
-        crash.count = crash.count + 1 if place == crash.place else 1
-        crash.place = place
+        first, done = suspects[0][0], sum(fanout.tally.counts)
+        place, last_step = [first, len(journal.steps(item_key(fanout.id, first)))], journal.last_step()
+        # Items that had only their row left to write are no progress.
+        stuck = place == crash.place or (last_step == crash.last_step and done - crash.done <= window.concurrency)
+        crash.count = crash.count + 1 if stuck else 1
+        crash.place, crash.last_step, crash.done = place, last_step, done
     else:
         crash.count = 0
     crash.open = True

@@ -47,6 +47,7 @@ class Attempt:
         self.folder: Path = scope[HOST].folder
         self.run_folder = run.folder.path
         self.isolated = cursor.isolated
+        self.remote = run.settings.remote
         self.made: list[Path] = []
 
     def new_folder(self) -> Path:

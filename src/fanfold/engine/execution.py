@@ -27,6 +27,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     rate: float | None = None
     sample: int | None = None  # only so many items of each outermost fan-out run
     budget: tuple[float, str | None] | None = None
+    workers: int | None = None  # effects run in so many local processes
+    cluster: Any = None  # or on a Dask cluster: its address, or a client
+    remote: Any = None  # either, once it is connected
     retry: bool = False  # a new round, in which what did not succeed runs again
     cause: int | None = None  # only the items that failed so
     where: str | None = None  # or those whose rows meet this condition, in the fan-out `step`

@@ -6,7 +6,9 @@ from collections import deque
 
 from fanfold.engine.limits import Pace
 
-PATIENCE_SECONDS = 300  # without a single success; after that a refusal is a failure like any other
+# How long to go on without a single success, after which a refusal is a failure like any other.
+PATIENCE_SECONDS = 300
+PATIENCE_UNTOLD_SECONDS = 70  # if the server names no time: enough to outlast a quota by the minute
 REFUSALS_PER_ATTEMPT = 20  # so that one item which is always refused cannot hold up the rest
 LONGEST_PAUSE = 30  # when the server names none
 ENOUGH_TO_MEASURE = 20
@@ -48,7 +50,7 @@ class Throttle:
         if not self._pauses:
             self._refused_since = now
         delay = min(0.5 * 2**self._pauses, LONGEST_PAUSE) if retry_after is None else max(retry_after, 0.05)
-        if now + delay - self._refused_since > PATIENCE_SECONDS:
+        if now + delay - self._refused_since > (PATIENCE_UNTOLD_SECONDS if retry_after is None else PATIENCE_SECONDS):
             return None
         if sent < self._paused_until:
             if retry_after and now < self._paused_until:

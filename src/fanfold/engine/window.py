@@ -18,6 +18,7 @@ from fanfold.journal import Cause, FanOut, State, item_key
 from fanfold.plan import Each, Step
 from fanfold.values import Scope
 
+DEFAULT_CONCURRENCY = 8  # or enough to keep all workers busy
 WINDOW_BYTES = 256 << 20  # of items in flight
 ITEMS_PER_TURN = 256  # items that never wait still let commits, timers and other fan-outs have the loop
 
@@ -37,6 +38,9 @@ class Window:
             self.scope[each.columns_as] = fanout.shape.layout["columns"] or []
         settings, outermost = parent.run.settings, not parent.fanout
         self.concurrency: int = (outermost and settings.concurrency) or each.concurrency(scope)
+        self.concurrency = self.concurrency or max(
+            DEFAULT_CONCURRENCY, settings.remote.slots * 2 if settings.remote else 0
+        )
         self.rate: float | None = (outermost and settings.rate) or (each.rate(scope) if each.rate else None)
         self.items = Items(each, step, fanout, parent, self.scope, self.rate)
         self.isolated = False

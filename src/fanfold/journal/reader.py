@@ -178,6 +178,10 @@ class Reader:
             yield list(map(LogLine._make, rows))
             after = rows[-1][0]
 
+    def last_step(self) -> int:
+        """Grows with every step that is recorded."""
+        return int(self._query("SELECT ifnull(max(rowid), 0) FROM steps")[0][0])
+
     def last_log(self) -> int:
         return int(self._query("SELECT ifnull(max(rowid), 0) FROM logs")[0][0])
 

@@ -68,6 +68,8 @@ class Shape(msgspec.Struct, frozen=True):
 class CrashWatch(msgspec.Struct, array_like=True):
     open: bool = False  # items are running; found so at a resume, the owner has died
     place: list[int] = msgspec.field(default_factory=list)  # the first unfinished item, and how far it had come
+    last_step: int = 0
+    done: int = 0
     count: int = 0  # of crashes in a row at that place
     alone: int | None = None  # the suspect that is running
     nests: bool = False

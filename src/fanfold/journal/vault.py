@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Mapping
-from urllib.parse import quote, quote_plus
+from urllib.parse import quote, quote_plus, unquote
 
 from fanfold.errors import DataError
 
@@ -36,6 +36,8 @@ class Vault:
         for name, secret in os.environ.items():
             if name.startswith(PREFIX):
                 self._watch(name.removeprefix(PREFIX), secret)
+            elif name.startswith("FANFOLD_CONNECTION_") and (password := re.search(r"://[^/:@]*:(.+)@", secret)):
+                self.hide(unquote(password[1]))
         self.give(given or {})
 
     def give(self, secrets: Mapping[str, str]) -> None:

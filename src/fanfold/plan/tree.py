@@ -147,7 +147,7 @@ class Each:
     batching: Batching | None = None
     key: Expr | None = None  # an item's identity; no two may have the same
     reuse: Reuse | None = None
-    concurrency: Expr
+    concurrency: Expr  # None for the default
     waves: Expr | None = None  # if it holds, the next `concurrency` items start only when the last have all ended
     rate: Expr | None = None  # starts per second
     skip: Expr | None = None

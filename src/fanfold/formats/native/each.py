@@ -18,7 +18,6 @@ EACH_KEYS = (
     *("steps", "call", "inputs", "as", "batch", "concurrency", "skip", "succeeds_when", "on_item_error"),
     *("stop_after", "tolerate", "result", "save", "exact", "key", "reuse", "split_failed", "waves"),
 )
-DEFAULT_CONCURRENCY = 8
 _RESERVED = ("inputs", "steps", "vars", "index", "batch", "parent", "error", "result", "attempt", "iteration")
 _BATCH_BY: dict[Any, Callable[[Any], int]] = {"rows": units.count, "bytes": units.size, "partitions": units.count}
 
@@ -65,7 +64,7 @@ def lower_each(fields: Fields, place: Place, lower_steps: Callable[[Fields, str,
         parent=_parent(place),
         columns={} if "batch" in fields else loop.columns,
         batching=_batching(batch, loop, place, fields.flag("split_failed")) if "batch" in fields else None,
-        concurrency=place.setting(fields, "concurrency", units.count) or lowering.constant(DEFAULT_CONCURRENCY),
+        concurrency=place.setting(fields, "concurrency", units.count) or lowering.constant(None),
         key=key,
         reuse=lower_reuse(fields, loop, place),
         waves=lowering.constant(True) if fields.flag("waves") else None,

@@ -93,7 +93,9 @@ def _at(value: Any, path: tuple[str, ...]) -> Any:
         if not isinstance(value, dict):
             break
         value = value.get(name if name in value else find_field(value, name))
-    return value
+    return (
+        value.path if isinstance(value, File) and os.path.isdir(value) else value
+    )  # its date moves with each file in it
 
 
 def _outside(kind: str, name: str, folder: Path) -> Any:
