@@ -1,13 +1,15 @@
 """An operator's options: its own keys, else inherited variables, else the map named after its family."""
 
+import os
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from fanfold.errors import DataError, Position, WorkflowError
 from fanfold.formats.digdag.frame import FRAME, Variables, merge
 from fanfold.formats.digdag.text import Text, is_fixed
 from fanfold.formats.digdag.view import Piece, View, joined, spliced, to_text
 from fanfold.formats.document import where
+from fanfold.journal.vault import variable
 from fanfold.templates import Destination
 from fanfold.templates.access import MISSING
 from fanfold.templates.tree import Site
@@ -16,12 +18,18 @@ from fanfold.values import Scope, type_name
 T = TypeVar("T")
 
 
-class Keys:
+class Keys(NamedTuple):
     """An operator's keys as they were written."""
 
-    def __init__(self, local: Variables, key: str, at: Position, *, trusted: bool) -> None:
-        self.local, self.key, self.at, self.trusted = local, key, at, trusted
-        self.family = "td" if key.startswith("td") else key.removesuffix(">")
+    local: Variables
+    key: str  # the operator's own, such as `sh>`
+    at: Position
+    trusted: bool
+    find_secret: Callable[[str], str | None]
+
+    @property
+    def family(self) -> str:
+        return "td" if self.key.startswith("td") else self.key.removesuffix(">")
 
     def position(self, name: str) -> Position:
         return next((where(own, self.at) for own in self.local if own == name), self.at)
@@ -102,6 +110,11 @@ class Options(View):
             return self.secret(name)
         except DataError:
             return None
+
+    def open_secret(self, name: str) -> str | None:
+        """A setting that is kept among the secrets. Were it masked like one, no log could say `true`."""
+        name = self.secret_name(name)
+        return os.environ.get(variable(name)) or self.keys.find_secret(name)
 
     def error(self, name: str, reason: object) -> DataError:
         return DataError(f"{name}: {reason}", self.keys.position(name), kind="option")

@@ -29,6 +29,7 @@ class Project:
         self.files = Files(definition)
         self.workflow = Path(definition.entry or "").stem
         self.connection, self._secrets = _connection(definition)
+        self.find_secret = config.secret_finder(definition.options.get("config"))
         self._notices: dict[str, None] = {}
         self._names: set[str] = set()  # of all tasks met so far
         self._called: dict[tuple[Path, bool], list[Step]] = {}
@@ -52,7 +53,7 @@ class Project:
             entry=Workflow(id=self.workflow, folder=path.parent, bind=dict, body=body, outputs=constant({})),
             admit=loaded,
             secrets=self._secrets,
-            find_secret=config.secret_finder(options.get("config")),
+            find_secret=self.find_secret,
             notices=tuple(self._notices),
             triggers=(schedule,) if schedule else (),
         )

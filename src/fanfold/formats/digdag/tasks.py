@@ -15,7 +15,7 @@ from fanfold.formats.digdag.place import Lowered, Operator, Place, in_order
 from fanfold.formats.digdag.text import BODIES, is_fixed, written
 from fanfold.formats.document import Fields, Map, located, where
 from fanfold.plan import Action, Parallel, Policy, Retry, Sequence, Step
-from fanfold.values import Scope, loaded
+from fanfold.values import Scope
 
 # Each is the function of its name in that module, which takes an `Operator`.
 OPERATORS = {
@@ -107,7 +107,8 @@ def _entering(arrival: str | Arrival, exports: Variables) -> Callable[[Scope, st
         variables = merge(frame.variables, added) if added else frame.variables
         if exports:
             variables = merge(variables, exports)
-        return {**outer, FRAME: Frame(frame.name + name, address, frame.session, variables, variables, {})}
+        # Its own `steps` too, for two calls of one workflow may run side by side under the same ids.
+        return {**outer, "steps": {}, FRAME: Frame(frame.name + name, address, frame.session, variables, variables, {})}
 
     return enter
 
@@ -130,10 +131,10 @@ def _operator(fields: Fields, place: Place) -> Operator | None:
     if (refused := _REFUSED.get(key, "")) and (source.get(refused) or refused in place.exported):
         raise WorkflowError(f"{key} does not support {refused!r} here. Remove it to run without.", at)
     own = {name: value for name, value in source.items() if name not in _NOT_VARIABLES}
-    local = written(own, at)
-    if place.generated and key == "py>":  # the arguments of `add_subtask(function, ...)` are data
-        local |= {} if place.trusted else {name: loaded(own[name]) for name in own if _is_argument(name)}
-    keys = Keys(local, key, at, trusted=place.trusted)
+    # The arguments of `add_subtask(function, ...)` are data.
+    data = {name for name in own if place.generated and key == "py>" and not place.trusted and _is_argument(name)}
+    local = own | written({name: own[name] for name in own if name not in data}, at)
+    keys = Keys(local, key, at, place.trusted, place.project.find_secret)
     keys.check({"_retry": policy.retry, "_parallel": policy.parallelism})
     own.pop("_retry", None)  # more tries, or fewer at once, are no reason to run recorded work again
     own.pop("_parallel", None)

@@ -36,7 +36,7 @@ PARSERS: dict[str, Callable[[Any], Any]] = {
 
 
 def setting(options: Options, name: str, default: Any = None) -> Any:
-    secret = options.optional_secret(f"td.{name}") if name in ("database", "endpoint", "use_ssl") else None
+    secret = options.open_secret(f"td.{name}") if name in ("database", "endpoint", "use_ssl") else None
     try:
         return PARSERS[name](secret) if secret else options.get(name, PARSERS[name], default)
     except ValueError as error:

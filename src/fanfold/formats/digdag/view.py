@@ -89,11 +89,14 @@ class View:
         return pieces
 
     def secret(self, name: str) -> str:
-        """The secret, under the name that `_secrets` redirects it to."""
+        return str(self.scope[HOST].secret(self.secret_name(name)))
+
+    def secret_name(self, name: str) -> str:
+        """The one that `_secrets` redirects it to."""
         redirect, rest = self.value(self.frame.variables.get("_secrets")), name.split(".")
         while isinstance(redirect, dict) and rest:
             redirect = redirect.get(rest.pop(0))
-        return str(self.scope[HOST].secret(".".join([redirect, *rest]) if isinstance(redirect, str) else name))
+        return ".".join([redirect, *rest]) if isinstance(redirect, str) else name
 
     def _outside(self, value: Any) -> Any:
         """A definition that reads its own name means the one that it replaced."""
@@ -155,6 +158,8 @@ class View:
             unknown = re.fullmatch(r"ReferenceError: (\S+) is not defined\.", reason := str(error))
             if unknown:
                 hint = suggest(unknown[1], set(self.names(above)) - {unknown[1]}, "variables")
+                if unknown[1].isupper():
+                    hint = f"A shell's variable is written without braces: ${unknown[1]}."
                 reason = f"unknown variable {unknown[1]!r}. {hint}"
             raise DataError(quoting(reason, code.site), code.site.at, kind=error.kind) from None
         is_number = type(text) is Json and not text.startswith(("[", "{", '"'))

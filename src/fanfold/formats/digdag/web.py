@@ -12,7 +12,7 @@ from fanfold.formats.document import one_of
 from fanfold.plan import Policy, Retry, Task
 from fanfold.tasks import http
 from fanfold.tasks.http.request import HttpOptions
-from fanfold.templates import Destination
+from fanfold.templates import HOST, Destination
 from fanfold.values import Scope
 
 EXTRA_TRIES = 8  # about two minutes
@@ -97,5 +97,6 @@ def _headers(options: Options) -> dict[str, str]:
         headers["Authorization"] = authorization
     elif user := options.optional_secret("http.user"):
         token = b64encode(f"{user}:{options.optional_secret('http.password') or ''}".encode()).decode()
+        options.scope[HOST].hide(token)
         headers["Authorization"] = f"Basic {token}"
     return headers

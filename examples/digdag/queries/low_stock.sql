@@ -1,0 +1,4 @@
+SELECT product, supplier, units, lead_days
+FROM stock
+WHERE units < ${minimum}
+ORDER BY units

@@ -1,0 +1,34 @@
+import pytest
+from support import files_holding, write
+
+import fanfold
+from fanfold.errors import UsageError
+
+
+def test_td_operators_run_on_duckdb(report):
+    report("local.duckdb")
+
+
+@pytest.mark.servers
+def test_td_operators_run_on_postgresql_and_the_password_is_not_kept(report, postgres, home):
+    report(postgres.url)
+    assert files_holding(home, postgres.password) == []
+
+
+def test_a_connection_may_be_named(dig, monkeypatch):
+    monkeypatch.setenv("FANFOLD_CONNECTION_LAPTOP", ":memory:")
+    write("q.sql", "select date '2031-03-04' as day, [1, 2] as list, 1.50 as price")
+    ran = dig("+a:\n  td_for_each>: q.sql\n  _do:\n    echo>: ${td.each}", td_on="laptop")
+    assert ran.said == ['{"day":"2031-03-04","list":[1,2],"price":"1.50"}']
+
+
+def test_an_unknown_connection_is_refused_before_anything_runs(dig):
+    with pytest.raises(UsageError, match="--td-on: unknown connection 'nowhere'"):
+        dig("+a: {echo>: hi}", td_on="nowhere")
+
+
+def test_the_bundled_example_runs(request, tmp_path):
+    example = request.config.rootpath / "examples/digdag/restock.dig"
+    run = fanfold.run(example, options={"td_on": str(tmp_path / "shop.duckdb"), "session": "2031-03-04"})
+    assert run.state == "success"
+    assert "order 36 of Oolong from Hill & Vale, due 2031-03-11" in [line.text for line in run.logs()]
