@@ -12,8 +12,8 @@ from urllib.parse import urlsplit, urlunsplit
 
 import msgspec
 
-from fanfold import errors, units
-from fanfold.errors import DataError, Failure
+from fanfold import units
+from fanfold.errors import DataError, Failure, Halt
 from fanfold.tasks import http
 from fanfold.tasks.base import Context, Options, TaskType
 from fanfold.tasks.http.request import HttpOptions
@@ -34,6 +34,10 @@ PROVIDER_KEYS = {
 }
 _SAMPLING = ("temperature", "top_p", "max_tokens", "seed", "stop", "frequency_penalty", "presence_penalty")
 _FENCED = re.compile(r"\s*```(?:json)?(.*)```\s*", re.DOTALL)
+
+
+class Unavailable(Halt):
+    """The server is not there, lacks the model or refuses the key, and has done no work for this run."""
 
 
 class Price(Options):
@@ -206,7 +210,7 @@ def _advice(failure: Failure, request: HttpOptions) -> str | None:
 
 def _give_up(failure: Failure, message: str, reached: bool) -> NoReturn:
     if not reached:  # every item would fail alike
-        raise errors.Halt(message) from None
+        raise Unavailable(message) from None
     raise Failure(message, kind=failure.kind, status=failure.status, retryable=failure.status != 401) from None
 
 

@@ -1,0 +1,30 @@
+"""KDeps' actions, each lowered onto a task. What is recorded has KDeps' shape already."""
+
+from fanfold import units
+from fanfold.errors import Position
+from fanfold.formats.document import Fields
+from fanfold.formats.kdeps.actions import chat, http, process, sql
+from fanfold.formats.kdeps.actions.base import Kind, Place
+from fanfold.formats.kdeps.resources import checked, renamed
+from fanfold.formats.lowering import digest
+from fanfold.plan import Policy, Step
+
+__all__ = ["KINDS", "Place", "lower_action"]
+
+KINDS: dict[str, Kind] = {
+    "httpClient": http.KIND,
+    "exec": process.EXEC,
+    "python": process.PYTHON,
+    "sql": sql.KIND,
+    "chat": chat.KIND,
+}
+
+
+def lower_action(name: str, source: object, id: str, at: Position, place: Place) -> Step:
+    kind = KINDS[name]
+    fields = checked(renamed(Fields(source, at, repr(name)), {"timeoutDuration": "timeout"}), (*kind.keys, "timeout"))
+    policy = Policy(
+        timeout_seconds=place.language.setting(fields, "timeout", units.duration, kind.timeout_seconds),
+        retry=http.retry(fields),
+    )
+    return Step(id=id, at=at, action=kind.lower(fields, place), digest=digest(source), policy=policy)

@@ -1,0 +1,114 @@
+"""`httpClient`."""
+
+import math
+from collections.abc import Mapping
+from http.client import responses
+from typing import Any
+
+from fanfold import units
+from fanfold.errors import DataError, Failure, WorkflowError
+from fanfold.formats.document import Fields, boolean, located
+from fanfold.formats.kdeps.actions.base import Kind, Place, reshaped
+from fanfold.formats.kdeps.language.operators import to_text
+from fanfold.formats.kdeps.replies import status_code
+from fanfold.plan import Expr, Retry, Task
+from fanfold.tasks import Context, http
+from fanfold.tasks.http.request import HttpOptions, prepare
+from fanfold.templates import Destination
+from fanfold.values import Scope
+
+_FORM = "application/x-www-form-urlencoded"
+_NO_ANSWER = ("network", "timeout", "certificate", "redirect")
+
+
+def _lower(fields: Fields, place: Place) -> Task:
+    language = place.language
+    url = language.template(fields.need("url"), fields.position("url"), Destination.URL)
+    method = language.value(fields, "method", Destination.TEXT, "GET")
+    follows = language.setting(fields, "followRedirects", boolean, True)
+    headers, data = language.headers(fields), _data(fields, place)
+    if "{{" not in to_text(fields.get("url")):
+        try:
+            prepare(HttpOptions(url=url({})))
+        except DataError as error:
+            raise WorkflowError(str(error), fields.position("url")) from None
+
+    def request(scope: Scope) -> HttpOptions:
+        options = HttpOptions(
+            url=to_text(url(scope)),
+            method=to_text(method(scope)),
+            headers=headers(scope),
+            follow_redirects=follows(scope),
+        )
+        if isinstance(body := data(scope), dict) and _is_form(options.headers):
+            options.form = body
+        else:
+            options.body = body  # whatever is not text goes as JSON
+        return options
+
+    return Task(request, _perform)
+
+
+def _data(fields: Fields, place: Place) -> Expr:
+    source, at = fields.get("data"), fields.position("data")
+    if isinstance(source, str) and "=" in source.partition("{{")[0] and _is_form(fields.get("headers")):
+        query = place.language.template(located(f"?{source}", at), at, Destination.URL)
+        return lambda scope: query(scope)[1:]
+    return place.language.loose(fields, "data", Destination.BODY)
+
+
+def _is_form(headers: Any) -> bool:
+    named = headers.items() if isinstance(headers, dict) else ()
+    return any(name.lower() == "content-type" and _FORM in to_text(value).lower() for name, value in named)
+
+
+async def _perform(options: HttpOptions, context: Context) -> Any:
+    try:
+        return await reshaped(http.perform(options, context), _output)
+    except Failure as failure:
+        failure.throttled = False  # a 429 is an answer like any other, unless `retry` says otherwise
+        raise
+
+
+def _output(reply: dict[str, Any]) -> dict[str, Any]:
+    status = reply["status"]
+    output = {
+        "success": status < 400,
+        "statusCode": status,
+        "status": f"{status} {responses.get(status, '')}".rstrip(),
+        "headers": {name.title(): value for name, value in reply["headers"].items()},
+        "body": reply["text"],
+    }
+    if reply["json"] is not None:
+        output["data"] = reply["json"]
+    return output
+
+
+def is_outcome(error: Mapping[str, Any]) -> bool:
+    """A bad status or no answer, as opposed to a request that could not be made."""
+    return error["kind"] in ("http", *_NO_ANSWER)
+
+
+def retry(fields: Fields) -> Retry | None:
+    if "retry" not in fields:
+        return None
+    retry = fields.map("retry").only(("maxAttempts", "backoff", "maxBackoff", "retryOn"))
+    retry.list("retryOn")
+    statuses = retry.parsed("retryOn", lambda codes: set(map(status_code, codes))) or {429, *range(500, 600)}
+    backoff = 1.0 if "backoff" not in retry else retry.parsed("backoff", units.duration) or 0
+    return Retry(
+        extra_tries=(retry.parsed("maxAttempts", units.count) or 1) - 1,
+        delay_seconds=backoff,
+        step_seconds=backoff,
+        factor=1,
+        jitter=0,
+        max_delay_seconds=retry.parsed("maxBackoff", units.duration) or math.inf,
+        applies=lambda scope: scope["error"]["status"] in statuses or scope["error"]["kind"] in _NO_ANSWER,
+    )
+
+
+KIND = Kind(
+    ("url", "method", "headers", "data", "followRedirects", "retry"),
+    _lower,
+    unanswered=lambda error: {"success": False, "error": error["message"]},
+)

@@ -1,0 +1,99 @@
+"""What a resource does, once or for each item: `before`, its action, `after` and `apiResponse`."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from fanfold.errors import WorkflowError
+from fanfold.formats.document import Fields, boolean, where
+from fanfold.formats.kdeps.actions import KINDS, Place, http, lower_action
+from fanfold.formats.kdeps.language import listed
+from fanfold.formats.kdeps.language.variables import ITEM_VALUES, keep_for_item, output_key
+from fanfold.formats.kdeps.recovery import Recovery
+from fanfold.formats.kdeps.resources import RESPONSE, Resource, checked
+from fanfold.formats.lowering import digest
+from fanfold.plan import Expr, Sequence, Step, Value
+from fanfold.values import Scope
+
+Publish = Callable[[Scope, Scope, str, Any], None]
+
+
+def value_step(
+    resource: Resource, part: str, compute: Expr, source: Any = None, publish: Publish | None = None
+) -> Step:
+    at = where(source, resource.fields.at)
+    return Step(id=f"{resource.id}:{part}", at=at, action=Value(compute), digest=digest(source), publish=publish)
+
+
+def as_output(resource: Resource) -> Publish:
+    key = output_key(resource.id)
+
+    def publish(outer: Scope, scope: Scope, state: str, output: Any) -> None:
+        if state != "failed":
+            outer["steps"][key] = output
+
+    return publish
+
+
+def lower_work(resource: Resource, place: Place, recovery: Recovery) -> list[Step]:
+    fields = resource.fields
+    steps = list(_around(resource, "before", place))
+    if name := resource.action:
+        action = lower_action(name, fields.get(name), f"{resource.id}:{name}", fields.position(name), place)
+        steps.append(replace(action, publish=as_output(resource)))
+    steps += _around(resource, "after", place)
+    if place.has_items or recovery.given:
+        return steps
+    return [_tolerant(step, recovery) if step.id.endswith(":httpClient") else step for step in steps]
+
+
+def lower_response(resource: Resource, place: Place) -> list[Step]:
+    if RESPONSE not in resource.fields:
+        return []
+    fields = resource.fields.map(RESPONSE)
+    success = place.language.setting(fields, "success", lambda value: value is not None and boolean(value), True)
+    data = place.language.loose(fields, "response")
+
+    def respond(scope: Scope) -> dict[str, Any]:
+        return {"success": success(scope), "data": data(scope)}
+
+    return [value_step(resource, RESPONSE, respond, fields.source, as_output(resource))]
+
+
+def _tolerant(step: Step, recovery: Recovery) -> Step:
+    """A bad status, or no answer, is just the request's output."""
+    assert step.policy
+    outcome = Step(id=f"{step.id}.outcome", at=step.at, action=Value(recovery.own_output))
+    policy = replace(
+        step.policy, on_error=Sequence((outcome,)), allow_failure=lambda scope: http.is_outcome(scope["error"])
+    )
+    return replace(step, policy=policy)
+
+
+def _around(resource: Resource, key: str, place: Place) -> Iterator[Step]:
+    for number, source in enumerate(listed(resource.fields, key), 1):
+        at = resource.fields.position(key)
+        if isinstance(source, dict):
+            yield _inline(Fields(source, at, f"an entry of {key!r}"), f"{resource.id}:{key}{number}", place)
+        else:
+            run = partial(_evaluate, place.language.statement(source, at))
+            yield value_step(resource, f"{key}{number}", run, source, _restore_values)
+
+
+def _inline(entry: Fields, id: str, place: Place) -> Step:
+    if len(checked(entry, KINDS).source) != 1:
+        raise WorkflowError(f"{entry.what} is an expression, or a map with one action.", entry.at)
+    (name,) = map(str, entry.source)
+    return lower_action(name, entry.get(name), f"{id}:{name}", entry.at, place)
+
+
+def _evaluate(statement: Expr, scope: Scope) -> Any:
+    """What it sets for the item is its output, since a replay does not evaluate it again."""
+    statement(scope)
+    return scope["steps"].get(ITEM_VALUES)
+
+
+def _restore_values(outer: Scope, scope: Scope, state: str, values: Any) -> None:
+    if values:
+        keep_for_item(outer, values)

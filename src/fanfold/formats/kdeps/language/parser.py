@@ -1,0 +1,221 @@
+"""KDeps' expressions, parsed into the shared tree. There is no token list: what `-` or `}}` means depends on where."""
+
+import inspect
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from itertools import count
+
+from fanfold.errors import WorkflowError, suggest
+from fanfold.formats.kdeps.language import operators, variables
+from fanfold.formats.kdeps.language.functions import BY_ID, FUNCTIONS, OVER_MEMBERS
+from fanfold.templates.faults import quoting
+from fanfold.templates.tree import Call, Choice, Const, Expr, Field, Function, Lambda, ListOf, MapOf, Name, Site
+
+_NAME = r"[^\W\d]\w*"
+_STRING = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
+_OPERATOR = (
+    r"\?\?|\?:|\?|\|\||&&|[=!]=|[<>]=?|\*\*|[-+*/%]|(?:or|and|(?:not\s+)?in|contains|startsWith|endsWith|matches)\b"
+)
+_LEVELS = {"?": 1, "?:": 1, "||": 2, "&&": 3, "+": 5, "-": 5, "*": 7, "/": 7, "%": 7, "**": 9, "??": 10}
+_COMPARISON, _NOT, _SIGN = 4, 6, 8
+_WORDS = {"true": True, "false": False, "nil": None, "null": None}
+_ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\", "'": "'", '"': '"'}
+_IN_SCOPE = ("item", "parent", "input", "request", "workflow", "error")
+_MEMBER = Name("#")
+_TRUTH = Function(operators.truth)
+
+
+@dataclass
+class Uses:
+    """What expressions turn out to do."""
+
+    names: set[str] = field(default_factory=set)  # that they look up, and that may be ids
+    functions: set[str] = field(default_factory=set)
+    remembers: bool = False  # they set a value for the whole request
+    item: bool = False  # they may differ from one item to the next
+
+
+class Parser:
+    def __init__(self, source: str, start: int, site: Site, ids: Collection[str], uses: Uses) -> None:
+        self.source, self.place = source, start
+        self._site, self._ids, self._uses = site, ids, uses
+        self._member_reads: list[int] = []  # for each predicate that is open
+        self._names_are_fields = False
+
+    def expression(self, loosest: int = 0) -> Expr:
+        left = self._operand()
+        while written := self._peek(_OPERATOR):
+            symbol = {"or": "||", "and": "&&"}.get(written, " ".join(written.split()))
+            if (level := _LEVELS.get(symbol, _COMPARISON)) < loosest:
+                break
+            self._take(_OPERATOR)
+            if symbol == "?":
+                then = self.expression()
+                self.expect(":")
+                left = Choice(Call(_TRUTH, (left,)), then, self.expression(level))
+            elif symbol in operators.LAZY:
+                left = Call(Function(operators.LAZY[symbol]), (left, Lambda((), self.expression(level + 1))))
+            else:
+                left = Call(Function(operators.BINARY[symbol]), (left, self.expression(level + (symbol != "**"))))
+        return left
+
+    def expect(self, mark: str) -> None:
+        if not self._take(re.escape(mark)):
+            raise self._unexpected(f"`{mark}`")
+
+    def to_end(self) -> Expr:
+        whole = self.expression()
+        if self._peek(r"\S"):
+            raise self._unexpected("an operator, or the end")
+        return whole
+
+    def _operand(self) -> Expr:
+        if self._take(r"!|not\b(?!-)"):
+            return Call(Function("not {0}"), (Call(_TRUTH, (self.expression(_NOT),)),))
+        if sign := self._take("[-+]"):
+            return Call(Function(operators.BINARY[sign]), (Const(0), self.expression(_SIGN)))
+        value = self._primary()
+        while step := self._take(r"(?:\?\.)?\[|\??\.(?!\d)"):
+            value = self._index(value) if step.endswith("[") else Field(value, Const(self._name()))
+        if self._peek(r"\("):
+            raise self._fault("a value has no methods. Pass it to a function, as in upper(text).")
+        return value
+
+    def _index(self, target: Expr) -> Expr:
+        start = Const(None) if self._peek(":") else self.expression()
+        value: Expr = Field(target, start)
+        if self._take(":"):
+            stop = Const(None) if self._peek(r"\]") else self.expression()
+            value = Call(Function(operators.part), (target, start, stop))
+        self.expect("]")
+        return value
+
+    def _primary(self) -> Expr:
+        if number := self._take(r"\d*\.?\d+(?:[eE][-+]?\d+)?"):
+            return Const(int(number) if number.isdigit() and len(number) < 100 else float(number))
+        if self._peek(_STRING):
+            return Const(self._string())
+        if self._take(r"\("):
+            inner = self.expression()
+            self.expect(")")
+            return inner
+        if self._take(r"\["):
+            return ListOf(tuple(self.expression() for _ in self._until("]")))
+        if self._take(r"\{"):
+            return MapOf(tuple(self._pair() for _ in self._until("}")))
+        if self._member_reads and (self._take("#") or self._peek(r"\.")):
+            self._member_reads[-1] += 1
+            return _MEMBER
+        if function := self._take(rf"{_NAME}(?=\s*\()|(?:item|exec|python|http|llm)\.{_NAME}(?=\s*\()"):
+            return self._call(function)
+        if not self._peek(_NAME):
+            raise self._unexpected("a value")
+        return self._variable(self._name())
+
+    def _until(self, end: str) -> Iterator[int]:
+        """Counts the entries of a list, passing over their commas."""
+        for number in count():
+            if self._take(re.escape(end)):
+                return
+            yield number
+            if not self._take(",") and not self._peek(re.escape(end)):
+                raise self._unexpected(f"`,` or `{end}`")
+
+    def _pair(self) -> tuple[Expr, Expr]:
+        key = self._string() if self._peek(_STRING) else self._name()
+        self.expect(":")
+        return Const(key), self.expression()
+
+    def _variable(self, name: str) -> Expr:
+        if name in _WORDS:
+            return Const(_WORDS[name])
+        if self._names_are_fields:
+            return Field(_MEMBER, Const(name))
+        if name == "ctx" and self._take(r"\??\."):
+            return Call(Function(variables.ctx, scoped=True), (self._looked_up(self._name()),))
+        if name in _IN_SCOPE:
+            self._uses.item |= name in ("item", "parent")
+            return Name(name)
+        return Call(FUNCTIONS["get"], (self._looked_up(name),))
+
+    def _looked_up(self, name: str) -> Const:
+        self._uses.names.add(name)
+        self._uses.item |= name in variables.ITERATION
+        return Const(name)
+
+    def _call(self, name: str) -> Expr:
+        if name not in FUNCTIONS:
+            raise self._fault(f"unknown function {name!r}. {suggest(name, FUNCTIONS, 'functions')}")
+        self.expect("(")
+        function = FUNCTIONS[name]
+        given = [
+            self._about_member(name) if n == 1 and name in OVER_MEMBERS else self.expression() for n in self._until(")")
+        ]
+        try:
+            inspect.signature(function.call).bind(*given, *[None] * function.scoped)  # type: ignore[arg-type]
+        except TypeError:
+            raise self._fault(f"{name}() does not take {len(given)} argument{'s' * (len(given) != 1)}.") from None
+        self._note(name, [each.value if isinstance(each, Const) else None for each in given])
+        return Call(function, tuple(given))
+
+    def _note(self, function: str, literals: list[object]) -> None:
+        uses = self._uses
+        uses.functions.add(function)
+        if function in ("get", "set") and "session" in literals[1 + (function == "set") :]:
+            raise self._fault("sessions are not supported. A value lasts for the request, or with 'item' for the item.")
+        if function == "set":
+            uses.remembers |= literals[2:] != ["item"]
+        elif function == "output" or function in BY_ID or (function == "get" and literals[0] is not None):
+            self._looked_up(str(literals[0]))
+        uses.item |= function.startswith("item.") or (function == "get" and literals[0] is None)
+
+    def _about_member(self, function: str) -> Expr:
+        if function != "map" and self._peek(rf"(?:{_STRING})\s*\)"):
+            inner = Parser(self._string(), 0, self._site, self._ids, self._uses)
+            inner._member_reads, inner._names_are_fields = [0], True
+            return Lambda((_MEMBER.name,), inner.to_end())
+        self._member_reads.append(0)
+        braced = self._take(rf"\{{(?!\s*(?:(?:{_NAME}|{_STRING})\s*:|\}}))")  # unless it opens a map
+        value = self.expression()
+        if braced:
+            self.expect("}")
+        if not self._member_reads.pop() and function != "map" and not isinstance(value, Const):
+            raise self._fault(
+                f"the second argument of {function}() never reads the member. "
+                "Write it like .age > 17, # > 1 or 'age > 17'. Text from data is never taken for a condition."
+            )
+        return Lambda((_MEMBER.name,), value)
+
+    def _name(self) -> str:
+        """With its hyphens if that makes it an id."""
+        words = self._peek(rf"{_NAME}(?:-+\w+)*").split("-")
+        longest_first = ("-".join(words[:length]) for length in range(len(words), 1, -1))
+        if not (name := next((name for name in longest_first if name in self._ids), words[0])):
+            raise self._unexpected("a name")
+        return self._take(re.escape(name))
+
+    def _string(self) -> str:
+        def unescaped(found: re.Match[str]) -> str:
+            return chr(int(found[1][1:], 16)) if len(found[1]) > 1 else _ESCAPES.get(found[1], found[0])
+
+        return re.sub(r"\\(u[0-9a-fA-F]{4}|.)", unescaped, self._take(_STRING)[1:-1])
+
+    def _match(self, pattern: str) -> re.Match[str] | None:
+        return re.compile(rf"\s*({pattern})", re.DOTALL).match(self.source, self.place)
+
+    def _peek(self, pattern: str) -> str:
+        return found[1] if (found := self._match(pattern)) else ""
+
+    def _take(self, pattern: str) -> str:
+        if not (found := self._match(pattern)):
+            return ""
+        self.place = found.end()
+        return found[1]
+
+    def _unexpected(self, wanted: str) -> WorkflowError:
+        found = self._peek(r"\w+|\}\}|\S")
+        return self._fault(f"expected {wanted}, but found {f'`{found}`' if found else 'the end'}.")
+
+    def _fault(self, message: str) -> WorkflowError:
+        return WorkflowError(quoting(message, self._site), self._site.at)

@@ -1,0 +1,82 @@
+"""A workflow's `settings`: its routes, and what its actions share."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from fanfold import units
+from fanfold.formats.document import Fields, one_of
+from fanfold.formats.kdeps import replies
+from fanfold.formats.kdeps.language import listed
+from fanfold.formats.kdeps.resources import checked
+from fanfold.plan import Route
+from fanfold.values import to_text
+
+DEFAULT_PORT = 16395
+_METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS")
+_LISTENING = ("hostIp", "portNum")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Settings:
+    routes: tuple[Route, ...]  # at least one: a run without a server goes to the first
+    port: int | None  # None if the workflow only ever runs once
+    env: dict[str, str]
+    connections: dict[str, str]
+    notices: tuple[str, ...]
+
+
+def read(settings: Fields, *, paged: bool) -> Settings:
+    checked(settings, ("apiServer", "apiServerMode", "agentSettings", "sqlConnections", *_LISTENING))
+    server = checked(settings.map("apiServer"), ("routes", "cors", "maxBodyBytes", *_LISTENING))
+    agent, cors, connections = settings.map("agentSettings"), server.map("cors"), settings.map("sqlConnections")
+    notices = [
+        f"{part.position(key)}: {key!r} in {part.what} has no effect here."
+        for part, used in ((agent, "env"), (cors, "allowOrigins"))
+        for key in part.source
+        if key != used
+    ]
+    notices += [
+        f"{part.position('hostIp')}: 'hostIp' has no effect: only 'fanfold serve --host' listens beyond this machine."
+        for part in (server, settings)
+        if part.get("hostIp", "127.0.0.1") not in ("127.0.0.1", "localhost")
+    ]
+    serves = settings.flag("apiServerMode", paged or "apiServer" in settings.source)
+    routes = server.list("routes") or [{"path": "/process"}]
+    return Settings(
+        routes=tuple(
+            _route(Fields(each, server.position("routes"), "a route"), n, server) for n, each in enumerate(routes, 1)
+        ),
+        port=(server.parsed("portNum", _port) or settings.parsed("portNum", _port) or DEFAULT_PORT) if serves else None,
+        env={str(name): to_text(value) for name, value in agent.map("env").source.items()},
+        connections={
+            str(name): str(connections.map(name).only(("connection",)).need("connection"))
+            for name in connections.source
+        },
+        notices=tuple(notices),
+    )
+
+
+def _route(route: Fields, number: int, server: Fields) -> Route:
+    if not (path := str(route.only(("path", "methods", "public")).need("path"))).startswith("/"):
+        raise route.error("path", f"a route's path starts with a slash: /{path}")
+    return Route(
+        id=f"route-{number}",
+        path=path,
+        methods=route.parsed("methods", methods) or ("POST",),
+        public=route.flag("public"),
+        origins=tuple(map(str, listed(server.map("cors"), "allowOrigins"))),
+        max_body_bytes=server.parsed("maxBodyBytes", units.size) or 10 << 20,
+        needs_json=True,
+        reply=replies.of_run,
+        refusal=replies.of_server,
+    )
+
+
+def methods(written: Any) -> tuple[str, ...]:
+    return tuple(one_of(*_METHODS)(str(each).upper()) for each in (written if isinstance(written, list) else [written]))
+
+
+def _port(value: object) -> int:
+    if (port := units.count(value)) > 65535:
+        raise ValueError(f"{port} is over 65535.")
+    return port
