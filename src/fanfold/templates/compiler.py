@@ -102,7 +102,7 @@ class _Writer(TextWriter):
                 self.locals[_WHOLE] = Local(value, raw=raw)
                 body = (Output(Name(_WHOLE), lone.site),)
         if into is Destination.BODY:
-            into = Destination.JSON if self._openings(body) & _JSON_OPENINGS and not lone else Destination.VALUE
+            into = Destination.JSON if self._openings(body) & _JSON_OPENINGS else Destination.VALUE
         return self._text(body, Destination.SHELL if into is Destination.COMMAND else into)
 
     def _openings(self, body: Body) -> set[str]:

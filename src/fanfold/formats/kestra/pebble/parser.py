@@ -182,6 +182,9 @@ class Parser(ExpressionParser):
     def _render(self, to_render: Expr, recursive: Expr | None = None) -> Expr:
         if isinstance(to_render, Const) and isinstance(to_render.value, str):
             return tree.Rendered(Parser(to_render.value, self.site().at, self.functions).template())
+        match to_render:
+            case Call(function, (Const(path),)) if function is self.functions.get("read"):
+                raise self.fault(f"render() cannot render the file {path!r}. Move its text into `variables`.")
         fully, once = tree.Expand(to_render, inf), tree.Expand(to_render, 1)
         if recursive is None or isinstance(recursive, Const):
             return fully if recursive is None or recursive.value else once
