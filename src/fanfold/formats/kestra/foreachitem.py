@@ -1,0 +1,152 @@
+"""ForEachItem: split a stored file, call a flow for each batch, and merge what the calls give.
+
+The split is the only effect per file. A batch is a URI for a byte range, so a child costs no file and no commit.
+"""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from fanfold import items
+from fanfold.errors import UsageError
+from fanfold.formats import lowering
+from fanfold.formats.kestra import properties, storage
+from fanfold.formats.kestra.context import FAMILY, LEDGER, noting
+from fanfold.formats.kestra.loops import ALL
+from fanfold.formats.kestra.spec import Spec
+from fanfold.formats.kestra.subflows import KEYS, Callee, without_old_outputs
+from fanfold.formats.kestra.tasks.files import CUT_KEYS, in_thread, lower_cut, store_ion
+from fanfold.items.source import chunked
+from fanfold.plan import Action, Call, Each, Feed, Policy, Sequence, Step, Value
+from fanfold.tasks import Context
+from fanfold.templates import HOST
+from fanfold.values import Scope
+
+_BATCH = "<batch>"
+_SOURCE_KEYS = ("items", "batch")  # an edit of any other key leaves the batches, and so the fan-out, as they are
+
+
+def for_each_item(spec: Spec) -> Action:
+    return _ForEachItem(spec.takes(*_SOURCE_KEYS, *KEYS)).lower()
+
+
+class _ForEachItem:
+    def __init__(self, spec: Spec) -> None:
+        self.spec, self.id = spec, spec.id
+        self.split_id = f"{spec.id}_split"
+        spec.around.notes.update(f"{spec.id}_{part}" for part in ("split", "items", "merge"))
+        first = str(spec.flow.project.definition.options.get("first_iteration", 1))
+        if first not in ("0", "1"):
+            raise UsageError(f"--first-iteration is 0 or 1, not {first!r}.")
+        self.first = int(first)
+        self.items = spec.text("items", needed=True)
+        self.cut = lower_cut(spec.part("batch").takes(*CUT_KEYS))
+        self.callee = Callee(spec)
+
+    def lower(self) -> Action:
+        spec, callee = self.spec, self.callee
+        split = spec.effect(self._split, {"file": self._file, "cut": self.cut})
+        steps = [
+            spec.step(self.split_id, split, _SOURCE_KEYS, publish=self._note_split),
+            spec.step(f"{self.id}:flow", Value(self._check_flow)),
+            self._fanout(),
+        ]
+        if not callee.waits:
+            submitted = Value(lambda scope: self._counts(scope, {"SUCCESS": scope["steps"][self.split_id]["count"]}))
+            steps.append(spec.step(f"{self.id}_items", submitted, publish=noting(f"{self.id}_items")))
+        elif callee.may_have_outputs:
+            merge = spec.effect(self._merge, {})
+            wanted = Policy(
+                when=lambda scope: scope["steps"][self.id]["total"] and "outputs" in callee.flow(scope).spec
+            )
+            steps.append(spec.step(f"{self.id}_merge", merge, policy=wanted, publish=noting(f"{self.id}_merge")))
+        return Sequence((spec.step("", Sequence(tuple(steps)), enter=_as_child),))
+
+    def _file(self, scope: Scope) -> storage.Stored:
+        return storage.find(scope, self.items(scope), f"{self.spec.position('items')}: items")
+
+    async def _split(self, given: dict[str, Any], scope: Scope, context: Context) -> dict[str, Any]:
+        path = context.new_folder() / "splits.txt"
+
+        def write() -> int:
+            uris, count = given["file"].split(given["cut"]), 0
+            with path.open("w", encoding="ascii") as file:
+                while page := list(islice(uris, 1000)):
+                    count += len(page)
+                    file.write("\n".join(page) + "\n")
+            return count
+
+        return {"count": await in_thread(context, write), "splits": storage.uri_of(scope, path)}
+
+    def _note_split(self, scope: Scope, _: Scope, state: str, output: Any) -> None:
+        if output:
+            scope[LEDGER].note(self.split_id, {"splits": output["splits"]})
+
+    def _check_flow(self, scope: Scope) -> None:
+        """Once, so that a flow which cannot be called fails the task and not each batch."""
+        split, callee = scope["steps"][self.split_id], self.callee
+        if split["count"]:
+            with open(storage.find(scope, split["splits"], "splits").path(), encoding="ascii") as file:
+                samples = [self._of_batch(scope, uri.strip(), n) for n, uri in enumerate(islice(file, 2))]
+            callee.show_labels(callee.flow(samples[0]), *map(callee.labels, samples), scope=scope)
+
+    def _of_batch(self, scope: Scope, uri: str, index: int) -> Scope:
+        return {**scope, "taskrun": {**scope["taskrun"], "items": uri, "iteration": index + self.first}}
+
+    def _fanout(self) -> Step:
+        spec, callee = self.spec, self.callee
+
+        async def source(scope: Scope, context: Context) -> Feed:
+            path = storage.find(scope, scope["steps"][self.split_id]["splits"], "splits").path()
+            return Feed(lambda: items.read_file(path, format="lines"))
+
+        def enter(scope: Scope, address: str) -> Scope:
+            return self._of_batch(scope, scope[_BATCH], scope["index"])
+
+        call = Call(lambda scope: callee.flow(scope).key, callee.inputs)
+        name = str(spec.get("flowId")) if str(spec.get("flowId")).replace("-", "_").isidentifier() else "subflow"
+        each = Each(
+            source=source,
+            name=_BATCH,
+            body=Sequence((spec.step("", Sequence(callee.steps(name, call)), enter=enter),)),
+            concurrency=lowering.constant(properties.WINDOW),
+            result=self._result,
+            tolerate=None if callee.transmits else ALL,
+        )
+        policy = Policy(detached=not callee.waits, allow_warning=not callee.transmits)
+        publish = self._note_items if callee.waits else None
+        return spec.step(self.id, each, _SOURCE_KEYS, policy=policy, enter=without_old_outputs, publish=publish)
+
+    def _result(self, scope: Scope) -> Any:
+        if scope["result"]["state"] == "WARNING":  # a fan-out counts it as a success. This commits with its row
+            scope[HOST].keep(key := self._warnings(scope), scope[HOST].recall(key, 0) + 1)
+        return scope["result"]["outputs"]
+
+    def _warnings(self, scope: Scope) -> str:
+        return f"warnings:{scope['steps'][self.split_id]['splits']}"
+
+    def _note_items(self, outer: Scope, scope: Scope, state: str, output: Any) -> None:
+        if output and output["total"]:
+            warned = min(output["success"], scope[HOST].recall(self._warnings(scope), 0))
+            ended = {"SUCCESS": output["success"] - warned, "WARNING": warned, "FAILED": output["failed"]}
+            outer[LEDGER].note(f"{self.id}_items", self._counts(scope, ended))
+
+    def _counts(self, scope: Scope, ended: dict[str, int]) -> dict[str, Any] | None:
+        split = scope["steps"][self.split_id]
+        if not split["count"]:
+            return None
+        return {
+            "numberOfBatches": split["count"],
+            "iterations": {"CREATED": 0, "RUNNING": 0} | {state: count for state, count in ended.items() if count},
+            "subflowOutputsBaseUri": split["splits"].removeprefix("kestra://").rpartition("/")[0],
+        }
+
+    async def _merge(self, given: dict[str, Any], scope: Scope, context: Context) -> dict[str, str]:
+        results: Iterator[Any] = filter(None, scope["steps"][self.id]["results"])
+        return {"subflowOutputs": await store_ion(chunked(results), scope, context)}
+
+
+def _as_child(scope: Scope, address: str) -> Scope:
+    """In Kestra the task is three children, so the value of a loop around it is its parent's."""
+    parents = scope[FAMILY][1]
+    return {**scope, "parents": parents, **({"parent": parents[0]} if parents else {})}

@@ -1,0 +1,52 @@
+"""A flow's revisions are numbered by content: each new text that a run uses takes the next number.
+
+They are kept in the home, as `revisions/<namespace>/<flow>/<number>.<hash>.yaml`.
+"""
+
+import os
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+from fanfold.formats.definition import Definition
+from fanfold.journal import Catalogue
+
+
+class Revisions:
+    def __init__(self, definition: Definition) -> None:
+        self._definition = definition
+        self._folder = Catalogue().home / "revisions"
+
+    def number(self, flow: str, text: str) -> int:
+        known = self._known(flow)
+        return next((number for number, hash in known.items() if hash == _hash(text)), max(known, default=0) + 1)
+
+    def is_kept(self, flow: str, number: int) -> bool:
+        return number in self._known(flow)
+
+    def text(self, flow: str, number: int) -> str:
+        """Empty if that revision is not known, or its text was not kept."""
+        hash = self._known(flow).get(number)
+        path = self._folder / flow / f"{number}.{hash}.yaml"
+        return str(self._definition.look_up(f"revision {number} of {flow}", path.read_text)) if hash else ""
+
+    def _known(self, flow: str) -> dict[int, str]:
+        names = self._definition.look_up(
+            f"revisions of {flow}", lambda: sorted(path.stem for path in (self._folder / flow).glob("[0-9]*.*.yaml"))
+        )
+        return {int(name.partition(".")[0]): name.partition(".")[2] for name in names}
+
+
+def keep(home: Path, revisions: list[Any]) -> None:
+    """Each is a flow's name, its number, its text, and whether that may be stored."""
+    for flow, number, text, storable in revisions:
+        folder = home / "revisions" / flow
+        folder.mkdir(parents=True, exist_ok=True)
+        if not any(folder.glob(f"{number}.*.yaml")):
+            draft = folder / f"draft-{os.urandom(4).hex()}"
+            draft.write_text(text if storable else "", encoding="utf-8")
+            draft.replace(folder / f"{number}.{_hash(text)}.yaml")
+
+
+def _hash(text: str) -> str:
+    return sha256(text.encode()).hexdigest()[:16]

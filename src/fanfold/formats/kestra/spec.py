@@ -1,0 +1,112 @@
+"""A map of a flow file, such as a task, whose values may be templates."""
+
+import time
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Self
+
+from fanfold.errors import Position
+from fanfold.formats import lowering
+from fanfold.formats.document import Fields
+from fanfold.formats.kestra.context import instant
+from fanfold.formats.kestra.pebble import to_text
+from fanfold.plan import Action, Expr, Retry, Step, Task
+from fanfold.tasks import Context
+from fanfold.tasks.http import TASK as HTTP
+from fanfold.templates import HOST, Destination, Template
+from fanfold.values import Scope
+
+if TYPE_CHECKING:
+    from fanfold.formats.kestra.flow import Flow
+
+HOLDS_TASKS = ("tasks", "errors", "finally", "then", "else", "cases", "defaults")
+
+# Gets the rendered properties, the task's scope (to read, for storage), and the attempt's context.
+Perform = Callable[[dict[str, Any], Scope, Context], Awaitable[Any]]
+
+
+@dataclass(frozen=True, slots=True)
+class Around:
+    """What a task takes from the tasks that enclose it."""
+
+    retry: Retry | None = None
+    trusted: bool = False
+    loops: int = 0
+    notes: set[str] = field(default_factory=set)  # the ledger keys of the tasks in the nearest loop
+
+
+class Spec(Fields):
+    def __init__(self, source: object, at: Position, what: str, flow: "Flow", around: Around, id: str = "") -> None:
+        super().__init__(source, at, what)
+        self.flow, self.around, self.id = flow, around, id
+        self.common: Collection[str] = ()  # keys that are not its type's own
+
+    def takes(self, *keys: str) -> Self:
+        self.only([*keys, *self.common])
+        return self
+
+    def part(self, key: str, source: object = None) -> "Spec":
+        """The map under `key`, or one that is in the list there."""
+        source = self.get(key, {}) if source is None else source
+        return Spec(source, self.position(key), f"{key!r} of {self.what}", self.flow, self.around, self.id)
+
+    def template(self, source: Any, key: str, into: Destination = Destination.VALUE) -> Template:
+        template = self.flow.compiler(self.around.trusted).template(source, self.position(key), into)
+        paths = {read.path[:2] for read in template.reads}
+        self.flow.project.reads |= paths
+        if paths.isdisjoint(_CHANGING) and not any(path[0] == "envs" for path in paths):
+            return template
+        return replace(template, render=_with_changing(template.render))
+
+    def value(self, key: str, default: Any = None, into: Destination = Destination.VALUE) -> Expr:
+        return self.template(self.source[key], key, into).render if key in self else lowering.constant(default)
+
+    def setting(self, key: str, parser: Callable[[Any], Any], default: Any = None, *, needed: bool = False) -> Expr:
+        """A property that `parser` reads: at load, unless it holds a template."""
+        if key not in self and not needed:
+            return lowering.constant(default)
+        return lowering.setting(self.template(self.need(key), key), parser, key, self.position(key))
+
+    def text(self, key: str, default: str | None = None, *, needed: bool = False) -> Expr:
+        return self.setting(key, to_text, default, needed=needed)
+
+    def json(self, key: str) -> Template:
+        """A property that may be written as JSON text, with data inside."""
+        source = self.need(key)
+        return self.template(source, key, Destination(HTTP.destination("body", source)))
+
+    def credential(self, key: str) -> Expr:
+        if key in self and (template := self.template(self.source[key], key)).constant:
+            self.flow.hide(f"{self.id}.{key}", to_text(template.render({})))
+        return self.text(key)
+
+    def effect(self, perform: Perform, properties: Mapping[str, Expr]) -> Task:
+        return Task(
+            lambda scope: ({name: render(scope) for name, render in properties.items()}, scope),
+            lambda request, context: perform(request[0], request[1], context),
+        )
+
+    def step(self, id: str, action: Action, keys: Collection[str] | None = None, **how: Any) -> Step:
+        """One of the steps that it lowers to. That counts as edited when one of `keys` is: by default, any."""
+        own = {key: self.source[key] for key in self.source if (key in keys if keys else key not in HOLDS_TASKS)}
+        used = {name: value for name, value in self.flow.variables.items() if name in str(own)}
+        return Step(id=id, at=self.at, action=action, digest=lowering.digest([own, used]), **how)
+
+    def tasks(self, key: str, around: Around | None = None) -> tuple[Step, ...]:
+        return self.flow.lower_tasks(self.list(key), self.position(key), around or self.around)
+
+
+_CHANGING = {("taskrun",), ("taskrun", "attemptsCount"), ("taskrun", "startDate")}
+
+
+def _with_changing(render: Expr) -> Expr:
+    """What differs between attempts and walks is filled in only for a template that reads it."""
+
+    def rendered(scope: Scope) -> Any:
+        scope[HOST].observed()
+        if taskrun := scope.get("taskrun"):
+            taskrun["attemptsCount"] = scope["attempt"] - 1
+            taskrun.setdefault("startDate", instant(time.time()))
+        return render(scope)
+
+    return rendered

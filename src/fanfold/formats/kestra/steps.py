@@ -1,0 +1,153 @@
+"""What every task has: an id, a type, defaults, and the keys that become a step's policy."""
+
+import math
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from fanfold import units
+from fanfold.errors import Position, WorkflowError
+from fanfold.formats.document import Fields, Map, one_of
+from fanfold.formats.kestra import properties, types
+from fanfold.formats.kestra.context import LEDGER, STATE, entering
+from fanfold.formats.kestra.spec import HOLDS_TASKS, Around, Spec
+from fanfold.plan import Policy, Retry, Sequence, Step
+from fanfold.values import Scope
+
+if TYPE_CHECKING:
+    from fanfold.formats.kestra.flow import Flow
+
+_COMMON = ("id", "type", "description", "disabled", "runIf", "timeout", "retry", "allowFailure", "allowWarning")
+_COMMON += ("logLevel", "logToFile", "workerGroup")  # type: ignore[assignment]
+_RETRY_KEYS = {
+    "constant": ("interval",),
+    "exponential": ("interval", "maxInterval", "delayFactor"),
+    "random": ("minInterval", "maxInterval"),
+}
+
+
+def lower_task(source: Any, at: Position, flow: "Flow", around: Around) -> Step | None:
+    """None for a task that is disabled, or whose fault is now among the flow's problems."""
+    try:
+        spec = specify(source, at, "task", flow, around)
+        if spec.flag("disabled"):
+            return None
+        flow.claim(spec)
+        return _lower(spec)
+    except WorkflowError as error:
+        flow.project.refuse(error)
+    for inner in _tasks_inside(source):  # so that one report has every fault
+        if id(inner) not in flow.seen:
+            lower_task(inner, at, flow, around)
+    return None
+
+
+def specify(source: Any, at: Position, what: str, flow: "Flow", around: Around) -> Spec:
+    """A task or trigger with the flow's defaults for its type."""
+    flow.seen.add(id(source))
+    fields = Fields(source, at, f"a {what}")
+    fields.need("id")
+    name, written = str(fields.parsed("id", properties.identifier)), str(fields.need("type"))
+    spellings = (written, types.PLUGIN + types.canonical(written))
+    matching = [each for each in flow.defaults if any(type.startswith(each.prefixes) for type in spellings)]
+    for default in reversed(matching):
+        source = source if default.forced else _merged(default.values, source)
+    for default in matching:
+        source = _merged(source, default.values) if default.forced else source
+    merged = Map(source)
+    merged.at = fields.at
+    trusted = around.trusted or name in flow.project.definition.trust_data
+    return Spec(merged, at, f"{what} {name!r}", flow, replace(around, trusted=trusted), name)
+
+
+def _merged(under: Any, over: Any) -> Any:
+    if not (isinstance(under, dict) and isinstance(over, dict)):
+        return under if over is None else over
+    # A key of `over` comes first, since it is the key that knows its line.
+    return {key: _merged(under.get(key), over.get(key)) for key in {**over, **under}}
+
+
+def _tasks_inside(source: Any) -> Iterator[Any]:
+    for key in (*HOLDS_TASKS, "task") if isinstance(source, dict) else ():
+        held = source.get(key)
+        for members in held.values() if key == "cases" and isinstance(held, dict) else [held]:
+            for member in members if isinstance(members, list) else [members]:
+                yield from [member] if isinstance(member, dict) and "type" in member else _tasks_inside(member)
+
+
+def _lower(spec: Spec) -> Step:
+    written = str(spec.need("type"))
+    try:
+        lower = types.lowering_of(written, types.TASKS)
+    except ValueError as error:
+        raise spec.error("type", f"{spec.what}: the type {error}") from None
+    name = types.canonical(written)
+    runnable, is_subflow = name in types.RUNNABLE, name == "core.flow.Subflow"
+    has_handlers = not (runnable or is_subflow)
+    spec.common = (*_COMMON, "errors", "finally") if has_handlers else _COMMON
+    spec.around = replace(spec.around, retry=lower_retry(spec, spec.id) if "retry" in spec else spec.around.retry)
+    spec.around.notes.update((spec.id, spec.id + STATE))
+    retry = None if has_handlers else spec.around.retry
+    action = lower(spec)
+    policy = Policy(
+        when=spec.setting("runIf", properties.truthy) if "runIf" in spec else None,
+        retry=retry and replace(retry, afresh=is_subflow),
+        timeout_seconds=spec.setting("timeout", units.duration) if "timeout" in spec else None,
+        allow_failure=spec.flag("allowFailure") or name == "core.flow.AllowFailure",
+        allow_warning=spec.flag("allowWarning"),
+        **(handlers(spec) if has_handlers else {}),
+    )
+    id, reads = spec.id, spec.flow.project.reads
+
+    def publish(outer: Scope, scope: Scope, state: str, output: Any) -> None:
+        if runnable and output is not None:  # the others note theirs from steps inside
+            outer[LEDGER].note(id, output)
+        if ("tasks", id) in reads or ("tasks",) in reads:
+            outer[LEDGER].note(id + STATE, {"state": state.upper()})
+
+    return spec.step(
+        id, action, policy=None if policy == Policy() else policy, enter=entering(id, written), publish=publish
+    )
+
+
+def handlers(spec: Spec) -> dict[str, Any]:
+    """`errors` and `finally`, as arguments of a policy."""
+    found = {"on_error": spec.tasks("errors"), "finally_": spec.tasks("finally")}
+    return {name: Sequence(steps) for name, steps in found.items() if steps}
+
+
+def lower_retry(owner: Spec, task: str | None) -> Retry | None:
+    """None if it is the flow that runs again, when this task (or any) has failed."""
+    spec = owner.part("retry")
+    spec.need("type")
+    kind = str(spec.parsed("type", one_of(*_RETRY_KEYS)))
+    spec.takes("type", "maxAttempt", "maxAttempts", "maxDuration", "warningOnRetry", "behavior", *_RETRY_KEYS[kind])
+    spec.need(first := _RETRY_KEYS[kind][0])
+    delay, longest = spec.parsed(first, units.duration) or 0.001, spec.parsed("maxInterval", units.duration)
+    attempts = spec.parsed("maxAttempts", units.count) or spec.parsed("maxAttempt", units.count) or sys.maxsize
+    retry = Retry(
+        extra_tries=attempts - 1,
+        delay_seconds=delay,
+        factor=(spec.parsed("delayFactor", lambda value: float(str(value))) or 2) if kind == "exponential" else 1,
+        max_delay_seconds=longest or math.inf,
+        jitter=max(0, (longest or delay) / delay - 1) if kind == "random" else 0,
+        within_seconds=spec.parsed("maxDuration", units.duration),
+        applies=lambda scope: True,  # Kestra tries again whatever went wrong
+        warns=spec.flag("warningOnRetry"),
+    )
+    if spec.parsed("behavior", one_of("RETRY_FAILED_TASK", "CREATE_NEW_EXECUTION")) != "CREATE_NEW_EXECUTION":
+        return retry
+    own = {task, *(str(inner.get("id")) for inner in _all_inside(owner.source))}
+
+    def applies(scope: Scope) -> bool:
+        return task is None or any(each["step"] in own for each in (scope["error"], *scope["error"]["causes"]))
+
+    owner.flow.reruns.append(replace(retry, applies=applies, afresh=True))
+    return None
+
+
+def _all_inside(source: Any) -> Iterator[Any]:
+    for inner in _tasks_inside(source):
+        yield inner
+        yield from _all_inside(inner)

@@ -1,0 +1,144 @@
+"""Kestra's internal storage: URIs for the files of a run, and for byte ranges of them.
+
+    kestra:///<namespace>/<flow>/executions/<execution>/tasks/<task>/<folder>/<name>
+
+is the file `<folder>/<name>` among the run's files. A batch adds its range to the folder, so it needs no file and no
+record of its own. A URI is data: only one of this run is resolved, and never to a place outside the run's files.
+"""
+
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import quote, unquote
+
+from fanfold.errors import DataError
+from fanfold.items import ranges
+from fanfold.templates import HOST
+from fanfold.values import MAX_VALUE_BYTES, Scope, to_text
+
+SCHEME = "kestra:///"
+# Only the last character is restricted further, so that a sentence can end after a URI.
+IN_TEXT = re.compile(r"kestra:///[\w./%~-]*[\w%~-]", re.ASCII)
+_URI = re.compile(
+    r"kestra:///[\w./-]+/executions/(?P<run>[\w-]+)(?:\.\w+)?/tasks/[\w-]+/"
+    r"(?P<folder>\w+(?:\.\d{1,18}-\d{1,18}-[chn](?:[0-9a-f]{2})+){0,8})/(?P<name>[\w./%~-]+)",
+    re.ASCII,
+)
+
+
+class Cut(NamedTuple):
+    """How a file is split. One of the first three is given."""
+
+    rows: int | None = None
+    bytes: int | None = None
+    partitions: int | None = None
+    separator: str = "\n"
+    header: bool = False
+
+
+def is_uri(value: Any) -> bool:
+    return isinstance(value, str) and value.startswith(SCHEME)
+
+
+class Stored(NamedTuple):
+    """A file or a batch. Its methods block."""
+
+    uri: str
+    files: str
+    folder: str
+    name: str
+
+    @property
+    def suffix(self) -> str:
+        return os.path.splitext(self.name)[1]
+
+    def path(self) -> str:
+        """A batch becomes a file here."""
+        path = f"{self.files}/{self.folder}/{self.name}"
+        if os.path.isfile(path):
+            return path
+        source, span, how = self._batch()
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=os.path.dirname(path), delete=False) as draft:
+            ranges.copy_batch(source, *span, draft.name, **how)
+            os.fsync(draft.fileno())  # a later walk takes the file for whole if it is there
+        os.replace(draft.name, path)
+        return path
+
+    def read(self) -> bytes:
+        if "." not in self.folder:
+            with open(self.path(), "rb") as file:
+                self._fits(os.fstat(file.fileno()).st_size)
+                return file.read()
+        source, (start, stop), how = self._batch()
+        self._fits(stop - start)
+        return ranges.read_batch(source, start, stop, **how)
+
+    def size(self) -> int:
+        if "." in self.folder and (span := self._batch()[1])[1] - span[0] < 1 << 20:
+            return len(self.read())
+        return os.path.getsize(self.path())
+
+    def copy(self, target: Path) -> None:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if "." in self.folder:
+            source, span, how = self._batch()
+            ranges.copy_batch(source, *span, target, **how)
+        else:
+            shutil.copyfile(self.path(), target)
+
+    def split(self, cut: Cut) -> Iterator[str]:
+        """The URIs of its batches."""
+        csv = self.suffix.lower() == ".csv"
+        if cut.header and not csv:
+            raise DataError(f"`header` is for a .csv file, which {self.name} is not.", kind="storage")
+        before, _, name = self.uri.rpartition(f"/{self.folder}/")
+        head, tail = (
+            f"{before}/{self.folder}",
+            f"{'h' if cut.header else 'c' if csv else 'n'}{cut.separator.encode().hex()}",
+        )
+        for start, stop in ranges.split_file(self.path(), csv=csv, **cut._asdict()):
+            yield f"{head}.{start}-{stop}-{tail}/{name}"
+
+    def _batch(self) -> tuple[str, tuple[int, int], dict[str, Any]]:
+        folder, _, span = self.folder.rpartition(".")
+        if not folder:
+            raise DataError(f"there is no file {self.uri} in this run's storage.", kind="storage")
+        start, stop, marks = span.split("-")
+        separator = bytes.fromhex(marks[1:]).decode(errors="replace")
+        how = {"separator": separator, "csv": marks[0] != "n", "header": marks[0] == "h"}
+        return Stored(self.uri, self.files, folder, self.name).path(), (int(start), int(stop)), how
+
+    def _fits(self, size: int) -> None:
+        if size > MAX_VALUE_BYTES:
+            raise DataError(f"{self.name} is over the limit of 64 MiB for a value. Split it with ForEachItem.")
+
+
+def find(scope: Scope, uri: Any, what: str) -> Stored:
+    """`what` is the property or function that was given the URI."""
+    host = scope[HOST]
+    found = _URI.fullmatch(uri.strip()) if isinstance(uri, str) else None
+    if found and found["run"] == host.run_id:
+        name = unquote(found["name"])
+        if "\0" not in name and {"", ".", ".."}.isdisjoint(name.split("/")):
+            return Stored(found[0], f"{host.run_folder}/files", found["folder"], name)
+    shown = to_text(uri)[:200]
+    if is_uri(uri):
+        raise DataError(f"{what}: {shown!r} is not a file in this run's storage.", kind="storage")
+    raise DataError(
+        f"{what}: {shown!r} is not a storage URI (kestra:///...). "
+        "Give it a FILE input, or a task's file such as {{ outputs.extract.uri }}.",
+        kind="storage",
+    )
+
+
+def uri_of(scope: Scope, path: str | os.PathLike[str]) -> str:
+    """For a file that the scope's task has put in a folder from `Context.new_folder`."""
+    flow, task = scope["flow"], scope["task"]["id"] if "task" in scope else "inputs"
+    place = quote(os.path.relpath(path, scope[HOST].run_folder / "files"), errors="surrogateescape")
+    owner = f"{flow['namespace'].replace('.', '/')}/{flow['id']}/executions/{scope['execution']['id']}"
+    return f"{SCHEME}{owner}/tasks/{task}/{place}"

@@ -1,0 +1,142 @@
+"""Calling another flow: what Subflow and ForEachItem share, and Subflow itself."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from fanfold.errors import DataError, WorkflowError
+from fanfold.formats import lowering
+from fanfold.formats.kestra import properties
+from fanfold.formats.kestra.context import CALL, LABELS, noting, short_id
+from fanfold.formats.kestra.flow import OLD_OUTPUTS, Flow
+from fanfold.formats.kestra.spec import Spec
+from fanfold.plan import Action, Call, Expr, Policy, Sequence, Sleep, Step, Value
+from fanfold.templates import HOST
+from fanfold.units import count
+from fanfold.values import Scope
+
+KEYS = (
+    "namespace",
+    "flowId",
+    "revision",
+    "inputs",
+    "wait",
+    "transmitFailed",
+    "labels",
+    "inheritLabels",
+    "scheduleDate",
+)
+
+
+class Callee:
+    """The flow that a task calls, and what it gives that flow."""
+
+    def __init__(self, spec: Spec) -> None:
+        self.spec, self.project = spec, spec.flow.project
+        self.waits, self.transmits = spec.flag("wait", True), spec.flag("transmitFailed", True)
+        self._revision, self._inherits = spec.parsed("revision", count), spec.flag("inheritLabels")
+        names = [spec.template(spec.need(key), key) for key in ("namespace", "flowId")]
+        self._namespace, self._id = spec.text("namespace"), spec.text("flowId")
+        namespace, id = (str(name.render({})) if name.constant else None for name in names)
+        self.project.include(namespace, id, self._revision, spec.flow.path.parent)
+        self._known = None
+        if namespace and id:
+            try:
+                self._known = self.project.choose(namespace, id, self._revision)
+            except ValueError as error:
+                raise WorkflowError(f"{spec.what}: {error}", spec.position("flowId")) from None
+        self._inputs = self._lower_inputs()
+        self._labels = spec.setting("labels", properties.labels, {})
+
+    @property
+    def may_have_outputs(self) -> bool:
+        return self._known is None or "outputs" in self._known.spec
+
+    def flow(self, scope: Scope) -> Flow:
+        try:
+            flow = self._known or self.project.choose(self._namespace(scope), self._id(scope), self._revision)
+            if flow.disabled:
+                raise ValueError(f"the flow {flow.name} is disabled.")
+        except ValueError as error:
+            raise DataError(str(error), self.spec.position("flowId"), kind="subflow") from None
+        return flow
+
+    def labels(self, scope: Scope) -> dict[str, str]:
+        """Those that the child gets beside its flow's own."""
+        inherited = {key: text for key, text in scope[LABELS].items() if self._inherits or key.startswith("system.")}
+        return inherited | self._labels(scope)  # type: ignore[no-any-return]
+
+    def show_labels(self, flow: Flow, *children: Mapping[str, str], scope: Scope) -> None:
+        """On the run, those that all the children have."""
+        first, *others = ({**flow.labels, **labels} for labels in children)
+        same = {key: text for key, text in first.items() if all(other.get(key) == text for other in others)}
+        if shown := {key: text for key, text in same.items() if not key.startswith("system.")}:
+            scope[HOST].label(shown, self.spec.id)
+
+    def inputs(self, scope: Scope) -> dict[str, Any]:
+        taskrun, caller = scope["taskrun"], scope["flow"]
+        own = short_id(f"{taskrun['id']}/{taskrun.get('iteration')}/{scope['attempt']}")
+        trigger = {"namespace": caller["namespace"], "flowId": caller["id"], "flowRevision": caller["revision"]}
+        trigger["executionId"] = scope["execution"]["id"]
+        return {**self._inputs(scope), CALL: [f"{scope[HOST].run_id}.{own}", time.time(), self.labels(scope), trigger]}
+
+    def steps(self, id: str, call: Call, **how: Any) -> tuple[Step, ...]:
+        """The call, after the wait for its time."""
+        spec, step = self.spec, self.spec.step(id, call, **how)
+        if "scheduleDate" not in spec:
+            return (step,)
+        date = spec.setting("scheduleDate", properties.moment)
+        return spec.step(f"{id}:scheduleDate", Sleep(lambda scope: date(scope).timestamp() - time.time())), step
+
+    def _lower_inputs(self) -> Expr:
+        spec = self.spec
+        if not isinstance(spec.get("inputs"), dict):
+            return spec.setting("inputs", properties.mapping, {})
+        given, structured = spec.part("inputs"), self._known.structured_inputs() if self._known else ()
+        renders = {
+            str(name): given.json(name).render if name in structured else given.value(name)
+            for name in given.source
+            if name in given
+        }
+        return lambda scope: {name: render(scope) for name, render in renders.items()}
+
+
+def subflow(spec: Spec) -> Action:
+    callee, prepared = Callee(spec.takes(*KEYS, "outputs")), f"{spec.id}:inputs"
+    old_outputs = spec.value("outputs", {})
+
+    def prepare(scope: Scope) -> list[Any]:
+        """Apart from the call, so that the task fails on bad inputs even if it does not wait for the child."""
+        flow, inputs = callee.flow(scope), callee.inputs(scope)
+        flow.inputs.bind(inputs)
+        callee.show_labels(flow, inputs[CALL][2], scope=scope)
+        return [flow.key, inputs]
+
+    def enter(scope: Scope, address: str) -> Scope:
+        return {**scope, OLD_OUTPUTS: old_outputs}
+
+    call = Call(lambda scope: scope["steps"][prepared][0], lambda scope: scope["steps"][prepared][1])
+    steps: tuple[Step, ...]
+    if callee.waits:
+        failed = Value(lambda scope: scope["error"].get("outputs"))
+        policy = Policy(
+            on_error=Sequence((spec.step(f"{spec.id}:failed", failed, publish=noting(spec.id)),)),
+            allow_failure=lambda scope: not callee.transmits and bool(scope["error"].get("outputs")),
+            allow_warning=not callee.transmits,
+        )
+        steps = callee.steps(spec.id, call, enter=enter, policy=policy, publish=noting(spec.id))
+    else:
+        submitted = Value(lambda scope: {"executionId": scope["steps"][prepared][1][CALL][0], "state": "CREATED"})
+        child = Sequence(callee.steps(spec.id, call))
+        steps = (
+            spec.step(f"{spec.id}:child", child, policy=Policy(detached=True), enter=without_old_outputs),
+            spec.step(f"{spec.id}:submitted", submitted, publish=noting(spec.id)),
+        )
+    return Sequence((spec.step(prepared, Value(prepare)), *steps))
+
+
+def without_old_outputs(scope: Scope, address: str) -> Scope:
+    return {**scope, OLD_OUTPUTS: _NONE}
+
+
+_NONE = lowering.constant({})

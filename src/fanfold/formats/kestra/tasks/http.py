@@ -1,0 +1,117 @@
+"""Request and Download, on the `http` task."""
+
+import asyncio
+from typing import Any
+
+from fanfold import units
+from fanfold.errors import Failure
+from fanfold.formats.document import boolean
+from fanfold.formats.kestra import properties, storage
+from fanfold.formats.kestra.pebble import to_text
+from fanfold.formats.kestra.spec import Spec
+from fanfold.formats.kestra.tasks.files import in_thread
+from fanfold.formats.kestra.tasks.workdir import Altered
+from fanfold.plan import Action, Expr
+from fanfold.tasks import Context, http
+from fanfold.tasks.http.auth import Auth, Basic
+from fanfold.tasks.http.request import HttpOptions
+from fanfold.templates import Destination
+from fanfold.values import File, Scope
+
+_KEYS = ("uri", "method", "headers", "body", "formData", "contentType", "allowFailed", "options", "sslOptions")
+_OPTIONS = ("connectTimeout", "readTimeout", "followRedirects", "basicAuthUser", "basicAuthPassword")
+
+
+def request(spec: Spec) -> Action:
+    def shape(given: dict[str, Any], reply: dict[str, Any]) -> dict[str, Any]:
+        return {"uri": given["uri"], **_head(reply), "body": reply["text"]}
+
+    async def perform(given: dict[str, Any], scope: Scope, context: Context) -> dict[str, Any]:
+        seconds = given["readTimeout"] and given["readTimeout"] + (given["connectTimeout"] or 0)
+        try:
+            async with asyncio.timeout(seconds):
+                return shape(given, await _send(given, scope, Altered(context, timeout=seconds or context.timeout)))
+        except TimeoutError:
+            raise Failure(f"there was no reply within {seconds:g}s", kind="timeout") from None
+        except Failure as failure:
+            failure.output = failure.output and shape(given, failure.output)
+            raise
+
+    return spec.effect(perform, _properties(spec.takes(*_KEYS)))
+
+
+def download(spec: Spec) -> Action:
+    async def perform(given: dict[str, Any], scope: Scope, context: Context) -> dict[str, Any]:
+        try:
+            reply = await _send(given, scope, context, download=True)
+        except Failure as failure:
+            failure.output = failure.output and _head(failure.output)
+            raise
+        if given["failOnEmptyResponse"] and not reply["file"].size:
+            raise Failure("the reply is empty. To accept that, set failOnEmptyResponse: false.", kind="http")
+        return {"uri": storage.uri_of(scope, reply["file"]), **_head(reply), "length": reply["file"].size}
+
+    given = _properties(spec.takes(*_KEYS, "failOnEmptyResponse"))
+    if "readTimeout" in spec.map("options"):
+        notice = f"{spec.position('options')}: readTimeout has no effect on a Download. Use the task's timeout."
+        spec.flow.project.notices.append(notice)
+    return spec.effect(perform, given | {"failOnEmptyResponse": spec.setting("failOnEmptyResponse", boolean, True)})
+
+
+def _properties(spec: Spec) -> dict[str, Expr]:
+    options, ssl = spec.part("options").takes(*_OPTIONS), spec.part("sslOptions").takes("insecureTrustAllCertificates")
+    if isinstance(spec.get("headers"), dict):
+        for name in spec.get("headers"):
+            if name.lower() in ("authorization", "x-api-key", "api-key", "cookie"):
+                spec.part("headers").credential(name)
+        headers = spec.value("headers", into=Destination.HEADER)
+    else:
+        headers = spec.setting("headers", properties.mapping, {})
+    if "body" in spec and "formData" in spec:
+        raise spec.error("formData", f"{spec.what} has both `body` and `formData`. Remove one.")
+    return {
+        "uri": spec.template(spec.need("uri"), "uri", Destination.URL).render,
+        "method": spec.text("method", "GET"),
+        "headers": headers,
+        "contentType": spec.value("contentType", into=Destination.HEADER),
+        "body": spec.json("body").render if "body" in spec else spec.text("body"),
+        "formData": spec.setting("formData", properties.mapping),
+        "allowFailed": spec.setting("allowFailed", boolean, False),
+        "insecure": ssl.setting("insecureTrustAllCertificates", boolean, False),
+        "followRedirects": options.setting("followRedirects", boolean, True),
+        "user": options.text("basicAuthUser"),
+        "password": options.credential("basicAuthPassword"),
+        **{key: options.setting(key, units.duration) for key in _OPTIONS[:2]},
+    }
+
+
+async def _send(given: dict[str, Any], scope: Scope, context: Any, *, download: bool = False) -> dict[str, Any]:
+    headers, form, content_type = dict(given["headers"]), given["formData"], given["contentType"]
+    if form is not None and (content_type or "").startswith("multipart/"):
+        form = {name: await _part(value, scope, context) for name, value in form.items()}
+    elif content_type and "content-type" not in map(str.lower, headers):
+        headers["Content-Type"] = content_type
+    auth = None if given["user"] is None else Auth(basic=Basic(user=given["user"], password=given["password"] or ""))
+    options = HttpOptions(
+        url=given["uri"],
+        method=given["method"],
+        headers=headers,
+        auth=auth,
+        body=given["body"],
+        form=form,
+        follow_redirects=given["followRedirects"],
+        verify=not given["insecure"],
+        allow_failure=given["allowFailed"],
+        download=download,
+    )
+    return await http.perform(options, context)
+
+
+async def _part(value: Any, scope: Scope, context: Context) -> Any:
+    if not storage.is_uri(value):
+        return to_text(value)
+    return File.at(await in_thread(context, storage.find(scope, value, "formData").path))
+
+
+def _head(reply: dict[str, Any]) -> dict[str, Any]:
+    return {"code": reply["status"], "headers": {name: [value] for name, value in reply["headers"].items()}}

@@ -1,0 +1,152 @@
+"""List, Download, Upload and the S3 trigger, on the `s3` task."""
+
+import asyncio
+from collections.abc import Mapping
+from typing import Any
+
+from fanfold import units
+from fanfold.errors import Failure
+from fanfold.formats.document import one_of
+from fanfold.formats.kestra import properties, storage
+from fanfold.formats.kestra.spec import Spec
+from fanfold.formats.kestra.tasks.files import in_thread, stored
+from fanfold.formats.kestra.triggers import Lowered
+from fanfold.plan import Action, Expr, Poll, Sequence
+from fanfold.tasks import Context, s3
+from fanfold.values import File, Scope
+
+_KEYS = ("bucket", "region", "accessKeyId", "secretKeyId", "sessionToken", "endpointOverride")
+_NO_EFFECT = ("forcePathStyle", "compatibilityMode")  # requests are always in the path style
+_LIST_KEYS = ("prefix", "delimiter", "regexp", "filter", "maxKeys", "maxFiles")
+_OBJECTS_AT_ONCE = 8
+
+
+def _access(spec: Spec, *keys: str) -> Expr:
+    spec.takes(*_KEYS, *_NO_EFFECT, *keys)
+    return _together(
+        bucket=spec.text("bucket", needed=True),
+        region=spec.text("region"),
+        endpoint=spec.text("endpointOverride"),
+        access_key_id=spec.text("accessKeyId"),
+        secret_access_key=spec.credential("secretKeyId"),
+        session_token=spec.credential("sessionToken"),
+    )
+
+
+def _together(**renders: Expr) -> Expr:
+    return lambda scope: {name: render(scope) for name, render in renders.items()}
+
+
+def _selection(spec: Spec) -> Expr:
+    return _together(**{key: spec.text(key) for key in _LIST_KEYS[:3]})
+
+
+def _described(found: Mapping[str, Any]) -> dict[str, Any]:
+    return {"key": found["key"], "etag": found["etag"], "size": found["size"], "lastModified": found["modified"]}
+
+
+def list_(spec: Spec) -> Action:
+    async def perform(given: dict[str, Any], scope: Scope, context: Context) -> dict[str, Any]:
+        limit, selection = min(given["maxKeys"], given["maxFiles"] or given["maxKeys"]), given["selection"]
+        if given["filter"] == "DIRECTORY":
+            options = s3.S3Options(**given["access"], **selection | {"delimiter": selection["delimiter"] or "/"})
+            folders = (await s3.perform(options, context))["folders"][:limit]
+            return {"objects": [{"key": key, "etag": None, "size": 0, "lastModified": None} for key in folders]}
+        objects = (await s3.perform(s3.S3Options(**given["access"], **selection, limit=limit + 1), context))["objects"]
+        if len(objects) > limit:
+            context.log(f"only the first {limit} objects are listed. Raise maxKeys or maxFiles for more.", "warning")
+        return {"objects": [_described(found) for found in objects[:limit]]}
+
+    given = {
+        "access": _access(spec, *_LIST_KEYS),
+        "selection": _selection(spec),
+        "filter": spec.setting("filter", one_of("BOTH", "FILES", "DIRECTORY")),
+        "maxKeys": spec.setting("maxKeys", units.count, 1000),
+        "maxFiles": spec.setting("maxFiles", units.count),
+    }
+    return spec.effect(perform, given)
+
+
+def download(spec: Spec) -> Action:
+    async def perform(given: dict[str, Any], scope: Scope, context: Context) -> dict[str, Any]:
+        got = await s3.perform(s3.S3Options(action="download", **given.pop("access"), **given), context)
+        about = {"eTag": got["etag"], "contentLength": got["size"], "contentType": got["content_type"]}
+        return {
+            "uri": storage.uri_of(scope, got["file"]),
+            **about,
+            "metadata": got["metadata"],
+            "versionId": got["version"],
+        }
+
+    access = _access(spec, "key", "versionId")
+    return spec.effect(
+        perform, {"access": access, "key": spec.text("key", needed=True), "version": spec.text("versionId")}
+    )
+
+
+def upload(spec: Spec) -> Action:
+    async def perform(given: dict[str, Any], scope: Scope, context: Context) -> dict[str, Any]:
+        body = File.at(await in_thread(context, given.pop("from").path))
+        put = await s3.perform(s3.S3Options(action="upload", body=body, **given.pop("access"), **given), context)
+        return {"bucket": put["bucket"], "key": put["key"], "eTag": put["etag"], "versionId": put["version"]}
+
+    given = {
+        "access": _access(spec, "from", "key", "contentType", "metadata"),
+        "from": stored(spec, "from"),
+        "key": spec.text("key", needed=True),
+        "content_type": spec.text("contentType"),
+        "metadata": spec.setting("metadata", properties.mapping),
+    }
+    return spec.effect(perform, given)
+
+
+def trigger(spec: Spec, **common: Any) -> Lowered:
+    access, selection = _access(spec, *_LIST_KEYS, "interval", "action", "moveTo"), _selection(spec)
+    spec.need("action")
+    action, target = spec.parsed("action", one_of("NONE", "DELETE", "MOVE")), spec.part("moveTo").takes("bucket", "key")
+    spec.parsed("filter", one_of("BOTH", "FILES"))
+    # Objects that stay where they are would hide all those after a limit for good.
+    limit = None if action == "NONE" else spec.parsed("maxFiles", units.count) or spec.parsed("maxKeys", units.count)
+    fetched = f"trigger:{spec.id}:download"
+
+    async def fetch(given: dict[str, Any], scope: Scope, context: Context) -> dict[str, Any]:
+        listed, objects = scope["trigger"]["objects"], []
+        for start in range(0, len(listed), _OBJECTS_AT_ONCE):
+            options = [
+                s3.S3Options(action="download", key=found["key"], **given["access"])
+                for found in listed[start : start + _OBJECTS_AT_ONCE]
+            ]
+            for got in await asyncio.gather(*(s3.perform(each, context) for each in options), return_exceptions=True):
+                if isinstance(got, BaseException):
+                    raise got
+                objects.append({**_described(got), "uri": storage.uri_of(scope, got["file"])})
+        return {"objects": objects, "uris": {each[name]: each["uri"] for each in objects for name in ("uri", "key")}}
+
+    async def act(given: dict[str, Any], scope: Scope, context: Context) -> Any:
+        """Only once the copies are on record."""
+        for key in (found["key"] for found in scope["steps"][fetched]["objects"]):
+            moved = {"to_bucket": given["bucket"], "to_key": f"{given['key'].rstrip('/')}/{key.rpartition('/')[2]}"}
+            how: Any = {"action": "move", **moved} if action == "MOVE" else {"action": "delete"}
+            try:
+                await s3.perform(s3.S3Options(key=key, **how, **given["access"]), context)
+            except Failure as failure:
+                if failure.status != 404 or "NoSuchBucket" in str(failure):  # or it was moved before a crash
+                    raise
+        return scope["steps"][fetched]
+
+    steps = [spec.step(fetched, spec.effect(fetch, {"access": access}), ["id"])]
+    if action != "NONE":
+        given = {
+            "access": access,
+            "bucket": target.text("bucket"),
+            "key": target.text("key", "", needed=action == "MOVE"),
+        }
+        steps.append(spec.step(f"trigger:{spec.id}:action", spec.effect(act, given), ["id"]))
+    known = spec.flow.constants
+    poll = Poll(
+        interval_seconds=spec.parsed("interval", units.duration) or 60,
+        request=lambda scope: s3.S3Options(**access(known | scope), **selection(known | scope), limit=limit),
+        perform=s3.perform,
+        **common,
+    )
+    return poll, Sequence(tuple(steps))

@@ -1,0 +1,175 @@
+"""Conversions between Ion, JSON and CSV. Each streams, on a thread."""
+
+import codecs
+import csv
+import datetime as dt
+from collections.abc import Callable, Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from fanfold import items, units
+from fanfold.errors import Position, SourceError
+from fanfold.formats.document import boolean, one_of
+from fanfold.formats.kestra import properties, storage
+from fanfold.formats.kestra.pebble import dates, to_text
+from fanfold.formats.kestra.spec import Spec
+from fanfold.formats.kestra.tasks.files import in_thread, in_zone, stored, write_ion
+from fanfold.items.source import chunked
+from fanfold.plan import Action
+from fanfold.tasks import Context
+from fanfold.values import MAX_VALUE_BYTES, Scope, to_json, type_name
+
+Given = dict[str, Any]
+Setting = tuple[Callable[[Any], Any], Any]  # a parser and a default
+
+
+def _charset(value: Any) -> str:
+    try:
+        return codecs.lookup(to_text(value)).name
+    except LookupError:
+        raise ValueError(f"{value!r} is not a known charset.") from None
+
+
+def _character(value: Any) -> str:
+    if len(text := to_text(value).replace("\\t", "\t")) != 1 or text in "\r\n":
+        raise ValueError(f"it is one character, not {value!r}.")
+    return text
+
+
+_ZONE: dict[str, Setting] = {"timeZoneId": (properties.zone, dt.UTC)}
+_CSV: dict[str, Setting] = {
+    "header": (boolean, True),
+    "fieldSeparator": (_character, ","),
+    "textDelimiter": (_character, '"'),
+}
+
+
+def _conversion(
+    spec: Spec, convert: Callable[[Given, Path], int], suffix: Callable[[Given], str], **own: Setting
+) -> Action:
+    own["charset"] = (_charset, "utf-8")
+    spec.takes("from", *own)
+
+    async def perform(given: Given, scope: Scope, context: Context) -> dict[str, Any]:
+        path = context.new_folder() / f"converted{suffix(given)}"
+        try:
+            size = await in_thread(context, convert, given | {"log": context.log}, path)
+        except UnicodeError as error:
+            raise SourceError(f"the text does not fit `charset`: {error}.", Position(given["from"].name)) from None
+        return {"uri": storage.uri_of(scope, path), "size": size}
+
+    return spec.effect(perform, {"from": stored(spec, "from")} | {key: spec.setting(key, *own[key]) for key in own})
+
+
+def _chunks(given: Given, format: str, encoding: str | None = None) -> Iterator[list[Any]]:
+    return items.read_file(given["from"].path(), format=format, encoding=encoding, name=given["from"].name).chunks
+
+
+def _ion_records(given: Given) -> Iterator[Any]:
+    return chain.from_iterable(in_zone(chunk, given["timeZoneId"]) for chunk in _chunks(given, "ion"))
+
+
+def json_to_ion(spec: Spec) -> Action:
+    def convert(given: Given, path: Path) -> int:
+        return write_ion(path, _chunks(given, "jsonl" if given["newLine"] else "json", given["charset"]))
+
+    return _conversion(spec, convert, lambda given: ".ion", newLine=(boolean, True))
+
+
+def ion_to_json(spec: Spec) -> Action:
+    def convert(given: Given, path: Path) -> int:
+        count, lines = 0, given["newLine"]
+        with path.open("w", encoding=given["charset"], newline="") as file:
+            file.write("" if lines else "[")
+            for count, record in enumerate(_ion_records(given), 1):
+                text = to_json(record).decode()
+                file.write(f"{text}\n" if lines else f",{text}" if count > 1 else text)
+            file.write("" if lines else "]")
+        return count
+
+    return _conversion(
+        spec, convert, lambda given: ".jsonl" if given["newLine"] else ".json", newLine=(boolean, True), **_ZONE
+    )
+
+
+def csv_to_ion(spec: Spec) -> Action:
+    return _conversion(
+        spec,
+        lambda given, path: write_ion(path, chunked(_csv_records(given))),
+        lambda given: ".ion",
+        skipRows=(lambda value: units.count(value, least=0), 0),
+        skipEmptyRows=(boolean, False),
+        onBadLines=(one_of("ERROR", "WARN", "SKIP"), "ERROR"),
+        **_CSV,
+    )
+
+
+def _csv_records(given: Given) -> Iterator[Any]:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_VALUE_BYTES))
+    encoding = "utf-8-sig" if given["charset"] == "utf-8" else given["charset"]
+    with open(given["from"].path(), encoding=encoding, newline="") as file:
+        reader = csv.reader(file, delimiter=given["fieldSeparator"], quotechar=given["textDelimiter"], strict=True)
+
+        def bad(reason: object) -> None:
+            error = SourceError(
+                f"{reason}. Repair it, or set onBadLines.", Position(given["from"].name, reader.line_num)
+            )
+            if given["onBadLines"] == "ERROR":
+                raise error
+            if given["onBadLines"] == "WARN":
+                given["log"](str(error), "warning")
+
+        def rows() -> Iterator[list[str]]:
+            while True:
+                try:
+                    yield from (row for row in reader if row or not given["skipEmptyRows"])
+                    return
+                except csv.Error as error:
+                    bad(error)
+
+        remaining = rows()
+        names = next(remaining, []) if given["header"] else None
+        for row in islice(remaining, given["skipRows"], None):
+            cells = [None if cell == "\\N" else cell for cell in row or [""] * len(names or [""])]
+            if names is None or len(cells) == len(names):
+                yield cells if names is None else dict(zip(names, cells, strict=True))
+            else:
+                bad(f"the row has {len(cells)} cells, but the header has {len(names)}")
+
+
+def ion_to_csv(spec: Spec) -> Action:
+    formats: dict[str, Setting] = dict.fromkeys(("dateFormat", "timeFormat", "dateTimeFormat"), (to_text, None))
+    own = {"lineDelimiter": (to_text, "\n"), "alwaysDelimitText": (boolean, False), **formats, **_CSV, **_ZONE}
+    return _conversion(spec, _write_csv, lambda given: ".csv", **own)
+
+
+def _write_csv(given: Given, path: Path) -> int:
+    def cell(value: Any) -> str:
+        kind = {dt.date: "dateFormat", dt.time: "timeFormat", dt.datetime: "dateTimeFormat"}.get(type(value))
+        if kind is None or not given[kind]:
+            return to_text(value)
+        value = dt.datetime.combine(dt.date(1970, 1, 1), value) if isinstance(value, dt.time) else value
+        return dates.date(value, given[kind], given["timeZoneId"])
+
+    count, names = 0, None
+    with path.open("w", encoding=given["charset"], newline="") as file:
+        writer = csv.writer(
+            file,
+            delimiter=given["fieldSeparator"],
+            quotechar=given["textDelimiter"],
+            lineterminator=given["lineDelimiter"],
+            quoting=csv.QUOTE_ALL if given["alwaysDelimitText"] else csv.QUOTE_MINIMAL,
+        )
+        for count, record in enumerate(_ion_records(given), 1):
+            if isinstance(record, dict):
+                if names is None:
+                    names = list(record)
+                    writer.writerows([names] if given["header"] else [])
+                record = [record.get(name) for name in names]
+            elif not isinstance(record, list):
+                raise SourceError(
+                    f"record {count} is {type_name(record)}, not a map or a list.", Position(given["from"].name)
+                )
+            writer.writerow(map(cell, record))
+    return count
