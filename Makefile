@@ -12,10 +12,9 @@ demo: $(VENV)/installed
 test: $(VENV)/installed-dev
 	$(BIN)/pytest -n auto -m "not servers" $(ARGS)
 
-# Exit status 5 means that no test is marked `servers`.
 test-servers: $(VENV)/installed-dev
 	.ci/servers
-	PYTHONPATH=.ci $(BIN)/pytest -p no_skips -m servers $(ARGS) || test $$? = 5
+	PYTHONPATH=.ci $(BIN)/pytest -p no_skips -m servers $(ARGS)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

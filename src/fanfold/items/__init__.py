@@ -3,7 +3,7 @@
 from fanfold.items.batches import batches_by_bytes, batches_by_partitions, batches_by_rows, write_batch
 from fanfold.items.files import FORMATS, guess_format, read_file
 from fanfold.items.results import check_target, result_lines, write_results
-from fanfold.items.source import Layout, Source, query_duckdb, read_cursor, read_glob, read_iterable, read_range
+from fanfold.items.source import Layout, Source, read_glob, read_iterable
 
 __all__ = [
     "FORMATS",
@@ -14,12 +14,9 @@ __all__ = [
     "batches_by_rows",
     "check_target",
     "guess_format",
-    "query_duckdb",
-    "read_cursor",
     "read_file",
     "read_glob",
     "read_iterable",
-    "read_range",
     "result_lines",
     "write_batch",
     "write_results",

@@ -73,11 +73,15 @@ def _pages(file: Opened, blocks: Iterator[str], first: int, delimiter: str) -> I
     fed = 0  # characters given to the parser since the last page
     line = first  # where the next row begins
 
+    padded = () if delimiter == " " else (f" {delimiter}", " \n", " \r")
+
     def feed() -> Iterator[StringIO]:
         nonlocal fed
         for block in blocks:
             file.check_size(fed - CHUNK_BYTES, line, "Look for a quote that is never closed.")
             fed += len(block)
+            if any(end in block for end in padded) or block.endswith(" "):
+                block = _unpadded(block, delimiter, in_quotes=first + reader.line_num > line)
             yield StringIO(block, newline="")
 
     csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_VALUE_BYTES))
@@ -101,6 +105,13 @@ def _pages(file: Opened, blocks: Iterator[str], first: int, delimiter: str) -> I
     yield rows, lines
 
 
+def _unpadded(block: str, delimiter: str, *, in_quotes: bool) -> str:
+    """Without the spaces after cells. The parser drops only those before them."""
+    edge = re.escape(delimiter) + r"\r\n"
+    pattern = rf'((?<![^{edge}]) *+"[^"]*+(?:""[^"]*+)*+"?)|(?<! ) ++(?![^{edge}])'
+    return re.sub(pattern, r"\1", '"' * in_quotes + block)[in_quotes:]
+
+
 def _written(values: Sequence[Any], marks: str, *, exact: bool = True) -> Sequence[str]:
     """Cells as they stand in a file. They are looked at together, because few need any change."""
     try:
@@ -111,10 +122,13 @@ def _written(values: Sequence[Any], marks: str, *, exact: bool = True) -> Sequen
         cells = ["'" + cell if _FORMULA.match(cell) and not _HARMLESS.fullmatch(cell) else cell for cell in cells]
     marks += '"\r\n'
     starts = (" ", "\ufeff", "sep=")  # which a reader drops unless they are quoted
-    if any(mark in joined for mark in (*marks, *("\0" + start for start in starts))):
+    if joined.endswith(" ") or any(mark in joined for mark in (*marks, " \0", *("\0" + start for start in starts))):
         special = re.compile(f"[{re.escape(marks)}]").search
         return [
-            '"' + cell.replace('"', '""') + '"' if special(cell) or cell.startswith(starts) else cell for cell in cells
+            '"' + cell.replace('"', '""') + '"'
+            if special(cell) or cell.startswith(starts) or cell.endswith(" ")
+            else cell
+            for cell in cells
         ]
     return cells
 

@@ -26,7 +26,8 @@ def tabulate(file: Opened, pages: Iterator[Page], layout: Layout) -> Reading:
     rows, lines = next(pages, ([[]], [0]))
     header = _Header(file, rows[0], lines[0], rows[1:])
     yield replace(layout, columns=header.columns)
-    for page in chain([(rows[1:], lines[1:])], pages):
+    rest: Page = (rows[1:], lines[1:])
+    for page in chain([rest], pages):
         if records := header.records(*page):
             yield records
 

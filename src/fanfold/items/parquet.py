@@ -96,7 +96,7 @@ class _Seen:
         """Note the values, and return them in a form that DuckDB reads as their text."""
         kinds = set(map(type, values)) - {type(None)}
         for kind in kinds:
-            found = [value for value in values if type(value) is kind] if kind is not str else []
+            found: list[Any] = [value for value in values if type(value) is kind] if kind is not str else []
             if kind is int or (kind is Decimal and all(map(Decimal.is_finite, found))):
                 self.kinds.add("BIGINT" if kind is int else "DECIMAL")
                 self.largest = max(self.largest, int(max(found)), -int(min(found)))
@@ -131,7 +131,10 @@ class _Stage:
     def copy(self, names: list[str], types: list[str], casts: list[str]) -> None:
         quoted = ['"' + name.replace('"', '""') + '"' for name in names]
         select = ", ".join(f"{cast.format(f'c{at}')} AS {quoted[at]}" for at, cast in enumerate(casts))
-        source = "read_json($rows, columns = $types, format = 'newline_delimited', maximum_object_size = $longest, hive_partitioning = false)"
+        source = (
+            "read_json($rows, columns = $types, format = 'newline_delimited', "
+            "maximum_object_size = $longest, hive_partitioning = false)"
+        )
         params = {
             "rows": _literally(self.rows),
             "types": {f"c{at}": kind for at, kind in enumerate(types)},

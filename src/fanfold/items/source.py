@@ -1,7 +1,7 @@
-"""What a source is, and the sources that are not one file: globs, ranges, iterables and queries."""
+"""What a source is, and the sources that are not one file: globs and iterables."""
 
 import os
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -9,7 +9,6 @@ from typing import Any
 
 import msgspec
 
-from fanfold.errors import SourceError
 from fanfold.values import File, frame_records
 
 CHUNK_RECORDS = 1000
@@ -53,15 +52,6 @@ def read_iterable(iterable: Iterable[Any]) -> Source:
     return Source(chunked(iterable if records is None else records), Layout())
 
 
-def read_range(start: int, stop: int, step: int = 1) -> Source:
-    """The whole numbers from `start` up to, but without, `stop`."""
-    try:
-        return read_iterable(range(start, stop, step))
-    except (TypeError, ValueError):
-        given = f"{start!r}, {stop!r}, {step!r}"
-        raise SourceError(f"a range takes whole numbers and a step other than 0, not {given}.") from None
-
-
 def read_glob(pattern: str, folder: Path) -> Source:
     """The files that match, sorted by path. Only their names are held in memory."""
     import glob
@@ -76,28 +66,3 @@ def read_glob(pattern: str, folder: Path) -> Source:
                     continue
 
     return read_iterable(files())
-
-
-def read_cursor(cursor: Any) -> Source:
-    """The rows of an executed DB-API cursor, as maps."""
-    from fanfold.items import duck
-
-    return Source(duck.records(cursor), Layout(columns=duck.column_names(cursor)))
-
-
-def query_duckdb(text: str, params: Sequence[Any] = (), *, folder: Path, database: str | None = None) -> Source:
-    """The rows of the last statement, as maps. The connection closes with the chunks."""
-    import duckdb
-
-    from fanfold.items import duck
-
-    def reading() -> Reading:
-        try:
-            with duck.connect(database, folder) as connection:
-                rows = read_cursor(connection.execute(text, params) or connection)
-                yield rows.layout
-                yield from rows.chunks
-        except duckdb.Error as error:
-            raise SourceError(str(error)) from None
-
-    return Source.start(reading())

@@ -47,9 +47,13 @@ def _choose_sheet(file: Opened, book: Any) -> Any:
         known = {str(number): name for number, name in enumerate(names, 1)} | {name.lower(): name for name in names}
         if wanted.lower() not in known:
             raise file.error(f"there is no `sheet` {wanted!r}. {suggest(wanted, names, 'sheets')}")
-        return book.get_sheet_by_name(known[wanted.lower()])
+        return book.get_sheet_by_name(known[wanted.lower()], load_merged_cells=False)
     shown = (SheetTypeEnum.WorkSheet, SheetVisibleEnum.Visible)
-    sheets = (book.get_sheet_by_name(each.name) for each in book.sheets_metadata if (each.typ, each.visible) == shown)
+    sheets = (
+        book.get_sheet_by_name(each.name, load_merged_cells=False)
+        for each in book.sheets_metadata
+        if (each.typ, each.visible) == shown
+    )
     filled = [sheet for sheet in sheets if sheet.height]
     if len(filled) > 1:
         raise file.error(f"several sheets hold data: {', '.join(each.name for each in filled)}. Set `sheet` to one.")

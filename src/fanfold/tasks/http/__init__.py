@@ -41,6 +41,6 @@ TASK = TaskType(
     options=HttpOptions,
     perform=perform,
     short="url",
-    destinations={"url": "url", "headers": "header", "method": "text", "body": "json"},
+    destinations={"url": "url", "headers": "header", "method": "text", "body": "body"},
     check=check,
 )
