@@ -50,6 +50,7 @@ def test_includes_merge_deeply_where_they_stand(dig):
         ("_parallel: ${x}\n+a: {echo>: x}", "on a group, _parallel cannot hold"),
         ("+a: {echo>: x, _retry: {limit: 1, intervall: 2}}", "Did you mean 'interval'"),
         ("+a: {echo>: x, _error: {ech>: y}}", "unknown operator ech>"),
+        ("+a:\n  sh>:", "main.dig:2: sh> needs a value"),
         ("+a: {loop>: 2}", "needs '_do'"),
         ("+a: {if>: maybe, _do: {echo>: x}}", "'maybe' is neither true nor false"),
         ("+a: {for_range>: {from: 0, to: 9}, _do: {echo>: x}}", "either 'step' or 'slices'"),
@@ -182,7 +183,8 @@ def test_a_workflow_may_call_itself(dig):
     ],
 )
 def test_a_schedule_sets_the_neighbouring_sessions(dig, period, last, next):
-    text = f"timezone: +09:00\nschedule:\n  {period}\n+a:\n  echo>: ${{last_session_local_time}} ${{next_session_local_time}}"
+    task = "+a:\n  echo>: ${last_session_local_time} ${next_session_local_time}"
+    text = f"timezone: +09:00\nschedule:\n  {period}\n{task}"
     assert dig(text, session="2031-03-04").said == [f"2031-{last}:00 2031-{next}:00"]
 
 

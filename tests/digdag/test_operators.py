@@ -100,8 +100,8 @@ def test_a_script_gets_variables_and_secrets_in_its_environment(dig, home):
 
 
 def test_another_interpreters_script_holds_no_data(dig):
-    workflow = "+a:\n  shell: [cat]\n  sh>: text ${v}"
-    assert dig("_export: {v: mine}\n" + workflow).said == ["text mine"]
+    workflow = "+a:\n  shell: [cat]\n  sh>: text ${v} ${1 + 1}"
+    assert dig("_export: {v: mine}\n" + workflow).said == ["text mine 2"]
     assert "Pass it in _env" in dig(workflow, "failed", params=["v=data"]).error
 
 
@@ -119,7 +119,11 @@ def test_http_sends_its_options_and_stores_the_reply(dig, server, monkeypatch):
           content: {name: "${v}", n: 1}
           store_content: true
         +show: {echo>: "${http.last_status} ${JSON.parse(http.last_content).id}"}
-        +form: {http>: "${url}/form", query: "a=${v}&b=${encodeURIComponent(v)}", content: {a: "${v}"}, content_format: form}
+        +form:
+          http>: ${url}/form
+          query: a=${v}&b=${encodeURIComponent(v)}
+          content: {a: "${v}"}
+          content_format: form
         +text:
           http>: ${url}/text
           content: '{"name": "${v}", "n": ${1 + 1}}'

@@ -21,7 +21,7 @@ TEXTS = {
     "[${deep.missing}${null}${undefined}] ${typeof nothing} ${words.length} ${words[1]}": "[] undefined 2 b",
     "$$ $${n} ${'$'}{n} ${n": "$ $2 ${n} ${n",
     "${secret:a.${n}} ${path:-none}": "${secret:a.2} ${path:-none}",
-    "${{a: {b: n}}.a.b} ${'a1b22'.replaceAll('[0-9]+', '-')} ${\"it's\".replace(/'/g, who.length > 0)}": "2 a-b- ittrues",
+    "${{a: {b: n}}.a.b} ${'a1b22'.replaceAll('[0-9]+', '-')} ${\"it's\".replace(/'/g, n)}": "2 a-b- it2s",
     "${greeting.slice(0, 11)} ${words.map(function (w) { return w + n }).join()}": "hello +main a2,b2",
     "${leaked = 1} ${typeof leaked}": "1 undefined",
     "${session_time} ${session_date_compact} ${session_local_time} ${session_tz_offset} ${session_unixtime}": (
@@ -158,3 +158,17 @@ def test_data_is_a_command_only_when_trusted(dig):
     workflow, params = "+run:\n  sh>: ${command}", ["command=echo a b"]
     assert "--trust-data +TASK" in dig(workflow, "failed", params=params).error
     assert dig(workflow, trust_data=("+run",), params=params).said == ["a b"]
+
+
+def test_what_the_author_left_empty_is_no_word_but_a_null_cell_is_one(dig):
+    ran = dig(
+        """
+        _export: {flag: , options: {a: 1}}
+        +a:
+          td_for_each>: {data: "select null as cell ${options.where}"}
+          _do:
+            sh>: printf '[%s]' ${flag} ${options.b} ${undefined} ${td.each.cell} end
+        """,
+        td_on=":memory:",
+    )
+    assert ran.said == ["[][end]"]

@@ -103,7 +103,9 @@ def test_a_missing_query_file_or_database_fails_clearly(dig, td):
     with pytest.raises(WorkflowError, match=r"main\.dig:3: there is no file buyer\.sql\. Did you mean 'buyers\.sql'"):
         dig(each().replace("buyers.sql", "buyer.sql"))
     assert "main.dig:3: database: it is required" in dig(each().replace("database", "other"), "failed").error
-    assert "Database 'gone' does not exist" in dig(each("database: gone"), "failed").error
+    error = dig(each("database: gone"), "failed").error
+    assert error.startswith("main.dig:3: ")
+    assert "Database 'gone' does not exist" in error
 
 
 def test_outputs_are_seen_in_the_body_and_afterwards_even_without_rows(dig, td):

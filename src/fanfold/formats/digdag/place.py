@@ -75,7 +75,7 @@ class Operator:
 
         def find(name: str) -> Any:
             try:
-                found = loaded[path] if (path := locate(name)) in loaded else missing(name, at)
+                found = loaded[path] if (path := locate(name)) in loaded else _missing(name, at)
             except WorkflowError as error:
                 found = error
             if isinstance(found, WorkflowError):
@@ -85,7 +85,7 @@ class Operator:
         return find
 
 
-def missing(name: str, at: Position) -> WorkflowError:
+def _missing(name: str, at: Position) -> WorkflowError:
     return WorkflowError(f"the project had no file {name} when the run started.", at)
 
 

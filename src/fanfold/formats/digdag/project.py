@@ -16,6 +16,7 @@ from fanfold.formats.digdag.files import Files
 from fanfold.formats.digdag.frame import FRAME, Frame, Variables, merge
 from fanfold.formats.digdag.place import Place, in_order
 from fanfold.formats.digdag.tasks import OPERATORS, TOP_KEYS, fields_of, lower_task
+from fanfold.formats.digdag.text import vouched
 from fanfold.formats.document import Fields
 from fanfold.formats.lowering import constant
 from fanfold.plan import Plan, Schedule, Step, Value, Workflow
@@ -76,7 +77,7 @@ class Project:
             place = replace(caller.under("^sub"), id="", folder=path.parent, generated=False)
             self._called[key] = []
             try:
-                self._called[key].append(lower_task(fields, place, lambda scope: ("^sub", workdir))[0])
+                self._called[key].append(lower_task(fields, place, lambda scope: ("^sub", vouched(workdir)))[0])
             except WorkflowError:
                 del self._called[key]
                 raise

@@ -109,8 +109,15 @@ def _steps(operator: Operator, plan: Callable[[Options, str, str], _Query], poli
         hive = on_treasure and treasure.setting(options, "engine") == "hive"
         return plan(options, statements.render(options.parts(find(options)), hive=hive), scope["steps"][key.id])
 
+    async def perform(query: _Query, context: Context) -> dict[str, Any]:
+        try:
+            return await _perform(query, cast(Context, _Rekeyed(context, query.nonce)))
+        except Failure as failure:
+            failure.args = (f"{operator.keys.at}: {failure}",)
+            raise
+
     key = operator.step("^key", Value(draw), digest=digest)
-    return [key, operator.step("^job", Task(request, _perform), policy, digest=digest, publish=storing(_params))]
+    return [key, operator.step("^job", Task(request, perform), policy, digest=digest, publish=storing(_params))]
 
 
 def _query_text(operator: Operator) -> tuple[Callable[[Options], Any], int]:
@@ -144,7 +151,6 @@ def _job(operator: Operator, options: Options, text: str) -> JobOptions | sql.Sq
 
 
 async def _perform(query: _Query, context: Context) -> dict[str, Any]:
-    context = cast(Context, _Rekeyed(context, query.nonce))
     if isinstance(query.job, JobOptions):
         output, source = await _on_treasure(query, query.job, context)
     else:

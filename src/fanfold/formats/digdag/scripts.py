@@ -13,7 +13,7 @@ from fanfold.formats.digdag.frame import export, store
 from fanfold.formats.digdag.options import Options, word
 from fanfold.formats.digdag.place import Lowered, Operator, in_order
 from fanfold.formats.digdag.tasks import fields_of, lower_task
-from fanfold.formats.digdag.view import to_text
+from fanfold.formats.digdag.view import is_scalar, joined, spliced, to_text
 from fanfold.plan import Action, Expand, Task
 from fanfold.tasks import Context, run
 from fanfold.templates import Destination
@@ -25,20 +25,20 @@ _LONGEST_VARIABLE = 120_000  # bytes; Linux starts no program with one over 128 
 
 def lower_sh(operator: Operator) -> Lowered:
     operator.keys.check({"shell": _program})
-    operator.fields.need("sh>" if "sh>" in operator.fields.source else "_command")
     folder = operator.place.folder
 
     def request(scope: Scope) -> run.RunOptions:
         options, secret = Options(operator.keys, scope), Options(operator.keys, scope, reveals=True)
         shell, pieces = options.get("shell", _program, ["/bin/sh"]), secret.parts(operator.command)
         try:  # data is quoted for a POSIX shell, and another interpreter could read the same characters as code
-            if not all(isinstance(piece, str) for piece in pieces):
-                run.check({"shell": shell}, folder)
+            run.check({"shell": shell}, folder)
         except ValueError:
-            raise options.error("shell", "only a POSIX shell's script can hold data. Pass it in _env.") from None
+            if not all(isinstance(piece, str) or is_scalar(piece[0]) for piece in pieces):
+                raise options.error("shell", "only a POSIX shell's script can hold data. Pass it in _env.") from None
+            pieces = [joined(pieces)]
         variables = {name: to_text(value) for name, value in options.everything().items()}
         env = {name: text for name, text in variables.items() if _fits_environment(name, text)}
-        script = secret.into(Destination.SHELL, operator.command)
+        script = spliced(pieces, Destination.SHELL)
         return run.RunOptions(command=script, shell=shell, env=env | _environment(secret), cwd=str(folder))
 
     return Lowered(Task(request, run.perform))

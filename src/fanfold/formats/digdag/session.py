@@ -28,7 +28,7 @@ _KINDS = (*_PERIODS, "minutes_interval>", "seconds_interval>", "cron>")
 
 
 def zone(value: Any) -> dt.tzinfo:
-    if found := re.fullmatch(r"(?:UTC|GMT)?([+-])(\d\d?)(?::?(\d\d))?|Z", name := str(value).strip()):
+    if found := re.fullmatch(r"(?:UTC|GMT)?([+-])([01]?\d)(?::?([0-5]\d))?|Z", name := str(value).strip()):
         offset = dt.timedelta(hours=int(found[2] or 0), minutes=int(found[3] or 0))
         return dt.timezone(-offset if found[1] == "-" else offset, name)
     try:

@@ -29,6 +29,7 @@ OPERATORS = {
 TOP_KEYS = ("timezone", "schedule", "sla", "_export", "_parallel", "_retry", "_error", "_check")
 GROUP_KEYS = (*TOP_KEYS, "_secrets", "_after", "_background", "_disable")
 _NOT_VARIABLES = (*BODIES, "_export", "_after", "_background", "_disable", "_type", "_command")
+_MAY_BE_EMPTY = ("echo>", "fail>", "http>", "td>", "td_for_each>", "td_ddl>")
 _REFUSED = {"sh>": "docker", "py>": "docker", "http>": "proxy", "td>": "result_connection"}
 LAST = 1 << 30  # the place of what `_check` stores
 
@@ -128,6 +129,8 @@ def _operator(fields: Fields, place: Place) -> Operator | None:
         raise fields.error(others[0], f"{others[0]} cannot stand beside {key}. Give each a +task of its own.")
     if key not in OPERATORS:
         raise WorkflowError(f"unknown operator {key}. {suggest(key, OPERATORS, 'operators')}", at)
+    if source[key] is None and key not in _MAY_BE_EMPTY:
+        raise WorkflowError(f"{key} needs a value after the colon.", at)
     if (refused := _REFUSED.get(key, "")) and (source.get(refused) or refused in place.exported):
         raise WorkflowError(f"{key} does not support {refused!r} here. Remove it to run without.", at)
     own = {name: value for name, value in source.items() if name not in _NOT_VARIABLES}

@@ -129,16 +129,20 @@ class View:
         value = self.find(path[0], above)
         if value is MISSING:
             return None
+        parent = self.frame.variables
         for key in path[1:]:
             if not isinstance(value, dict):
                 return None
-            value = value.get(key)
+            parent, value = value, value.get(key)
         if type(value) is str:
             return [(value, site)]
         if type(value := self._outside(value)) is Text:
             return self.pieces(value) or [""]
+        if value is None or value is MISSING:  # what the author left empty is nothing; a NULL still takes its place
+            keys = [key for key in parent if key == path[-1]] or parent
+            return ["" if any(type(key) is Located for key in keys) else (Json(""), site)]
         if not isinstance(value, dict | list):
-            return [(Json(to_text(None if value is MISSING else value)), site)]
+            return [(Json(to_text(value)), site)]
         before, self.read_data = self.read_data, type(value) is list
         text = to_text(self.value(value))
         is_data, self.read_data = self.read_data, before
@@ -162,8 +166,7 @@ class View:
                     hint = f"A shell's variable is written without braces: ${unknown[1]}."
                 reason = f"unknown variable {unknown[1]!r}. {hint}"
             raise DataError(quoting(reason, code.site), code.site.at, kind=error.kind) from None
-        is_number = type(text) is Json and not text.startswith(("[", "{", '"'))
-        return (text, code.site) if is_number or (is_data and text not in code.arms) else str(text)
+        return (text, code.site) if is_scalar(text) or (is_data and text not in code.arms) else str(text)
 
     def _copy(self, source: Any, path: tuple[str, ...], target: dict[str, Any]) -> None:
         """Render into `target` as little of a variable as the path needs."""
@@ -190,6 +193,11 @@ class View:
         except ValueError:
             raise ValueError(f"{str(text)[:80]!r} is not a list or a map, nor the JSON of one.") from None
         return vouched(parsed) if self.judged(source)[1] else parsed
+
+
+def is_scalar(text: str) -> bool:
+    """Whether it is a printed number or boolean. Whose those are is not tracked, so they count as data."""
+    return type(text) is Json and text[:1] not in ("", "[", "{", '"')
 
 
 def joined(pieces: list[Piece]) -> str:

@@ -41,7 +41,9 @@ try:
     run(request["function"])
     reply = json.dumps({"store": env.store_params, "export": env.export_params, "subtasks": env.subtask_config})
 except Exception as error:
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename != __file__]
+    machinery = (__file__, pkgutil.__file__, import_module("importlib").__file__)
+    frames = traceback.extract_tb(error.__traceback__)[:]
+    frames = [frame for frame in frames if frame.filename not in machinery and not frame.filename.startswith("<frozen")]
     sys.exit("".join([*traceback.format_list(frames), *traceback.format_exception_only(type(error), error)]).rstrip())
 with open(request["reply"], "w", encoding="utf-8") as file:
     file.write(reply)
