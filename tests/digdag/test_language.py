@@ -1,5 +1,6 @@
 import datetime as dt
 import re
+from dataclasses import replace
 
 import pytest
 from support import lines, write
@@ -210,3 +211,11 @@ def test_the_command_line_takes_digdags_flags(cli):
     assert "+main" not in (log := cli.run("run", "flow.dig", "+y", *flags).stderr)
     assert log.count("+flow+g+y root 1 2031-03-04") == 1
     assert "Did you mean '+g+y'" in cli.run("run", "flow.dig", "+g+yy", *flags, code=2).stderr
+
+
+def test_a_scheduled_runs_session_is_the_time_that_was_due():
+    job = api.prepare(
+        write("main.dig", "timezone: Asia/Tokyo\nschedule: {hourly>: '05:00'}\n+a:\n  echo>: ${session_time}")
+    )
+    run = api.run(replace(job, trigger={"id": "schedule", "date": dt.datetime(2031, 3, 4, 1, tzinfo=dt.UTC)}))
+    assert [line.text for line in run.logs()] == ["2031-03-04T10:00:00+09:00"]
