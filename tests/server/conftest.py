@@ -6,6 +6,7 @@ from typing import Any
 
 import httpx
 import pytest
+from real.s3 import bucket, s3_server  # noqa: F401
 from support import PATIENCE_SECONDS, Cli, Process, wait_until, write
 
 from fanfold.api.serving import Limits, Service, firing, service

@@ -40,8 +40,14 @@ def test_a_run_sees_its_request_and_the_most_exact_route_gets_it(serve):
     request = seen(reply)
     assert request.pop("headers")["x-trace"] == "t1"
     assert request == {
-        **{"id": "one", "method": "POST", "path": "/shops/café/orders", "params": {"shop": "café"}},
-        **{"query": {"tag": ["a", "b"]}, "body": {"n": 1}, "files": [], "ip": "127.0.0.1"},
+        "id": "one",
+        "method": "POST",
+        "path": "/shops/café/orders",
+        "params": {"shop": "café"},
+        "query": {"tag": ["a", "b"]},
+        "body": {"n": 1},
+        "files": [],
+        "ip": "127.0.0.1",
     }
     assert (reply.json()["labels"], reply.headers["Fanfold-Run"]) == ({"via": "hook"}, reply.json()["run"])
     assert seen(web.get("/shops/a/b/c"))["id"] == "any"

@@ -4,6 +4,8 @@ import ast
 import asyncio
 import datetime as dt
 from collections.abc import Mapping
+from contextlib import suppress
+from itertools import islice
 from typing import Annotated, Any
 
 import msgspec
@@ -11,7 +13,7 @@ from fastapi import APIRouter, Query, Request
 from starlette.responses import Response, StreamingResponse
 
 from fanfold import api
-from fanfold.api.serving import Served, Text, input_kind
+from fanfold.api.serving import Served, Text, log
 from fanfold.errors import UsageError
 from fanfold.server import bodies, shapes
 from fanfold.server.replies import reply, status_of
@@ -21,6 +23,7 @@ router = APIRouter(tags=["kestra"], responses=shapes.REFUSALS)
 
 # An interrupted run goes on when its server is back, so the client keeps waiting.
 _STATES = {"interrupted": "RUNNING", "cancelled": "KILLED"}
+_STRUCTURED = ("JSON", "ARRAY", "MULTISELECT")
 _LEVELS = {"warning": "WARN", "stdout": "INFO", "stderr": "WARN"}
 
 
@@ -55,7 +58,7 @@ def download_logs(found: TheRun) -> Response:
         f"{_instant(line.time)} {_LEVELS.get(line.level, line.level.upper())} {line.text}\n" for line in found.logs()
     )
     # In pieces of many lines, since each piece costs a change of thread.
-    pieces = iter(lambda: "".join(line for _, line in zip(range(1000), lines, strict=False)), "")
+    pieces = iter(lambda: "".join(islice(lines, 1000)), "")
     return StreamingResponse(pieces, media_type="text/plain")
 
 
@@ -64,27 +67,27 @@ def _inputs(served: Served, body: bodies.Body) -> dict[str, Any]:
         if body.value:
             raise UsageError("send the inputs as a form, with a part for each.")
         return {}
-    plan = served.job.plan
+    declared = served.job.plan.about.get("inputs", {})
     # A file's input is named by its part, or else by its file name.
-    uploads = tuple(each if input_kind(plan, each.field) else each._replace(field=each.name) for each in body.uploads)
+    uploads = tuple(each if each.field in declared else each._replace(field=each.name) for each in body.uploads)
     inputs = form_inputs(body._replace(uploads=uploads))
-    return {name: _as_printed(value) if input_kind(plan, name) == "json" else value for name, value in inputs.items()}
+    for name in inputs.keys() - declared.keys():  # as in Kestra, whose client sends labels this way too
+        log.warning("%s has no input %r, so it is left out", served.name, name)
+    return {
+        name: _as_printed(value) if declared[name]["type"] in _STRUCTURED and isinstance(value, Text) else value
+        for name, value in inputs.items()
+        if name in declared
+    }
 
 
-def _as_printed(value: Any) -> Any:
-    """The client sends a list or a dict as Python prints it."""
-    try:
-        return ast.literal_eval(value) if isinstance(value, Text) and _is_python(value) else value
-    except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
-        return value
-
-
-def _is_python(text: str) -> bool:
-    try:
+def _as_printed(text: Text) -> Any:
+    """The client sends a list or a dict as Python prints it, which is seldom JSON."""
+    with suppress(msgspec.DecodeError, RecursionError):
         msgspec.json.decode(str(text))
-    except msgspec.DecodeError:
-        return len(text) < 1 << 20  # parsing takes a hundred times its size
-    return False
+        return text
+    with suppress(ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+        return ast.literal_eval(text) if len(text) < 1 << 20 else text  # parsing takes a hundred times its size
+    return text
 
 
 def _execution(status: Mapping[str, Any], namespace: str | None) -> dict[str, Any]:

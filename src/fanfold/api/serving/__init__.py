@@ -1,6 +1,6 @@
 """The part of the facade that a server needs. All of it blocks, and may be called from any thread."""
 
-from fanfold.api.serving.jobs import Text, Upload, input_kind
+from fanfold.api.serving.jobs import Text, Upload
 from fanfold.api.serving.owned import Overloaded, Stopping
 from fanfold.api.serving.paging import PagedRun
 from fanfold.api.serving.reports import log
@@ -20,6 +20,5 @@ __all__ = [
     "Stopping",
     "Text",
     "Upload",
-    "input_kind",
     "log",
 ]

@@ -3,13 +3,12 @@
 import re
 import shutil
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
-from typing import Any, BinaryIO, Literal, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from fanfold.api.launch import Job
 from fanfold.api.serving.outside import Outside
-from fanfold.errors import DataError, Failure, Position, UsageError
+from fanfold.errors import Failure, Position, UsageError
 from fanfold.formats import Argument
 from fanfold.formats.credentials import CREDENTIAL
 from fanfold.journal import Journal, schema, sync_tree
@@ -33,13 +32,9 @@ class Text(str):
     """A form's field, which is parsed by the type of its input."""
 
 
-def input_kind(plan: Plan, name: str) -> Literal["file", "json", "text"] | None:
-    """How a plan reads an input, found from what it makes of harmless values. None if it has no such input."""
-    with suppress(DataError, UsageError):
-        if any(isinstance(value, File) for value in plan.admit({name: "/"}).values()):
-            return "file"
-        return "json" if plan.admit({name: Argument("[]")}).get(name) == [] else "text"
-    return None
+def _takes_file(plan: Plan, name: str) -> bool:
+    """Whether the plan would take text for a path there. It is asked with a path of our own."""
+    return any(isinstance(value, File) for value in plan.admit({name: "/"}).values())
 
 
 def requested(job: Job, values: Mapping[str, Any]) -> Job:
@@ -93,7 +88,7 @@ def _staged(job: Job, give: Callable[[Outside], Staged]) -> Job:
 
 
 def _input(plan: Plan, name: str, value: Any, outside: Outside) -> Any:
-    if input_kind(plan, name) == "file":
+    if _takes_file(plan, name):
         if not isinstance(value, Upload | None):
             raise UsageError(f"input {name!r} takes a file. Upload it in a form, as in: curl -F {name}=@FILE")
         return value and _store(value, outside)

@@ -20,6 +20,10 @@ from fanfold.values import MAX_VALUE_BYTES, to_text
 _COMMON = ("id", "description", "disabled", "inputs", "labels")
 _TIMING = ("timezone", "catch_up", "overlap")
 _WEBHOOK = ("path", "method", "wait", "public", "origins", "max_body")
+_LISTING = (
+    *("bucket", "prefix", "delimiter", "regexp"),
+    *("region", "endpoint", "access_key_id", "secret_access_key", "session_token", "unsigned"),
+)
 _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
 _NAMED_TIMES = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@weekly": "0 0 * * 0", "@monthly": "0 0 1 * *"}
 POLL_SECONDS = 60
@@ -43,10 +47,9 @@ def _trigger(fields: Fields, place: Place) -> Trigger:
     if kind is None:
         fields.only((*_COMMON, *_KINDS, *_TIMING, *_WEBHOOK))
         raise WorkflowError(f"a trigger needs one of {', '.join(_KINDS)}.", fields.at)
-    lower, keys = _KINDS[kind]
-    fields.only((*_COMMON, kind, *keys))
+    fields.only((*_COMMON, kind, *{"s3": ("every",), "webhook": _WEBHOOK}.get(kind, _TIMING)))
     labels = {str(key): to_text(value) for key, value in fields.map("labels").source.items()}
-    return lower(fields, place, id=str(fields.get("id", kind)), inputs=_inputs(fields, place), labels=labels)
+    return _KINDS[kind](fields, place, id=str(fields.get("id", kind)), inputs=_inputs(fields, place), labels=labels)
 
 
 def _inputs(fields: Fields, place: Place) -> Callable[[Any], dict[str, Any]]:
@@ -134,16 +137,12 @@ def _body_size(value: Any) -> int:
 def _s3(fields: Fields, place: Place, **common: Any) -> Poll:
     kind = tasks.find("s3")
     assert kind, "it is built in"
-    listing = lowering.task(kind, lower_options(kind, fields.map("s3"), place), fields.at)
+    source = fields.get("s3")
+    options = Fields(source if isinstance(source, dict) else {"bucket": source}, fields.position("s3"), "an s3 trigger")
+    listing = lowering.task(kind, lower_options(kind, options.only(_LISTING), place), fields.at)
     interval = fields.parsed("every", _interval) or POLL_SECONDS
     return Poll(interval_seconds=interval, request=listing.request, perform=listing.perform, **common)
 
 
-_Lower = Callable[..., Trigger]
 # `s3` comes before `every`, which it takes as its interval.
-_KINDS: dict[str, tuple[_Lower, tuple[str, ...]]] = {
-    "s3": (_s3, ("every",)),
-    "webhook": (_webhook, _WEBHOOK),
-    "cron": (_schedule, _TIMING),
-    "every": (_schedule, _TIMING),
-}
+_KINDS: dict[str, Callable[..., Trigger]] = {"s3": _s3, "webhook": _webhook, "cron": _schedule, "every": _schedule}
