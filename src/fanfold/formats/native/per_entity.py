@@ -123,7 +123,7 @@ def _refuse_cycle(child: Path, options: Fields, place: Place) -> None:
     """Every file that is still being lowered has a recorded way to this one, so no cycle can close later."""
     ways, seen = [[child]], {child}
     for way in ways:
-        if shown(way[-1]) == options.at.file:
+        if way[-1] == place.workflow:
             names = (place.project.inputs_of(path).workflow for path in (way[-1], *way))
             raise options.error("workflow", f"Circular workflow call: {' -> '.join(names)}. Remove one of the calls.")
         further = sorted(set(place.project.calls.get(way[-1], ())) - seen)

@@ -1,0 +1,94 @@
+"""One step of a pipeline while it is lowered: its parameters, its templates, and the steps that it becomes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from fanfold import units
+from fanfold.errors import DataError
+from fanfold.formats import lowering
+from fanfold.formats.digibee import braces
+from fanfold.formats.digibee.functions import from_json
+from fanfold.formats.digibee.message import becomes_message, error_message
+from fanfold.formats.document import Fields
+from fanfold.plan import Action, Expr, Sequence, Step, Value
+from fanfold.templates import Compiler, Destination, Template
+from fanfold.values import Scope, to_text
+
+if TYPE_CHECKING:
+    from fanfold.formats.digibee.tracks import Tracks
+
+_COSMETIC = ("stepName", "description", "__documentation__")
+STEP_KEYS = ("id", "type", "name", "doubleBracesAlias", "accountLabel", "accountLabels", *_COSMETIC)
+
+
+class Component:
+    def __init__(self, id: str, fields: Fields, tracks: Tracks, *, in_loop: bool, trusted: bool) -> None:
+        self.id, self.tracks, self.in_loop = id, tracks, in_loop
+        self.fields = _set_only(fields)
+        self.params = _set_only(fields.map("params"))
+        self.params.what = f"the params of {fields.what}"
+        self.alias = to_text(self.fields.get("doubleBracesAlias"))
+        self.digest = lowering.digest({key: value for key, value in fields.source.items() if key not in _COSMETIC})
+        accounts = {str(key): to_text(label) for key, label in self.fields.map("accountLabels").source.items()}
+        self._compiler = Compiler(braces.dialect(partial(tracks.roots.resolve, accounts)), trust_data=trusted)
+
+    def takes(self, *params: str) -> Fields:
+        return self.params.only((*params, "advanced", "maxNumberLength"))
+
+    def template(self, key: str, into: Destination = Destination.VALUE, default: Any = None) -> Template:
+        source = self.params.need(key) if default is None else self.params.get(key, default)
+        if isinstance(source, str) and into is not Destination.TEXT:
+            source = source.strip()  # or a line end after a lone expression would make text of it
+        return self._compiler.template(source, self.params.position(key), into)
+
+    def text(self, key: str, default: str | None = None) -> Expr:
+        return self.template(key, Destination.TEXT, default).render
+
+    def count(self, key: str, default: int, least: int = 1) -> Expr:
+        template, at = self.template(key, default=default), self.params.position(key)
+        return lowering.setting(template, lambda value: units.count(_whole(value), least), key, at)
+
+    def json(self, key: str, default: str | None = None) -> Expr:
+        """A parameter that is JSON text once it is rendered."""
+        template, at = self.template(key, Destination.JSON, default), self.params.position(key)
+        render = template.render
+
+        def read(scope: Scope) -> Any:
+            text = render(scope)
+            try:
+                return from_json(text)
+            except DataError as error:
+                raise DataError(f"{key}: {error}", at) from None
+
+        try:
+            return lowering.constant(read({})) if template.constant else read
+        except DataError as error:  # Digibee takes such a pipeline, and the step's own failOnError applies
+            self.tracks.notices.append(str(error))
+            return read
+
+    def track(self, fields: Fields, key: str, *, in_loop: bool = False) -> Sequence:
+        return self.tracks.lower(to_text(fields.need(key)), fields.position(key), in_loop=in_loop or self.in_loop)
+
+    def on_exception(self, *, in_loop: bool = False) -> tuple[Step, ...]:
+        """None if there is no such track, or nothing in it."""
+        return self.track(self.params, "onException", in_loop=in_loop).steps if "onException" in self.params else ()
+
+    def step(self, action: Action, part: str = "", **rest: Any) -> Step:
+        """The component's own step, or a named part of it."""
+        id = f"{self.id}.{part}" if part else self.id
+        return Step(id=id, at=self.fields.at, action=action, **{"digest": self.digest, **rest})
+
+    def error_step(self, describe: Callable[[Scope], Any] = error_message) -> Step:
+        """The first step of a handler: the error becomes the message."""
+        return self.step(Value(describe), "error", publish=becomes_message)
+
+
+def _set_only(fields: Fields) -> Fields:
+    return Fields({key: value for key, value in fields.source.items() if value != ""}, fields.at, fields.what)
+
+
+def _whole(value: Any) -> Any:
+    return int(value) if isinstance(value, float) and value.is_integer() else value  # arithmetic gives floats

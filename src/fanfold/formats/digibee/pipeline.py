@@ -1,0 +1,87 @@
+"""The top level of a pipeline's file."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from fanfold.errors import Position, UsageError, WorkflowError, suggest
+from fanfold.formats import document
+from fanfold.formats.definition import Definition, shown
+from fanfold.formats.digibee import message
+from fanfold.formats.digibee.roots import Roots
+from fanfold.formats.digibee.route import route
+from fanfold.formats.digibee.tracks import Tracks
+from fanfold.formats.document import Fields
+from fanfold.formats.inputs import TYPES, Input, Inputs
+from fanfold.plan import Plan, Sequence, Step, Value, Workflow
+from fanfold.values import Scope, to_text
+
+_POLICIES = ("reference", "current")
+_KEYS = (
+    *("flowSpec", "name", "id", "description", "version", "versionMajor", "versionMinor", "triggerSpec"),
+    *("inSpec", "outSpec", "projectName", "archived", "metadata", "meta"),
+)
+
+
+def load(definition: Definition) -> Plan:
+    path = Path(definition.entry or "")
+    fields = Fields(_parse(definition.read(path), shown(path)), Position(shown(path), 1), "a pipeline").only(_KEYS)
+    fields.need("flowSpec")
+    if (policy := definition.options.get("digibee_policy", "reference")) not in _POLICIES:
+        raise UsageError(f"--digibee-policy: {policy!r} is not known. {suggest(policy, _POLICIES, 'policies')}")
+    name = str(to_text(fields.get("name")) or path.stem)
+    roots = Roots({"name": name, "id": str(to_text(fields.get("id")) or name), **_version(fields)})
+    tracks = Tracks(fields.map("flowSpec"), roots, policy, definition.trust_data)
+    steps = tracks.entry().steps
+    roots.check_aliases()
+    for step in definition.trust_data:
+        if step not in tracks.ids:
+            raise UsageError(f"--trust-data: there is no step {step!r}. {suggest(step, tracks.ids, 'steps')}")
+
+    declared = {"message": Input(type="json", convert=TYPES["json"], default=dict, required=False)}
+    declared |= {name: Input(type="string", convert=TYPES["string"], required=False) for name in roots.globals}
+    inputs = Inputs(name, declared)
+    start = Step(id="<start>", at=fields.at, action=Value(roots.check_globals), publish=_start)
+    trigger = to_text(fields.map("triggerSpec").get("type"))
+    if trigger not in ("", "rest", "http"):
+        where = fields.position("triggerSpec")
+        tracks.notices.append(f"{where}: the {trigger} trigger has no effect. A server runs the pipeline on a POST.")
+    return Plan(
+        entry=Workflow(
+            id=name,
+            folder=path.parent,
+            bind=inputs.bind,
+            body=Step(id="", at=fields.at, action=Sequence((start, *steps))),
+            outputs=message.current,
+            failure_outputs=message.error_message,
+        ),
+        admit=inputs.admit,
+        secrets={f"written.{number}": text for number, text in enumerate(dict.fromkeys(tracks.credentials), 1)},
+        notices=tuple(dict.fromkeys(tracks.notices)),
+        triggers=(route(name, wraps=trigger in ("rest", "http"), statuses=tracks.statuses),),
+    )
+
+
+def _start(outer: Scope, scope: Scope, state: str, output: Any) -> None:
+    outer[message.HERE] = message.start_with(outer["inputs"]["message"])
+
+
+def _version(fields: Fields) -> dict[str, int]:
+    written = [fields.get(key) for key in ("version", "versionMajor", "versionMinor")]
+    major, minor, *_ = [*map(int, re.findall(r"\d{1,9}", to_text(written))), 0, 0]
+    return {"versionMajor": major or 1, "versionMinor": minor}
+
+
+def _parse(text: str, file: str) -> Any:
+    """The YAML reader knows the line of every value. It gets JSON without the spellings that YAML lacks."""
+    try:
+        json.loads(text)
+    except ValueError as error:
+        raise WorkflowError(f"bad JSON: {error}.", Position(file, getattr(error, "lineno", 0))) from None
+
+    def respelled(found: re.Match[str]) -> str:
+        plain = json.loads(found[0])
+        return '"' + re.sub(r'[^ -~]|["\\]', lambda character: f"\\U{ord(character[0]):08x}", plain) + '"'
+
+    return document.parse(re.sub(r'"(?:[^"\\]|\\.)*+"', respelled, text).replace("\t", " "), file, scalar=json.loads)
