@@ -12,6 +12,7 @@ FAMILY = "<family>"  # for the next task down: what its `taskrun` gains, and its
 LABELS = "<labels>"  # flat, as are the inputs; templates see both nested by their dots
 INPUTS = "<inputs>"
 CALL = "<call>"  # among a subflow's inputs: what it is told about its own execution
+CORRELATION = "system.correlationId"  # the label that names the run
 NAMES = "flow task execution taskrun parent parents outputs tasks inputs vars trigger labels envs item".split()  # noqa: SIM905
 STATE = ".state"  # after a task's id, which has no dot: the key of its state in a ledger
 
@@ -109,10 +110,11 @@ def nested(flat: Mapping[str, Any]) -> dict[str, Any]:
     """`a.b` as `b` inside `a`."""
     tree: dict[str, Any] = {}
     for name, value in flat.items():
-        branch = tree
-        if "." in name:
-            *path, name = name.split(".")
-            for key in path:
-                branch[key] = branch = {**branch[key]} if isinstance(branch.get(key), dict) else {}
-        branch[name] = value
+        head, dot, rest = name.partition(".")
+        if not dot:
+            tree[name] = value
+        elif isinstance(known := tree.get(head), dict):
+            tree[head] = nested({**known, rest: value})
+        else:
+            tree[head] = nested({rest: value}) if "." in rest else {rest: value}
     return tree

@@ -1,6 +1,7 @@
 """One flow file, lowered to a workflow: as the entry of a run, or as a subflow."""
 
 import os
+import re
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -11,7 +12,7 @@ from fanfold.formats import lowering
 from fanfold.formats.definition import shown
 from fanfold.formats.document import one_of, parse
 from fanfold.formats.kestra import properties, types
-from fanfold.formats.kestra.context import CALL, FAMILY, INPUTS, LABELS, Ledger, instant, nested
+from fanfold.formats.kestra.context import CALL, CORRELATION, FAMILY, INPUTS, LABELS, Ledger, instant, nested
 from fanfold.formats.kestra.functions import dialect
 from fanfold.formats.kestra.inputs import STRUCTURED, FlowInputs, lower_outputs
 from fanfold.formats.kestra.spec import Around, Spec
@@ -25,8 +26,11 @@ if TYPE_CHECKING:
 
 OLD_OUTPUTS = "<old outputs>"  # the `outputs` of the Subflow task that calls it, which it renders for its caller
 _ENDED = "<execution>"  # its scope and its state, once it has ended
-_KEYS = ("id", "namespace", "description", "revision", "tasks", "inputs", "variables", "outputs", "labels", "errors")
-_KEYS += ("finally", "pluginDefaults", "taskDefaults", "retry", "concurrency", "disabled", "triggers")  # type: ignore[assignment]
+_KEYS = (
+    *("id", "namespace", "description", "revision", "tasks", "inputs", "variables", "outputs", "labels", "errors"),
+    *("finally", "pluginDefaults", "taskDefaults", "retry", "concurrency", "disabled", "triggers"),
+)
+_CREDENTIALS = ("password", "basicauthpassword", "secretkeyid", "sessiontoken", "authorization", "x-api-key", "cookie")
 
 
 class Default(NamedTuple):
@@ -54,6 +58,7 @@ class Flow:
         self.seen: set[int] = set()  # the tasks that have been looked at, by identity
         self.holds_credentials = False
         self._compilers: dict[bool, Compiler] = {}
+        self._hide_written(spec.source, "flow")
 
     def compiler(self, trusted: bool) -> Compiler:
         if trusted not in self._compilers:
@@ -61,8 +66,20 @@ class Flow:
         return self._compilers[trusted]
 
     def hide(self, name: str, secret: str) -> None:
-        self.project.secrets[f"{self.name}.{name}.{len(self.project.secrets)}"] = str(secret)
+        self.project.secrets[f"{self.key}.{name}"] = str(secret)
         self.holds_credentials = True
+
+    def _hide_written(self, value: Any, path: str) -> None:
+        """Wherever they stand, since a run keeps the whole text, with the tasks and triggers that it does not use."""
+        members = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
+        for key, member in members:
+            if isinstance(member, dict | list):
+                self._hide_written(member, f"{path}.{key}")
+            elif member and "{{" not in (text := str(member)):
+                if str(key).lower() in _CREDENTIALS:
+                    self.hide(f"{path}.{key}", text)
+                elif key == "url" and (found := re.search(r"[?&]password=([^&]+)", text)):
+                    self.hide(f"{path}.{key}", found[1])
 
     def claim(self, task: Spec) -> None:
         if task.id in self.ids:
@@ -189,7 +206,7 @@ class Flow:
 
 def _as_root(scope: Scope) -> tuple[str, float, dict[str, str], Any]:
     host = scope[HOST]
-    return host.run_id, host.started, {"system.correlationId": host.run_id}, scope["trigger"]
+    return host.run_id, host.started, {CORRELATION: host.run_id}, scope["trigger"]
 
 
 def _end(outer: Scope, scope: Scope, state: str, output: Any) -> None:

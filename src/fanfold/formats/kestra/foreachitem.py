@@ -4,6 +4,7 @@ The split is the only effect per file. A batch is a URI for a byte range, so a c
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -103,12 +104,12 @@ class _ForEachItem:
         def enter(scope: Scope, address: str) -> Scope:
             return self._of_batch(scope, scope[_BATCH], scope["index"])
 
-        call = Call(lambda scope: callee.flow(scope).key, callee.inputs)
+        call = Call(callee.key, callee.inputs)
         name = str(spec.get("flowId")) if str(spec.get("flowId")).replace("-", "_").isidentifier() else "subflow"
         each = Each(
             source=source,
             name=_BATCH,
-            body=Sequence((spec.step("", Sequence(callee.steps(name, call)), enter=enter),)),
+            body=Sequence(tuple(replace(step, enter=enter) for step in callee.steps(name, call))),
             concurrency=lowering.constant(properties.WINDOW),
             result=self._result,
             tolerate=None if callee.transmits else ALL,

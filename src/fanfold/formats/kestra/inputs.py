@@ -217,7 +217,7 @@ class FlowInputs:
             spec.parsed("defaults", lambda _: convert(written))
             declared = replace(declared, default=lambda: written)
             if type == "SECRET":
-                spec.credential("defaults")
+                spec.flow.hide(f"inputs.{name}", _text(written))
         if default.constant and "dependsOn" not in spec:
             return name, declared
         depends = spec.part("dependsOn").takes("inputs", "condition")

@@ -14,7 +14,7 @@ from fanfold.formats.kestra.flow import Flow
 from fanfold.formats.kestra.inputs import plain
 from fanfold.formats.kestra.tasks.files import in_thread
 from fanfold.formats.kestra.triggers import lower_triggers
-from fanfold.plan import Plan, Step
+from fanfold.plan import Plan, Step, Workflow
 from fanfold.tasks import Context
 from fanfold.values import Scope
 
@@ -48,7 +48,7 @@ class Project:
         return Plan(
             entry=entry.as_entry([self._keep_revisions(entry, subflows), *first]),
             admit=entry.inputs.admit,
-            workflows={flow.key: flow.as_subflow() for flow in subflows},
+            workflows=self._workflows(subflows),
             secrets=self.secrets,
             secret_inputs=entry.inputs.secrets,
             find_secret=_find_secret,
@@ -105,6 +105,13 @@ class Project:
             raise ValueError(f"the flow {name} cannot run: {self._broken[flow.key]}")
         return flow
 
+    def _workflows(self, subflows: list[Flow]) -> dict[str, Workflow]:
+        """Each revision under its key, and the latest under the flow's name too."""
+        workflows = {}
+        for flow in sorted(subflows, key=lambda flow: (self._files.get(flow.path) is flow, flow.revision)):
+            workflows[flow.key] = workflows[flow.name] = flow.as_subflow()
+        return workflows
+
     def _register(self, flow: Flow) -> Flow:
         known = self._callable.setdefault(flow.name, [])
         if not (same := [other for other in known if other.key == flow.key]):
@@ -132,6 +139,9 @@ class Project:
         """The path, namespace and id of each flow there. A file that is never called need not be valid."""
         found = []
         for path in self.definition.neighbours(folder, ".yaml", ".yml"):
+            below = () if path.parent == folder else path.relative_to(self.definition.flows or "").parts
+            if any(part.startswith(".") for part in below):  # such as the copies among a run's files
+                continue
             try:
                 keys = dict(re.findall(r"""^["']?(id|namespace)["']? *: *["']?([\w.-]+)""", read_text(path), re.M))
             except WorkflowError:

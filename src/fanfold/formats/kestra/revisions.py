@@ -1,6 +1,6 @@
 """A flow's revisions are numbered by content: each new text that a run uses takes the next number.
 
-They are kept in the home, as `revisions/<namespace>/<flow>/<number>.<hash>.yaml`.
+They are kept in the home, as `revisions/<namespace>/<flow>/<number>.<hash>.txt`.
 """
 
 import os
@@ -27,12 +27,12 @@ class Revisions:
     def text(self, flow: str, number: int) -> str:
         """Empty if that revision is not known, or its text was not kept."""
         hash = self._known(flow).get(number)
-        path = self._folder / flow / f"{number}.{hash}.yaml"
+        path = self._folder / flow / f"{number}.{hash}.txt"
         return str(self._definition.look_up(f"revision {number} of {flow}", path.read_text)) if hash else ""
 
     def _known(self, flow: str) -> dict[int, str]:
         names = self._definition.look_up(
-            f"revisions of {flow}", lambda: sorted(path.stem for path in (self._folder / flow).glob("[0-9]*.*.yaml"))
+            f"revisions of {flow}", lambda: sorted(path.stem for path in (self._folder / flow).glob("[0-9]*.*.txt"))
         )
         return {int(name.partition(".")[0]): name.partition(".")[2] for name in names}
 
@@ -42,10 +42,10 @@ def keep(home: Path, revisions: list[Any]) -> None:
     for flow, number, text, storable in revisions:
         folder = home / "revisions" / flow
         folder.mkdir(parents=True, exist_ok=True)
-        if not any(folder.glob(f"{number}.*.yaml")):
+        if not any(folder.glob(f"{number}.*.txt")):
             draft = folder / f"draft-{os.urandom(4).hex()}"
             draft.write_text(text if storable else "", encoding="utf-8")
-            draft.replace(folder / f"{number}.{_hash(text)}.yaml")
+            draft.replace(folder / f"{number}.{_hash(text)}.txt")
 
 
 def _hash(text: str) -> str:

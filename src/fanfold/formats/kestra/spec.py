@@ -76,6 +76,7 @@ class Spec(Fields):
         return self.template(source, key, Destination(HTTP.destination("body", source)))
 
     def credential(self, key: str) -> Expr:
+        """Text that is secret, also if it comes from one of the flow's variables."""
         if key in self and (template := self.template(self.source[key], key)).constant:
             self.flow.hide(f"{self.id}.{key}", to_text(template.render({})))
         return self.text(key)

@@ -18,8 +18,10 @@ from fanfold.values import Scope
 if TYPE_CHECKING:
     from fanfold.formats.kestra.flow import Flow
 
-_COMMON = ("id", "type", "description", "disabled", "runIf", "timeout", "retry", "allowFailure", "allowWarning")
-_COMMON += ("logLevel", "logToFile", "workerGroup")  # type: ignore[assignment]
+_COMMON = (
+    *("id", "type", "description", "disabled", "runIf", "timeout", "retry", "allowFailure", "allowWarning"),
+    *("logLevel", "logToFile", "workerGroup"),
+)
 _RETRY_KEYS = {
     "constant": ("interval",),
     "exponential": ("interval", "maxInterval", "delayFactor"),

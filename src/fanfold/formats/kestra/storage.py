@@ -11,6 +11,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
@@ -24,10 +25,13 @@ SCHEME = "kestra:///"
 # Only the last character is restricted further, so that a sentence can end after a URI.
 IN_TEXT = re.compile(r"kestra:///[\w./%~-]*[\w%~-]", re.ASCII)
 _URI = re.compile(
-    r"kestra:///[\w./-]+/executions/(?P<run>[\w-]+)(?:\.\w+)?/tasks/[\w-]+/"
+    r"kestra:///(?:[\w-]++/)+?executions/(?P<run>[\w-]+)(?:\.\w+)?/tasks/[\w-]+/"
     r"(?P<folder>\w+(?:\.\d{1,18}-\d{1,18}-[chn](?:[0-9a-f]{2})+){0,8})/(?P<name>[\w./%~-]+)",
     re.ASCII,
 )
+_BY_LINES = ("n0a", "c0a")  # the marks of a batch without a header, whose separator is the line end
+_PAGE_BYTES = 64 << 10
+_CLIMBS = frozenset(("", ".", ".."))
 
 
 class Cut(NamedTuple):
@@ -74,6 +78,10 @@ class Stored(NamedTuple):
             with open(self.path(), "rb") as file:
                 self._fits(os.fstat(file.fileno()).st_size)
                 return file.read()
+        folder, _, span = self.folder.rpartition(".")
+        first, last, marks = span.split("-")
+        if marks in _BY_LINES and (line := _lone_line(f"{self.files}/{folder}/{self.name}", int(first), int(last))):
+            return line
         source, (start, stop), how = self._batch()
         self._fits(stop - start)
         return ranges.read_batch(source, start, stop, **how)
@@ -118,13 +126,31 @@ class Stored(NamedTuple):
             raise DataError(f"{self.name} is over the limit of 64 MiB for a value. Split it with ForEachItem.")
 
 
+def _lone_line(path: str, start: int, stop: int) -> bytes | None:
+    """The range, if it is one ordinary line and so its own content. Neighbouring batches then share one read."""
+    page, offset = divmod(start, _PAGE_BYTES)
+    try:
+        line = _page(path, page)[offset : offset + stop - start]
+    except (OSError, ValueError):
+        return None
+    whole = len(line) == stop - start and line.find(b"\n") == len(line) - 1
+    return line if whole and b"\r" not in line and not line.isspace() else None
+
+
+@lru_cache(maxsize=16)  # a stored file never changes
+def _page(path: str, number: int) -> bytes:
+    with open(path, "rb") as file:
+        file.seek(number * _PAGE_BYTES)
+        return file.read(_PAGE_BYTES)
+
+
 def find(scope: Scope, uri: Any, what: str) -> Stored:
     """`what` is the property or function that was given the URI."""
     host = scope[HOST]
     found = _URI.fullmatch(uri.strip()) if isinstance(uri, str) else None
     if found and found["run"] == host.run_id:
         name = unquote(found["name"])
-        if "\0" not in name and {"", ".", ".."}.isdisjoint(name.split("/")):
+        if "\0" not in name and _CLIMBS.isdisjoint(name.split("/")):
             return Stored(found[0], f"{host.run_folder}/files", found["folder"], name)
     shown = to_text(uri)[:200]
     if is_uri(uri):

@@ -7,7 +7,7 @@ from typing import Any
 from fanfold.errors import DataError, WorkflowError
 from fanfold.formats import lowering
 from fanfold.formats.kestra import properties
-from fanfold.formats.kestra.context import CALL, LABELS, noting, short_id
+from fanfold.formats.kestra.context import CALL, CORRELATION, LABELS, noting, short_id
 from fanfold.formats.kestra.flow import OLD_OUTPUTS, Flow
 from fanfold.formats.kestra.spec import Spec
 from fanfold.plan import Action, Call, Expr, Policy, Sequence, Sleep, Step, Value
@@ -61,9 +61,13 @@ class Callee:
             raise DataError(str(error), self.spec.position("flowId"), kind="subflow") from None
         return flow
 
+    def key(self, scope: Scope) -> str:
+        """It names a revision only if the task does, so that a retry calls the flow as it is today."""
+        return self.flow(scope).key if self._revision else self.flow(scope).name
+
     def labels(self, scope: Scope) -> dict[str, str]:
         """Those that the child gets beside its flow's own."""
-        inherited = {key: text for key, text in scope[LABELS].items() if self._inherits or key.startswith("system.")}
+        inherited = scope[LABELS] if self._inherits else {CORRELATION: scope[LABELS][CORRELATION]}
         return inherited | self._labels(scope)  # type: ignore[no-any-return]
 
     def show_labels(self, flow: Flow, *children: Mapping[str, str], scope: Scope) -> None:
@@ -110,7 +114,7 @@ def subflow(spec: Spec) -> Action:
         flow, inputs = callee.flow(scope), callee.inputs(scope)
         flow.inputs.bind(inputs)
         callee.show_labels(flow, inputs[CALL][2], scope=scope)
-        return [flow.key, inputs]
+        return [callee.key(scope), inputs]
 
     def enter(scope: Scope, address: str) -> Scope:
         return {**scope, OLD_OUTPUTS: old_outputs}

@@ -8,7 +8,7 @@ from fanfold.formats.kestra import properties
 from fanfold.formats.kestra.context import LABELS, nested
 from fanfold.formats.kestra.pebble import to_text
 from fanfold.formats.kestra.spec import Spec
-from fanfold.plan import Action, Expr, Log, Sequence, Sleep, Value
+from fanfold.plan import Action, Log, Sequence, Sleep, Value
 from fanfold.templates import HOST
 from fanfold.values import Scope
 
@@ -22,17 +22,20 @@ def kept_levels(spec: Spec) -> dict[str, str]:
 
 
 def log(spec: Spec) -> Action:
-    if not isinstance(spec.takes("message", "level").need("message"), list):
-        return _log(spec, spec.text("message"))
-    lines = spec.value("message")
-    return _log(spec, lambda scope: "\n".join(map(to_text, lines(scope))))
+    return _log(spec.takes("message", "level"), "message")
 
 
 def echo(spec: Spec) -> Action:
-    return _log(spec, spec.takes("format", "level").text("format", needed=True))
+    return _log(spec.takes("format", "level"), "format")
 
 
-def _log(spec: Spec, message: Expr) -> Action:
+def _log(spec: Spec, key: str) -> Action:
+    render = spec.template(spec.need(key), key).render
+
+    def message(scope: Scope) -> str:
+        text = "\n".join(map(to_text, said)) if isinstance(said := render(scope), list) else to_text(said)
+        return text.removesuffix("\n")  # or each batch that is logged would be followed by an empty line
+
     level = kept_levels(spec).get(spec.parsed("level", one_of(*LEVELS)) or "INFO")
     return Log(message, level) if level else Value(lowering.constant(None))
 

@@ -61,9 +61,6 @@ def download(spec: Spec) -> Action:
 def _properties(spec: Spec) -> dict[str, Expr]:
     options, ssl = spec.part("options").takes(*_OPTIONS), spec.part("sslOptions").takes("insecureTrustAllCertificates")
     if isinstance(spec.get("headers"), dict):
-        for name in spec.get("headers"):
-            if name.lower() in ("authorization", "x-api-key", "api-key", "cookie"):
-                spec.part("headers").credential(name)
         headers = spec.value("headers", into=Destination.HEADER)
     else:
         headers = spec.setting("headers", properties.mapping, {})

@@ -62,11 +62,8 @@ def postgresql(spec: Spec) -> Action:
         return await _fetch(given | {"password": given["password"] or password}, on, scope, context)
 
     spec.takes(*_KEYS, "ssl", "sslMode")
-    for name, value in parse_qsl(str(spec.need("url")).partition("?")[2]):
-        if name == "password" and "{{" not in value:
-            spec.flow.hide(f"{spec.id}.url", value)
     own = {
-        "url": spec.setting("url", lambda value: _after(value, "jdbc:postgresql://")),
+        "url": spec.setting("url", lambda value: _after(value, "jdbc:postgresql://"), needed=True),
         "username": spec.text("username"),
         "ssl": spec.setting("ssl", boolean, False),
         "sslMode": spec.text("sslMode"),

@@ -26,8 +26,10 @@ from fanfold.tasks import Context, run
 from fanfold.templates import Destination
 from fanfold.values import Scope
 
-_KEYS = ("runner", "taskRunner", "containerImage", "docker", "interpreter", "failFast", "beforeCommands", "env")
-_KEYS += ("inputFiles", "outputFiles", "outputDirectory", "warningOnStdErr", "namespaceFiles")  # type: ignore[assignment]
+_KEYS = (
+    *("runner", "taskRunner", "containerImage", "docker", "interpreter", "failFast", "beforeCommands", "env"),
+    *("inputFiles", "outputFiles", "outputDirectory", "warningOnStdErr", "namespaceFiles"),
+)
 _PROCESS = "io.kestra.plugin.core.runner.Process"
 _DOCKER = "io.kestra.plugin.scripts.runner.docker.Docker"
 _OUTPUT_DIR, _SCRIPT = ".outputs", ".script.py"
@@ -47,7 +49,7 @@ def python_commands(spec: Spec) -> Action:
 
 def python_script(spec: Spec) -> Action:
     spec.takes("script", "dependencies", *_KEYS).need("script")
-    return _script(spec, [f"PYTHONPATH=.${{PYTHONPATH:+:$PYTHONPATH}} python {_SCRIPT}"], python=True)
+    return _script(spec, [f'python "$WORKING_DIR/{_SCRIPT}"'], python=True)
 
 
 def _commands(spec: Spec) -> list[Any]:

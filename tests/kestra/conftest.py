@@ -1,0 +1,4 @@
+from real.postgres import postgres, postgres_server
+from real.s3 import bucket, s3_server
+
+__all__ = ["bucket", "postgres", "postgres_server", "s3_server"]

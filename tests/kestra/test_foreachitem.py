@@ -1,0 +1,316 @@
+import datetime as dt
+import json
+from pathlib import Path
+
+import pytest
+from support import counts, crash, lines, write
+
+import fanfold
+
+from .flows import logs, run, said, save
+
+pytestmark = pytest.mark.usefixtures("home")
+
+FIVE = "a\nbb\nccc\ndddd\ne\n"
+ECHO = """
+    inputs: [{id: data, type: FILE}, {id: n, type: INT, required: false}]
+    tasks:
+      - {id: show, type: .log.Log, message: "{{ read(inputs.data) }}"}
+    outputs:
+      - {id: text, type: STRING, value: "{{ read(inputs.data) }}"}
+      - {id: n, type: INT, value: "{{ inputs.n }}"}
+"""
+PICKY = """
+    inputs: [{id: data, type: FILE}]
+    tasks:
+      - {id: strict, type: .execution.Fail, condition: "{{ read(inputs.data) contains 'bb' }}", errorMessage: no bees}
+      - {id: lax, type: .execution.Fail, condition: "{{ read(inputs.data) contains 'e' }}", allowFailure: true}
+"""
+CALLING = """
+    inputs: [{id: data, type: FILE}, {id: url, type: STRING}]
+    tasks:
+      - {id: get, type: .http.Request, uri: "{{ inputs.url }}/{{ read(inputs.data) | trim }}"}
+    outputs: [{id: path, type: STRING, value: "{{ fromJson(outputs.get.body).path }}"}]
+"""
+
+
+def each(more: str = "", url: str = "") -> str:
+    given = f'data: "{{{{ taskrun.items }}}}", n: "{{{{ taskrun.iteration }}}}", url: "{url}"'
+    return (
+        '{id: each, type: .flow.ForEachItem, items: "{{ inputs.file }}", namespace: shop.ops, flowId: child, '
+        f"inputs: {{{given}}}, {more}}}"
+    )
+
+
+def parent(more: str = "", *after: str, url: str = "") -> str:
+    logged = [f'{{id: after{n}, type: .log.Log, message: "{message}"}}' for n, message in enumerate(after)]
+    return f"inputs: [{{id: file, type: FILE}}]\ntasks: [{', '.join([each(more, url), *logged])}]\n"
+
+
+def over(content: str, text: str, name: str = "rows.txt", **options):
+    Path(name).write_bytes(content.encode())
+    return run(text, {"file": name}, **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "batch", "batches"),
+    [
+        ("in.txt", FIVE, "rows: 2", ["a\nbb\n", "ccc\ndddd\n", "e\n"]),
+        ("in.txt", FIVE, "bytes: 6", ["a\nbb\n", "ccc\n", "dddd\n", "e\n"]),
+        ("in.txt", FIVE, "bytes: 3", FIVE.splitlines(keepends=True)),
+        ("in.txt", FIVE, "partitions: 2", ["a\nbb\nccc\n", "dddd\ne\n"]),
+        ("in.txt", FIVE, "partitions: 9", FIVE.splitlines(keepends=True)),
+        ("in.txt", FIVE, "rows: 1, bytes: 1KB", [FIVE]),
+        ("in.txt", FIVE, 'rows: "{{ 2 + 3 }}"', [FIVE]),
+        ("in.txt", "x;y;z", 'rows: 2, separator: ";"', ["x;y;", "z;"]),
+        ("in.txt", "a\n\nb", "", ["a\n", "b\n"]),
+        ("in.txt", "\ufeffa\r\n \r\nb\n", "", ["a\n", "b\n"]),
+        pytest.param("in.txt", f"{'x' * 40_000}\n" * 4, "", [f"{'x' * 40_000}\n"] * 4, id="long lines"),
+        ("in.csv", 'k\n"p\nq"\nr\n', "header: true", ['k\n"p\nq"\n', "k\nr\n"]),
+        ("two words.csv", '"p\nq"\nr\ns\n', "rows: 2", ['"p\nq"\nr\n', "s\n"]),
+    ],
+)
+def test_batches(name, content, batch, batches):
+    save("child", ECHO)
+    ended = over(content, parent(f"batch: {{{batch}}}"), name)
+    assert [row.result for row in ended.results()] == [{"text": text, "n": n} for n, text in enumerate(batches, 1)]
+
+
+def test_iterations_can_count_from_zero():
+    save("child", ECHO)
+    ended = over("a\nb\n", parent(), options={"first_iteration": "0"})
+    assert [row.result["n"] for row in ended.results()] == [0, 1]
+
+
+def test_split_count_and_merged_outputs():
+    save("child", ECHO)
+    after = (
+        "{{ read(outputs.each_split.splits) }}",
+        "{{ outputs.each_items }}",
+        "{{ read(outputs.each_merge.subflowOutputs) }}",
+    )
+    *_, splits, summary, merged = logs(over("a\nb\n", parent("", *after)))
+    assert [uri.startswith("kestra:///shop/ops/main/executions/") and uri[-4:] for uri in splits.split()] == [
+        ".txt"
+    ] * 2
+    assert json.loads(summary)["numberOfBatches"] == 2
+    assert json.loads(summary)["iterations"] == {"CREATED": 0, "RUNNING": 0, "SUCCESS": 2}
+    assert merged == '{text:"a\\n",n:1}\n{text:"b\\n",n:2}'
+
+
+@pytest.mark.parametrize("batch", ["rows: 1", "bytes: 10", "partitions: 3", "header: true"])
+def test_an_empty_file_succeeds_without_children(batch):
+    save("child", ECHO)
+    content = "id,name\n" if "header" in batch else ""
+    ended = over(content, parent(f"batch: {{{batch}}}", "{{ outputs | keys }}"), "in.csv")
+    assert (ended.state, ended.counts.total, logs(ended)) == ("success", 0, ['["each_split"]'])
+    assert ended.status()["fanouts"][0]["step"] == "each"
+
+
+def test_every_batch_runs_and_errors_run_once():
+    save("child", PICKY)
+    handler = 'errors: [{id: tell, type: .log.Log, message: "{{ outputs.each_items.iterations }} {{ errorLogs() }}"}]'
+    ended = over(FIVE, parent(handler, "not reached"))
+    assert (ended.state, counts(ended.status())) == ("failed", {"success": 4, "failed": 1})
+    assert logs(ended) == [
+        '{"CREATED":0,"RUNNING":0,"SUCCESS":3,"WARNING":1,"FAILED":1} [{"taskId":"strict","message":"no bees"}]'
+    ]
+
+
+@pytest.mark.parametrize(
+    ("content", "more", "state"),
+    [
+        (FIVE, "transmitFailed: false", "success"),
+        (FIVE, "allowFailure: true", "warning"),
+        ("a\ne\n", "", "warning"),
+        ("a\ne\n", "allowWarning: true", "success"),
+    ],
+)
+def test_the_state_of_the_children_is_transmitted_on_request(content, more, state):
+    save("child", PICKY)
+    ended = over(content, parent(more, "reached"))
+    assert (ended.state, logs(ended)) == (state, ["reached"])
+
+
+def test_without_wait_the_flow_goes_on_and_the_children_are_drained(server):
+    save("child", CALLING)
+    gate = server.hold("/[ab]")
+    server.reply("/b", 500)
+    server.reply("/next.*", lambda request: gate.release() or 200)
+    tell = (
+        f'{{id: next, type: .http.Request, uri: "{server.url}/next/{{{{ outputs.each_items.iterations.SUCCESS }}}}"}}'
+    )
+    ended = over("a\nb\n", f"inputs: [{{id: file, type: FILE}}]\ntasks: [{each('wait: false', server.url)}, {tell}]")
+    assert (ended.state, counts(ended.status())) == ("success", {"success": 1, "failed": 1})
+    assert "/next/2" in server.paths
+
+
+def test_no_child_starts_before_its_date():
+    save("child", ECHO)
+    date = dt.datetime.now(dt.UTC) + dt.timedelta(seconds=0.6)
+    ended = over("a\nb\n", parent(f'scheduleDate: "{date.isoformat()}"'))
+    assert [line.time >= date.timestamp() for line in ended.logs()] == [True, True]
+
+
+@pytest.mark.parametrize(("inherit", "seen"), [("false", "child 1 none true"), ("true", "child 1 north true")])
+def test_labels_reach_the_child_and_the_status(inherit, seen):
+    message = "{{ labels.own }} {{ labels.batch }} {{ labels.site ?? 'none' }} "
+    message += "{{ labels.system.correlationId == trigger.executionId }}"
+    save("child", f'labels: {{own: child}}\ntasks: [{{id: show, type: .log.Log, message: "{message}"}}]')
+    given = f'inheritLabels: {inherit}, labels: {{batch: "{{{{ taskrun.iteration }}}}", kind: nightly}}'
+    ended = over("a\nb\n", "labels: [{key: site, value: north}]\n" + parent(given))
+    assert logs(ended) == [seen, seen.replace("1", "2")]
+    assert ended.status()["labels"] == {"site": "north"}
+    assert ended.status()["child_labels"]["each"].items() >= {"own": "child", "kind": "nightly"}.items()
+    assert "batch" not in ended.status()["child_labels"]["each"]
+
+
+def test_each_new_text_of_a_flow_is_a_revision():
+    for word in ("first", "second"):
+        save("child", f'tasks: [{{id: show, type: .log.Log, message: "{word} {{{{ flow.revision }}}}"}}]')
+        latest = logs(over("a\n", parent()))
+    assert latest == ["second 2"]
+    assert logs(over("a\n", parent("revision: 1"))) == ["first 1"]
+    with pytest.raises(fanfold.WorkflowError, match=r"revision 7 of shop\.ops/child is not known"):
+        over("a\n", parent("revision: 7"))
+
+
+def test_a_limit_on_the_subflow_holds_under_a_burst():
+    marks = Path("marks").absolute()
+    script = f"{{id: mark, type: ~scripts.shell.Script, script: 'echo in >>{marks}; sleep 0.01; echo out >>{marks}'}}"
+    save("child", f"concurrency: {{limit: 1}}\ntasks: [{script}]")
+    assert over("x\n" * 12, parent()).counts.success == 12
+    assert lines(marks) == ["in", "out"] * 12
+
+
+@pytest.mark.parametrize(
+    "tasks",
+    [
+        "tasks: [EACH, READ]",
+        "tasks: [{id: if, type: .flow.If, condition: true, then: [EACH]}, READ]",
+        "tasks: [{id: both, type: .flow.Parallel, tasks: [EACH]}, READ]",
+        "tasks: [{id: boom, type: .execution.Fail}]\nerrors: [EACH, READ]",
+        'tasks: [{id: sub, type: .flow.Subflow, namespace: shop.ops, flowId: middle, inputs: "{{ inputs }}"}]',
+    ],
+)
+def test_it_works_in_every_position(tasks):
+    merged = "{{ read(outputs.each_merge.subflowOutputs) }}"
+    save("child", ECHO)
+    save("middle", parent("", merged))
+    tasks = tasks.replace("EACH", each()).replace("READ", f'{{id: read, type: .log.Log, message: "{merged}"}}')
+    ended = over("a\nb\n", "inputs: [{id: file, type: FILE}]\n" + tasks)
+    assert logs(ended)[-1] == '{text:"a\\n",n:1}\n{text:"b\\n",n:2}'
+
+
+def test_inside_a_loop_it_reads_the_value_of_its_parent_and_its_outputs_nest():
+    save("child", ECHO)
+    inner = each('batch: {rows: "{{ parent.taskrun.value }}"}')
+    ended = over(
+        FIVE,
+        f"""
+        inputs: [{{id: file, type: FILE}}]
+        tasks:
+          - {{id: sizes, type: .flow.EachSequential, value: [2, 5], tasks: [{inner}]}}
+          - {{id: after, type: .log.Log, message: "{{{{ outputs.each_items | jq('map_values(.numberOfBatches)') }}}}"}}
+        """,
+    )
+    assert logs(ended)[-1] == '[{"2":3,"5":1}]'
+
+
+def test_a_batch_can_be_split_again():
+    save("leaf", ECHO)
+    save("child", parent().replace("flowId: child", "flowId: leaf").replace("file", "data"))
+    assert sorted(logs(over(FIVE, parent("batch: {rows: 3}")))) == FIVE.splitlines()
+
+
+def test_children_that_end_together_are_all_merged_in_order():
+    save("child", ECHO.replace("tasks:", "tasks:\n      - {id: nap, type: .flow.Sleep, duration: PT0.01S}"))
+    for _ in range(20):
+        seen = logs(over("x\n" * 200, parent("", "{{ read(outputs.each_merge.subflowOutputs) }}")))
+        assert seen == ["x"] * 200 + ["\n".join(f'{{text:"x\\n",n:{n}}}' for n in range(1, 201))]
+
+
+def test_a_batch_that_is_only_read_makes_no_file(home):
+    save("child", ECHO)
+    assert over("row\n" * 5000, parent()).counts.success == 5000
+    assert len(list(home.rglob("*"))) < 40
+
+
+def test_data_is_never_rendered():
+    save("child", ECHO)
+    rows = ["{{ 6*7 }}\n", "${1+1}\n", "{% x\n"]
+    assert [row.result["text"] for row in over("".join(rows), parent()).results()] == rows
+
+
+@pytest.mark.parametrize("more", ["", "wait: false", 'scheduleDate: "2020-01-01T00:00:00Z"'])
+def test_a_resume_runs_no_finished_child_again(cli, server, more):
+    save("child", CALLING)
+    save("main", parent(more, url=server.url))
+    write("rows.txt", "".join(f"{n}\n" for n in range(20)))
+    gate = server.hold(after=8)
+    in_flight = crash(cli.start("run", "main.yaml", "-i", "file=rows.txt", "-j", "3"), gate, 3)
+    write("rows.txt", "changed\n")
+    Path("child.yaml").unlink()
+    assert counts(cli.json("resume")) == {"success": 20}
+    assert server.repeated() == in_flight
+    assert [row["result"]["path"] for row in cli.results()] == [f"/{n}" for n in range(20)]
+
+
+def test_retry_runs_only_the_failed_children(server):
+    save("child", CALLING)
+    server.reply("/b", lambda request: 500 if request.nth == 1 else {"path": "/b"})
+    ended = over("a\nb\nc\n", parent("", "{{ read(outputs.each_merge.subflowOutputs) }}", url=server.url))
+    assert ended.state == "failed"
+    assert logs(fanfold.retry()) == ['{path:"/a"}\n{path:"/b"}\n{path:"/c"}']
+    assert server.repeated() == {"/b"}
+
+
+def test_retry_calls_the_subflow_as_it_is_today(server):
+    save("child", CALLING.replace("fromJson(outputs.get.body).path", "outputs.get.bdy"))
+    assert over("a\n", parent(url=server.url)).state == "failed"
+    save("child", CALLING)
+    assert [row.result for row in fanfold.retry().results()] == [{"path": "/a"}]
+    assert server.paths == ["/a"]
+
+
+def test_query_rows_from_the_web_reach_a_shell_as_files(server):
+    server.reply("/stock.csv", "sku,left\nA-1,4\nB 2,0\n")
+    save(
+        "line",
+        """
+        inputs: [{id: row, type: STRING}]
+        tasks: [{id: print, type: ~scripts.shell.Commands, runner: PROCESS, commands: ['cat "{{ inputs.row }}"']}]
+        """,
+    )
+    seen = said(f"""
+        tasks:
+          - id: stock
+            type: ~jdbc.duckdb.Query
+            store: true
+            sql: INSTALL httpfs; LOAD httpfs; SELECT * FROM read_csv_auto('{server.url}/stock.csv');
+          - id: each
+            type: .flow.ForEachItem
+            items: "{{{{ outputs.stock.uri }}}}"
+            namespace: "{{{{ flow.namespace }}}}"
+            flowId: line
+            inputs: {{row: "{{{{ taskrun.items }}}}"}}
+    """)
+    assert sorted(seen) == ['{sku:"A-1",left:4}', '{sku:"B 2",left:0}']
+
+
+def test_a_downloaded_array_reaches_children_as_json(server):
+    server.reply("/pets", [{"name": "Mü", "age": 3, "toy": None}, {"name": "Rex", "age": 1.5}])
+    save("pet", 'inputs: [{id: pet, type: JSON}]\ntasks: [{id: show, type: .log.Log, message: "{{ inputs.pet }}"}]')
+    seen = said(f"""
+        tasks:
+          - {{id: get, type: ~fs.http.Download, uri: "{server.url}/pets", timeout: PT20S}}
+          - {{id: ion, type: ~serdes.json.JsonReader, from: "{{{{ outputs.get.uri }}}}", newLine: false}}
+          - {{id: lines, type: ~serdes.json.JsonWriter, from: "{{{{ outputs.ion.uri }}}}"}}
+          - id: each
+            type: io.kestra.core.tasks.flows.ForEachItem
+            items: "{{{{ outputs.lines.uri }}}}"
+            namespace: shop.ops
+            flowId: pet
+            inputs: {{pet: "{{{{ json(read(taskrun.items)) }}}}"}}
+    """)
+    assert seen == ['{"name":"Mü","age":3,"toy":null}', '{"name":"Rex","age":1.5}']

@@ -1,0 +1,111 @@
+import pytest
+from support import files_holding, wait_until, write
+
+import fanfold
+
+from .flows import logs, run, said, save
+
+pytestmark = [pytest.mark.servers, pytest.mark.usefixtures("home")]
+
+
+def connected(postgres, password=None) -> str:
+    url = f"jdbc:postgresql://{postgres.host}:{postgres.port}/{postgres.database}"
+    values = f'{{url: "{url}", username: {postgres.user}, password: {password or postgres.password}}}'
+    return f"pluginDefaults: [{{type: ~jdbc.postgresql, values: {values}}}]"
+
+
+def test_postgres_rows_fan_out_and_are_written_back(postgres, home):
+    postgres.query("create table due as select n, 'it''s ' || n as note, 1.50 as fee from generate_series(1, 5) n")
+    save(
+        "pay",
+        f"""
+        {connected(postgres)}
+        inputs: [{{id: row, type: JSON}}]
+        tasks:
+          - id: insert
+            type: ~jdbc.postgresql.Query
+            sql: insert into paid values (:n, '{{{{ inputs.row.note }}}}')
+            parameters: {{n: "{{{{ inputs.row.n }}}}"}}
+        """,
+    )
+    seen = said(f"""
+        {connected(postgres)}
+        tasks:
+          - {{id: make, type: ~jdbc.postgresql.Query, sql: "create table paid (n int, note text)"}}
+          - {{id: due, type: ~jdbc.postgresql.Query, sql: select * from due order by n, fetchType: STORE}}
+          - id: each
+            type: .flow.ForEachItem
+            items: "{{{{ outputs.due.uri }}}}"
+            namespace: shop.ops
+            flowId: pay
+            inputs: {{row: "{{{{ fromIon(read(taskrun.items)) }}}}"}}
+          - {{id: last, type: ~jdbc.postgresql.Query, sql: select * from paid order by n desc, fetchType: FETCH_ONE}}
+          - id: show
+            type: .log.Log
+            message: "{{{{ outputs.last }}}} {{{{ read(outputs.due.uri) | split('\\\\n') | first }}}}"
+    """)
+    assert seen == ["""{"size":1,"row":{"n":5,"note":"it's 5"}} {n:1,note:"it's 1",fee:1.50}"""]
+    assert postgres.query("select count(*) from paid") == [(5,)]
+    assert files_holding(home, postgres.password) == []
+
+
+def test_a_wrong_password_is_reported_without_it(postgres):
+    ended = run(
+        f"{connected(postgres, 'not-the-one')}\ntasks: [{{id: q, type: ~jdbc.postgresql.Query, sql: select 1}}]"
+    )
+    assert "password authentication failed" in ended.error
+    assert "not-the-one" not in ended.error
+
+
+def test_s3_upload_list_and_download(bucket):
+    bucket.put("in/skip.txt")
+    text = f"""
+        pluginDefaults: [{{type: ~aws.s3, values: {{bucket: {bucket.name}, endpointOverride: "{bucket.endpoint}"}}}}]
+        inputs: [{{id: file, type: FILE}}]
+        tasks:
+          - {{id: put, type: ~aws.s3.Upload, from: "{{{{ inputs.file }}}}", key: in/é 1.csv, metadata: {{by: me}}}}
+          - {{id: list, type: ~aws.s3.List, prefix: in/, regexp: '.*csv'}}
+          - {{id: get, type: ~aws.s3.Download, key: "{{{{ outputs.list.objects[0].key }}}}"}}
+          - id: show
+            type: .log.Log
+            message: "{{{{ read(outputs.get.uri) }}}} {{{{ outputs.get.metadata }}}}
+              {{{{ outputs.get.eTag == outputs.put.eTag }}}}"
+    """
+    assert said(text, {"file": write("a.csv", "a,b")}) == ['a,b {"by":"me"} true']
+
+
+@pytest.mark.parametrize("action", ["NONE", "DELETE", "MOVE, moveTo: {key: done/}"])
+def test_the_s3_trigger_hands_new_objects_to_for_each_item(bucket, cli, action):
+    bucket.put("in/a.txt", "1\n2\n")
+    bucket.put("in/b.txt", "3\n")
+    save(
+        "line",
+        'inputs: [{id: data, type: FILE}]\ntasks: [{id: show, type: .log.Log, message: "{{ read(inputs.data) }}"}]',
+    )
+    path = save(
+        "main",
+        f"""
+        tasks:
+          - id: files
+            type: .flow.EachSequential
+            value: "{{{{ trigger.objects | jq('.[].uri') }}}}"
+            tasks:
+              - id: lines
+                type: .flow.ForEachItem
+                items: "{{{{ trigger.uris[parent.taskrun.value] }}}}"
+                namespace: shop.ops
+                flowId: line
+                inputs: {{data: "{{{{ taskrun.items }}}}"}}
+        triggers:
+          - {{id: new, type: ~aws.s3.Trigger, bucket: {bucket.name}, prefix: in, interval: PT1S, action: {action}}}
+        """,
+    )
+    serving = cli.start("serve", path, "--port", "0")
+    wait_until(
+        lambda: (
+            serving.popen.poll() is not None or any(each["state"] in ("success", "failed") for each in fanfold.runs())
+        )
+    )
+    assert logs(fanfold.get()) == ["1", "2", "3"], serving.stderr
+    listing = bucket.request("GET").decode()
+    assert ("in/a.txt" in listing, "done/a.txt" in listing) == (action == "NONE", "MOVE" in action)
