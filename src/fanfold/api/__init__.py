@@ -5,7 +5,7 @@ from fanfold.api.home import get, prune, runs
 from fanfold.api.launch import Job, launch, take_up
 from fanfold.api.owner import Owner, Watcher
 from fanfold.api.view import Counts, Run
-from fanfold.api.workflows import check, prepare, resume, retry, run, settings, with_inputs
+from fanfold.api.workflows import check, json_schema, prepare, resume, retry, run, settings, with_inputs
 from fanfold.formats import FORMATS, Argument, workflow_files
 from fanfold.items import FORMATS as SOURCE_FORMATS
 from fanfold.items import result_lines
@@ -27,6 +27,7 @@ __all__ = [
     "each",
     "each_step",
     "get",
+    "json_schema",
     "launch",
     "literal",
     "prepare",

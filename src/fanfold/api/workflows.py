@@ -48,6 +48,13 @@ def with_inputs(job: Job, inputs: Mapping[str, Any]) -> Job:
         raise UsageError(str(error)) from None
 
 
+def json_schema() -> dict[str, Any]:
+    """Of native workflow files."""
+    from fanfold.formats.native import schema
+
+    return schema.json_schema()
+
+
 def check(path: FilePath, **how: Any) -> str:
     """Give the workflow's id if it could run, and else raise WorkflowError. Takes the arguments of `prepare`."""
     return prepare(path, **how).plan.entry.id

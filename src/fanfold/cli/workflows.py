@@ -119,4 +119,10 @@ def _report(file: str, **how: Any) -> dict[str, Any]:
     return {"file": file, "valid": True, "workflow": plan.entry.id, "error": None, "notices": plan.notices}
 
 
-COMMANDS = (run, resume, retry, check)
+@click.command(epilog=options.examples("fanfold schema > fanfold.schema.json"))
+def schema() -> None:
+    """Print the JSON Schema of workflow files, for an editor."""
+    print_json(api.json_schema())
+
+
+COMMANDS = (run, resume, retry, check, schema)

@@ -60,7 +60,7 @@ def lower_step(fields: Fields, place: Place, *, parallel: bool = False) -> Step:
     name = _action_name(fields)
     id = _claim_id(fields, name, place)
     fields.what = f"step {id!r}"
-    lower, own_keys = _ACTIONS.get(name) or (lambda fields, place: lower_task(name, fields, place), option_names(name))
+    lower, own_keys = ACTIONS.get(name) or (lambda fields, place: lower_task(name, fields, place), option_names(name))
     fields, paging = take_paging(fields) if name == "http" else (fields, None)
     if "needs" in fields and not parallel:
         raise fields.error("needs", "'needs' orders the steps of a 'parallel'. Elsewhere steps run in written order.")
@@ -101,8 +101,8 @@ def _lock(step: Fields, place: Place) -> Lock | None:
 
 def _action_name(fields: Fields) -> str:
     keys = [str(key) for key in fields.source if key not in COMMON_KEYS]
-    names = [key for key in keys if key in _ACTIONS or key in tasks.BUILT_IN] or list(filter(tasks.find, keys))
-    held = {key for name in names for key in (_ACTIONS[name][1] if name in _ACTIONS else ())}
+    names = [key for key in keys if key in ACTIONS or key in tasks.BUILT_IN] or list(filter(tasks.find, keys))
+    held = {key for name in names for key in (ACTIONS[name][1] if name in ACTIONS else ())}
     names = [name for name in names if name not in held]
     if len(names) > 1:
         raise fields.error(
@@ -111,7 +111,7 @@ def _action_name(fields: Fields) -> str:
     if names == ["steps"] and (unknown := [key for key in keys if key != "steps"]):
         keys, names = unknown, []
     if not names:
-        known = [*_ACTIONS, *tasks.names()]
+        known = [*ACTIONS, *tasks.names()]
         if not keys:
             raise WorkflowError(f"the step has no action. Give it one of: {', '.join(known)}.", fields.at)
         raise fields.error(keys[0], f"unknown action {keys[0]!r}. {suggest(keys[0], known, 'actions')}")
@@ -255,7 +255,7 @@ def _per_entity(fields: Fields, place: Place) -> Action:
 
 
 _REPEAT_KEYS = ("steps", "until", "while", "every")
-_ACTIONS: dict[str, tuple[Callable[[Fields, Place], Action], tuple[str, ...]]] = {
+ACTIONS: dict[str, tuple[Callable[[Fields, Place], Action], tuple[str, ...]]] = {
     "set": (_set, ()),
     "log": (_log, ("level",)),
     "assert": (_assert, ("message",)),

@@ -34,6 +34,7 @@ KEYS = (
     "labels",
 )
 _MOMENT = re.compile(r"""(?<![\w.'"])(?:now|uuid|random)\([^()]*\)""")
+INPUT_KEYS = ("type", "default", "required", "description")
 SUFFIXES = (".yaml", ".yml", ".json")
 
 
@@ -240,7 +241,7 @@ def _inputs(fields: Fields, path: Path) -> Inputs:
 def _input(name: str, section: Fields, folder: Path) -> Input:
     source = section.get(name, {})
     fields = Fields({"type": source} if isinstance(source, str) else source, section.position(name), f"input {name!r}")
-    fields.only(("type", "default", "required", "description"))
+    fields.only(INPUT_KEYS)
     default = fields.get("default")
     likely = {bool: "bool", int: "int", float: "float"}.get(
         type(default), "json" if isinstance(default, dict | list) else "string"
