@@ -1,4 +1,4 @@
-"""Kestra and Digdag files under the server, and the real `kestra` client."""
+"""Files of other formats under the server, and the real `kestra` client."""
 
 import io
 from itertools import pairwise
@@ -117,3 +117,21 @@ def test_a_digdag_schedule_gives_each_run_its_session(serve, server):
     sessions = sorted(int(path.split("/")[1]) for path in server.paths)
     assert {later - earlier for earlier, later in pairwise(sessions)} == {1}
     assert server.paths[0].endswith("/me")
+
+
+def test_a_kdeps_client_gets_every_refusal_in_its_own_envelope(serve):
+    web = serve("""
+        apiVersion: kdeps.io/v1
+        kind: Workflow
+        metadata: {name: twice, version: "2.0", targetActionId: reply}
+        settings:
+          apiServer: {portNum: 16395, maxBodyBytes: 100, routes: [{path: /twice, methods: [POST]}]}
+        resources:
+          - {actionId: reply, name: reply, apiResponse: {success: true, response: {n: "{{ get('n') * 2 }}"}}}
+    """).anonymous
+    assert web.post("/twice", json={"n": 4}).json()["data"] == {"n": 8}
+    assert web.get("/health").json()["workflow"] == {"name": "twice", "version": "2.0"}
+    replies = [web.post("/twice", content="{"), web.post("/twice", content="1" * 101), web.get("/twice"), web.get("/")]
+    assert [(each.status_code, each.json()["success"]) for each in replies] == [
+        (n, False) for n in (400, 413, 405, 404)
+    ]

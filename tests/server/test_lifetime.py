@@ -90,6 +90,24 @@ def test_served_runs_are_pruned_by_age(serve):
     wait_until(lambda: api.get(f"/api/runs/{run}").status_code == 404)
 
 
+def test_a_run_that_stops_at_its_budget_waits_for_a_resume_and_is_pruned_like_any_other(serve, server):
+    usage = {"prompt_tokens": 6, "completion_tokens": 6}
+    server.reply(".*", {"choices": [{"message": {"content": "ok"}, "finish_reason": "stop"}], "usage": usage})
+    asking = f"""
+        id: ask
+        steps:
+          - id: rows
+            each: [1, 2, 3]
+            concurrency: 1
+            steps: [{{id: ask, llm: {{prompt: hi, model: m, url: "{server.url}"}}}}]
+    """
+    api = serve(asking, keep_runs=1)
+    old, new = (api.post("/api/workflows/ask/runs?wait=true", json={"budget": 10}).json() for _ in range(2))
+    wait_until(lambda: api.get(f"/api/runs/{old['run']}").status_code == 404)
+    assert (new["state"], counts(api.json(f"/api/runs/{new['run']}"))) == ("interrupted", {"success": 1, "pending": 2})
+    assert api.post(f"/api/runs/{new['run']}/resume?wait=true", json={"budget": 99}).json()["state"] == "success"
+
+
 def test_keep_takes_a_count_and_an_age():
     assert Limits().keeping("500", "7d") == Limits(keep_runs=500, keep_seconds=7 * 86400)
     with pytest.raises(UsageError, match="neither a number of runs"):

@@ -2,6 +2,7 @@
 
 import stat
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from support import files_holding, wait_until
@@ -163,3 +164,9 @@ def test_the_token_is_made_once_for_its_owner_alone(spawn, home):
     assert first.token == second.token
     assert (second.runs(), stat.S_IMODE((home / "token").stat().st_mode)) == ([], 0o600)
     assert first.token not in first.process.stderr
+
+
+def test_the_example_prices_an_order(serve):
+    web = serve(path=str(Path(__file__).parents[2] / "examples/serve")).anonymous
+    order = {"lines": [{"sku": "tea", "count": 2}, {"sku": "mug", "count": 1}]}
+    assert web.post("/orders", json=order).json()["outputs"] == {"cents": 2100}

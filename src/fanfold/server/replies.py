@@ -30,7 +30,8 @@ async def status_of(owner: api.Owner, *, wait: bool) -> dict[str, Any]:
     """With `wait`, once the run has ended. It goes on even if the client leaves."""
     if not wait:
         return await asyncio.to_thread(owner.run.status, live=True)
-    if (await asyncio.wrap_future(owner.ended))["state"] == "interrupted":
+    ended = await asyncio.wrap_future(owner.ended)
+    if ended["state"] == "interrupted" and not ended["halt"]:
         # No Retry-After: the same request again would be a second run.
         raise HTTPException(503, f"the server is stopping. Run {owner.run.id} goes on when it is back.")
     return await asyncio.to_thread(owner.run.status, outputs=True, live=False)

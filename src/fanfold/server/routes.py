@@ -69,6 +69,8 @@ class Routes:
                 event["body"] = body.value
                 owner = await asyncio.to_thread(self._service.answer, match.served, route, event, body.uploads)
             status = await status_of(owner, wait=route.wait)
+        if status["halt"]:
+            raise HTTPException(503, f"run {owner.run.id} has stopped: {status['halt']['message']}")
         answer = (route.reply or _own_reply)(status)
         headers = {name: value for name, value in answer.headers.items() if name.lower() not in _FRAMING}
         return reply(answer.body, answer.status, {**headers, "Fanfold-Run": owner.run.id})

@@ -12,7 +12,7 @@ class _Running(BaseModel):
 
     concurrency: int | None = Field(default=None, ge=1, description="Items at once.")
     rate: str | float | None = Field(default=None, description="Item starts, as in 50/s.")
-    budget: str | float | None = Field(default=None, description="Tokens or cost, as `--budget` takes it.")
+    budget: str | int | float | None = Field(default=None, description="Tokens or cost, as `--budget` takes it.")
 
 
 class Start(_Running):

@@ -74,8 +74,9 @@ class Owned:
             log.error("run %s was interrupted: %s", owner.run.id, error, exc_info=bug)
         else:
             status = owner.ended.result()
-            cause = f": {status['error']}" if status["error"] else ""
-            log.info("run %s of %s: %s%s", owner.run.id, status["workflow"], status["state"], cause)
+            cause = status["halt"]["message"] if status["halt"] else status["error"]
+            line = f"run {owner.run.id} of {status['workflow']}: {status['state']}"
+            log.warning("%s: %s", line, cause) if cause else log.info("%s", line)
 
     def _free(self, place: _Place) -> None:
         with self._lock:

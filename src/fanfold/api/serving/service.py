@@ -4,24 +4,25 @@ import os
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
 from fanfold import units
-from fanfold.api.home import Home, _remove, get
+from fanfold.api.home import Home, get
 from fanfold.api.launch import Job, launch, take_up
 from fanfold.api.owner import Owner
 from fanfold.api.serving import jobs
 from fanfold.api.serving.firing import Firings
-from fanfold.api.serving.owned import Overloaded, Owned
+from fanfold.api.serving.owned import Owned
 from fanfold.api.serving.paging import PagedRun
 from fanfold.api.serving.reports import Troubles, log
 from fanfold.api.serving.shelf import NotFound, Served, Shelf
+from fanfold.api.serving.upkeep import Upkeep
 from fanfold.api.view import Run
 from fanfold.engine import Settings
-from fanfold.errors import BusyError, DataError, UsageError
+from fanfold.errors import DataError, UsageError
 from fanfold.journal.triggers import ServedHome
 from fanfold.plan import Route
 from fanfold.tasks.limits import allow_many_files
@@ -70,6 +71,7 @@ class Service:
         self._stop, self._hurry = threading.Event(), threading.Event()
         self._firings = Firings(self.shelf, self.owned, self._home, self._stop)
         self._troubles = Troubles()
+        self._upkeep = Upkeep(self._home, self.shelf, self.owned, self._troubles)
         self._holding = ExitStack()
         allow_many_files()  # a run holds a dozen
         self._home.make()
@@ -127,7 +129,7 @@ class Service:
             raise UsageError(str(error)) from None
 
     def _watch(self) -> None:
-        self._attempt("resuming", self._resume)  # before any trigger asks whether its last run is still going
+        self._attempt("resuming", self._upkeep.resume)  # before any trigger asks whether its last run is still going
         while not self._stop.is_set():
             spent = time.thread_time()
             self._attempt("reloading", self.shelf.refresh)
@@ -136,8 +138,9 @@ class Service:
 
     def _keep_up(self) -> None:
         while not self._stop.wait(UPKEEP_SECONDS):
-            self._attempt("resuming", self._resume)
-            self._attempt("pruning", self._prune)
+            self._attempt("resuming", self._upkeep.resume)
+            with self._troubles.of("pruning"):
+                self._upkeep.prune(self.limits.keep_runs, self.limits.keep_seconds, spare_seconds=UPKEEP_SECONDS)
 
     def _drain(self) -> None:
         self._stop.wait()
@@ -148,22 +151,3 @@ class Service:
     def _attempt(self, subject: str, work: Callable[[], None]) -> None:
         with self._troubles.of(subject):
             work()
-
-    def _resume(self) -> None:
-        """What finds no place now, or is left by another server later, is taken up at a later call."""
-        for entry in self._home.unfinished():
-            run = PagedRun(self._home, entry.id)
-            if run.folder.is_live() or not run.folder.database.exists():
-                continue
-            with self._troubles.of(f"run {run.id} cannot be resumed"), suppress(BusyError, Overloaded):
-                status = run.status()
-                if status["served"] and status["state"] == "interrupted" and self.shelf.covers(run.entry_file() or ""):
-                    self.take_up(run, Settings())
-                    log.info("resumed run %s of %s", run.id, entry.workflow)
-
-    def _prune(self) -> None:
-        now, limits = time.time(), self.limits
-        for entry in self._home.expired(now - limits.keep_seconds, limits.keep_runs, spare_after=now - UPKEEP_SECONDS):
-            if not self._stop.is_set():
-                with suppress(BusyError):
-                    _remove(self._home, entry.id)

@@ -27,6 +27,8 @@ _LISTING = (
 _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
 _NAMED_TIMES = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@weekly": "0 0 * * 0", "@monthly": "0 0 1 * *"}
 POLL_SECONDS = 60
+# With the keys that each takes. `s3` comes before `every`, which is its interval.
+_KINDS = {"s3": ("every",), "webhook": _WEBHOOK, "cron": _TIMING, "every": _TIMING}
 
 
 def lower_triggers(fields: Fields, place: Place) -> tuple[Trigger, ...]:
@@ -47,9 +49,10 @@ def _trigger(fields: Fields, place: Place) -> Trigger:
     if kind is None:
         fields.only((*_COMMON, *_KINDS, *_TIMING, *_WEBHOOK))
         raise WorkflowError(f"a trigger needs one of {', '.join(_KINDS)}.", fields.at)
-    fields.only((*_COMMON, kind, *{"s3": ("every",), "webhook": _WEBHOOK}.get(kind, _TIMING)))
+    fields.only((*_COMMON, kind, *_KINDS[kind]))
     labels = {str(key): to_text(value) for key, value in fields.map("labels").source.items()}
-    return _KINDS[kind](fields, place, id=str(fields.get("id", kind)), inputs=_inputs(fields, place), labels=labels)
+    lower = _s3 if kind == "s3" else _webhook if kind == "webhook" else _schedule
+    return lower(fields, place, id=str(fields.get("id", kind)), inputs=_inputs(fields, place), labels=labels)
 
 
 def _inputs(fields: Fields, place: Place) -> Callable[[Any], dict[str, Any]]:
@@ -101,11 +104,11 @@ def _timezone(name: Any) -> dt.tzinfo:
         raise ValueError(f"{name!r} is not known. {suggest(name, zoneinfo.available_timezones(), 'zones')}") from None
 
 
-def _webhook(trigger: Fields, place: Place, **common: Any) -> Route:
-    source = trigger.get("webhook")
-    beside = {key: value for key, value in trigger.source.items() if key in _WEBHOOK}
+def _webhook(fields: Fields, place: Place, **common: Any) -> Route:
+    source = fields.get("webhook")
+    beside = {key: value for key, value in fields.source.items() if key in _WEBHOOK}
     written = (source if isinstance(source, dict) else {"path": source}) | beside
-    fields = Fields(written, trigger.position("webhook"), "'webhook'").only(_WEBHOOK)
+    fields = Fields(written, fields.position("webhook"), "'webhook'").only(_WEBHOOK)
     fields.need("path")
     return Route(
         path=fields.parsed("path", _path) or "",
@@ -142,7 +145,3 @@ def _s3(fields: Fields, place: Place, **common: Any) -> Poll:
     listing = lowering.task(kind, lower_options(kind, options.only(_LISTING), place), fields.at)
     interval = fields.parsed("every", _interval) or POLL_SECONDS
     return Poll(interval_seconds=interval, request=listing.request, perform=listing.perform, **common)
-
-
-# `s3` comes before `every`, which it takes as its interval.
-_KINDS: dict[str, Callable[..., Trigger]] = {"s3": _s3, "webhook": _webhook, "cron": _schedule, "every": _schedule}
