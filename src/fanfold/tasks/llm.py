@@ -18,7 +18,7 @@ from fanfold.tasks import http
 from fanfold.tasks.base import Context, Options, TaskType
 from fanfold.tasks.http.request import HttpOptions
 from fanfold.tasks.limits import excerpt
-from fanfold.values import to_json
+from fanfold.values import to_json, to_text
 
 DEFAULT_URL = "http://localhost:11434/v1"
 DEFAULT_MODEL = "llama3.2"
@@ -37,7 +37,7 @@ _FENCED = re.compile(r"\s*```(?:json)?(.*)```\s*", re.DOTALL)
 
 
 class Unavailable(Halt):
-    """The server is not there, lacks the model or refuses the key, and has done no work for this run."""
+    """The server is not there, lacks the model or refuses the account, so every item would fail alike."""
 
 
 class Price(Options):
@@ -48,7 +48,7 @@ class Price(Options):
 
 
 class LlmOptions(Options):
-    prompt: str | None = None
+    prompt: Any = None  # what is not text is sent as JSON
     system: str | None = None
     messages: list[dict[str, Any]] = []  # noqa: RUF012
     model: str | None = None
@@ -148,12 +148,12 @@ def _validator(written: bytes) -> Any:
 
 
 def _request(options: LlmOptions, context: Context) -> HttpOptions:
-    if not (options.prompt or options.messages):
+    if not ((text := to_text(options.prompt)) or options.messages):
         raise ValueError("there is nothing to ask: give a `prompt` that is not empty, or `messages`.")
     url = urlsplit(options.url or os.environ.get("FANFOLD_LLM_URL") or DEFAULT_URL)
-    path = (url.path.rstrip("/").removesuffix("/chat/completions") or "/v1") + "/chat/completions"
+    path = (url.path.rstrip("/") or "/v1").removesuffix("/chat/completions") + "/chat/completions"
     system = [{"role": "system", "content": options.system}] if options.system else []
-    prompt = [{"role": "user", "content": options.prompt}] if options.prompt else []
+    prompt = [{"role": "user", "content": text}] if text else []
     body: dict[str, Any] = {name: value for name in _SAMPLING if (value := getattr(options, name)) is not None}
     body["model"] = options.model or os.environ.get("FANFOLD_LLM_MODEL") or DEFAULT_MODEL
     body["messages"] = [*system, *options.messages, *prompt]
@@ -187,9 +187,11 @@ async def _send(request: HttpOptions, context: Context) -> dict[str, Any]:
         message = f"no reply in {DEFAULT_TIMEOUT_SECONDS:g}s. Give the step a longer `timeout`."
         raise Failure(message, kind="timeout") from None
     except Failure as failure:
+        if failure.status == 429 and "insufficient_quota" in failure.output["text"]:  # no wait would help
+            raise Unavailable(f"{failure} Add credit to the account.") from None
         if advice := _advice(failure, request):
             _give_up(failure, f"{str(failure).rstrip('.')}. {advice}", request.url in reached)
-        if failure.status:
+        if failure.status or failure.kind == "network":
             reached.add(request.url)
         raise
     reached.add(request.url)
@@ -198,8 +200,12 @@ async def _send(request: HttpOptions, context: Context) -> dict[str, Any]:
 
 def _advice(failure: Failure, request: HttpOptions) -> str | None:
     """What to do about a failure that has nothing to do with the item."""
+    from aiohttp import ClientConnectorError
+
     model = request.json["model"]
-    if failure.kind == "network":
+    if failure.kind == "network" and isinstance(
+        failure.__context__, ClientConnectorError
+    ):  # not a reply that broke off
         return f"Start an LLM server (`ollama serve`, then `ollama pull {model}`), or set FANFOLD_LLM_URL to one."
     if failure.status == 404:
         return f"Check the URL, and that the server has the model {model!r} (for Ollama: `ollama pull {model}`)."
@@ -209,7 +215,7 @@ def _advice(failure: Failure, request: HttpOptions) -> str | None:
 
 
 def _give_up(failure: Failure, message: str, reached: bool) -> NoReturn:
-    if not reached:  # every item would fail alike
+    if not reached:
         raise Unavailable(message) from None
     raise Failure(message, kind=failure.kind, status=failure.status, retryable=failure.status != 401) from None
 
@@ -238,16 +244,25 @@ def _read(choice: _Choice, usage: dict[str, Any], validator: Any, as_json: bool,
     except (ValueError, RecursionError):
         if needs_json:
             raise Failure(f"the reply is not JSON: {excerpt(text)}", kind="json", output=output) from None
-    if validator and (miss := next(validator.iter_errors(output["json"]), None)):
+    if validator and (miss := _miss(validator, output["json"])):
         message = f"the reply misses the schema at {miss.json_path}: {excerpt(miss.message)}"
         raise Failure(message, kind="schema", output=output)
     return output
+
+
+def _miss(validator: Any, value: Any) -> Any:
+    from referencing.exceptions import Unresolvable
+
+    try:
+        return next(validator.iter_errors(value), None)
+    except Unresolvable as error:
+        raise DataError(f"the schema's `$ref` to {error.ref} leads nowhere. Put that part under `$defs`.") from None
 
 
 TASK = TaskType(
     options=LlmOptions,
     perform=perform,
     short="prompt",
-    destinations={"prompt": "text", "system": "text", "model": "text", "url": "url", "api_key": "header"},
+    destinations={"system": "text", "model": "text", "url": "url", "api_key": "header"},
     check=check,
 )

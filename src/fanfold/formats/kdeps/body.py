@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from fanfold.errors import WorkflowError
-from fanfold.formats.document import Fields, boolean, where
+from fanfold.formats.document import Fields, where
 from fanfold.formats.kdeps.actions import KINDS, Place, http, lower_action
 from fanfold.formats.kdeps.language import listed
 from fanfold.formats.kdeps.language.variables import ITEM_VALUES, keep_for_item, output_key
@@ -52,7 +52,7 @@ def lower_response(resource: Resource, place: Place) -> list[Step]:
     if RESPONSE not in resource.fields:
         return []
     fields = resource.fields.map(RESPONSE)
-    success = place.language.setting(fields, "success", lambda value: value is not None and boolean(value), True)
+    success = place.language.condition(fields.get("success", True), fields.position("success"))
     data = place.language.loose(fields, "response")
 
     def respond(scope: Scope) -> dict[str, Any]:

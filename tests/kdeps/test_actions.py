@@ -1,0 +1,170 @@
+import json
+from pathlib import Path
+
+import pytest
+from llm.standin import completion
+from support import Reply, files_holding, write
+
+import fanfold
+
+HOSTILE = 'a\'; touch hit; "$(touch hit)" & ../b?c=d'
+
+
+def action(name, **options):
+    return {"actionId": "it", name: options}
+
+
+def test_a_request_gives_kdeps_output(server, data):
+    server.reply(".*", Reply(201, {"id": 4}, {"X-Trace": "t"}))
+    output = data(
+        action("httpClient", url=server.url, method="put", headers={"X-N": "{{n}}"}, data={"n": "input.n"}), n=3
+    )
+    assert output.pop("headers")["X-Trace"] == "t"
+    assert output == {
+        "success": True,
+        "statusCode": 201,
+        "status": "201 Created",
+        "body": '{"id": 4}',
+        "data": {"id": 4},
+    }
+    (request,) = server.requests
+    assert (request.method, request.json, request.headers["X-N"]) == ("PUT", {"n": 3}, "3")
+
+
+@pytest.mark.parametrize(
+    ("kind", "body", "sent"),
+    [
+        ("application/json", '{"q": "<{{q}}>"}', b'{"q": "<\\"&>"}'),
+        ("application/x-www-form-urlencoded", {"q": "{{q}}"}, b"q=%22%26"),
+        ("application/x-www-form-urlencoded", "a=1&q={{q}}", b"a=1&q=%22%26"),
+    ],
+)
+def test_data_stays_data_in_a_url_and_a_body(server, data, kind, body, sent):
+    url = server.url + "/?a={{q}}&b={{urlencode(q + ' ')}}"
+    data(action("httpClient", url=url, method="POST", headers={"Content-Type": kind}, data=body), q='"&')
+    assert (server.paths, server.requests[0].body) == (["/?a=%22%26&b=%22%26+"], sent)
+
+
+def test_a_bad_status_or_no_answer_does_not_fail_the_request(server, nowhere, data):
+    server.reply(".*", 429)
+    report = {"after": ["set('seen', it.success)"], "apiResponse": {"response": "{{[it.statusCode, seen]}}"}}
+    assert data(action("httpClient", url=server.url) | report) == [429, False]
+    assert len(server.requests) == 1
+    assert data(action("httpClient", url=nowhere)).keys() == {"success", "error"}
+
+
+@pytest.mark.parametrize(
+    ("status", "retry_on", "tries"), [(503, None, 3), (404, None, 1), (404, [404], 3), (503, [404], 1)]
+)
+def test_a_request_is_tried_again_on_the_statuses_that_it_names(server, data, status, retry_on, tries):
+    server.reply(".*", status)
+    retry = {"maxAttempts": 3, "backoff": "1ms", "retryOn": retry_on}
+    assert data(action("httpClient", url=server.url, retry=retry))["statusCode"] == status
+    assert len(server.requests) == tries
+
+
+def test_credentials_are_sent_and_not_left_in_the_home(server, data, home, monkeypatch):
+    monkeypatch.setenv("SHOP_TOKEN", "from-env-41d7")
+    headers = {"Authorization": "Bearer {{env('SHOP_TOKEN')}}", "X-Api-Key": "written-90c2"}
+    server.reply(".*", lambda request: f"{request.headers['Authorization']} {request.headers['X-Api-Key']}")
+    assert data(action("httpClient", url=server.url, headers=headers))["body"] == "Bearer *** ***"
+    assert server.requests[0].headers["Authorization"] == "Bearer from-env-41d7"
+    assert not files_holding(home, "from-env-41d7") + files_holding(home, "written-90c2")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"command": "printf", "args": ["%s", "{{text}}"]},
+        {"command": "printf %s {{text}}"},
+        {"command": "sh", "args": ["-c", "printf %s '{{text}}'"]},
+        {"command": 'printf %s "$T"', "env": {"T": "{{text}}"}},
+    ],
+)
+def test_data_stays_data_in_a_command(data, options):
+    assert data(action("exec", **options), text=HOSTILE)["stdout"] == HOSTILE
+    assert not Path("hit").exists()
+
+
+def test_trust_data_lets_one_resource_run_data_as_code(home):
+    write("workflow.yaml", "resources: [{id: it, config: {command: '{{script}}'}}]")
+    run = fanfold.run("workflow.yaml", {"script": "echo a; echo b"}, trust_data=["it"])
+    assert run.outputs["data"]["stdout"] == "a\nb\n"
+
+
+def test_a_command_runs_in_the_current_folder_with_the_agents_environment(home):
+    resources = json.dumps([action("exec", command="echo $UNIT {{env('UNIT')}}; pwd -P")])
+    write("flows/workflow.yaml", f"settings: {{agentSettings: {{env: {{UNIT: kg}}}}}}\nresources: {resources}")
+    output = fanfold.run("flows/workflow.yaml").outputs["data"]
+    assert output["result"] == output["stdout"] == f"kg kg\n{Path.cwd()}\n"
+
+
+def test_a_command_that_takes_too_long_says_so(data):
+    (entry,) = data(action("exec", command="sleep 60", timeoutDuration="50ms") | {"items": [1]})
+    assert (entry["success"], entry["timedOut"]) == (False, True)
+
+
+def test_actions_before_and_after_run_around_the_main_one(data):
+    def say(word):
+        return {"exec": {"command": f"echo {word} >> said; cat said"}}
+
+    response = {"apiResponse": {"response": "exec.stdout('it')"}}
+    assert data({"actionId": "it", "before": [say("a")], **say("b"), "after": [say("c")], **response}) == "a\nb\n"
+    assert Path("said").read_text() == "a\nb\nc\n"
+
+
+def test_python_gives_a_json_object_or_else_text(data):
+    script = "import json, sys\nprint(json.dumps({'text': '{{item}}', 'n': {{item.index()}}, 'args': sys.argv[1:]}))"
+    entries = data(action("python", script=script, args=[5]) | {"items": "{{[text]}}"}, text=HOSTILE)
+    assert entries == [{"text": HOSTILE, "n": 0, "args": ["5"]}]
+    write("hello.py", "import sys; print('hello', sys.argv[1])")
+    assert data(action("python", scriptFile="hello.py", args=["{{who}}"]), who="you") == "hello you\n"
+
+
+def test_sql_gives_a_row_a_table_or_a_count(once, monkeypatch):
+    monkeypatch.setenv("KDEPS_SQL_CONNECTIONS_MY_SHOP_CONNECTION", "duckdb:shop.duckdb")
+    insert = {"query": "insert into t values (?, ?), (2, 'b'), (3, '{{text}}')", "params": [1, "input.text"]}
+    queries = {
+        "made": {"transaction": True, "queries": [{"query": "create table t (n int, s text)"}, insert]},
+        "one": {"query": "select s from t where n = $1", "params": [3]},
+        "many": {"query": "select n from t order by n", "maxRows": 2},
+        "text": {"query": "select n, 'x,y' as s from t where n = 1", "format": "csv"},
+    }
+    run = once(
+        *({"actionId": id, "sql": {"connectionName": "my-shop", **options}} for id, options in queries.items()),
+        {"actionId": "reply", "apiResponse": {"response": "{{[made[1].rowsAffected, one, many, output('text')]}}"}},
+        text=HOSTILE,
+    )
+    table = {"rowsAffected": 2, "data": [{"n": 1}, {"n": 2}], "columns": ["n"]}
+    assert run.outputs["data"] == [3, {"s": HOSTILE}, table, 'n,s\n1,"x,y"\n']
+    assert any("cut to 2 rows" in line.text for line in run.logs())
+
+
+def test_an_unknown_connection_names_its_variable(once):
+    assert "KDEPS_SQL_CONNECTIONS_MAIN_CONNECTION" in once(action("sql", connectionName="main", query="select 1")).error
+
+
+def test_chat_puts_system_messages_before_the_prompt_and_copies_the_items_fields(model, data):
+    scenario = [{"role": "assistant", "prompt": "later"}, {"role": "system", "prompt": "first"}]
+    entries = data(action("chat", prompt="On {{item}}", scenario=scenario, maxTokens=9) | {"items": [{"n": 1}]})
+    assert entries == [{"success": True, "message": {"role": "assistant", "content": "LATER"}, "n": 1}]
+    sent = model.requests[0].json
+    assert [message["content"] for message in sent["messages"]] == ["first", 'On {"n":1}', "later"]
+    assert (sent["model"], sent["max_tokens"]) == ("llama3.2:1b", 9)
+
+
+def test_a_json_response_is_cut_to_its_keys_and_bad_json_is_an_error(model, data):
+    replies = ['{"mood": "calm", "other": 1}', "calm", "[1]"]
+    model.reply(".*", lambda request: completion(replies[int(request.json["messages"][-1]["content"])]))
+    chat = action("chat", prompt="{{item}}", jsonResponse=True, jsonResponseKeys=["mood"])
+    good, *bad = data(chat | {"items": [0, 1, 2]})
+    assert good == {"success": True, "mood": "calm"}
+    assert [(entry["success"], "JSON" in entry["error"]) for entry in bad] == [(False, True)] * 2
+
+
+def test_a_model_server_that_is_not_there_is_named_once(nowhere, once, monkeypatch):
+    monkeypatch.setenv("FANFOLD_LLM_URL", nowhere)
+    run = once(action("chat", prompt="{{item}}") | {"items": list("abcdefghijk")})
+    assert [entry["success"] for entry in run.outputs["data"]] == [False] * 11
+    assert sum("ollama serve" in line.text for line in run.logs()) == 1
+    assert "ollama serve" in run.status()["fanouts"][0]["causes"][0]["message"]
