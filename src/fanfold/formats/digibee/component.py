@@ -40,12 +40,13 @@ class Component:
 
     def template(self, key: str, into: Destination = Destination.VALUE, default: Any = None) -> Template:
         source = self.params.need(key) if default is None else self.params.get(key, default)
-        if isinstance(source, str) and into is not Destination.TEXT:
+        if isinstance(source, str):
             source = source.strip()  # or a line end after a lone expression would make text of it
         return self._compiler.template(source, self.params.position(key), into)
 
     def text(self, key: str, default: str | None = None) -> Expr:
-        return self.template(key, Destination.TEXT, default).render
+        render = self.template(key, default=default).render
+        return lambda scope: to_text(render(scope))
 
     def count(self, key: str, default: int, least: int = 1) -> Expr:
         template, at = self.template(key, default=default), self.params.position(key)
@@ -73,7 +74,7 @@ class Component:
         return self.tracks.lower(to_text(fields.need(key)), fields.position(key), in_loop=in_loop or self.in_loop)
 
     def on_exception(self, *, in_loop: bool = False) -> tuple[Step, ...]:
-        """None if there is no such track, or nothing in it."""
+        """Its steps. An empty track counts as none."""
         return self.track(self.params, "onException", in_loop=in_loop).steps if "onException" in self.params else ()
 
     def step(self, action: Action, part: str = "", **rest: Any) -> Step:

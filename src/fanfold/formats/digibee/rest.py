@@ -2,6 +2,7 @@
 
 import re
 from http import HTTPStatus
+from pathlib import Path
 from typing import Any
 
 from fanfold import units
@@ -12,7 +13,7 @@ from fanfold.formats.digibee.component import Component
 from fanfold.formats.document import Fields, one_of
 from fanfold.plan import Expr, Policy, Retry, Sequence, Step, Task, Value
 from fanfold.tasks import Context, http
-from fanfold.tasks.http.request import HttpOptions, prepare
+from fanfold.tasks.http.request import HttpOptions, check, prepare
 from fanfold.templates import Destination
 from fanfold.values import Scope, to_text, type_name
 
@@ -87,7 +88,7 @@ def _request(component: Component) -> Expr:
     method = params.parsed("operation", lambda value: one_of(*_METHODS)(str(value).upper())) or "GET"
     url = component.template("url", Destination.URL)
     if url.constant:
-        params.parsed("url", lambda _: prepare(HttpOptions(url=url.render({}))))
+        params.parsed("url", lambda _: check({"url": url.render({})}, Path()))
     headers, query = _pairs(component, "headers"), _pairs(component, "queryParams")
     # An export has a body even where the method has none.
     has_body = "body" in params and method not in ("GET", "HEAD")
@@ -96,7 +97,7 @@ def _request(component: Component) -> Expr:
 
     def request(scope: Scope) -> HttpOptions:
         given = {"headers": headers(scope), "query": query(scope), "body": body and body(scope)}
-        return HttpOptions(url=url.render(scope), method=method, verify=verify, allow_failure=True, **given)
+        return HttpOptions(url=to_text(url.render(scope)), method=method, verify=verify, allow_failure=True, **given)
 
     return request
 

@@ -1,0 +1,1 @@
+from real.oxigraph import oxigraph, oxigraph_server  # noqa: F401
