@@ -1,0 +1,66 @@
+"""A plan's shape as plain data. A run stores it, so that showing the run never loads its workflow or its code."""
+
+from contextlib import suppress
+from typing import Any
+
+from fanfold import plan as tree
+from fanfold.errors import Failure
+from fanfold.plan import Action, Plan, Step
+
+Node = dict[str, Any]
+
+_KINDS = {tree.Value: "set", tree.Sequence: "group", tree.Branch: "if"}
+_ARMS = {True: "then", False: "else"}
+
+
+def outline(plan: Plan) -> dict[str, Any]:
+    """The entry's `steps`, and the `workflows` that it could call, each with its `id` and `steps`.
+
+    A step has an `id`, a `kind` and a place `at`. Its `lanes` and `handlers` are pairs of a label and steps.
+    """
+    return {
+        "steps": _nodes(plan.entry.body),
+        "workflows": {key: {"id": each.id, "steps": _nodes(each.body)} for key, each in plan.workflows.items()},
+    }
+
+
+def _nodes(step: Step) -> list[Node]:
+    """A sequence without a name is only its steps."""
+    action, policy = step.action, step.policy or tree.Policy()
+    handlers = {"on error": policy.on_error, "finally": policy.finally_}
+    if isinstance(action, tree.Each):
+        handlers = {"on item error": action.on_item_error, **handlers}
+    node = _node(step.id, action, str(step.at))
+    node["handlers"] = [[label, _inside(handler, node)] for label, handler in handlers.items() if handler]
+    if not step.id and isinstance(action, tree.Sequence) and not node["handlers"]:
+        return node["lanes"][0][1]  # type: ignore[no-any-return]
+    return [node | {"conditional": policy.when is not None, "tolerant": bool(policy.allow_failure)}]
+
+
+def _node(id: str, action: Action, at: str) -> Node:
+    kind = _KINDS.get(type(action)) or type(action).__name__.lower()
+    node: Node = {"id": id, "kind": kind, "at": at, "lanes": [], "handlers": []}
+    match action:
+        case tree.Task(perform=perform):
+            package, _, module = getattr(perform, "__module__", "").rpartition(".")
+            node["task"] = module if package == "fanfold.tasks" else "task"
+        case tree.Sequence(steps):
+            node["lanes"] = [["", [each for step in steps for each in _nodes(step)]]]
+        case tree.Parallel(steps, needs):
+            waits = (", ".join(needs.get(step.id, ())) for step in steps)
+            node["lanes"] = [[wait and f"after {wait}", _nodes(step)] for wait, step in zip(waits, steps, strict=True)]
+        case tree.Branch(arms=arms):
+            labels = (_ARMS[key] if isinstance(key, bool) else str(key) for key in arms)
+            node["lanes"] = [[label, _inside(arm, node)] for label, arm in zip(labels, arms.values(), strict=True)]
+        case tree.Each(body=body) | tree.Repeat(body=body):
+            node["lanes"] = [["", _inside(body, node)]]
+        case tree.Call(workflow=workflow):
+            with suppress(LookupError, Failure):  # which one is then known only at run time
+                node["calls"] = workflow({})
+    return node
+
+
+def _inside(action: Action, owner: Node) -> list[Node]:
+    """An action that is no sequence runs under its owner's id."""
+    node = _node(owner["id"], action, owner["at"])
+    return node["lanes"][0][1] if isinstance(action, tree.Sequence) else [node]  # type: ignore[no-any-return]
