@@ -109,7 +109,7 @@ def test_retry_takes_a_cause_or_a_condition(serve, server):
     api = serve(FETCH)
     retry = f"/api/runs/{start(api, [1, 2, 3, 4], wait=True).json()['run']}/retry?wait=true"
     server.reply(".*", lambda request: {"path": request.path})
-    assert counts(api.post(retry, json={"cause": 1}).json()) == {"success": 3, "failed": 1}
+    assert counts(api.post(retry, content='{"cause": 1}').json()) == {"success": 3, "failed": 1}
     assert api.post(retry).json()["state"] == "success"
     api.post(retry, json={"where": "item == 4"}).raise_for_status()
     assert dict(server.hits) == {"/1": 2, "/2": 2, "/3": 2, "/4": 2}

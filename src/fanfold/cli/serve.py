@@ -70,6 +70,5 @@ def _serve(
         port = (plans[0].serves_on if len(plans) == 1 else None) or 8080
     token_at = "$FANFOLD_TOKEN" if os.environ.get("FANFOLD_TOKEN", "").strip() else service.home / "token"
     listener = Listener(service, Guard(service.token(), host, names), host, port)
-    log.info("serving %d workflow(s) at %s (API token: %s)", len(plans), listener.url, token_at)
-    listener.serve_until_stopped()
+    listener.serve_until_stopped(f" (API token: {token_at})")
     return 0

@@ -69,8 +69,7 @@ class _Door:
 
 async def _refuse(request: Request, error: Any) -> Response:
     if isinstance(error, RequestValidationError):
-        faults = error.errors()
-        text = "; ".join(f"{'.'.join(map(str, each['loc'])) or 'the body'}: {each['msg']}" for each in faults)
-        error = HTTPException(400 if faults[0]["type"] == "json_invalid" else 422, f"{text}.")
+        text = "; ".join(f"{'.'.join(map(str, each['loc'])) or 'the body'}: {each['msg']}" for each in error.errors())
+        error = HTTPException(422, f"{text}.")
     refused = refusal_of(error)
     return reply({"error": refused.detail}, refused.status_code, refused.headers)

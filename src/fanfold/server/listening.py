@@ -6,7 +6,7 @@ from types import FrameType
 
 import uvicorn
 
-from fanfold.api.serving import Service
+from fanfold.api.serving import Service, log
 from fanfold.errors import UsageError
 from fanfold.server.app import create_app
 from fanfold.server.guard import Guard
@@ -42,8 +42,9 @@ class Listener(uvicorn.Server):
             raise UsageError(f"cannot listen on {host}:{port}: {reason}. Choose another --port or --host.") from None
         self.url = f"http://{f'[{host}]' if ':' in host else host}:{self._socket.getsockname()[1]}"
 
-    def serve_until_stopped(self) -> None:
+    def serve_until_stopped(self, remark: str = "") -> None:
         with self.capture_signals(), self._service:  # a second signal must still be heard while the runs drain
+            log.info("serving %d workflow(s) at %s%s", len(self._service.shelf.workflows), self.url, remark)
             self.run([self._socket])
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:

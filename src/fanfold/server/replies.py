@@ -30,8 +30,12 @@ async def status_of(owner: api.Owner, *, wait: bool) -> dict[str, Any]:
     """With `wait`, once the run has ended. It goes on even if the client leaves."""
     if not wait:
         return await asyncio.to_thread(owner.run.status, live=True)
-    ended = await asyncio.wrap_future(owner.ended)
+    # No Retry-After: the same request again would be a second run.
+    stopping = HTTPException(503, f"the server is stopping. Run {owner.run.id} goes on when it is back.")
+    try:
+        ended = await asyncio.wrap_future(owner.ended)
+    except asyncio.CancelledError:  # an effect in flight outlasts the server's patience with open connections
+        raise stopping from None
     if ended["state"] == "interrupted" and not ended["halt"]:
-        # No Retry-After: the same request again would be a second run.
-        raise HTTPException(503, f"the server is stopping. Run {owner.run.id} goes on when it is back.")
+        raise stopping
     return await asyncio.to_thread(owner.run.status, outputs=True, live=False)

@@ -8,14 +8,12 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, Query, Request
-from fastapi.exceptions import RequestValidationError
-from pydantic import ValidationError
 from starlette.background import BackgroundTask
 from starlette.responses import FileResponse, Response, StreamingResponse
 
 from fanfold import api
 from fanfold.api.serving import PagedRun, Service, Text
-from fanfold.errors import UsageError, suggest
+from fanfold.errors import UsageError
 from fanfold.server import bodies, shapes
 from fanfold.server.replies import reply, status_of
 
@@ -48,19 +46,12 @@ async def list_workflows(service: TheService) -> Response:
     return reply({"workflows": workflows, "problems": service.problems()})
 
 
-@router.post("/workflows/{name:path}/runs", status_code=202, response_model=shapes.Status, openapi_extra=shapes.START)
+@router.post("/workflows/{name:path}/runs", **shapes.starting(shapes.Start))
 async def start_run(service: TheService, request: Request, name: str, label: Labels, wait: Wait = False) -> Response:
     """The body is JSON, or a form with a field or a file for each input."""
     served = service.shelf.find(name)
     async with bodies.read(request, needs_json=True) as body:
-        if not body.is_form and isinstance(body.value, dict):
-            for key in body.value.keys() - shapes.Start.model_fields.keys():
-                hint = suggest(key, shapes.Start.model_fields, "keys")
-                raise UsageError(f"unknown key {key!r}. A workflow's inputs go under 'inputs'. {hint}")
-        try:
-            start = shapes.Start.model_validate({"inputs": form_inputs(body)} if body.is_form else body.value or {})
-        except ValidationError as error:
-            raise RequestValidationError(error.errors()) from None
+        start = shapes.checked(shapes.Start, {"inputs": form_inputs(body)} if body.is_form else body.value)
         settings = api.settings(start.concurrency, start.rate, start.budget, sample=start.sample)
         labels = start.labels | pairs(label, "=")
         owner = await asyncio.to_thread(service.start, served, start.inputs, labels, settings, awaited=wait)
@@ -136,22 +127,23 @@ def cancel_run(found: TheRun) -> Response:
     return reply(found.status())
 
 
-@router.post("/runs/{run}/resume", status_code=202, response_model=shapes.Status)
-async def resume_run(
-    service: TheService, found: TheRun, how: shapes.Resume | None = None, wait: Wait = False
-) -> Response:
+@router.post("/runs/{run}/resume", **shapes.starting(shapes.Resume))
+async def resume_run(service: TheService, request: Request, found: TheRun, wait: Wait = False) -> Response:
     """Continue an interrupted or cancelled run."""
-    settings = api.settings(**(how or shapes.Resume()).model_dump(exclude_defaults=True))
+    settings = api.settings(**await _options(request, shapes.Resume))
     return await _started(await asyncio.to_thread(service.take_up, found, settings, awaited=wait), wait)
 
 
-@router.post("/runs/{run}/retry", status_code=202, response_model=shapes.Status)
-async def retry_run(
-    service: TheService, found: TheRun, how: shapes.Retry | None = None, wait: Wait = False
-) -> Response:
+@router.post("/runs/{run}/retry", **shapes.starting(shapes.Retry))
+async def retry_run(service: TheService, request: Request, found: TheRun, wait: Wait = False) -> Response:
     """Run again what did not succeed, on today's workflow file."""
-    settings = api.settings(retry=True, **(how or shapes.Retry()).model_dump(exclude_defaults=True))
+    settings = api.settings(retry=True, **await _options(request, shapes.Retry))
     return await _started(await asyncio.to_thread(service.take_up, found, settings, awaited=wait), wait)
+
+
+async def _options(request: Request, shape: type[shapes.Running]) -> dict[str, Any]:
+    async with bodies.read(request, needs_json=True) as body:
+        return shapes.checked(shape, body.value).model_dump(exclude_defaults=True)
 
 
 def form_inputs(body: bodies.Body) -> dict[str, Any]:

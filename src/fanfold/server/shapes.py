@@ -1,31 +1,32 @@
 """What the JSON API takes and gives. Replies are only described here, for OpenAPI."""
 
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, Field, ValidationError
+
+from fanfold.errors import UsageError, suggest
 
 State = Literal["running", "interrupted", "success", "warning", "failed", "cancelled"]
 
 
-class _Running(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class Running(BaseModel):
     concurrency: int | None = Field(default=None, ge=1, description="Items at once.")
     rate: str | float | None = Field(default=None, description="Item starts, as in 50/s.")
     budget: str | int | float | None = Field(default=None, description="Tokens or cost, as `--budget` takes it.")
 
 
-class Start(_Running):
+class Start(Running):
     inputs: dict[str, Any] = {}
     labels: dict[str, str] = {}
     sample: int | None = Field(default=None, ge=1, description="Run only so many items.")
 
 
-class Resume(_Running):
+class Resume(Running):
     update: bool = Field(default=False, description="Give unfinished items today's workflow file.")
 
 
-class Retry(_Running):
+class Retry(Running):
     cause: int | None = Field(default=None, ge=1, description="Only the items that failed with this cause.")
     where: str | None = Field(default=None, description="Instead the items that meet this condition, from their start.")
     step: str | None = Field(default=None, description="The fan-out that `where` is about. Default: the last.")
@@ -113,11 +114,23 @@ class Refusal(BaseModel):
 
 
 REFUSALS: dict[int | str, dict[str, Any]] = {"default": {"model": Refusal, "description": "Why it was refused."}}
-START = {
-    "requestBody": {
-        "content": {
-            "application/json": {"schema": Start.model_json_schema()},
-            "multipart/form-data": {"schema": {"type": "object", "additionalProperties": {"type": "string"}}},
-        }
-    }
-}
+
+Shape = TypeVar("Shape", bound=Running)
+
+
+def starting(shape: type[Running]) -> dict[str, Any]:
+    """Describes a call that sets a run going. It reads its own body, since FastAPI would refuse that of `curl -d`."""
+    content: dict[str, Any] = {"application/json": {"schema": shape.model_json_schema()}}
+    if shape is Start:
+        content["multipart/form-data"] = {"schema": {"type": "object", "additionalProperties": {"type": "string"}}}
+    return {"status_code": 202, "response_model": Status, "openapi_extra": {"requestBody": {"content": content}}}
+
+
+def checked(shape: type[Shape], body: Any) -> Shape:
+    for key in body.keys() - shape.model_fields.keys() if isinstance(body, dict) else ():
+        inputs = " A workflow's inputs go under 'inputs'." if shape is Start else ""
+        raise UsageError(f"unknown key {key!r}.{inputs} {suggest(key, shape.model_fields, 'keys')}")
+    try:
+        return shape.model_validate({} if body is None else body)
+    except ValidationError as error:
+        raise RequestValidationError(error.errors()) from None
