@@ -35,7 +35,7 @@ class Window:
         self.journal = parent.run.journal
         self.scope = {**scope, "parent": each.parent(scope)} if each.parent else dict(scope)
         if each.columns_as:
-            self.scope[each.columns_as] = fanout.shape.layout["columns"] or []
+            self.scope[each.columns_as] = fanout.shape.layout.get("columns", [])
         settings, outermost = parent.run.settings, not parent.fanout
         self.concurrency: int = (outermost and settings.concurrency) or each.concurrency(scope)
         self.concurrency = self.concurrency or max(

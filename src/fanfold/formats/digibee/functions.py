@@ -3,7 +3,6 @@
 import datetime as dt
 import math
 import operator
-import re
 import time
 import uuid
 from collections.abc import Callable
@@ -13,7 +12,7 @@ from typing import Any
 import msgspec
 
 from fanfold.errors import DataError
-from fanfold.formats import java_time
+from fanfold.formats import java_regex, java_time
 from fanfold.formats.digibee.comparisons import as_number, same
 from fanfold.formats.digibee.jsonpath import compile_path, member
 from fanfold.templates import HOST
@@ -87,34 +86,12 @@ def _substring(text: Any, start: Any, end: Any = None) -> str | None:
     return None if text is None else to_text(text)[int(_number(start)) : None if end is None else int(_number(end))]
 
 
-def _regex(pattern: Any) -> re.Pattern[str]:
-    return re.compile(re.sub(r"\(\?<(?=\w)", "(?P<", to_text(pattern)))
-
-
 def _replace(text: Any, pattern: Any, replacement: Any) -> str | None:
-    """The replacement is Java's: `$1` and `${name}` are groups, and a backslash quotes."""
-
-    def filled(found: re.Match[str]) -> str:
-        return re.sub(
-            r"\\(.)|\$(\d)|\$\{(\w+)\}",
-            lambda mark: mark[1] or found[mark[3] or int(mark[2])] or "",
-            to_text(replacement),
-        )
-
-    return None if text is None else _regex(pattern).sub(filled, to_text(text))
+    return None if text is None else java_regex.replace_all(to_text(text), to_text(pattern), to_text(replacement))
 
 
 def _split(text: Any, pattern: Any) -> list[str] | None:
-    """As in Java, groups are not kept, and nor are empty pieces at the end."""
-    if text is None:
-        return None
-    regex, whole = _regex(pattern), to_text(text)
-    pieces = regex.split(whole)[:: regex.groups + 1]
-    if whole and (first := regex.match(whole)) and not first[0]:
-        del pieces[0]
-    while whole and pieces and not pieces[-1]:
-        pieces.pop()
-    return pieces
+    return None if text is None else java_regex.split(to_text(text), to_text(pattern))
 
 
 def _join(separator: Any, *values: Any) -> str:
@@ -176,7 +153,9 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "SUBSTRING": _substring,
     "REPLACE": _replace,
     "SPLIT": _split,
-    "MATCHES": lambda text, pattern: text is not None and _regex(pattern).fullmatch(to_text(text)) is not None,
+    "MATCHES": lambda text, pattern: (
+        text is not None and java_regex.regex(to_text(pattern)).fullmatch(to_text(text)) is not None
+    ),
     "SUM": _arithmetic(operator.add),
     "SUBTRACT": _arithmetic(operator.sub),
     "MULTIPLY": _arithmetic(operator.mul),

@@ -79,7 +79,7 @@ def _source(options: Fields, place: Place) -> sources.Source:
     written, at = options.get("entities"), options.position("entities")
     if written is None:
         raise WorkflowError(_NO_INPUT, at)
-    if _several_lists(written) or (isinstance(written, dict) and len(written.keys() & sources._KINDS) > 1):
+    if _several_lists(written) or (isinstance(written, dict) and len(written.keys() & sources.KINDS) > 1):
         raise WorkflowError(_TWO_INPUTS, at)
     read = sources.lower_source(Fields({located("each", at): written}, at, options.what), place, None)
     render = place.value(options, "entities") if isinstance(written, str) else None

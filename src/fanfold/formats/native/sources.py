@@ -50,15 +50,15 @@ def lower_source(step: Fields, place: Place, separator: Any) -> Source:
             return _value(template.render, _file_options(Fields({"separator": separator}, at, "'batch'"), place), at)
         source = {"glob" if any(mark in text for mark in "*?") else "file": source}
     fields = Fields(source, at, "the source")
-    kinds = [kind for kind in _KINDS if kind in fields]
+    kinds = [kind for kind in KINDS if kind in fields]
     if len(kinds) != 1:
-        fields.only((*_KINDS, *_FILE_OPTIONS))
-        raise step.error("each", f"a source is a list, a file, or a map with exactly one of {', '.join(_KINDS)}.")
+        fields.only((*KINDS, *_FILE_OPTIONS))
+        raise step.error("each", f"a source is a list, a file, or a map with exactly one of {', '.join(KINDS)}.")
     if separator is not None:
         if kinds != ["file"]:
             raise step.error("batch", "'separator' cuts a file into records, and this source is no file.")
         fields = Fields({"separator": separator} | source, fields.at, fields.what)
-    return _KINDS[kinds[0]](fields, place)
+    return KINDS[kinds[0]](fields, place)
 
 
 def lower_path(fields: Fields, key: str, place: Place) -> Expr:
@@ -178,7 +178,7 @@ def _query(language: str, fields: Fields, place: Place) -> Source:
     return source
 
 
-_KINDS: dict[str, Callable[[Fields, Place], Source]] = {
+KINDS: dict[str, Callable[[Fields, Place], Source]] = {
     "file": _file,
     "glob": _glob,
     "range": _range,

@@ -11,6 +11,7 @@ from typing import Any
 from urllib.parse import quote_plus, unquote_plus
 
 from fanfold.errors import DataError, suggest
+from fanfold.formats import java_regex
 from fanfold.formats.kestra.pebble import dates, jq
 from fanfold.formats.kestra.pebble.operators import as_list, as_map, field, is_empty, is_list, is_number, to_text, whole
 from fanfold.templates.tree import Function
@@ -97,36 +98,13 @@ def _abs(value: Any) -> Any:
     return abs(value)
 
 
-def _regex(pattern: Any) -> re.Pattern[str]:
-    return re.compile(re.sub(r"\(\?<(?=[A-Za-z])", "(?P<", to_text(pattern)))
-
-
 def _split(text: str, delimiter: Any, limit: Any = 0) -> list[str]:
-    """As Java does: groups give no pieces, and without a limit the empty pieces at the end are dropped."""
-    pieces: list[str] = []
-    done, limit = 0, whole(limit)
-    for found in _regex(delimiter).finditer(text):
-        if len(pieces) + 1 == limit:
-            break
-        if found.end():
-            pieces.append(text[done : found.start()])
-            done = found.end()
-    pieces.append(text[done:])
-    while text and not limit and pieces and not pieces[-1]:
-        pieces.pop()
-    return pieces
+    return java_regex.split(text, to_text(delimiter), whole(limit))
 
 
 def _replace(text: str, replace_pairs: Any, regexp: Any = False) -> str:
-    def filled(replacement: str, found: re.Match[str]) -> str:
-        def piece(mark: re.Match[str]) -> str:
-            return mark[1] or found[mark[3] or int(mark[2])] or ""
-
-        return re.sub(r"(?s)\\(.)|\$(\d)|\$\{(\w+)\}", piece, replacement)
-
     for old, new in as_map(replace_pairs).items():
-        new = to_text(new)
-        text = _regex(old).sub(partial(filled, new), text) if regexp else text.replace(to_text(old), new)
+        text = (java_regex.replace_all if regexp else str.replace)(text, to_text(old), to_text(new))
     return text
 
 

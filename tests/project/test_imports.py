@@ -1,0 +1,58 @@
+"""The directions of the imports are the architecture."""
+
+import ast
+from pathlib import Path
+
+import pytest
+
+import fanfold
+
+SOURCE = Path(fanfold.__file__).parent
+COMMON = {"errors", "values", "units"}
+MAY_IMPORT = {
+    "plan": set(),
+    "templates": set(),
+    "items": set(),
+    "journal": set(),
+    "tasks": {"templates", "items"},
+    "workers": {"tasks"},
+    "engine": {"plan", "templates", "items", "journal", "tasks"},
+    "formats": {"plan", "templates", "items", "tasks"},
+    "api": {"plan", "templates", "items", "journal", "tasks", "workers", "engine", "formats"},
+    "web": {"api"},
+    "server": {"api", "web"},
+    "cli": {"api", "server", "web"},
+}
+FORMATS = ("native", "kestra", "digdag", "kdeps", "digibee")
+
+
+def imports(folder):
+    for path in folder.rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                names = (f"{prefix}{alias.name}".split(".") for alias in node.names)
+                yield from ((str(path.relative_to(SOURCE)), name[1:]) for name in names if name[0] == "fanfold")
+
+
+def test_every_part_has_its_rule():
+    assert {path.parent.name for path in SOURCE.glob("*/__init__.py")} == MAY_IMPORT.keys()
+
+
+@pytest.mark.parametrize("part", MAY_IMPORT)
+def test_a_part_imports_only_what_lies_below_it(part):
+    allowed = COMMON | MAY_IMPORT[part] | {part}
+    assert [(file, name) for file, name in imports(SOURCE / part) if name and name[0] not in allowed] == []
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_no_format_imports_another(format):
+    others = [["formats", other] for other in FORMATS if other != format]
+    assert [(file, name) for file, name in imports(SOURCE / "formats" / format) if name[:2] in others] == []
+
+
+def test_the_engine_names_no_format():
+    text = "".join(
+        path.read_text(encoding="utf-8").lower() for part in ("engine", "plan") for path in (SOURCE / part).glob("*.py")
+    )
+    assert [name for name in (*FORMATS[1:], "eccenca") if name in text] == []
