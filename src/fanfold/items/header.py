@@ -23,7 +23,8 @@ def tabulate(file: Opened, pages: Iterator[Page], layout: Layout) -> Reading:
         yield replace(layout, header=False)
         yield from (rows for rows, _ in pages)
         return
-    rows, lines = next(pages, ([[]], [0]))
+    nothing: Page = ([[]], [0])
+    rows, lines = next(pages, nothing)
     header = _Header(file, rows[0], lines[0], rows[1:])
     yield replace(layout, columns=header.columns)
     rest: Page = (rows[1:], lines[1:])

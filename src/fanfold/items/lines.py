@@ -43,9 +43,8 @@ def _separated(file: Opened) -> Iterator[list[str]]:
 
 def _json_records(file: Opened, first: int, block: str) -> list[Any]:
     try:
-        records: list[Any] = _decoder.decode_lines(block)
-        if len(records) == block.count("\n"):  # the decoder alone would take `1 2` for two lines
-            return records
+        # Not `decode_lines`, which would take `1 2` for two lines.
+        return list(map(_decoder.decode, filter(str.strip, _split(block))))
     except (msgspec.DecodeError, RecursionError):
         pass
     return [_json_record(file, line, text) for line, text in enumerate(_split(block), first) if text.strip()]

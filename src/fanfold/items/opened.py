@@ -75,14 +75,14 @@ class Opened:
             self._started = True
             text = text.removeprefix("\ufeff")
             if "\0" in text[:1024] and "\0" not in self.options.separator:
-                raise self._not_text(1 + count_lines(text.partition("\0")[0]))
+                raise self._not_text(1 + count_lines(text.partition("\0")[0]), ": it holds a NUL byte")
         self.line += count_lines(text)
         return text
 
-    def _not_text(self, line: int) -> SourceError:
+    def _not_text(self, line: int, cause: str = "") -> SourceError:
         return self.error(
-            f"this is not {self.options.encoding or 'UTF-8'} text. Set `encoding` (Windows programs write cp1252 "
-            "or utf-16) or, if it is a Parquet or xlsx file, `format`.",
+            f"this is not {self.options.encoding or 'UTF-8'} text{cause}. Set `encoding` (Windows programs write "
+            "cp1252 or utf-16) or, if it is a Parquet or xlsx file, `format`.",
             line,
         )
 

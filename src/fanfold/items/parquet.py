@@ -3,11 +3,10 @@
 import datetime as dt
 import glob
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import duckdb
 import msgspec
@@ -51,22 +50,19 @@ def _literally(path: Path) -> str:
 
 def write_typed(path: Path, names: list[str], types: list[str], pages: Iterable[Columns]) -> None:
     """Columns whose DuckDB types are known, nested ones too."""
-    with _staged(path, len(names), ([list(map(_castable, column)) for column in page] for page in pages)) as stage:
-        stage.copy(
-            names,
-            ["VARCHAR" if kind == "JSON" else kind for kind in types],
-            [f"{{}}::{k}" if k == "JSON" else "{}" for k in types],
-        )
+    castable = ([list(map(_castable, column)) for column in page] for page in pages)
+    _write(path, names, castable, lambda: [_from_text(kind) if kind == "JSON" else (kind, "{}") for kind in types])
 
 
 def write_table(path: Path, names: list[str], pages: Iterable[Columns]) -> None:
     """Columns of any values. Each gets the type that holds all of its values exactly, or else is text."""
     seen = [_Seen() for _ in names]
     texts = ([each.add(column) for each, column in zip(seen, page, strict=True)] for page in pages)
-    with _staged(path, len(names), texts) as stage:
-        types = [each.type() for each in seen]
-        casts = ["from_base64({})" if kind == "BLOB" else f"{{}}::{kind}" for kind in types]
-        stage.copy(names, ["VARCHAR"] * len(names), casts)
+    _write(path, names, texts, lambda: [_from_text(each.type()) for each in seen])
+
+
+def _from_text(kind: str) -> tuple[str, str]:
+    return "VARCHAR", "from_base64({})" if kind == "BLOB" else "{}::" + kind
 
 
 def _castable(value: Any) -> Any:
@@ -122,38 +118,33 @@ class _Seen:
         return next(iter(self.kinds)) if len(self.kinds) == 1 and "TIMETZ" not in self.kinds else "VARCHAR"
 
 
-class _Stage:
-    def __init__(self, rows: Path, longest: int, target: Path) -> None:
-        self.rows = rows
-        self.longest = longest
-        self.target = target
-
-    def copy(self, names: list[str], types: list[str], casts: list[str]) -> None:
-        quoted = ['"' + name.replace('"', '""') + '"' for name in names]
-        select = ", ".join(f"{cast.format(f'c{at}')} AS {quoted[at]}" for at, cast in enumerate(casts))
-        source = (
-            "read_json($rows, columns = $types, format = 'newline_delimited', "
-            "maximum_object_size = $longest, hive_partitioning = false)"
-        )
-        params = {
-            "rows": _literally(self.rows),
-            "types": {f"c{at}": kind for at, kind in enumerate(types)},
-            "longest": self.longest,
-            "target": str(self.target.absolute()),
-        }
-        try:
-            with _connect(self.rows.parent) as connection:
-                connection.execute(f"COPY (SELECT {select} FROM {source}) TO $target (FORMAT parquet)", params)
-        except duckdb.Error as error:
-            raise DataError(f"the rows cannot be written as Parquet: {error}") from None
-
-
-@contextmanager
-def _staged(target: Path, width: int, pages: Iterable[Columns]) -> Iterator[_Stage]:
+def _stage(rows: IO[bytes], width: int, pages: Iterable[Columns]) -> int:
+    """Write the pages as JSON Lines with the keys c0, c1 and so on. No line is longer than the result."""
     row = msgspec.defstruct("Row", [f"c{at}" for at in range(width)], gc=False)
     encoder, longest = msgspec.json.Encoder(), 1 << 20
-    with tempfile.NamedTemporaryFile(dir=target.parent, prefix=".rows-") as rows:
-        for columns in pages:
-            longest = max(longest, rows.write(encoder.encode_lines(list(map(row, *columns)))))
-        rows.flush()
-        yield _Stage(Path(rows.name), longest, target)
+    for columns in pages:
+        longest = max(longest, rows.write(encoder.encode_lines(list(map(row, *columns)))))
+    rows.flush()
+    return longest
+
+
+def _write(path: Path, names: list[str], pages: Iterable[Columns], types: Callable[[], list[tuple[str, str]]]) -> None:
+    """`types`, asked once the pages are read, gives each column's type in the JSON and the SQL that converts it."""
+    with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".rows-") as rows:
+        longest = _stage(rows, len(names), pages)
+        staged, casts = zip(*types(), strict=True)
+        quoted = (name.replace('"', '""') for name in names)
+        select = ", ".join(f'{casts[at].format(f"c{at}")} AS "{name}"' for at, name in enumerate(quoted))
+        query = f"""COPY (
+            SELECT {select} FROM read_json(
+                $rows, columns = $columns, maximum_object_size = $longest,
+                format = 'newline_delimited', hive_partitioning = false
+            )
+        ) TO $target (FORMAT parquet)"""
+        columns = {f"c{at}": kind for at, kind in enumerate(staged)}
+        source = {"rows": _literally(Path(rows.name)), "columns": columns, "longest": longest}
+        try:
+            with _connect(path.parent) as connection:
+                connection.execute(query, source | {"target": str(path.absolute())})
+        except duckdb.Error as error:
+            raise DataError(f"the rows cannot be written as Parquet: {error}") from None

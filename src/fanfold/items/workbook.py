@@ -61,7 +61,7 @@ def _choose_sheet(file: Opened, book: Any) -> Any:
 
 
 def _pages(sheet: Any, skip: int) -> Iterator[Page]:
-    for chunk in chunked(enumerate(sheet.iter_rows(), 1) if sheet and sheet.height else ()):
+    for chunk in chunked(enumerate(sheet.iter_rows(preserve_errors=True), 1) if sheet and sheet.height else ()):
         kept = [(line, row) for line, row in chunk if line > skip and any(cell != "" for cell in row)]
         yield [list(map(_value, row)) for _, row in kept], [line for line, _ in kept]
 
@@ -69,7 +69,7 @@ def _pages(sheet: Any, skip: int) -> Iterator[Page]:
 def _value(cell: Any) -> Any:
     if type(cell) is float and cell.is_integer() and abs(cell) <= _MAX_INT:
         return int(cell)
-    return None if cell == "" else cell
+    return None if cell == "" else getattr(cell, "value", cell)  # an error cell reads as it shows: #N/A
 
 
 def write_table(path: Path, names: list[str] | None, rows: Iterable[Sequence[Any]]) -> None:
