@@ -91,3 +91,23 @@ def budget(value: object) -> Budget:
         unit = "tokens" if word.startswith("t") else "cost" if sign or word or ("." in number and not scale) else None
         return Budget(float(number) * 1000 ** " km".index(scale or " "), unit)
     raise ValueError(f"{value!r} is not a budget. Write it like 50000, 2M tokens or $5.")
+
+
+_NAMED_TIMES = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@midnight": "0 0 * * *", "@weekly": "0 0 * * 0"}
+_NAMED_TIMES |= {"@monthly": "0 0 1 * *", "@yearly": "0 0 1 1 *", "@annually": "0 0 1 1 *"}
+
+
+def cron(value: object, fields: tuple[int, ...] = (5, 6)) -> str:
+    """A cron expression. With six fields, the first is the seconds."""
+    from cronsim import CronSim, CronSimError
+
+    if (text := str(value).strip()) in _NAMED_TIMES:
+        return _NAMED_TIMES[text]
+    try:
+        if len(text.split()) not in fields:
+            raise CronSimError(f"It must have {' or '.join(map(str, fields))} fields")
+        CronSim(text, dt.datetime.now(dt.UTC))
+    except CronSimError as error:
+        example = "Write minute, hour, day, month and weekday: '30 2 * * 1-5'."
+        raise ValueError(f"{text!r} is not valid. {error}. {example}") from None
+    return text

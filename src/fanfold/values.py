@@ -3,6 +3,7 @@
 import dataclasses
 import datetime as dt
 import os
+import re
 import sys
 from abc import abstractmethod
 from base64 import b64encode
@@ -17,6 +18,8 @@ import msgspec
 from fanfold.errors import DataError
 
 MAX_VALUE_BYTES = 64 << 20  # of one record, reply or output
+
+SECRET_PREFIX = "FANFOLD_SECRET_"
 
 Scope = dict[str, Any]  # the variables that a step sees
 
@@ -176,3 +179,8 @@ def type_name(value: Any) -> str:
     names = {str: "text", bool: "a boolean", int | float | Decimal: "a number", dict: "a map", File: "a file"}
     names |= {list | LazyList: "a list", type(None): "null", bytes: "bytes", dt.date: "a date"}
     return next((name for kind, name in names.items() if isinstance(value, kind)), type(value).__name__)
+
+
+def secret_variable(name: str) -> str:
+    """The environment variable that holds a secret."""
+    return SECRET_PREFIX + re.sub(r"\W", "_", name.upper())

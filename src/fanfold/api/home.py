@@ -83,15 +83,15 @@ def prune(
     if dry_run:
         return chosen or unwanted
     for id in chosen or unwanted:
-        _remove(catalogue, id)
+        remove_run(catalogue, id)
     for folder in catalogue.unlisted():
         with suppress(BusyError, FileNotFoundError):
             if time.time() - folder.path.stat().st_mtime > 60:  # or it may be about to be locked
-                _remove(catalogue, folder.id)
+                remove_run(catalogue, folder.id)
     return chosen or unwanted
 
 
-def _remove(catalogue: Catalogue, id: str) -> None:
+def remove_run(catalogue: Catalogue, id: str) -> None:
     folder = catalogue.folder(id)
     if not folder.path.exists():
         return catalogue.remove(id)

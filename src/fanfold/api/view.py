@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterator
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -115,6 +116,22 @@ class Run:
             for page in reader.failed_rows(fanout) if failed else reader.rows(fanout):
                 details = reader.details(fanout, page[0].index, page[-1].index + 1)
                 yield from (row._asdict() | details.get(row.index, {}) for row in page)
+
+    def page(self, step: str | None, start: int, limit: int, *, failed: bool = False) -> tuple[list[Row], int]:
+        """At most `limit` rows from the index `start` on, and how many there are in all."""
+        with self._reader(eager=True) as reader:
+            fanout = self._fanout(reader, step)
+            pages = reader.failed_rows(fanout) if failed else reader.rows(fanout, min(start, fanout.shape.total))
+            rows = (row for row in chain.from_iterable(pages) if row.index >= start)
+            return list(islice(rows, limit)), fanout.failed if failed else fanout.shape.total
+
+    def inputs(self) -> Any:
+        with self._reader() as reader:
+            return loaded(reader.fact("inputs", {}))
+
+    def entry_file(self) -> str | None:
+        with self._reader() as reader:
+            return reader.fact("definition")["entry"]  # type: ignore[no-any-return]
 
     def follow(self, start: int) -> Iterator[tuple[int, list[Any]]]:
         """The successful results from item `start` on, as far as the order is settled, and where to go on from."""

@@ -39,7 +39,7 @@ def run(file: str, only: str | None, inputs: tuple[str, ...], quiet: bool, as_js
         job = api.prepare(file, **how)
         if values or not job.plan.serves_on:
             return display.close(api.run(job, values, watcher=display, **given))
-    return serve_workflow(file, job.plan.serves_on)
+    return serve_workflow(file, job.plan.serves_on, quiet=quiet, **how)
 
 
 @click.command(epilog=options.examples("fanfold resume", "fanfold resume 3f9a1c --update -j 10 --rate 20/s"))

@@ -47,7 +47,9 @@ FORMATS = {
             Option("task", ("--task",), "Run only this task; also written +TASK after FILE.", "+TASK"),
         ),
     ),
-    "native": Format(lambda text, path: _has("^steps *:")(text, path) and not _has("^tasks *:")(text, path)),
+    "native": Format(
+        lambda text, path: _has("^(steps|triggers) *:")(text, path) and not _has("^(tasks|namespace) *:")(text, path)
+    ),
     "kdeps": Format(
         _has(r"^(apiVersion *: *[\"']?kdeps|resources *:)"),
         (Option("body", ("--body",), "Run once, on the request body in this file.", "FILE", is_path=True),),

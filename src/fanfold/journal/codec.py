@@ -42,7 +42,7 @@ class Codec:
         self.extended = False  # the last value packed held a file, a lazy list or a secret
         self._needles = vault.needles if vault else []
         # This encoder, unlike msgspec's, hands dates and decimals over rather than turning them into text.
-        self._encode = msgpack.Packer(default=self._extend, strict_types=True).pack
+        self._encode = msgpack.Packer(default=self._extend, strict_types=True, buf_size=1024).pack
         self.unpack: Callable[[bytes], Any] = msgspec.msgpack.Decoder(ext_hook=self._restore).decode
 
     def pack(self, value: Any, limit: int = MAX_VALUE_BYTES) -> bytes:

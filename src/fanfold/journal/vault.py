@@ -7,16 +7,12 @@ from collections.abc import Callable, Mapping
 from urllib.parse import quote, quote_plus, unquote
 
 from fanfold.errors import DataError
+from fanfold.values import SECRET_PREFIX, secret_variable
 
-PREFIX = "FANFOLD_SECRET_"
 MASK = "***"
 SHORTEST = 4  # masking anything shorter would garble ordinary text, and hide nothing
 
 Reference = tuple[str, int]  # a secret's name, and which of its spellings
-
-
-def variable(name: str) -> str:
-    return PREFIX + re.sub(r"\W", "_", name.upper())
 
 
 def spellings(secret: str) -> list[str]:
@@ -34,8 +30,8 @@ class Vault:
         self._pattern: re.Pattern[str] | None = None
         # Commands inherit the environment, so they can print a secret that no template asked for.
         for name, secret in os.environ.items():
-            if name.startswith(PREFIX):
-                self._watch(name.removeprefix(PREFIX), secret)
+            if name.startswith(SECRET_PREFIX):
+                self._watch(name.removeprefix(SECRET_PREFIX), secret)
             elif name.startswith("FANFOLD_CONNECTION_") and (password := re.search(r"://[^/:@]*:(.+)@", secret)):
                 self.hide(unquote(password[1]))
         self.give(given or {})
@@ -51,9 +47,11 @@ class Vault:
             self._watch("", credential)
 
     def read(self, name: str) -> str:
-        secret = self.given.get(name) or os.environ.get(variable(name)) or self.elsewhere(name)
+        secret = self.given.get(name) or os.environ.get(secret_variable(name)) or self.elsewhere(name)
         if not secret:
-            raise DataError(f"the secret {name!r} is not set. Put it in the variable {variable(name)}.", kind="secret")
+            raise DataError(
+                f"the secret {name!r} is not set. Put it in the variable {secret_variable(name)}.", kind="secret"
+            )
         if secret not in self._references:
             self._watch(name, secret)
         return secret

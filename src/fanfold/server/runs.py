@@ -12,7 +12,8 @@ from starlette.background import BackgroundTask
 from starlette.responses import FileResponse, Response, StreamingResponse
 
 from fanfold import api
-from fanfold.api.serving import PagedRun, Service, Text
+from fanfold.api import Run
+from fanfold.api.serving import Service, Text
 from fanfold.errors import UsageError
 from fanfold.server import bodies, shapes
 from fanfold.server.replies import reply, status_of
@@ -27,11 +28,11 @@ async def _service(request: Request) -> Service:
 TheService = Annotated[Service, Depends(_service)]
 
 
-def _run(service: TheService, run: str) -> PagedRun:
+def _run(service: TheService, run: str) -> Run:
     return service.run(run)
 
 
-TheRun = Annotated[PagedRun, Depends(_run)]
+TheRun = Annotated[Run, Depends(_run)]
 Wait = Annotated[bool, Query(description="Reply when the run has ended, with its outputs.")]
 Limit = Annotated[int, Query(ge=1, le=1000)]
 Place = Annotated[int, Query(ge=0, lt=1 << 32)]

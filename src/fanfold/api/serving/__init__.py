@@ -2,7 +2,6 @@
 
 from fanfold.api.serving.jobs import Text, Upload
 from fanfold.api.serving.owned import Overloaded, Stopping
-from fanfold.api.serving.paging import PagedRun
 from fanfold.api.serving.reports import log
 from fanfold.api.serving.service import Limits, Service
 from fanfold.api.serving.shelf import NotFound, Served
@@ -12,7 +11,6 @@ __all__ = [
     "Limits",
     "NotFound",
     "Overloaded",
-    "PagedRun",
     "Reply",
     "Route",
     "Served",

@@ -16,7 +16,6 @@ from fanfold.api.owner import Owner
 from fanfold.api.serving import jobs
 from fanfold.api.serving.firing import Firings
 from fanfold.api.serving.owned import Owned
-from fanfold.api.serving.paging import PagedRun
 from fanfold.api.serving.reports import Troubles, log
 from fanfold.api.serving.shelf import NotFound, Served, Shelf
 from fanfold.api.serving.upkeep import Upkeep
@@ -103,9 +102,9 @@ class Service:
         """Files that cannot be served, triggers that cannot fire and runs that cannot be resumed."""
         return {**self.shelf.broken, **self._firings.troubles.current, **self._troubles.current}
 
-    def run(self, name: str) -> PagedRun:
+    def run(self, name: str) -> Run:
         try:
-            return PagedRun(self._home, get(name, home=self.home).id)
+            return Run(self._home, get(name, home=self.home).id)
         except UsageError:
             raise NotFound(f"there is no run {name!r}. It may have been pruned.") from None
 

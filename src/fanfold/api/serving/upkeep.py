@@ -4,12 +4,12 @@ import time
 from contextlib import suppress
 from functools import partial
 
-from fanfold.api.home import _remove
+from fanfold.api.home import remove_run
 from fanfold.api.launch import take_up
 from fanfold.api.serving.owned import Overloaded, Owned
-from fanfold.api.serving.paging import PagedRun
 from fanfold.api.serving.reports import Troubles, log
 from fanfold.api.serving.shelf import Shelf
+from fanfold.api.view import Run
 from fanfold.engine import Settings
 from fanfold.errors import BusyError
 from fanfold.journal import Entry
@@ -42,10 +42,10 @@ class Upkeep:
         for entry in (*unwanted, *self._home.expired(now - keep_seconds, keep, spare_after=now - spare_seconds)):
             if not self._owned.closed:
                 with suppress(BusyError):
-                    _remove(self._home, entry.id)
+                    remove_run(self._home, entry.id)
 
     def _consider(self, entry: Entry) -> None:
-        run = PagedRun(self._home, entry.id)
+        run = Run(self._home, entry.id)
         if (status := run.status())["state"] == "running":
             return
         if not (status["served"] and self._shelf.covers(run.entry_file() or "")):

@@ -9,11 +9,10 @@ from fanfold.formats.digdag.frame import FRAME, Variables, merge
 from fanfold.formats.digdag.text import Text, is_fixed
 from fanfold.formats.digdag.view import Piece, View, joined, spliced, to_text
 from fanfold.formats.document import where
-from fanfold.journal.vault import variable
 from fanfold.templates import Destination
 from fanfold.templates.access import MISSING
 from fanfold.templates.tree import Site
-from fanfold.values import Scope, type_name
+from fanfold.values import Scope, secret_variable, type_name
 
 T = TypeVar("T")
 
@@ -114,7 +113,7 @@ class Options(View):
     def open_secret(self, name: str) -> str | None:
         """A setting that is kept among the secrets. Were it masked like one, no log could say `true`."""
         name = self.secret_name(name)
-        return os.environ.get(variable(name)) or self.keys.find_secret(name)
+        return os.environ.get(secret_variable(name)) or self.keys.find_secret(name)
 
     def error(self, name: str, reason: object) -> DataError:
         return DataError(f"{name}: {reason}", self.keys.position(name), kind="option")

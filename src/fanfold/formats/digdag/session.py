@@ -62,8 +62,6 @@ def schedule(fields: Fields, zone: dt.tzinfo) -> Schedule:
 
 def _period(kind: str, value: Any) -> tuple[str | None, int | None, int]:
     """The boundaries, as cron or else in seconds, and how many seconds after one a run starts."""
-    from cronsim import CronSim, CronSimError
-
     if kind == "seconds_interval>":
         return None, units.count(value), 0
     if kind in _PERIODS:
@@ -73,13 +71,7 @@ def _period(kind: str, value: Any) -> tuple[str | None, int | None, int]:
         parts = found.groupdict()
         return cron.format(**parts), None, int(parts.get("h", 0)) * 3600 + int(parts["m"]) * 60 + int(parts["s"])
     cron = str(value) if kind == "cron>" else f"*/{units.count(value)} * * * *"
-    try:
-        if len(cron.split()) != 5:
-            raise CronSimError("It needs five fields")
-        CronSim(cron, dt.datetime.now(dt.UTC))
-    except CronSimError as error:
-        raise ValueError(f"{cron!r} is not valid. {error}.") from None
-    return cron, None, 0
+    return units.cron(cron, fields=(5,)), None, 0
 
 
 def _date(value: Any, zone: dt.tzinfo) -> dt.datetime:

@@ -28,7 +28,7 @@ def lower_call(fields: Fields, place: Place) -> Call:
     for loop in place.loops:
         loop.calls.append(path)
     given = fields.map("inputs")
-    inputs = {str(name): _input(name, given, callee, place) for name in given.source}
+    inputs = {str(name): lower_input(name, given, callee, place) for name in given.source}
     from_item = as_body and place.loops[-1].name
     for name, declared in callee.declared.items():
         if declared.required and name not in inputs and not from_item:
@@ -43,7 +43,7 @@ def lower_call(fields: Fields, place: Place) -> Call:
     return Call(lowering.constant(project.include(path, place if as_body else None, at)), render)
 
 
-def _input(name: str, given: Fields, callee: Inputs, place: Place) -> Expr:
+def lower_input(name: str, given: Fields, callee: Inputs, place: Place) -> Expr:
     if name not in callee.declared:
         hint = suggest(name, callee.declared, "inputs")
         raise given.error(name, f"workflow {callee.workflow!r} has no input {name!r}. {hint}")

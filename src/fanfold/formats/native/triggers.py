@@ -11,7 +11,7 @@ from fanfold import tasks, units
 from fanfold.errors import WorkflowError, suggest
 from fanfold.formats import lowering
 from fanfold.formats.document import Fields, one_of
-from fanfold.formats.native.call import _input
+from fanfold.formats.native.call import lower_input
 from fanfold.formats.native.place import Place
 from fanfold.formats.native.task import lower_options
 from fanfold.plan import Poll, Route, Schedule, Trigger
@@ -25,7 +25,6 @@ _LISTING = (
     *("region", "endpoint", "access_key_id", "secret_access_key", "session_token", "unsigned"),
 )
 _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
-_NAMED_TIMES = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@weekly": "0 0 * * 0", "@monthly": "0 0 1 * *"}
 POLL_SECONDS = 60
 # With the keys that each takes. `s3` comes before `every`, which is its interval.
 _KINDS = {"s3": ("every",), "webhook": _WEBHOOK, "cron": _TIMING, "every": _TIMING}
@@ -57,7 +56,7 @@ def _trigger(fields: Fields, place: Place) -> Trigger:
 
 def _inputs(fields: Fields, place: Place) -> Callable[[Any], dict[str, Any]]:
     workflow, given = place.project.inputs_of(Path(place.project.definition.entry or "")), fields.map("inputs")
-    renderers = {str(name): _input(name, given, workflow, place) for name in given.source}
+    renderers = {str(name): lower_input(name, given, workflow, place) for name in given.source}
     for name, declared in workflow.declared.items():
         if declared.required and name not in renderers:
             raise fields.error(
@@ -69,24 +68,13 @@ def _inputs(fields: Fields, place: Place) -> Callable[[Any], dict[str, Any]]:
 def _schedule(fields: Fields, place: Place, **common: Any) -> Schedule:
     catch_up: Any = fields.parsed("catch_up", one_of("all", "last", "none")) or "last"
     return Schedule(
-        cron=fields.parsed("cron", _cron),
+        cron=fields.parsed("cron", units.cron),
         every_seconds=fields.parsed("every", _interval),
         timezone=fields.parsed("timezone", _timezone) or dt.UTC,
         catch_up=catch_up,
         skip_while_running=not fields.flag("overlap", True),
         **common,
     )
-
-
-def _cron(value: Any) -> str:
-    from cronsim import CronSim, CronSimError
-
-    text = _NAMED_TIMES.get(str(value), str(value))
-    try:
-        CronSim(text, dt.datetime.now(dt.UTC))
-    except CronSimError as error:
-        raise ValueError(f"{error} in {text!r}. Write minute, hour, day, month and weekday: '30 2 * * 1-5'.") from None
-    return text
 
 
 def _interval(value: Any) -> float:
