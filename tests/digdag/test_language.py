@@ -62,7 +62,7 @@ def test_includes_merge_deeply_where_they_stand(dig):
         ("_export: {docker: {image: x}}\n+a: {sh>: ls}", "does not support 'docker'"),
         ("timezone: Asia/Tokio\n+a: {echo>: x}", "Did you mean 'Asia/Tokyo'"),
         ("schedule: {daily>: '25:00:00'}\n+a: {echo>: x}", "Write it like 07:00:00"),
-        ("schedule: {cron>: '* * *'}\n+a: {echo>: x}", "five fields"),
+        ("schedule: {cron>: '* * *'}\n+a: {echo>: x}", "5 fields"),
     ],
 )
 def test_a_faulty_workflow_is_refused_before_anything_runs(dig, text, message):

@@ -80,7 +80,7 @@ def launch(job: Job, *, resume: bool = False, fresh: bool = False, home: Home = 
         try:
             journal = holding.enter_context(Journal(run.folder.database, Vault(job.all_secrets())))
             given, trigger = job.stage(journal) if job.stage else (job.inputs, job.trigger)
-            about = {"workflow": job.plan.entry.id, "started": time.time(), "served": job.served}
+            about = {"workflow": job.plan.entry.id, "started": time.time(), "served": job.served, "labels": job.labels}
             about["source"] = job.definition.document and job.definition.document["description"]
             for name, value in {
                 "about": about,

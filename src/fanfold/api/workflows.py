@@ -13,6 +13,7 @@ from fanfold.api.view import Run
 from fanfold.engine import Settings
 from fanfold.errors import DataError, UsageError
 from fanfold.formats import Definition, load
+from fanfold.journal import Catalogue
 
 FilePath = str | os.PathLike[str]
 Rate = str | float | None
@@ -25,12 +26,14 @@ def prepare(
     format: str | None = None,
     options: Mapping[str, Any] | None = None,
     trust_data: Sequence[str] = (),
+    home: Home = None,
 ) -> Job:
     """Load a workflow and all that it calls, and run nothing. `options` are those of its format."""
     options = dict(options or {})
     entry = os.path.abspath(os.path.join(options.get("project", ""), os.path.expanduser(path)))
     definition = Definition(
         folder=os.getcwd(),
+        home=str(Catalogue(home).home),
         entry=entry,
         flows=os.path.abspath(flows) if flows else None,
         format=format,
@@ -87,7 +90,7 @@ def run(
     job = (
         path
         if isinstance(path, Job)
-        else prepare(path, flows=flows, format=format, options=options, trust_data=trust_data)
+        else prepare(path, flows=flows, format=format, options=options, trust_data=trust_data, home=home)
     )
     job = replace(
         with_inputs(job, inputs or {}),

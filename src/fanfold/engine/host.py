@@ -27,6 +27,10 @@ class Host:
     def started(self) -> float:
         return float(self._fact("about")["started"])
 
+    @property
+    def given_labels(self) -> Mapping[str, str]:
+        return dict(self._fact("about")["labels"])
+
     def secret(self, name: str) -> str:
         run, secret = self._run, self._run.journal.vault.read(name)
         if name not in run.secrets_read:

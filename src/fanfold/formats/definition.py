@@ -18,6 +18,7 @@ MAX_FILE_BYTES = 4 << 20
 
 class Definition(msgspec.Struct, kw_only=True):
     folder: str  # where the command was given
+    home: str = ""  # for what a format keeps from one run to the next
     entry: str | None = None  # the workflow's file
     document: dict[str, Any] | None = None  # or a native workflow that was put together from arguments
     format: str | None = None

@@ -26,6 +26,10 @@ class Host(Protocol):
     def started(self) -> float:
         """When the run first started, in seconds since the epoch."""
 
+    @property
+    def given_labels(self) -> Mapping[str, str]:
+        """Those of the command, request or trigger that started the run."""
+
     def recall(self, key: str, default: Any = None) -> Any:
         """From the run's memory, which all items share. Use it in a step that is recorded, as with the clock."""
 

@@ -128,7 +128,7 @@ class Shelf:
         own = {option.name for option in FORMATS[format].options}
         options = {name: value for name, value in self._how.get("options", {}).items() if name in own}
         how = {**self._how, "format": format, "options": options, "flows": self._how.get("flows") or root}
-        return Served(replace(prepare(path, **how), identity=None, served=True))
+        return Served(replace(prepare(path, home=self._home, **how), identity=None, served=True))
 
     def _report(self, loaded: Mapping[Path, Served]) -> None:
         for path in self._loaded.keys() - loaded.keys():

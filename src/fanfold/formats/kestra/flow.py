@@ -206,7 +206,7 @@ class Flow:
 
 def _as_root(scope: Scope) -> tuple[str, float, dict[str, str], Any]:
     host = scope[HOST]
-    return host.run_id, host.started, {CORRELATION: host.run_id}, scope["trigger"]
+    return host.run_id, host.started, {**host.given_labels, CORRELATION: host.run_id}, scope["trigger"]
 
 
 def _end(outer: Scope, scope: Scope, state: str, output: Any) -> None:

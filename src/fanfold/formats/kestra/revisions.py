@@ -9,13 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from fanfold.formats.definition import Definition
-from fanfold.journal import Catalogue
 
 
 class Revisions:
     def __init__(self, definition: Definition) -> None:
         self._definition = definition
-        self._folder = Catalogue().home / "revisions"
+        self._folder = Path(definition.home, "revisions")
 
     def number(self, flow: str, text: str) -> int:
         known = self._known(flow)

@@ -17,9 +17,6 @@ if TYPE_CHECKING:
 
 Lowered = tuple[Trigger, Action]  # the action gives what templates see as `trigger`
 
-_NICKNAMES = {"@hourly": "0 * * * *", "@weekly": "0 0 * * 0", "@monthly": "0 0 1 * *"}
-_NICKNAMES |= dict.fromkeys(("@daily", "@midnight"), "0 0 * * *") | dict.fromkeys(("@yearly", "@annually"), "0 0 1 1 *")
-
 
 def lower_triggers(flow: "Flow") -> tuple[tuple[Trigger, ...], list[Step]]:
     triggers: dict[str, Trigger] = {}
@@ -59,7 +56,7 @@ def schedule(spec: Spec, **common: Any) -> Lowered:
     inputs = spec.setting("inputs", properties.mapping, {})
     missed: Any = spec.parsed("recoverMissedSchedules", one_of("ALL", "LAST", "NONE")) or "ALL"
     trigger = Schedule(
-        cron=spec.parsed("cron", lambda value: _cron(value, 6 if spec.flag("withSeconds") else 5)),
+        cron=spec.parsed("cron", lambda value: units.cron(value, (6 if spec.flag("withSeconds") else 5,))),
         timezone=spec.parsed("timezone", properties.zone) or properties.zone("Z"),
         inputs=lambda scope: inputs(spec.flow.constants | scope),
         late_seconds=spec.parsed("lateMaximumDelay", units.duration),
@@ -67,22 +64,6 @@ def schedule(spec: Spec, **common: Any) -> Lowered:
         **common,
     )
     return trigger, Value(lambda scope: {key: scope["trigger"].get(key) for key in ("date", "next", "previous")})
-
-
-def _cron(value: Any, fields: int) -> str:
-    import datetime as dt
-
-    from cronsim import CronSim, CronSimError
-
-    if (text := str(value).strip()) in _NICKNAMES:
-        return _NICKNAMES[text]
-    if len(text.split()) != fields:
-        raise ValueError(f"{text!r} must have {fields} fields. The sixth, for seconds, comes with `withSeconds`.")
-    try:
-        CronSim(text, dt.datetime.now(dt.UTC))
-    except CronSimError as error:
-        raise ValueError(f"{text!r} is not valid: {error}.") from None
-    return text
 
 
 def webhook(spec: Spec, **common: Any) -> Lowered:

@@ -122,7 +122,7 @@ def _payload(request: Request, files: ExitStack) -> Any:
 
     if not isinstance(request.body, list):
         return opened(request.body)
-    form = aiohttp.FormData(quote_fields=False)
+    form = aiohttp.FormData(quote_fields=False, default_to_multipart=True)
     for name, value in request.body:
         filename = value.name if isinstance(value, File) else name if isinstance(value, bytes) else None
         form.add_field(name, opened(value), filename=filename)

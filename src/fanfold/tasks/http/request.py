@@ -30,6 +30,7 @@ class HttpOptions(Options):
     json: Any = msgspec.UNSET
     body: Any = None
     form: dict[str, Any] | None = None
+    multipart: bool = False  # even if the form holds no file
     follow_redirects: bool = True
     verify: bool = True
     ok_status: list[int] = []  # noqa: RUF012
@@ -108,7 +109,7 @@ def _body(options: HttpOptions) -> tuple[bytes | File | Fields | None, str | Non
         return to_json(options.json), "application/json"
     if options.form is not None:
         fields = _fields(options.form)
-        if any(isinstance(value, File | bytes) for _, value in fields):
+        if options.multipart or any(isinstance(value, File | bytes) for _, value in fields):
             return fields, None
         return _urlencoded(fields).encode(), "application/x-www-form-urlencoded"
     if body is None or isinstance(body, bytes | File):

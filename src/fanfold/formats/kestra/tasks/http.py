@@ -84,7 +84,7 @@ def _properties(spec: Spec) -> dict[str, Expr]:
 
 async def _send(given: dict[str, Any], scope: Scope, context: Any, *, download: bool = False) -> dict[str, Any]:
     headers, form, content_type = dict(given["headers"]), given["formData"], given["contentType"]
-    if form is not None and (content_type or "").startswith("multipart/"):
+    if multipart := form is not None and (content_type or "").startswith("multipart/"):
         form = {name: await _part(value, scope, context) for name, value in form.items()}
     elif content_type and "content-type" not in map(str.lower, headers):
         headers["Content-Type"] = content_type
@@ -96,6 +96,7 @@ async def _send(given: dict[str, Any], scope: Scope, context: Any, *, download: 
         auth=auth,
         body=given["body"],
         form=form,
+        multipart=multipart,
         follow_redirects=given["followRedirects"],
         verify=not given["insecure"],
         allow_failure=given["allowFailed"],
