@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from fanfold.api.home import Home
+from fanfold.api.insight.outlines import outline
 from fanfold.api.owner import Owner
 from fanfold.api.view import Run
 from fanfold.engine import Settings, Supervisor
@@ -170,6 +171,7 @@ def _record(run: Run, journal: Journal, definition: Definition, plan: Plan, give
     except DataError as error:
         raise UsageError(f"inputs: {error}") from None
     journal.set_fact("definition", msgspec.structs.asdict(definition))
+    journal.set_fact("outline", outline(plan))
     versions = journal.fact("versions", [])
     if (version := sha256(to_json([definition.texts, definition.document])).hexdigest()[:12]) not in versions[-1:]:
         journal.set_fact("versions", versions := [*versions, version])

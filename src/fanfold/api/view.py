@@ -41,6 +41,11 @@ class Run:
         counts = "".join(f", {each['success']} of {each['total']} succeeded" for each in status["fanouts"])
         return f"<Run {self.id} of {status['workflow']}: {status['state']}{counts}>"
 
+    def _repr_html_(self) -> str:
+        from fanfold.api.insight import notebook_html
+
+        return notebook_html(self)
+
     @property
     def state(self) -> str:
         """running, interrupted, success, warning, failed or cancelled."""

@@ -25,6 +25,8 @@ from fanfold.journal.views import StoredList
 BACKLOG_BYTES = 2 << 20
 CHUNK_BYTES = 2 << 20
 CHUNK_ROWS = 1000
+CALM_TURNS = 3
+GATHER_SECONDS = 0.002
 SLOWEST_KEPT = 10
 BLOCK_ROWS = 100  # one statement for many rows costs a third of one for each
 
@@ -206,9 +208,17 @@ class Journal(Reader):
         """Done once all that was written so far is on disk."""
         loop = asyncio.get_running_loop()
         if not self._waiters:
-            loop.call_soon(self._commit_for_waiters)
+            loop.call_soon(self._gather, loop, time.monotonic() + GATHER_SECONDS, 0, 0)
         self._waiters.append(waiter := loop.create_future())
         return waiter
+
+    def _gather(self, loop: asyncio.AbstractEventLoop, deadline: float, seen: int, calm_turns: int) -> None:
+        """Effects that have ended need a few turns of the loop to get here. An idle turn costs far less than a sync."""
+        calm_turns = calm_turns + 1 if len(self._waiters) == seen else 0
+        if calm_turns < CALM_TURNS and time.monotonic() < deadline:
+            loop.call_soon(self._gather, loop, deadline, len(self._waiters), calm_turns)
+        else:
+            self._commit_for_waiters()
 
     def _commit_for_waiters(self) -> None:
         waiters, self._waiters = self._waiters, []

@@ -33,9 +33,9 @@ class _Connector(aiohttp.TCPConnector):
         super().__init__(limit=0, keepalive_timeout=_IDLE_SECONDS)
         self._used: WeakSet[object] = WeakSet()
 
-    async def connect(self, *args: Any, **kwargs: Any) -> Connection:
+    async def connect(self, req: aiohttp.ClientRequest, *args: Any, **kwargs: Any) -> Connection:
         while True:
-            connection = await super().connect(*args, **kwargs)
+            connection = await super().connect(req, *args, **kwargs)
             if connection.protocol not in self._used:
                 self._used.add(connection.protocol)
                 return connection
