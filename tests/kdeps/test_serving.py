@@ -36,7 +36,8 @@ resources:
       success: "{{!get('fail')}}"
       statusCode: "{{get('fail') ? 402 : 201}}"
       headers: {X-Order: "{{get('id')}}"}
-      response: "{{[request.method, get('limit'), get('hidden'), note, request.headers['x-SHOP'], map(stored, .stdout)]}}"
+      response: >-
+        {{[request.method, get('limit'), get('hidden'), note, request.headers['x-SHOP'], map(stored, .stdout)]}}
 """
 
 

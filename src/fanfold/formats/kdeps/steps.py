@@ -1,9 +1,8 @@
 """A resource as a step: its validations, and then its body, once or as a fan-out."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
 from typing import Any
 
 from fanfold import units
@@ -12,6 +11,7 @@ from fanfold.formats.definition import Definition
 from fanfold.formats.kdeps import replies, rules
 from fanfold.formats.kdeps.actions import Place
 from fanfold.formats.kdeps.body import as_output, lower_response, lower_work, value_step
+from fanfold.formats.kdeps.entries import entries_of
 from fanfold.formats.kdeps.language import Language, listed
 from fanfold.formats.kdeps.language.operators import LIST, to_text
 from fanfold.formats.kdeps.language.variables import ALL, READABLE, output
@@ -22,7 +22,7 @@ from fanfold.formats.kdeps.settings import Settings
 from fanfold.formats.kdeps.validations import Validations, lower_validations
 from fanfold.formats.lowering import digest
 from fanfold.plan import Each, Expr, Policy, Sequence, Step
-from fanfold.values import LazyList, Scope, type_name
+from fanfold.values import Scope, type_name
 
 DEFAULT_WINDOW = 8
 
@@ -63,7 +63,7 @@ class Lowering:
         self, resource: Resource, place: Place, validations: Validations, recovery: Recovery, inner: list[Lowered]
     ) -> list[Step]:
         fields, language = resource.fields, place.language
-        listing = value_step(resource, "items", _items(resource, language), fields.get("items"))
+        items = _items(resource, language)
         work = [*lower_work(resource, place, recovery), *lower_response(resource, place)]
         if recovery.retry:
             work = [_group(resource, "tries", work, Policy(retry=recovery.retry))]
@@ -71,9 +71,12 @@ class Lowering:
         if inner:
             body.append(Step(id=f"{resource.id}:resources", at=fields.at, action=arrange(inner, side_by_side=True)))
             body.append(value_step(resource, "result", partial(_gather, resource), publish=as_output(resource)))
+        # The list is recorded as one value, which limits its size, only if the items look at each other.
+        is_kept = any(self.language(each).uses.other_items for each in every([resource]))
+        listing = value_step(resource, "items", lambda scope: list(items(scope)), fields.get("items"))
 
         async def source(scope: Scope, context: object) -> Any:
-            return scope[ALL]
+            return scope[ALL] if is_kept else items(scope)
 
         each = Each(
             source=source,
@@ -90,17 +93,17 @@ class Lowering:
             tolerate=units.Share(100, percent=True),
         )
         publish = as_output(resource)
-        return [
-            listing,
-            Step(
-                id=resource.id,
-                at=fields.at,
-                action=each,
-                digest=listing.digest,
-                enter=lambda scope, _: {**scope, ALL: scope["steps"][listing.id]},
-                publish=lambda outer, scope, state, ended: publish(outer, scope, state, ended and _entries(ended)),
+        fan_out = Step(
+            id=resource.id,
+            at=fields.at,
+            action=each,
+            digest=listing.digest,
+            enter=(lambda scope, _: {**scope, ALL: scope["steps"][listing.id]}) if is_kept else None,
+            publish=lambda outer, scope, state, ended: publish(
+                outer, scope, state, state != "failed" and entries_of(ended)
             ),
-        ]
+        )
+        return [listing, fan_out] if is_kept else [fan_out]
 
 
 def _checking(resource: Resource, check: Expr | None) -> list[Step]:
@@ -171,7 +174,7 @@ def _items(resource: Resource, language: Language) -> Expr:
                     [rules.problem(name, "array", f"field '{name}' must be a list, not {type_name(entry)}")]
                 )
         if len(entries) == 1 and isinstance(entries[0], LIST):
-            return entries[0]  # it may be a list on disk, which need not be read
+            return entries[0]  # it may be a list on disk, which then streams
         return [item for entry in entries for item in (entry if isinstance(entry, LIST) else [entry])]
 
     return items
@@ -189,26 +192,3 @@ def _gather(resource: Resource, scope: Scope) -> dict[str, Any]:
 def _failure_result(scope: Scope) -> Any:
     entry = scope["result"]  # null if `onError` itself has failed
     return failed_entry(None, scope["error"], item=scope["item"]) if entry is None else entry
-
-
-def _entries(ended: dict[str, Any]) -> Any:
-    return _Entries(ended["items"], ended["total"] - ended["skipped"]) if ended["failed"] else ended["results"]
-
-
-class _Entries(LazyList):
-    """The results of the items that were not skipped, failed ones included."""
-
-    def __init__(self, rows: LazyList, length: int) -> None:
-        self._rows, self._length = rows, length
-        self._whole = length == len(rows)
-
-    def __len__(self) -> int:
-        return self._length
-
-    def __iter__(self) -> Iterator[Any]:
-        return (row["result"] for row in self._rows if row["state"] != "skipped")
-
-    def __getitem__(self, place: Any) -> Any:
-        if isinstance(wanted := range(self._length)[place], range):
-            return list(islice(self, wanted.start, wanted.stop))
-        return self._rows[wanted]["result"] if self._whole else next(islice(self, wanted, None))

@@ -34,6 +34,7 @@ class Uses:
     functions: set[str] = field(default_factory=set)
     remembers: bool = False  # they set a value for the whole request
     item: bool = False  # they may differ from one item to the next
+    other_items: bool = False  # they need the whole list of items
 
 
 class Parser:
@@ -142,6 +143,7 @@ class Parser:
     def _looked_up(self, name: str) -> Const:
         self._uses.names.add(name)
         self._uses.item |= name in variables.ITERATION
+        self._uses.other_items |= name in ("prev", "next", "count", "all")
         return Const(name)
 
     def _call(self, name: str) -> Expr:
@@ -168,7 +170,9 @@ class Parser:
             uses.remembers |= literals[2:] != ["item"]
         elif function == "output" or function in BY_ID or (function == "get" and literals[0] is not None):
             self._looked_up(str(literals[0]))
-        uses.item |= function.startswith("item.") or (function == "get" and literals[0] is None)
+        if function.startswith("item.") or (function == "get" and literals[0] is None):
+            uses.item = True
+            uses.other_items |= function not in ("item.current", "item.index")
 
     def _about_member(self, function: str) -> Expr:
         if function != "map" and self._peek(rf"(?:{_STRING})\s*\)"):
