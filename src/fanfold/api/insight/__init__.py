@@ -1,5 +1,6 @@
-"""The part of the facade that pages need. What it reads does not grow with the number of items."""
+"""What is shown of a run. Every run imports this for its outline, so the pages' part stays apart, in `pages`."""
 
+from fanfold.api.insight.notebook import notebook_html
 from fanfold.api.insight.outlines import outline
 
-__all__ = ["outline"]
+__all__ = ["notebook_html", "outline"]

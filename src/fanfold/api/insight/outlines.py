@@ -14,14 +14,22 @@ _ARMS = {True: "then", False: "else"}
 
 
 def outline(plan: Plan) -> dict[str, Any]:
-    """The entry's `steps`, and the `workflows` that it could call, each with its `id` and `steps`.
+    """The entry's `id`, `at` and `steps`, and the same of the `workflows` that it could call.
 
     A step has an `id`, a `kind` and a place `at`. Its `lanes` and `handlers` are pairs of a label and steps.
     """
     return {
-        "steps": _nodes(plan.entry.body),
-        "workflows": {key: {"id": each.id, "steps": _nodes(each.body)} for key, each in plan.workflows.items()},
+        **_workflow(plan.entry),
+        "workflows": {str(key): _workflow(each) for key, each in plan.workflows.items()},
     }
+
+
+def arm_label(key: Any) -> str:
+    return _ARMS[key] if isinstance(key, bool) else str(key)
+
+
+def _workflow(workflow: tree.Workflow) -> Node:
+    return {"id": workflow.id, "at": str(workflow.body.at), "steps": _nodes(workflow.body)}
 
 
 def _nodes(step: Step) -> list[Node]:
@@ -47,16 +55,15 @@ def _node(id: str, action: Action, at: str) -> Node:
         case tree.Sequence(steps):
             node["lanes"] = [["", [each for step in steps for each in _nodes(step)]]]
         case tree.Parallel(steps, needs):
-            waits = (", ".join(needs.get(step.id, ())) for step in steps)
-            node["lanes"] = [[wait and f"after {wait}", _nodes(step)] for wait, step in zip(waits, steps, strict=True)]
+            node["lanes"] = [["", _nodes(step)] for step in steps]
+            node["needs"] = [list(needs.get(step.id, ())) for step in steps]
         case tree.Branch(arms=arms):
-            labels = (_ARMS[key] if isinstance(key, bool) else str(key) for key in arms)
-            node["lanes"] = [[label, _inside(arm, node)] for label, arm in zip(labels, arms.values(), strict=True)]
+            node["lanes"] = [[arm_label(key), _inside(arm, node)] for key, arm in arms.items()]
         case tree.Each(body=body) | tree.Repeat(body=body):
             node["lanes"] = [["", _inside(body, node)]]
         case tree.Call(workflow=workflow):
             with suppress(LookupError, Failure):  # which one is then known only at run time
-                node["calls"] = workflow({})
+                node["calls"] = str(workflow({}))
     return node
 
 

@@ -1,0 +1,51 @@
+"""From a template to HTML: as a page of the server, or as one file that needs nothing else."""
+
+from base64 import b64encode
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from fanfold import api
+from fanfold.api.insight.pages import Insight
+from fanfold.values import to_text
+from fanfold.web import charts, wording
+
+STATIC = Path(__file__).parent / "static"
+
+
+def link(path: str, **query: Any) -> str:
+    given = urlencode({name: value for name, value in query.items() if value not in (None, "")})
+    return f"{path}?{given}" if given else path
+
+
+_templates = Environment(
+    loader=PackageLoader("fanfold.web"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.globals |= {"charts": charts, "link": link}
+_templates.filters |= {
+    name: getattr(wording, name)
+    for name in ("ago", "counted", "duration", "moment", "money", "number", "percent", "rate", "took")
+} | {"text": to_text}
+
+
+def render(template: str, **variables: Any) -> str:
+    """Half a character, as in a file's name that is no UTF-8, could not be sent."""
+    html = _templates.get_template(f"{template}.html").render({"standalone": None, **variables})
+    return html.encode(errors="replace").decode()
+
+
+def report(run: api.Run) -> str:
+    """The run's page without its links, buttons and script."""
+    style = (STATIC / "fanfold.css").read_text(encoding="utf-8")
+    standalone = {"style": Markup(style), "digest": b64encode(sha256(style.encode()).digest()).decode()}
+    with Insight(run) as insight:
+        return render("run", insight=insight, standalone=standalone)

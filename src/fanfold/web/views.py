@@ -1,0 +1,208 @@
+"""The pages. Each reads its address or its form, calls `api`, and fills a template."""
+
+import asyncio
+import hashlib
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Depends, Form, Query, Request
+from fastapi import Path as InPath
+from starlette.exceptions import HTTPException
+from starlette.responses import FileResponse, HTMLResponse, RedirectResponse, Response
+
+from fanfold import api
+from fanfold.api.insight.listing import STATES, Wanted
+from fanfold.api.insight.pages import Insight, Missing
+from fanfold.api.serving import Service, Text, Upload
+from fanfold.errors import UsageError
+from fanfold.values import MAX_VALUE_BYTES
+from fanfold.web.rendering import STATIC, render, report
+
+RUNS_SHOWN = 50
+RUN_STATES = ("running", "interrupted", "success", "warning", "failed", "cancelled")
+HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
+    "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+router = APIRouter(include_in_schema=False)
+Place = Annotated[int, InPath(ge=0, lt=1 << 31)]
+Number = Annotated[int | None, Query(ge=0, lt=1 << 31)]
+
+
+def page(template: str, status: int = 200, **variables: Any) -> Response:
+    return HTMLResponse(render(template, **variables), status, HEADERS)
+
+
+def refusal(request: Request, error: HTTPException) -> Response:
+    """The page for a request that cannot be answered."""
+    if error.status_code == 401:
+        wanted = f"{request.url.path}?{request.url.query}".rstrip("?") if request.method == "GET" else "/"
+        response = page("signin", 401, next=wanted, problem=None)
+    else:
+        run = request.path_params.get("run") if "no run" not in error.detail else None
+        response = page("refusal", error.status_code, code=error.status_code, reason=error.detail, run=run)
+    response.headers.update(error.headers or {})
+    return response
+
+
+def _service(request: Request) -> Service:
+    return request.app.state.service  # type: ignore[no-any-return]
+
+
+def _looking(request: Request, run: str) -> Iterator[Insight]:
+    with Insight(_service(request).run(run)) as insight:
+        yield insight
+
+
+Looking = Annotated[Insight, Depends(_looking, scope="function")]
+
+
+@router.get("/_static/{name}")
+def static(request: Request, name: Literal["fanfold.css", "fanfold.js", "icon.svg"]) -> Response:
+    """Asked for anew at each page, so that an upgrade shows at once."""
+    tag = f'"{hashlib.sha256((STATIC / name).read_bytes()).hexdigest()[:16]}"'
+    headers = HEADERS | {"Cache-Control": "no-cache", "ETag": tag}
+    if request.headers.get("if-none-match") == tag:
+        return Response(status_code=304, headers=headers)
+    return FileResponse(STATIC / name, headers=headers)
+
+
+@router.get("/")
+def runs(request: Request, workflow: str = "", state: str = "", label: str = "", start: Number = None) -> Response:
+    service, first = _service(request), start or 0
+    labels = dict(pair.partition("=")[::2] for pair in label.split())
+    end = first + RUNS_SHOWN
+    found = api.runs(limit=None if workflow else end + 1, state=state or None, labels=labels, home=service.home)
+    found = [status for status in found if workflow.casefold() in status["workflow"].casefold()]
+    return page(
+        "runs",
+        runs=found[first:end],
+        newer=max(0, first - RUNS_SHOWN) if first else None,
+        older=end if len(found) > end else None,
+        filters={"workflow": workflow, "state": state, "label": label},
+        states=RUN_STATES,
+        workflows=[served.describe() for served in service.shelf.workflows.values()],
+        problems=service.problems(),
+    )
+
+
+@router.get("/workflows/{name:path}")
+def workflow(request: Request, name: str) -> Response:
+    return page("workflow", workflow=_service(request).shelf.find(name).describe(), given={}, problem=None)
+
+
+@router.post("/workflows/{name:path}")
+async def start(request: Request, name: str) -> Response:
+    """A field that is left empty is not given, so that its input takes its default."""
+    service = _service(request)
+    served = service.shelf.find(name)
+    async with request.form(max_part_size=MAX_VALUE_BYTES) as form:
+        given = {field: value for field, value in form.items() if isinstance(value, str)}
+        inputs: dict[str, Text | Upload] = {}
+        for field, value in form.items():
+            key = field.removeprefix("input.")
+            if key != field and isinstance(value, str) and value:
+                inputs[key] = Text(value.replace("\r\n", "\n"))
+            elif key != field and not isinstance(value, str) and value.filename:
+                inputs[key] = Upload(key, value.filename, value.content_type or "", value.file)
+        try:
+            settings = api.settings(sample=given.get("sample") or None)
+            owner = await asyncio.to_thread(service.start, served, inputs, {}, settings, awaited=False)
+        except UsageError as error:
+            return page("workflow", 422, workflow=served.describe(), given=given, problem=str(error))
+    return RedirectResponse(f"/runs/{owner.run.id}", 303)
+
+
+@router.get("/runs/{run}")
+def run_page(insight: Looking) -> Response:
+    return page("run", insight=insight)
+
+
+@router.get("/runs/{run}/fanouts/{fanout}")
+def fanout_page(insight: Looking, fanout: Place) -> Response:
+    return page("fanout", insight=insight, fanout=insight.fanout(fanout))
+
+
+@router.get("/runs/{run}/items")
+def items(
+    insight: Looking,
+    fanout: Number = None,
+    state: str = "",
+    cause: Number = None,
+    q: str = "",
+    start: Number = None,
+    before: Number = None,
+) -> Response:
+    if state and state not in STATES:
+        raise UsageError(f"no item is {state!r}. The states are: {', '.join(STATES)}.")
+    found = insight.fanout(fanout) if insight.fanouts or fanout is not None else None
+    if found and q.startswith("#") and q[1:].isdecimal():
+        return RedirectResponse(f"/runs/{insight.run.id}/items/{found.id}/{int(q[1:11])}", 303)
+    wanted = Wanted(state=state or None, cause=cause, text=q.strip(), start=start or 0, before=before)
+    listed = found and insight.page(found, wanted)
+    return page("items", insight=insight, fanout=found, wanted=wanted, page=listed, states=STATES)
+
+
+@router.get("/runs/{run}/items/{fanout}/{index}")
+def item(insight: Looking, fanout: Place, index: Place) -> Response:
+    return page("item", insight=insight, story=insight.story(insight.fanout(fanout), index))
+
+
+@router.get("/runs/{run}/logs")
+def logs(insight: Looking, before: Number = None) -> Response:
+    return page("logs", insight=insight, lines=insight.logs(before=before), before=before)
+
+
+@router.get("/runs/{run}/report")
+def download_report(request: Request, run: str) -> Response:
+    found = _service(request).run(run)
+    return _download(report(found).encode(), f"{found.id}.html")
+
+
+@router.get("/runs/{run}/output")
+def download_output(insight: Looking, key: Annotated[int, Query(ge=0, lt=1 << 63)], path: str) -> Response:
+    return _download(insight.whole_output(key, path), "output.json")
+
+
+@router.get("/runs/{run}/files/{place:path}")
+def download_file(insight: Looking, place: str) -> Response:
+    path = insight.file(place)
+    return FileResponse(path, headers=HEADERS, media_type="application/octet-stream", filename=path.name)
+
+
+@router.post("/runs/{run}/{action}")
+def act(
+    request: Request,
+    run: str,
+    action: Literal["cancel", "resume", "retry"],
+    cause: Annotated[str | None, Form(pattern=r"^\d{1,9}\.\d{1,9}$")] = None,
+    downstream: Annotated[bool, Form()] = False,
+    budget: Annotated[str | None, Form()] = None,
+) -> Response:
+    service = _service(request)
+    found = service.run(run)
+    if action == "cancel":
+        found.cancel()
+    else:
+        number = _cause_number(found, *map(int, cause.split("."))) if cause else None
+        service.take_up(found, api.settings(budget=budget, retry=action == "retry", cause=number, downstream=downstream))
+    return RedirectResponse(f"/runs/{found.id}", 303)
+
+
+def _cause_number(run: api.Run, fanout: int, place: int) -> int:
+    """Causes are numbered by their counts, which may have changed since the page was made."""
+    with Insight(run) as insight:
+        for cause in insight.causes(insight.fanout(fanout)):
+            if cause["place"] == place and cause["retriable"]:
+                return int(cause["cause"])
+    raise Missing("no item has that cause any more, so nothing was retried.")
+
+
+def _download(content: bytes, name: str) -> Response:
+    headers = HEADERS | {"Content-Disposition": f'attachment; filename="{name}"'}
+    return Response(content, headers=headers, media_type="application/octet-stream")

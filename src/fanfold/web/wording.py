@@ -1,0 +1,51 @@
+"""Numbers and times as a page shows them."""
+
+import time
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 or value == int(value) else f"{value:.3g}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    for limit, scale, unit in ((0.000_999_5, 1e6, "µs"), (0.9995, 1e3, "ms"), (59.95, 1, "s")):
+        if seconds < limit:
+            return f"{max(0, seconds) * scale:.3g} {unit}"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60:,} h {minutes % 60} min"
+
+
+def rate(per_second: float) -> str:
+    scale, unit = (1, "s") if per_second >= 1 else (60, "min") if per_second >= 1 / 60 else (3600, "h")
+    return f"{number(per_second * scale)}/{unit}"
+
+
+def percent(part: int, whole: int) -> str:
+    """Rounded down, so that 100% means all."""
+    return f"{100 * part // whole if whole else 100}%"
+
+
+def money(cost: float) -> str:
+    return f"{cost:,.{2 if cost >= 1 else 4}f}"
+
+
+def moment(seconds: float, form: str = "%Y-%m-%d %H:%M:%S %Z") -> str:
+    return time.strftime(form, time.localtime(seconds))
+
+
+def ago(seconds: float) -> str:
+    age = time.time() - seconds
+    if age >= 86400:
+        return moment(seconds, "%Y-%m-%d %H:%M")
+    return "just now" if age < 60 else f"{age // 60:.0f} min ago" if age < 3600 else f"{age // 3600:.0f} h ago"
+
+
+def took(status: dict[str, float | str | None]) -> str:
+    end, start = time.time() if status["state"] == "running" else status["ended"], status["started"]
+    return duration(end - start) if isinstance(end, float) and isinstance(start, float) else ""
