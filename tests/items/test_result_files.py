@@ -11,7 +11,7 @@ import pytest
 
 from fanfold import items
 from fanfold.errors import DataError, UsageError
-from fanfold.items import workbook
+from fanfold.items import sheets
 from fanfold.values import Row
 
 TABLES = ["csv", "tsv", "parquet", "xlsx"]
@@ -90,8 +90,26 @@ def test_a_workbook_holds_text_as_text_and_loses_nothing_silently(tmp_path):
     assert cells[-1].value.endswith("[cut: 40,000 characters in all]")
 
 
+@pytest.mark.parametrize(
+    "text", ["a<b>&amp;]]>", " padded ", "tab\tand\r\nlines", "bell\x07\x00", "_x0041_x0042_", "_x0041\x01", "\uffff"]
+)
+def test_text_that_xml_would_change_reads_back_from_a_workbook(tmp_path, text):
+    assert [row["result"] for row in write(tmp_path / "o.xlsx", succeeded("plain", text))] == ["plain", text]
+
+
+def test_a_workbook_shows_dates_and_times_as_such_and_states_its_size(tmp_path):
+    values = [dt.datetime(2024, 3, 1, 8, 30, 15), dt.date(1901, 1, 1), dt.time(23, 59, 59), dt.timedelta(hours=30)]
+    path = tmp_path / "o.xlsx"
+    assert [row["result"] for row in write(path, succeeded(*values))] == values
+    book = openpyxl.load_workbook(path, read_only=True)  # which relies on the stated size
+    shown = [row[1].number_format for row in book.active.iter_rows(min_row=2)]
+    assert shown == ["yyyy-mm-dd hh:mm:ss", "yyyy-mm-dd", "hh:mm:ss", "[h]:mm:ss"]
+    assert book.active.calculate_dimension() == "A1:D5"
+    book.close()
+
+
 def test_rows_beyond_a_sheet_go_on_in_the_next(tmp_path, monkeypatch):
-    monkeypatch.setattr(workbook, "MAX_ROWS", 3)
+    monkeypatch.setattr(sheets, "MAX_ROWS", 3)
     items.write_results(path := tmp_path / "o.xlsx", lambda: [succeeded(0, 1, 2)], items.Layout())
     assert [[row[1] for row in sheet.values] for sheet in openpyxl.load_workbook(path)] == [
         ["result", 0, 1],

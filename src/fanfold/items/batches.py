@@ -1,6 +1,7 @@
 """Cutting a source's records into batches, and writing one as a file in the source's format."""
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -51,10 +52,9 @@ def write_batch(stem: Path, records: Iterable[Any], layout: Layout) -> Path:
             pages = (_columns(chunk, layout) for chunk in chunked(records))
             parquet.write_typed(path, layout.columns, layout.types, pages)
         elif layout.format == "xlsx":
-            from fanfold.items import workbook
+            from fanfold.items import sheets
 
-            names = layout.columns
-            workbook.write_table(path, names, ([row[name] for name in names] for row in records) if names else records)
+            sheets.write_table(path, layout.columns, (_columns(chunk, layout) for chunk in chunked(records)))
         else:
             _write_text(path, records, _text_form(layout))
     except (OSError, UnicodeError) as error:
@@ -104,4 +104,6 @@ def _write_text(path: Path, records: Iterable[Any], text: _TextForm) -> None:
 
 
 def _columns(records: list[Any], layout: Layout) -> list[list[Any]]:
-    return [[record[name] for record in records] for name in layout.columns or ()]
+    if not layout.columns:  # without a header, records are lists
+        return list(map(list, zip_longest(*records)))
+    return [[record[name] for record in records] for name in layout.columns]

@@ -73,10 +73,9 @@ def write_results(
 
                 parquet.write_table(draft, table.names, table.columns())
             elif suffix == ".xlsx":
-                from fanfold.items import workbook
+                from fanfold.items import sheets
 
-                rows = chain.from_iterable(zip(*columns, strict=True) for columns in table.columns())
-                workbook.write_table(draft, table.names, rows)
+                sheets.write_table(draft, table.names, table.columns())
             else:
                 from fanfold.items import delimited
 

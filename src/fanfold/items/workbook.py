@@ -1,28 +1,14 @@
-"""Excel workbooks. Reading holds one sheet in memory, as calamine does; writing streams."""
+"""Reading Excel workbooks. One sheet is held in memory, as calamine does."""
 
-import datetime as dt
-import math
-from collections.abc import Iterable, Iterator, Sequence
-from decimal import Decimal
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
-from fanfold.errors import DataError, suggest
+from fanfold.errors import suggest
 from fanfold.items.header import Page, tabulate
 from fanfold.items.opened import Opened
 from fanfold.items.source import Layout, Reading, chunked
-from fanfold.values import to_text
 
-MAX_ROWS = 1_048_576
-_MAX_COLUMNS = 16_384
-_MAX_CHARACTERS = 32_767  # of a cell, counted in UTF-16
-_MAX_INT = 2**53
-_DATE_FORMATS = {
-    dt.datetime: "yyyy-mm-dd hh:mm:ss",
-    dt.date: "yyyy-mm-dd",
-    dt.time: "hh:mm:ss",
-    dt.timedelta: "[h]:mm:ss",
-}
+MAX_INT = 2**53  # up to which a cell's number, a double, is exact
 
 
 def read(file: Opened) -> Reading:
@@ -62,94 +48,11 @@ def _choose_sheet(file: Opened, book: Any) -> Any:
 
 def _pages(sheet: Any, skip: int) -> Iterator[Page]:
     for chunk in chunked(enumerate(sheet.iter_rows(preserve_errors=True), 1) if sheet and sheet.height else ()):
-        kept = [(line, row) for line, row in chunk if line > skip and any(cell != "" for cell in row)]
+        kept = [(line, row) for line, row in chunk if line > skip and row.count("") < len(row)]
         yield [list(map(_value, row)) for _, row in kept], [line for line, _ in kept]
 
 
 def _value(cell: Any) -> Any:
-    if type(cell) is float and cell.is_integer() and abs(cell) <= _MAX_INT:
+    if type(cell) is float and cell.is_integer() and abs(cell) <= MAX_INT:
         return int(cell)
     return None if cell == "" else getattr(cell, "value", cell)  # an error cell reads as it shows: #N/A
-
-
-def write_table(path: Path, names: list[str] | None, rows: Iterable[Sequence[Any]]) -> None:
-    """Rows that do not fit on a sheet continue on the next, under the same header."""
-    import tempfile
-
-    from xlsxwriter import Workbook
-    from xlsxwriter.exceptions import XlsxWriterException
-
-    if len(names or ()) > _MAX_COLUMNS:
-        raise DataError(f"a sheet holds at most {_MAX_COLUMNS:,} columns. Save as .csv, .jsonl or .parquet.")
-    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-        try:
-            with Workbook(path, {"constant_memory": True, "tmpdir": scratch, "use_zip64": True}) as book:
-                sheets = _Sheets(book, names)
-                for row in rows:
-                    sheets.append(row)
-        except XlsxWriterException as error:
-            raise OSError(str(error)) from None
-
-
-class _Sheets:
-    def __init__(self, book: Any, names: list[str] | None) -> None:
-        self.book = book
-        self.names = names
-        self.bold = book.add_format({"bold": True})
-        self.dates = {kind: book.add_format({"num_format": shown}) for kind, shown in _DATE_FORMATS.items()}
-        self.start()
-
-    def start(self) -> None:
-        self.sheet = self.book.add_worksheet()
-        self.widths: dict[int, int] = {}
-        self.row = 0
-        if self.names:
-            self.sheet.freeze_panes(1, 0)
-            self.widen(self.names)
-            for column, name in enumerate(self.names):
-                self.write_text(column, name, self.bold)
-            self.row = 1
-
-    def widen(self, values: Sequence[Any]) -> None:
-        for column, value in enumerate(values):
-            if (width := min(60, max(8, len(to_text(value)) + 2))) > self.widths.get(column, 0):
-                self.widths[column] = width
-                self.sheet.set_column(column, column, width)
-
-    def append(self, values: Sequence[Any]) -> None:
-        if self.row == MAX_ROWS:
-            self.start()
-        if self.row < 200:
-            self.widen(values)
-        for column, value in enumerate(values):
-            if value is None:
-                continue
-            kind = type(value)
-            if kind is str:
-                self.write_text(column, value)
-            elif kind is bool:
-                self.sheet.write_boolean(self.row, column, value)
-            elif _fits_as_number(value):
-                self.sheet.write_number(self.row, column, value)
-            elif kind in self.dates and not getattr(value, "tzinfo", None) and getattr(value, "year", 1901) > 1900:
-                self.sheet.write_datetime(self.row, column, value, self.dates[kind])
-            else:
-                self.write_text(column, to_text(value))
-        self.row += 1
-
-    def write_text(self, column: int, text: str, style: Any = None) -> None:
-        if len(text) > _MAX_CHARACTERS // 2 and len(units := text.encode("utf-16-le")) > 2 * _MAX_CHARACTERS:
-            mark = f"… [cut: {len(text):,} characters in all]"
-            text = units[: 2 * (_MAX_CHARACTERS - len(mark))].decode("utf-16-le", "ignore") + mark
-        if text.startswith("<r>") and text.endswith("</r>"):  # XlsxWriter would take this for its own markup
-            self.sheet.write_rich_string(self.row, column, text[0], text[1], text[2:])
-        else:
-            self.sheet.write_string(self.row, column, text, style)
-
-
-def _fits_as_number(value: Any) -> bool:
-    if isinstance(value, int):
-        return abs(value) <= _MAX_INT
-    if isinstance(value, Decimal):
-        return value.is_finite() and Decimal(f"{float(value):.15g}") == value
-    return isinstance(value, float) and math.isfinite(value)
