@@ -30,7 +30,8 @@ def main() -> int:
         bench = Bench(Path(folder), options.quick, repeats)
         for name in options.groups or [name for name, group in groups.items() if getattr(group, "DEFAULT", True)]:
             try:
-                for figure in groups[name].measure(bench):
+                own = {option: getattr(options, option) for option in getattr(groups[name], "OPTIONS", ())}
+                for figure in groups[name].measure(bench, **own):
                     print(f"\n[{name}] {figure}", flush=True)
                     targets = [asdict(target) | {"met": target.met} for target in figure.targets]
                     figures.append({"group": name, **asdict(figure), "targets": targets})
@@ -55,6 +56,8 @@ def parse(groups: dict[str, ModuleType]) -> argparse.Namespace:
     parser.add_argument("--quick", action="store_true", help="fewer items and one repeat: a smoke test")
     parser.add_argument("--repeats", type=int, metavar="N", help="keep the best of N timings (default: 3)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="save the figures, for `python -m bench.chart`")
+    parser.add_argument("--cells", nargs="+", metavar="NAME", help="of `matrix`: only these, as in 'source-*'")
+    parser.add_argument("--items", nargs="+", type=int, metavar="N", help="of `matrix`: these sizes")
     options = parser.parse_args()
     if unknown := [name for name in options.groups if name not in groups]:
         parser.error(f"no group {unknown[0]!r}. Groups: {', '.join(groups)}.")

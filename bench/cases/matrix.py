@@ -1,0 +1,77 @@
+"""Each task, source, writer, batch mode, interface and awkward input beside its floor. Runs only when named."""
+
+import resource
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatch
+from pathlib import Path
+
+from bench.figures import Figure, number
+from bench.harness import Bench
+from bench.jobs import BenchError, Job
+from bench.matrix.cells import CELLS
+from bench.matrix.pairs import pair
+from bench.workloads import loopback_server
+
+DEFAULT = False
+OPTIONS = ("cells", "items")
+COLUMNS = ("CPU s", "floor", "wall s", "floor", "MB", "floor")
+
+
+@dataclass(frozen=True)
+class Ranking(Figure):
+    """The values are ratios, the worst first; `measured` has each cell's `COLUMNS`."""
+
+    measured: dict[str, list[float]] | None = None
+
+    def __str__(self) -> str:
+        rows = {"": ["ratio", *COLUMNS]}
+        rows |= {name: [*map(number, [self.values[name], *row])] for name, row in self.measured.items()}
+        lines = (f"  {name:<24}" + "".join(f"{cell:>9}" for cell in row) for name, row in rows.items())
+        return "\n".join([self.title, *lines])
+
+
+def measure(bench: Bench, cells: Sequence[str] | None, items: Sequence[int] | None) -> Iterator[Figure]:
+    chosen = [cell for cell in CELLS if any(fnmatch(cell.name, pattern) for pattern in cells or ["*"])]
+    if not chosen:
+        raise BenchError(f"no such cell. Cells: {', '.join(cell.name for cell in CELLS)}.")
+    broken, done = [], set()
+    with loopback_server(0) as server:
+        for size in items or [1, 10_000, 1_000_000][: 2 if bench.quick else 3]:
+            measured = {}
+            for cell in chosen:
+                if (cell.name, count := min(size, cell.most)) in done:
+                    continue
+                done.add((cell.name, count))
+                print(f"{cell.name}, {count:,} items", file=sys.stderr)
+                try:
+                    measured[cell.name + f" ({count:,})" * (count < size)] = best(
+                        bench, *pair(bench, cell, count, server)
+                    )
+                except BenchError as error:
+                    broken.append(str(error))
+            measured = dict(sorted(measured.items(), key=lambda entry: entry[1][1] / entry[1][0]))
+            ratios = {name: ours / floor for name, (ours, floor, *_) in measured.items()}
+            yield Ranking(f"{size:,} items, by CPU time", "times the floor", ratios, measured=measured)
+    if broken:
+        raise BenchError("\n".join(broken))
+
+
+def best(bench: Bench, *jobs: Job) -> list[float]:
+    rounds = [
+        [value for both in zip(*(cost(bench, job) for job in jobs), strict=True) for value in both]
+        for _ in range(bench.repeats)
+    ]
+    return [min(column) for column in zip(*rounds, strict=True)]
+
+
+def cost(bench: Bench, job: Job) -> tuple[float, float, float]:
+    """CPU seconds (user and system, with the job's children), wall seconds and peak memory."""
+    marks = []
+
+    def mark(_: Path) -> None:
+        marks.append(sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]))
+
+    timing = bench.time(replace(job, prepare=mark, check=lambda folder: (mark(folder), job.check(folder))))
+    return marks[1] - marks[0], timing.seconds, timing.peak_mb

@@ -1,0 +1,1 @@
+"""The cells of the `matrix` group: their inputs, their Fanfold jobs and their floors."""
