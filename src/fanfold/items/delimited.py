@@ -18,6 +18,7 @@ _DELIMITERS = ",;\t|"
 _QUOTED = re.compile(r'(?<![^,;\t|\r\n]) *"[^"]*(?:""[^"]*)*(?:"|\Z)')
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _HARMLESS = re.compile(r"[+-](?:\d[\d.,]*|\.\d+)(?:[eE][+-]?\d+)?%?|[+-]|-inf")
+_IN_NUMBERS = frozenset("-0123456789")
 _FORMULA_IN_COLUMN = re.compile(r"\0[\s=+\-@]")
 
 
@@ -117,6 +118,8 @@ def _written(values: Sequence[Any], marks: str, *, exact: bool = True) -> Sequen
     try:
         joined = "\0" + "\0".join(cells := values)
     except TypeError:
+        if set(map(type, values)) == {int} and _IN_NUMBERS.isdisjoint(marks):
+            return list(map(str, values))
         joined = "\0" + "\0".join(cells := ["" if value is None else to_text(value) for value in values])
     if not exact and _FORMULA_IN_COLUMN.search(joined):
         cells = ["'" + cell if _FORMULA.match(cell) and not _HARMLESS.fullmatch(cell) else cell for cell in cells]

@@ -1,7 +1,9 @@
 """Results as a table: the source's columns, the result's fields, `state` and `error`. No value is overwritten."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import chain, repeat
+from operator import itemgetter
 from typing import Any
 
 from fanfold.items.source import Layout, chunked
@@ -28,14 +30,9 @@ class Table:
         self.names = self._name_columns(str.lower if ignore_case else str)
 
     def columns(self) -> Iterator[list[Any]]:
-        """For each page, one list of values for each name."""
+        """For each page, one sequence of values for each name."""
         for items, results, states, errors in self._parts():
-            yield [
-                *([item.get(key) for item in items] for key in self._item_keys),
-                *([result.get(key) for result in results] for key in self._result_keys),
-                states,
-                errors,
-            ]
+            yield [*_columns(items, self._item_keys), *_columns(results, self._result_keys), states, errors]
 
     def _parts(self) -> Iterator[tuple[list[dict[Any, Any]], list[dict[Any, Any]], Any, Any]]:
         pages = self._pages()
@@ -61,6 +58,13 @@ class Table:
         # `state` and `error` are named before the result's fields, so that a reply cannot change what they mean.
         source, own = claim(self._item_keys, "item."), claim(("state", "error"), "fanfold.")
         return source + claim(self._result_keys, "result.") + own
+
+
+def _columns(maps: list[dict[Any, Any]], keys: dict[Any, None]) -> Iterable[Sequence[Any]]:
+    if len(keys) > 1:
+        with suppress(KeyError):  # usually every map has every key, and then no Python runs for each cell
+            return zip(*map(itemgetter(*keys), maps), strict=True)
+    return ([each.get(key) for each in maps] for key in keys)
 
 
 def _fields(result: Any) -> dict[Any, Any]:
