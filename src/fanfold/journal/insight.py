@@ -145,4 +145,6 @@ class InsightReader(Reader):
 
     def _ended(self, fanout: FanOut, start: int, stop: int) -> int:
         base = item_key(fanout.id)
-        return int(self._query("SELECT count(*) FROM items WHERE key >= ? AND key < ?", base + start, base + stop)[0][0])
+        return int(
+            self._query("SELECT count(*) FROM items WHERE key >= ? AND key < ?", base + start, base + stop)[0][0]
+        )

@@ -15,22 +15,25 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from fanfold.api.serving import Service
 from fanfold.errors import FanfoldError
-from fanfold.server import kestra, runs
+from fanfold.server import kestra, runs, signin
 from fanfold.server.bodies import Allowance
 from fanfold.server.guard import Guard
 from fanfold.server.replies import refusal_of, reply
 from fanfold.server.routes import Routes
+from fanfold.web import views
 
 
 def create_app(service: Service, guard: Guard) -> FastAPI:
     # No /docs: that page loads its script from another site.
     app = FastAPI(title="Fanfold", version=version("fanfold"), docs_url=None, redoc_url=None)
-    app.state.service = service
+    app.state.service, app.state.guard = service, guard
     bearer = [Depends(HTTPBearer(auto_error=False))]  # only for OpenAPI
     app.add_api_route("/health", health)
     app.include_router(runs.router, dependencies=bearer)
     app.include_router(kestra.router, prefix="/api/v1", dependencies=bearer)
     app.include_router(kestra.router, prefix="/api/v1/{tenant}", include_in_schema=False)
+    app.include_router(signin.router)
+    app.include_router(views.router)
     for kind in (FanfoldError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _refuse)
     app.add_middleware(_Door, service=service, guard=guard)
@@ -56,7 +59,7 @@ class _Door:
             return await self._app(scope, receive, send)
         request = Request(scope, receive)
         with suppress(ClientDisconnect):
-            if all(route.matches(scope)[0] is Match.NONE for route in request.app.routes):
+            if self._is_for_a_workflow(request):
                 return await (await self._routes.answer(request))(scope, receive, send)
             try:
                 self._guard.admit(request)
@@ -66,10 +69,24 @@ class _Door:
                 await (await _refuse(request, error))(scope, receive, send)
         return None
 
+    def _is_for_a_workflow(self, request: Request) -> bool:
+        """A workflow's route comes before a page, though never before the API. A lost browser gets a page."""
+        scope = request.scope
+        if scope["path"].split("/")[1:2] in ([""], ["runs"], ["workflows"]) and self._routes.fits(request):
+            return True
+        unknown = all(route.matches(scope)[0] is Match.NONE for route in request.app.routes)
+        return unknown and (not _wants_page(request) or self._routes.fits(request))
+
+
+def _wants_page(request: Request) -> bool:
+    return "text/html" in request.headers.get("accept", "")
+
 
 async def _refuse(request: Request, error: Any) -> Response:
     if isinstance(error, RequestValidationError):
         text = "; ".join(f"{'.'.join(map(str, each['loc'])) or 'the body'}: {each['msg']}" for each in error.errors())
         error = HTTPException(422, f"{text}.")
     refused = refusal_of(error)
+    if _wants_page(request):
+        return views.refusal(request, refused)
     return reply({"error": refused.detail}, refused.status_code, refused.headers)

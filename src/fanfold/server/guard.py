@@ -2,22 +2,29 @@
 
 import hmac
 import ipaddress
+import secrets
 import socket
 from collections.abc import Iterable
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from fanfold.api.serving import Route
 
-OPEN_PATHS = ("/health",)
+SIGN_IN = "/_signin"
+OPEN_PATHS = ("/health", SIGN_IN)
+OPEN_FOLDER = "/_static/"  # the page that asks for the token needs its style
 
 
 class Guard:
     def __init__(self, token: str, host: str = "127.0.0.1", names: Iterable[str] = ()) -> None:
         """`host` is what the server listens on. `names` are others that it goes by, as behind a proxy."""
         self._token = token
+        # A browser sends a cookie to every port of a host, so it is not the token, and each token's has its own name.
+        digest = hmac.new(token.encode(), b"cookie", "sha512").hexdigest()
+        self.cookie_name, self.cookie = f"fanfold-{digest[:8]}", digest[64:]
+        self._tickets: set[str] = set()
         self._names = {name.lower() for name in names}
         self.exposed = bool(self._names) or not _is_loopback(host)  # other machines can reach it
         if self.exposed:
@@ -27,7 +34,10 @@ class Guard:
         """For the server's own paths."""
         self.check_host(request)
         self._check_origin(request)
-        if request.scope["path"] not in OPEN_PATHS:
+        if (path := request.scope["path"]) in OPEN_PATHS or path.startswith(OPEN_FOLDER):
+            return
+        # A browser names the page that posts. If none is named, the cookie does not show that the user meant it.
+        if not (self.has_cookie(request) and (request.method in ("GET", "HEAD") or "origin" in request.headers)):
             self._check_token(request)
 
     def admit_to_route(self, request: Request, route: Route, *, preflight: bool = False) -> None:
@@ -43,13 +53,31 @@ class Guard:
 
     def has_token(self, request: Request) -> bool:
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
-        return scheme.lower() == "bearer" and hmac.compare_digest(given.strip().encode(), self._token.encode())
+        return scheme.lower() == "bearer" and self.is_token(given)
+
+    def is_token(self, given: str) -> bool:
+        return hmac.compare_digest(given.strip().encode(), self._token.encode())
+
+    def has_cookie(self, request: Request) -> bool:
+        return hmac.compare_digest(request.cookies.get(self.cookie_name, "").encode(), self.cookie.encode())
+
+    def invitation(self, path: str) -> str:
+        """An address that signs one browser in. It is worthless afterwards, in a history or a list of processes."""
+        self._tickets.add(ticket := secrets.token_urlsafe(24))
+        return f"{SIGN_IN}?{urlencode({'ticket': ticket, 'next': path}, safe='/')}"
+
+    def redeem(self, ticket: str) -> bool:
+        known = ticket in self._tickets
+        self._tickets.discard(ticket)
+        return known
 
     def headers_for_run(self, request: Request) -> dict[str, str]:
         """The request's headers, without any that holds the token: no run may see or store that."""
         found: dict[str, str] = {}
         for name, value in request.headers.items():
-            if not (self._token in value and name in ("authorization", "cookie")):
+            if name == "cookie":  # the pages' cookies, of this server or of another on its host
+                value = "; ".join(each for each in value.split("; ") if not each.startswith("fanfold-"))
+            if not (name in ("authorization", "cookie") and (self._token in value or not value)):
                 found[name] = f"{found[name]}, {value}" if name in found else value
         return found
 

@@ -27,9 +27,13 @@ class Routes:
     def __init__(self, service: Service, guard: Guard, allowance: bodies.Allowance) -> None:
         self._service, self._guard, self._allowance = service, guard, allowance
 
+    def fits(self, request: Request) -> bool:
+        method, path = _preflight(request) or request.method, request.scope["path"]
+        routes = self._service.shelf.routes
+        return any(method in route.methods and _params(route.path, path) is not None for route, _ in routes)
+
     async def answer(self, request: Request) -> Response:
-        path, routes = request.scope["path"], self._service.shelf.routes
-        preflight = request.headers.get("access-control-request-method") if request.method == "OPTIONS" else None
+        path, routes, preflight = request.scope["path"], self._service.shelf.routes, _preflight(request)
         on_path = [Match(*each, params) for each in routes if (params := _params(each[0].path, path)) is not None]
         fitting = (match for match in on_path if (preflight or request.method) in match.route.methods)
         match = min(fitting, key=lambda match: _vagueness(match.route.path), default=None)
@@ -74,6 +78,10 @@ class Routes:
         answer = (route.reply or _own_reply)(status)
         headers = {name: value for name, value in answer.headers.items() if name.lower() not in _FRAMING}
         return reply(answer.body, answer.status, {**headers, "Fanfold-Run": owner.run.id})
+
+
+def _preflight(request: Request) -> str | None:
+    return request.headers.get("access-control-request-method") if request.method == "OPTIONS" else None
 
 
 def _own_reply(status: Mapping[str, Any]) -> Reply:

@@ -45,7 +45,8 @@ def refusal(request: Request, error: HTTPException) -> Response:
         response = page("signin", 401, next=wanted, problem=None)
     else:
         run = request.path_params.get("run") if "no run" not in error.detail else None
-        response = page("refusal", error.status_code, code=error.status_code, reason=error.detail, run=run)
+        reason = f"there is no page at {request.url.path}." if error.detail == "Not Found" else error.detail
+        response = page("refusal", error.status_code, code=error.status_code, reason=reason, run=run)
     response.headers.update(error.headers or {})
     return response
 
@@ -190,7 +191,9 @@ def act(
         found.cancel()
     else:
         number = _cause_number(found, *map(int, cause.split("."))) if cause else None
-        service.take_up(found, api.settings(budget=budget, retry=action == "retry", cause=number, downstream=downstream))
+        service.take_up(
+            found, api.settings(budget=budget, retry=action == "retry", cause=number, downstream=downstream)
+        )
     return RedirectResponse(f"/runs/{found.id}", 303)
 
 

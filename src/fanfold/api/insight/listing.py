@@ -1,7 +1,7 @@
 """A page of items. Paging is by index, and a search that takes long gives what it has and where to go on."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple
@@ -79,7 +79,7 @@ def page(reader: InsightReader, fanout: FanOut, wanted: Wanted, running: dict[in
 
 
 def _matching(reader: InsightReader, fanout: FanOut, span: range, state: str | None, wanted: Wanted) -> Iterator[int]:
-    indexes: Any = span
+    indexes: Sequence[int] = span
     if state == "pending":
         indexes = reader.without_ending(fanout, span)
     elif state:

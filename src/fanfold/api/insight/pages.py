@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from fanfold.api.insight import listing, previews
-from fanfold.api.insight.diagram import Box, Diagram
+from fanfold.api.insight.diagram import Diagram, logged_paths, opens_fanout
 from fanfold.api.insight.listing import Brief, Page, Wanted
 from fanfold.api.insight.progress import Progress, progress
+from fanfold.api.insight.sketches import Box
 from fanfold.api.view import Run
 from fanfold.errors import UsageError
 from fanfold.journal import FanOut, LogLine, State, item_key
@@ -38,7 +39,7 @@ class Story:
     result: str | None
     steps: list[Box]
     logs: list[LogLine]
-    files: dict[str, int]
+    files: list[previews.Named]
 
 
 class Insight:
@@ -63,8 +64,8 @@ class Insight:
         raise Missing("no fan-out has started in this run." if id is None else "this run has no such fan-out.")
 
     def steps(self) -> list[Box]:
-        diagram = Diagram(self._reader, self._reader.traces(0), self.status["state"], self.status["failed_step"])
-        return diagram.draw(diagram.outline["steps"])
+        diagram = Diagram(self._reader, 0, self.status["state"], self.status["failed_step"])
+        return diagram.draw(diagram.sketcher.steps)
 
     def fact(self, name: str) -> str | None:
         """The run's `inputs`, `outputs` or `trigger`, for reading."""
@@ -100,10 +101,11 @@ class Insight:
     def logs(self, limit: int = LOG_LINES, *, before: int | None = None) -> list[LogLine]:
         return self._reader.last_logs(limit, before=before)
 
-    def files(self, key: int = 0, *values: Any) -> dict[str, int]:
-        """The stored files that the run's own steps name, or an item's, with their sizes."""
+    def files(self, key: int = 0, *values: Any) -> list[previews.Named]:
+        """Those that the run's own steps name, or an item's."""
         outputs = [self._output(trace) for trace in self._reader.traces(key).values()]
-        return dict(found for each in (*values, *outputs) for found in previews.stored_files(each, self.run.folder.files))
+        given = values if key else [self._reader.fact("inputs")]
+        return list(dict.fromkeys(previews.files([*given, *outputs], self.run.folder.files)))
 
     def file(self, place: str) -> Path:
         if path := previews.inside(self.run.folder.files, place):
@@ -127,13 +129,15 @@ class Insight:
         brief, ending = listing.brief(reader, fanout, index, self._in_flight(fanout)), reader.ending(fanout, index)
         key, first, prefix = self._batch(fanout, index)
         blamed = fanout.tally.causes[ending.cause].step if ending and ending.cause is not None else None
-        diagram = Diagram(reader, reader.traces(key), brief.state, blamed)
+        own = f"{fanout.shape.address}[{first}]."
+        logs = reader.last_logs(LOG_LINES, item=within[0][1] if within else first, under=own + prefix)
+        logged = logged_paths([line.address.removeprefix(own) for line in logs])
+        diagram = Diagram(reader, key, brief.state, blamed, logged)
         starts = [0, *(len(f"{outer.shape.address}[{at}].") for outer, at in within)]
         chain = [*(outer for outer, _ in within), fanout]
-        body = diagram.body_of([each.shape.address[start:] for each, start in zip(chain, starts, strict=True)])
+        body = diagram.sketcher.body_of([each.shape.address[start:] for each, start in zip(chain, starts, strict=True)])
         item = next(reader.items(fanout, index, index + 1))
         result = reader.codec.unpack(ending.result) if ending and ending.result else None
-        under = f"{fanout.shape.address}[{first}].{prefix}"
         return Story(
             fanout=fanout,
             brief=brief,
@@ -143,7 +147,7 @@ class Insight:
             ending=ending,
             result=None if result is None else previews.block(result),
             steps=diagram.draw(body, prefix),
-            logs=reader.last_logs(LOG_LINES, item=within[0][1] if within else first, under=under),
+            logs=logs,
             files=self.files(key, item, result),
         )
 
@@ -158,7 +162,7 @@ class Insight:
 
     def _opened(self, key: int) -> Iterator[FanOut]:
         for record in map(self._output, self._reader.traces(key).values()):
-            if isinstance(record, dict) and type(id := record.get("fanout")) is int and (found := self._reader.find(id)):
+            if opens_fanout(record) and (found := self._reader.find(record["fanout"])):
                 yield found
 
     def _batch(self, fanout: FanOut, index: int) -> tuple[int, int, str]:
@@ -175,7 +179,7 @@ class Insight:
         if not (trace and trace.value):
             return None
         value = self._reader.codec.unpack(trace.value)
-        return value[-1] if trace.state == State.FAILED else value
+        return value["output"] if trace.state == State.FAILED else value
 
     def _in_flight(self, fanout: FanOut) -> dict[int, float]:
         """The list is up to a second old, so those that have ended since are left out."""

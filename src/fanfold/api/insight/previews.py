@@ -1,14 +1,21 @@
 """Values cut down to what a person reads."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import msgspec
 
 from fanfold.values import File, to_json, to_text
+
+
+class Named(NamedTuple):
+    name: str
+    size: int
+    place: str | None  # within the run's own storage. Other files of this machine are never handed out
 
 
 def line(value: Any, width: int = 160) -> str:
@@ -27,14 +34,19 @@ def block(value: Any) -> str:
     return value if isinstance(value, str) else msgspec.json.format(to_json(value)).decode()
 
 
-def stored_files(value: Any, folder: Path) -> Iterator[tuple[str, int]]:
-    """The place within `folder` and the size of each file there that the value names, by a path or a storage URI."""
-    for text in _texts(_Clipper(1000, members=100, nodes=1000).clip(value)):
-        parts = (unquote(text) if "://" in text else text).split("/")
-        if "://" in text or text.startswith(f"{folder}/"):
-            for place in ("/".join(parts[-depth:]) for depth in range(2, min(len(parts), 7))):
+def files(values: Iterable[Any], folder: Path) -> Iterator[Named]:
+    """The files among the values, and those in `folder` that they name by a storage URI."""
+    for value in values:
+        clipper = _Clipper(1000, members=100, nodes=1000)
+        clipper.clip(value)
+        for file in clipper.files:
+            place = os.path.relpath(file.path, folder)
+            yield Named(file.name, file.size, place if inside(folder, place) else None)
+        for uri in clipper.uris:
+            parts = unquote(uri).split("/")
+            for place in ("/".join(parts[-depth:]) for depth in range(2, 7)):
                 if path := inside(folder, place):
-                    yield place, path.stat().st_size
+                    yield Named(path.name, path.stat().st_size, place)
                     break
 
 
@@ -50,11 +62,17 @@ def inside(folder: Path, place: str) -> Path | None:
 class _Clipper:
     def __init__(self, width: int, *, members: int, nodes: int) -> None:
         self._width, self._members, self._left = width, members, nodes
+        self.files: list[File] = []
+        self.uris: list[str] = []
 
     def clip(self, value: Any) -> Any:
         self._left -= 1
         if isinstance(value, bytes):
             return f"({len(value):,} bytes)"
+        if isinstance(value, File):
+            self.files.append(value)
+        elif isinstance(value, str) and ":///" in value[:20]:
+            self.uris.append(value)
         if isinstance(value, str | File):
             return _cut(str(value).encode(errors="replace").decode(), self._width)
         if not isinstance(value, Mapping | Sequence):
@@ -69,11 +87,3 @@ class _Clipper:
 
 def _cut(text: str, width: int) -> str:
     return text if len(text) <= width else text[: width - 1] + "…"
-
-
-def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for member in value.values() if isinstance(value, dict) else value:
-            yield from _texts(member)
