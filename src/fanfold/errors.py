@@ -71,6 +71,11 @@ class Failure(FanfoldError):
         # `causes` if it is a fan-out, `item` if one item stopped that, `handler` if the handler failed too
         self.details: dict[str, Any] = {}
 
+    def fields(self) -> dict[str, Any]:
+        """The arguments that make it again, in another process or after a crash."""
+        names = ("kind", "status", "retryable", "retry_after", "throttled", "output")
+        return {"message": str(self), **{name: getattr(self, name) for name in names}}
+
     def describe(self) -> dict[str, Any]:
         """What a handler sees as `error`."""
         own = {"message": str(self), "step": self.step, "kind": self.kind, "status": self.status}
@@ -89,6 +94,10 @@ class SourceError(DataError):
 
     def __init__(self, message: str, at: Position | None = None) -> None:
         super().__init__(message, at, kind="source")
+
+
+def timed_out(seconds: float) -> Failure:
+    return Failure(f"timed out after {seconds:g}s", kind="timeout")
 
 
 def suggest(name: object, known: Iterable[object], what: str = "names") -> str:

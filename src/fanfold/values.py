@@ -7,7 +7,7 @@ import re
 import sys
 from abc import abstractmethod
 from base64 import b64encode
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 from enum import Enum
 from typing import Any, NamedTuple
@@ -140,6 +140,15 @@ def loaded(value: Any) -> Any:
     if isinstance(value, list | LazyList):
         return [loaded(member) for member in value]
     return value
+
+
+def files_in(value: Any) -> Iterator[File]:
+    """At any depth, but not in lazy lists."""
+    if isinstance(value, File):
+        yield value
+    for member in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        if not isinstance(member, str | int):
+            yield from files_in(member)
 
 
 _json = msgspec.json.Encoder(enc_hook=simplify, decimal_format="number")

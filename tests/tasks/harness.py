@@ -36,6 +36,8 @@ class Attempt:
 
     idempotency_key = "key-1"
     attempt = 1
+    isolated = False
+    workers = cluster = None
 
     def __init__(self, run, timeout=None):
         self.folder, self.run_folder, self.shared, self.timeout = run.folder, run.run_folder, run.shared, timeout

@@ -10,7 +10,6 @@ from types import SimpleNamespace
 import pytest
 from tasks.harness import until
 
-from fanfold import tasks
 from fanfold.values import MAX_VALUE_BYTES, File
 
 
@@ -93,14 +92,6 @@ def test_a_body_is_posted_with_its_type(run, server, options, body, content_type
     run("http", url=server.url, **options)
     (seen,) = server.seen
     assert (seen.method, seen.body, seen.headers["Content-Type"]) == ("POST", body, content_type)
-
-
-def test_data_is_escaped_only_in_a_body_that_is_written_as_json():
-    task = tasks.find("http")
-    for written in ('{"a": "{{ item }}"}', " [{{ item }}]", '{% if a %}{"a": {{ a }} }{% endif %}'):
-        assert task.destination("body", written) == "json"
-    for written in ("{{ batch.file }}", "Dear {{ item }}", "{% if a %}{{ a }}{% endif %}", {"a": 1}):
-        assert task.destination("body", written) == "value"
 
 
 def test_files_go_up_and_come_down(run, server):

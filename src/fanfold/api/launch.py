@@ -136,12 +136,11 @@ def take_up(run: Run, settings: Settings, *, job: Job | None = None) -> Owner:
 
 
 def _connected(settings: Settings, holding: ExitStack) -> Settings:
-    if not (settings.workers or settings.cluster):
+    if not settings.cluster:
         return settings
     from fanfold.workers import connect
 
-    remote = holding.enter_context(connect(workers=settings.workers, cluster=settings.cluster))
-    return msgspec.structs.replace(settings, remote=remote)
+    return msgspec.structs.replace(settings, cluster=holding.enter_context(connect(settings.cluster)))
 
 
 def _interrupted(catalogue: Catalogue, identity: str) -> str | None:

@@ -62,8 +62,8 @@ running: Callable[[Any], Any] = together(
     ),
     click.option("--rate", metavar="50/s", help="Item starts per second, minute (/m) or hour (/h)."),
     click.option("--budget", metavar="N", help="Stop, resumably, once this is spent on models: '2M tokens' or '$5'."),
-    click.option("--workers", type=click.IntRange(min=1), metavar="N", help="Run effects in N local processes."),
-    click.option("--cluster", metavar="ADDRESS", help="Run effects on a Dask cluster."),
+    click.option("--workers", type=click.IntRange(min=1), metavar="N", help="Run Python functions in N processes."),
+    click.option("--cluster", metavar="ADDRESS", help="Run commands and functions on a Dask cluster."),
     click.option("-q", "--quiet", is_flag=True, help="Show no progress and no logs."),
     as_json,
 )

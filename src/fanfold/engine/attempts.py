@@ -7,9 +7,9 @@ from typing import Any
 
 from fanfold.engine.cursor import MISSING, Cursor
 from fanfold.engine.dispatch import run_action
-from fanfold.engine.effects import run_task, timed_out
+from fanfold.engine.effects import run_task
 from fanfold.engine.limits import forever
-from fanfold.errors import Failure
+from fanfold.errors import Failure, timed_out
 from fanfold.plan import Policy, Retry, Step, Task
 from fanfold.values import Scope
 

@@ -132,8 +132,7 @@ class Cursor:
         self.unsaved.append((path, state, self.floor, digest, value))
 
     def note_failure(self, path: str, digest: int, failure: Failure) -> None:
-        fields = [str(failure), failure.kind, failure.status, failure.retryable, failure.retry_after, failure.output]
-        self.note(path, digest, fields, State.FAILED)
+        self.note(path, digest, failure.fields(), State.FAILED)
 
     def decide(self, path: str, digest: int, expr: Expr, scope: Scope) -> Any:
         """The expression's value, worked out once however often the item is walked."""
@@ -182,8 +181,7 @@ class Cursor:
                 journal.end_step(self.key, path, state, round, digest, journal.codec.pack(value))
 
 
-def _restore(fields: list[Any]) -> Failure:
-    message, kind, status, retryable, retry_after, output = fields
-    failure = Failure(message, kind=kind, status=status, retryable=retryable, retry_after=retry_after, output=output)
+def _restore(fields: dict[str, Any]) -> Failure:
+    failure = Failure(**fields)
     failure.logged = True
     return failure

@@ -16,12 +16,12 @@ from fanfold.engine.cursor import MISSING, Cursor
 from fanfold.engine.dispatch import runs
 from fanfold.engine.limits import forever
 from fanfold.engine.throttle import REFUSALS_PER_ATTEMPT, Throttle
-from fanfold.errors import DataError, Failure, Halt, JournalError
+from fanfold.errors import DataError, Failure, Halt, JournalError, timed_out
 from fanfold.journal import sync_tree
 from fanfold.plan import Step, Task
 from fanfold.templates import HOST
 from fanfold.units import Budget
-from fanfold.values import MAX_VALUE_BYTES, Scope
+from fanfold.values import MAX_VALUE_BYTES, File, Scope, files_in
 
 T = TypeVar("T")
 
@@ -47,7 +47,9 @@ class Attempt:
         self.folder: Path = scope[HOST].folder
         self.run_folder = run.folder.path
         self.isolated = cursor.isolated
-        self.remote = run.settings.remote
+        self.workers, self.cluster = run.settings.workers, run.settings.cluster
+        self.limit: asyncio.Timeout | None = None
+        self._scope = scope
         self.made: list[Path] = []
 
     def new_folder(self) -> Path:
@@ -60,6 +62,13 @@ class Attempt:
             self._run.journal.log(level, self._address, self._item, text)
         elif not self._run.loop.is_closed():
             self._run.loop.call_soon_threadsafe(self.log, text, level)
+
+    def clock(self, *, running: bool) -> None:
+        if self.limit and self.timeout is not None:
+            self.limit.reschedule(self._run.loop.time() + self.timeout if running else None)
+
+    def files(self) -> list[File]:
+        return list(files_in(self._scope))
 
     def hide(self, credential: str) -> None:
         self._run.journal.vault.hide(credential)
@@ -84,11 +93,7 @@ class Attempt:
         self._run.journal.set_fact("usage", usage)
 
     def shared(self, key: object, create: Callable[[], AbstractAsyncContextManager[T]]) -> Awaitable[T]:
-        return self._run.shared(key, create)
-
-
-def timed_out(seconds: float) -> Failure:
-    return Failure(f"timed out after {seconds:g}s", kind="timeout")
+        return self._run.resources.get(key, create)
 
 
 @runs(Task)
@@ -143,7 +148,7 @@ async def _perform(task: Task, context: Attempt, scope: Scope) -> Any:
         if context.timeout is None:
             output = await task.perform(request, context)
         else:
-            output = await _within(context.timeout, task.perform(request, context))
+            output = await _within(context.timeout, context, task.perform(request, context))
     except (Failure, JournalError, Halt):
         raise
     except (Exception, asyncio.CancelledError) as error:
@@ -157,9 +162,10 @@ async def _perform(task: Task, context: Attempt, scope: Scope) -> Any:
     return output
 
 
-async def _within(seconds: float, work: Awaitable[T]) -> T:
+async def _within(seconds: float, context: Attempt, work: Awaitable[T]) -> T:
     try:
         async with asyncio.timeout(seconds) as limit:
+            context.limit = limit
             return await work
     except TimeoutError:
         if limit.expired():

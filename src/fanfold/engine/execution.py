@@ -3,9 +3,7 @@
 import asyncio
 import threading
 import time
-from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager, AsyncExitStack
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -14,8 +12,7 @@ from fanfold.engine.throttle import Throttle
 from fanfold.errors import Halt
 from fanfold.journal import Journal, ReuseRecords, RunFolder
 from fanfold.plan import Plan
-
-T = TypeVar("T")
+from fanfold.tasks.resources import Resources
 
 EFFECTS_AT_ONCE = 256  # or the largest `concurrency`
 
@@ -27,9 +24,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     rate: float | None = None
     sample: int | None = None  # only so many items of each outermost fan-out run
     budget: tuple[float, str | None] | None = None
-    workers: int | None = None  # effects run in so many local processes
-    cluster: Any = None  # or on a Dask cluster: its address, or a client
-    remote: Any = None  # either, once it is connected
+    workers: int | None = None  # functions run in so many local processes
+    cluster: Any = None  # a Dask cluster's address or client; once a run has an owner, the connection
     retry: bool = False  # a new round, in which what did not succeed runs again
     cause: int | None = None  # only the items that failed so
     where: str | None = None  # or those whose rows meet this condition, in the fan-out `step`
@@ -63,13 +59,4 @@ class Execution:
         self.interrupted = False
         self.loop = asyncio.get_running_loop()
         self.thread = threading.get_ident()
-        self.resources = AsyncExitStack()
-        self._shared: dict[object, Any] = {}
-        self._making: dict[object, asyncio.Lock] = {}
-
-    async def shared(self, key: object, create: Callable[[], AbstractAsyncContextManager[T]]) -> T:
-        if key not in self._shared:
-            async with self._making.setdefault(key, asyncio.Lock()):
-                if key not in self._shared:
-                    self._shared[key] = await self.resources.enter_async_context(create())
-        return self._shared[key]  # type: ignore[no-any-return]
+        self.resources = Resources()

@@ -7,7 +7,7 @@ from fanfold.engine.cursor import Cursor
 from fanfold.errors import JournalError
 from fanfold.journal import FanOut, ReuseRecords
 from fanfold.plan import Each, Reuse
-from fanfold.values import File, Scope, loaded, to_text
+from fanfold.values import File, Scope, files_in, loaded, to_text
 
 Identity = tuple[bytes, bytes]
 
@@ -47,8 +47,8 @@ class Reuser:
         content, run_id, fragile, result = found
         if run_id == self._run_id or (content != identity[1] and not self._reuse.by_key_alone):
             return None  # equal items of one run stay separate
-        try:
-            return result if not fragile or all(map(File.exists, _files(self._codec.unpack(result)))) else None
+        try:  # a file that the result names may have gone with a pruned run
+            return result if not fragile or all(map(File.exists, files_in(self._codec.unpack(result)))) else None
         except JournalError:  # it holds a secret that this run does not have
             return None
 
@@ -58,9 +58,3 @@ class Reuser:
 
     def _hash(self, value: Any) -> bytes:
         return blake2b(self._codec.pack(loaded(value), 1 << 40), digest_size=16).digest()
-
-
-def _files(value: Any) -> list[File]:
-    """A file that a result names may have gone with a pruned run."""
-    members = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return [value] if isinstance(value, File) else [file for member in members for file in _files(member)]

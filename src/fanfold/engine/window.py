@@ -39,7 +39,7 @@ class Window:
         settings, outermost = parent.run.settings, not parent.fanout
         self.concurrency: int = (outermost and settings.concurrency) or each.concurrency(scope)
         self.concurrency = self.concurrency or max(
-            DEFAULT_CONCURRENCY, settings.remote.slots * 2 if settings.remote else 0
+            DEFAULT_CONCURRENCY, 2 * (settings.cluster.slots if settings.cluster else settings.workers or 0)
         )
         self.rate: float | None = (outermost and settings.rate) or (each.rate(scope) if each.rate else None)
         self.items = Items(each, step, fanout, parent, self.scope, self.rate)

@@ -49,6 +49,8 @@ def parse(text: str, file: str, *, scalar: Callable[[str], Any] = plain_scalar, 
         line = error.problem_mark.line + 1 if error.problem_mark else 0
         near = "\n".join(text.split("\n")[max(0, line - 2) : line])
         hint = "Indent with spaces, not tabs." if "\t" in near else ""
+        if re.search(r"(?m)^ +- ", near.rpartition("\n")[2]) and "expected key" in str(error.problem):
+            hint = "Check its indentation. A list inside a map needs a key above it."
         if re.search(r"[:-] +\{\{|: +[^\"'|>\s].*: ", near):
             hint = "Put quotes around a value that starts with {{ or holds ': '."
         raise WorkflowError(f"bad YAML: {error.problem}. {hint}".strip(), Position(file, line)) from None

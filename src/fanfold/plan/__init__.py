@@ -28,7 +28,7 @@ from fanfold.plan.tree import (
     steps_in,
     stored_items,
 )
-from fanfold.plan.triggers import Poll, Reply, Route, Schedule, Trigger
+from fanfold.plan.triggers import Poll, Reply, Route, Schedule, Trigger, match_path
 
 __all__ = [
     "Action",
@@ -60,6 +60,7 @@ __all__ = [
     "Value",
     "Workflow",
     "has_effects",
+    "match_path",
     "steps_in",
     "stored_items",
 ]

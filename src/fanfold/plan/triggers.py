@@ -65,3 +65,16 @@ class Poll(Trigger):
     interval_seconds: float
     request: Callable[[Scope], Any]
     perform: Callable[[Any, Any], Any]
+
+
+def match_path(pattern: str, path: str) -> dict[str, str] | None:
+    """The named segments, if the path fits a route's."""
+    wanted, given = pattern.strip("/").split("/"), path.strip("/").split("/")
+    if wanted[-1] == "*" and len(given) > len(wanted):
+        given[len(wanted) - 1 :] = ["/".join(given[len(wanted) - 1 :])]
+    if len(wanted) != len(given):
+        return None
+    pairs = list(zip(wanted, given, strict=True))
+    if all(part == segment or part == "*" or (segment and part.startswith(":")) for part, segment in pairs):
+        return {part[1:]: segment for part, segment in pairs if part.startswith(":")}
+    return None

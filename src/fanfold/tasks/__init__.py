@@ -4,14 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from fanfold.errors import WorkflowError
-from fanfold.tasks.base import Context, Options, TaskType
+from fanfold.tasks.base import Context, Options, TaskType, portable
 from fanfold.tasks.current import current
 from fanfold.tasks.process.watchdog import wait_for_orphans
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoints
 
-__all__ = ["BUILT_IN", "Context", "Options", "TaskType", "current", "find", "names", "wait_for_orphans"]
+__all__ = ["BUILT_IN", "Context", "Options", "TaskType", "current", "find", "names", "portable", "wait_for_orphans"]
 
 BUILT_IN = ("run", "http", "python", "sql", "llm", "s3")
 

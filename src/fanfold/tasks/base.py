@@ -1,19 +1,19 @@
 """What a task is: typed options in, an output or a Failure out. A task never writes a run's state."""
 
-import re
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
+from functools import wraps
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 import msgspec
 
 from fanfold.units import Budget
+from fanfold.values import File
 
 T = TypeVar("T")
-
-_OPENS_AS_JSON = r'(?s)(?:\s|\{%.*?%\}|\{#.*?#\})*+(?:["\[]|\{(?!\{)|\{\{[{%])'  # after any leading tags
+Perform = Callable[[Any, "Context"], Awaitable[Any]]
 
 
 class Options(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
@@ -47,6 +47,20 @@ class Context(Protocol):
     def isolated(self) -> bool:
         """The item is suspected of crashing the run, so code that could do that should get a process of its own."""
 
+    @property
+    def workers(self) -> int | None:
+        """Functions run in so many processes of their own."""
+
+    @property
+    def cluster(self) -> Any:
+        """Where `portable` tasks run, if not here."""
+
+    def clock(self, *, running: bool) -> None:
+        """Stop the time-out's clock while waiting for a turn, or start it anew."""
+
+    def files(self) -> list[File]:
+        """The file values that the step can see."""
+
     def hide(self, credential: str) -> None:
         """Mask a credential that the task has made or fetched, wherever it turns up. It is never stored."""
 
@@ -78,9 +92,12 @@ class TaskType:
     # Called at load with the options that hold no template, and the workflow's folder. Raises ValueError.
     check: Callable[[Mapping[str, Any], Path], None] | None = None
 
-    def destination(self, option: str, written: object) -> str:
-        """`json` is for text that is written as JSON, so that the same option can also take prose, bytes or a file."""
-        into = self.destinations.get(option, "value")
-        if into == "json" and not (isinstance(written, str) and re.match(_OPENS_AS_JSON, written)):
-            return "value"
-        return into
+
+def portable(perform: Perform) -> Perform:
+    """Lets a task's `perform` run on a cluster's worker, which imports it by its name."""
+
+    @wraps(perform)
+    def wherever(options: Any, context: Context) -> Awaitable[Any]:
+        return context.cluster.perform(wherever, options, context) if context.cluster else perform(options, context)
+
+    return wherever

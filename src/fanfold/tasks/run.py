@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from fanfold.errors import DataError, Failure
-from fanfold.tasks.base import Context, Options, TaskType
+from fanfold.tasks.base import Context, Options, TaskType, portable
 from fanfold.tasks.limits import excerpt, too_large
 from fanfold.tasks.lines import Lines
 from fanfold.tasks.process.child import Child, describe_exit
@@ -65,6 +65,7 @@ class _Capture:
         return [kept.decode(errors="replace") for kept in self._kept]
 
 
+@portable
 async def perform(options: RunOptions, context: Context) -> dict[str, Any]:
     launcher = await Launcher.of(context)
     cwd = os.path.normpath(context.folder / options.cwd) if options.cwd else str(context.folder)

@@ -2,19 +2,17 @@
 
 import tempfile
 import time
-from collections.abc import Callable, Mapping
-from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from fanfold.api.serving.reports import log
 from fanfold.engine.host import OutsideHost
 from fanfold.journal import Vault
 from fanfold.plan import Plan
+from fanfold.tasks.resources import Resources
 from fanfold.templates import HOST
 from fanfold.values import Scope
-
-T = TypeVar("T")
 
 
 class Outside(OutsideHost):
@@ -31,9 +29,9 @@ class Outside(OutsideHost):
         self.run_folder = run_folder
         self.run_id = self.idempotency_key = run_folder.name
         self.started = time.time()
-        self.resources = AsyncExitStack()
+        self.resources = Resources()
+        self.shared = self.resources.get
         self._vault = vault
-        self._shared: dict[object, Any] = {}
 
     def scope(self, trigger: Mapping[str, Any]) -> Scope:
         return {HOST: self, "trigger": trigger}
@@ -50,8 +48,3 @@ class Outside(OutsideHost):
 
     def log(self, text: str, level: str = "info") -> None:
         log.debug("%s", self._vault.mask(text))
-
-    async def shared(self, key: object, create: Callable[[], AbstractAsyncContextManager[T]]) -> T:
-        if key not in self._shared:
-            self._shared[key] = await self.resources.enter_async_context(create())
-        return self._shared[key]  # type: ignore[no-any-return]

@@ -1,6 +1,5 @@
 """A resource's `validations`: what skips it, and what refuses the request."""
 
-import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,7 +7,7 @@ from fanfold.formats.document import Fields
 from fanfold.formats.kdeps import replies, rules, settings
 from fanfold.formats.kdeps.language import Language, listed
 from fanfold.formats.kdeps.language.operators import to_text
-from fanfold.plan import Expr
+from fanfold.plan import Expr, match_path
 from fanfold.templates import Destination
 
 _KEYS = ("methods", "routes", "skip", "check", "error", "required", "rules", "fields", "expr", "params", "headers")
@@ -38,7 +37,9 @@ def lower_validations(fields: Fields, language: Language, *, has_items: bool, ne
     if methods := fields.parsed("methods", settings.methods):
         skip.insert(0, lambda scope: scope["request"]["method"] not in methods)
     if routes := listed(fields, "routes"):
-        skip.insert(0, lambda scope: not any(_fits(str(route), scope["request"]["path"]) for route in routes))
+        skip.insert(
+            0, lambda scope: not any(match_path(str(route), scope["request"]["path"]) is not None for route in routes)
+        )
     preflight = _preflight(fields.map("error").only(("code", "message")), language)
     tests = [preflight(check), _input_check(fields, language)]
     return Validations(
@@ -51,11 +52,6 @@ def lower_validations(fields: Fields, language: Language, *, has_items: bool, ne
             "headers": {str(name).lower() for name in fields.list("headers")},
         },
     )
-
-
-def _fits(route: str, path: str) -> bool:
-    pattern = re.sub(r"(?<=/)(:[^/]+|\\\*)(?=/|$)", "[^/]+", re.sub(r"/\\\*$", "/.*", re.escape(route.rstrip("/"))))
-    return bool(re.fullmatch(f"{pattern}/?", path))
 
 
 def _any(tests: list[Expr]) -> Expr | None:

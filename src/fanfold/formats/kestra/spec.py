@@ -12,7 +12,6 @@ from fanfold.formats.kestra.context import instant
 from fanfold.formats.kestra.pebble import to_text
 from fanfold.plan import Action, Expr, Retry, Step, Task
 from fanfold.tasks import Context
-from fanfold.tasks.http import TASK as HTTP
 from fanfold.templates import HOST, Destination, Template
 from fanfold.values import Scope
 
@@ -73,7 +72,7 @@ class Spec(Fields):
     def json(self, key: str) -> Template:
         """A property that may be written as JSON text, with data inside."""
         source = self.need(key)
-        return self.template(source, key, Destination(HTTP.destination("body", source)))
+        return self.template(source, key, Destination.BODY)
 
     def credential(self, key: str) -> Expr:
         """Text that is secret, also if it comes from one of the flow's variables."""

@@ -66,7 +66,7 @@ def lower_options(kind: tasks.TaskType, fields: Fields, place: Place) -> dict[st
     options: dict[str, Expr] = {}
     written: dict[str, Any] = {}
     for name in map(str, filter(fields.__contains__, fields.source)):
-        source, into = fields.get(name), Destination(kind.destination(name, fields.get(name)))
+        source, into = fields.get(name), Destination(kind.destinations.get(name, "value"))
         if callable(source):  # from the Python interface
             options[name] = lowering.constant(source)
             continue

@@ -4,14 +4,14 @@ import asyncio
 import inspect
 import sys
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fanfold.errors import DataError, Failure
-from fanfold.tasks.base import Context, Options, TaskType
+from fanfold.errors import DataError, Failure, Halt
+from fanfold.tasks.base import Context, Options, TaskType, portable
 from fanfold.tasks.python import loading, printing
-from fanfold.tasks.python.calling import Attempt, call, run_source
+from fanfold.tasks.python.calling import Attempt, call, finish, run_source
 from fanfold.tasks.threads import Threads, outlast
 
 _ONE_OF = "give either `function` or `source`."
@@ -36,6 +36,7 @@ async def _open_runtime() -> AsyncIterator[_Runtime]:
             yield _Runtime(threads, {})
 
 
+@portable
 async def perform(options: PythonOptions, context: Context) -> Any:
     threads, functions = await context.shared(_Runtime, _open_runtime)
     function, args, kwargs = options.function, options.args, options.kwargs
@@ -43,7 +44,9 @@ async def perform(options: PythonOptions, context: Context) -> Any:
         raise DataError(_ONE_OF)
     if function is None:
         function, args, kwargs = run_source, [options.source, args, kwargs], {}
-    elif not callable(function):
+    if context.workers:
+        return await _call_in_turn(function, args, kwargs, context)
+    if not callable(function):
         key = (str(function), context.folder)
         if key not in functions:
             functions[key] = await threads.submit(call, _load, key, {}, context)
@@ -51,19 +54,43 @@ async def perform(options: PythonOptions, context: Context) -> Any:
 
     if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
         with Attempt(context):
-            return await _finish(function(*args, **kwargs))
+            return await finish(function(*args, **kwargs))
     if context.timeout is None and not context.isolated:
         result = await threads.submit(call, function, args, kwargs, context)
     else:
         result = await _call_apart(function, args, kwargs, options, context, threads)
     if inspect.iscoroutine(result) or inspect.isasyncgen(result):  # from a lambda or a decorator
         with Attempt(context):
-            return await _finish(result)
+            return await finish(result)
     return result
 
 
-async def _finish(started: Any) -> Any:
-    return [member async for member in started] if inspect.isasyncgen(started) else await started
+async def _call_in_turn(function: Any, args: list[Any], kwargs: dict[str, Any], context: Context) -> Any:
+    from fanfold.tasks.python.workers import NeedsThread, Workers
+
+    workers = await context.shared(Workers, Workers)
+    turns = await context.shared(_call_in_turn, lambda: nullcontext(asyncio.Semaphore(context.workers or 1)))
+    if callable(function):
+        function = await context.shared(
+            (shipped, id(function)), lambda: nullcontext(loading.reference_to(function) or shipped(function))
+        )
+    context.clock(running=False)
+    async with turns:
+        context.clock(running=True)
+        try:
+            return await workers.call(function, args, kwargs, context)
+        except NeedsThread as error:
+            raise Halt(f"a worker cannot load the function: {error}") from None
+
+
+def shipped(function: Callable[..., Any]) -> bytes:
+    """A function that no other process could import, with a copy of all that it refers to."""
+    import cloudpickle
+
+    try:
+        return bytes(cloudpickle.dumps(function))
+    except Exception as error:
+        raise Halt(f"the function cannot be sent to a worker: {error}. Define it in a module of its own.") from None
 
 
 async def _call_apart(

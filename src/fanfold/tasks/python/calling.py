@@ -4,7 +4,7 @@ import ast
 import os
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
 from io import IOBase
 from types import TracebackType
 from typing import Any
@@ -62,6 +62,10 @@ def call(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str,
     with Attempt(context):
         result = function(*args, **kwargs)
         return list(result) if isinstance(result, Iterator) and not isinstance(result, IOBase) else result
+
+
+async def finish(started: Any) -> Any:
+    return [member async for member in started] if isinstance(started, AsyncGenerator) else await started
 
 
 def run_source(source: str, args: list[Any], kwargs: dict[str, Any]) -> Any:

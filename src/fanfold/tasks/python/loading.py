@@ -55,7 +55,7 @@ def reference_to(function: Callable[..., Any]) -> str | None:
 
 
 def _import_module(name: str, folder: Path) -> ModuleType:
-    _search_in(folder)
+    search_in(folder)
     return importlib.import_module(name)
 
 
@@ -63,7 +63,7 @@ def _import_file(path: Path) -> ModuleType:
     source = path.read_bytes()
     if path in _imported and _imported[path][0] == source:
         return _imported[path][1]
-    _search_in(path.parent)
+    search_in(path.parent)
     name = _module_name(path)
     module = sys.modules.get(name)
     if module is None or path in _imported:  # else the program, or a file beside this one, has imported it
@@ -89,7 +89,7 @@ def _module_name(path: Path) -> str:
     return f"{path.stem.replace('.', '_')}_{zlib.crc32(os.fsencode(path)):08x}"
 
 
-def _search_in(folder: Path) -> None:
+def search_in(folder: Path) -> None:
     importlib.invalidate_caches()
     if str(folder) not in sys.path:
         sys.path.append(str(folder))  # last, so that a user's `email.py` cannot replace a module that we import later

@@ -5,6 +5,8 @@ import os
 import pickle
 import sys
 import threading
+from collections.abc import AsyncGenerator, Callable, Coroutine
+from contextvars import copy_context
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cache
@@ -13,7 +15,7 @@ from typing import Any, BinaryIO, NoReturn
 
 from fanfold.errors import DataError, Failure, UsageError
 from fanfold.tasks.python import loading
-from fanfold.tasks.python.calling import call
+from fanfold.tasks.python.calling import call, finish
 from fanfold.values import File, simplify
 
 HEADER_BYTES = 8
@@ -67,33 +69,50 @@ class RemoteContext:
 
 
 def serve() -> None:
-    load = cache(loading.load)
+    load = cache(_load)
     while request := _receive():
         path, reference, args, kwargs, context = request
         sys.path[:] = dict.fromkeys([*path, *sys.path])
         try:
             function = load(reference, context.folder)
-        except ValueError:
-            _send("unimportable")
+        except Exception as error:
+            _send("unimportable", str(error))
             continue
         try:
             _send(*_outcome(function, args, kwargs, context))
         except DataError as failure:
-            _send("failure", _fields(failure))
+            _send("failure", _portable(failure.fields()))
+
+
+def _load(reference: str | bytes, folder: Path) -> Callable[..., Any]:
+    loading.search_in(folder)
+    function = loading.load(reference, folder) if isinstance(reference, str) else pickle.loads(reference)
+
+    def to_the_end(*args: Any, **kwargs: Any) -> Any:
+        result = function(*args, **kwargs)
+        return (
+            _runner().run(finish(result), context=copy_context())
+            if isinstance(result, Coroutine | AsyncGenerator)
+            else result
+        )
+
+    return to_the_end
+
+
+@cache
+def _runner() -> Any:
+    import asyncio
+
+    return asyncio.Runner()  # one loop for all calls, so that a function can keep its connections
 
 
 def _outcome(*arguments: Any) -> tuple[str, Any]:
     try:
         return "result", _portable(call(*arguments))
     except Failure as failure:
-        return "failure", _fields(failure)
+        return "failure", _portable(failure.fields())
     except RecursionError:
         raise DataError("the result is nested too deeply, or holds itself.") from None
-
-
-def _fields(failure: Failure) -> dict[str, Any]:
-    fields = {name: getattr(failure, name) for name in ("kind", "status", "retryable", "retry_after", "output")}
-    return {"message": str(failure), **_portable(fields)}
 
 
 def _portable(value: Any) -> Any:

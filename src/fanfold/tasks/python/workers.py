@@ -1,4 +1,4 @@
-"""Reusable processes for plain functions with a time-out, since a thread cannot be stopped."""
+"""Reusable processes for functions: a thread can neither be stopped nor use a second core."""
 
 import asyncio
 import os
@@ -76,7 +76,7 @@ class _Worker:
 class Workers:
     def __init__(self) -> None:
         self._idle: list[_Worker] = []
-        self._unimportable: set[str] = set()
+        self._unimportable: dict[str | bytes, str] = {}
 
     async def __aenter__(self) -> Self:
         return self
@@ -84,9 +84,9 @@ class Workers:
     async def __aexit__(self, *_: object) -> None:
         await asyncio.gather(*(worker.child.stop() for worker in self._idle))
 
-    async def call(self, reference: str, args: list[Any], kwargs: dict[str, Any], context: Context) -> Any:
+    async def call(self, reference: str | bytes, args: list[Any], kwargs: dict[str, Any], context: Context) -> Any:
         if reference in self._unimportable:
-            raise NeedsThread
+            raise NeedsThread(self._unimportable[reference])
         remote = RemoteContext(
             context.idempotency_key, context.attempt, context.timeout, context.folder, context.run_folder
         )
@@ -95,10 +95,10 @@ class Workers:
         kind, value = await worker.call(request, context)
         self._idle.append(worker)
         if kind == "unimportable":
-            self._unimportable.add(reference)
-            raise NeedsThread
+            self._unimportable[reference] = value
+            raise NeedsThread(value)
         if kind == "failure":
-            raise Failure(value.pop("message"), **value)
+            raise Failure(**value)
         return value
 
     async def _take(self, context: Context) -> _Worker:
