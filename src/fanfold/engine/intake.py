@@ -11,8 +11,8 @@ from typing import Any
 import msgspec
 
 from fanfold import items
+from fanfold.engine.context import Attempt
 from fanfold.engine.cursor import Cursor
-from fanfold.engine.effects import Attempt
 from fanfold.engine.threads import read_in_thread
 from fanfold.errors import DataError, SourceError, suggest
 from fanfold.journal import FanOut, Journal, Shape, StoredList, Tally, first_duplicate

@@ -9,8 +9,9 @@ from typing import Any
 
 import msgspec
 
+from fanfold.engine.context import OverBudget
 from fanfold.engine.cursor import Cursor
-from fanfold.engine.effects import OverBudget, SampleEnded
+from fanfold.engine.effects import SampleEnded
 from fanfold.engine.execution import Execution, Settings
 from fanfold.engine.flow import run_workflow
 from fanfold.engine.limits import Gate

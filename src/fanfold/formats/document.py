@@ -37,13 +37,13 @@ def plain_scalar(text: str) -> Any:
 KeyTags = Mapping[str, Callable[[Map, Any, Position], None]]
 
 
-def parse(text: str, file: str, *, scalar: Callable[[str], Any] = plain_scalar, key_tags: KeyTags = {}) -> Any:
+def parse(text: str, file: str, *, scalar: Callable[[str], Any] = plain_scalar, key_tags: KeyTags | None = None) -> Any:
     """`scalar` reads what is not quoted. A key with one of `key_tags` hands it the map so far and the key's value."""
     import yaml
 
     try:
         events = yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-        builder = _Builder(events, file, scalar, key_tags)
+        builder = _Builder(events, file, scalar, key_tags or {})
         documents = [builder.value(next(events)) for event in events if isinstance(event, yaml.DocumentStartEvent)]
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 0

@@ -32,9 +32,9 @@ _own_versions = cache(versions)
 def execute(sent: bytes) -> bytes:
     """The Dask task. Dask cannot stop a running thread, so this looks out for being no longer wanted."""
     from distributed import get_worker
-    from distributed.utils import thread_state
 
-    worker, key = get_worker(), thread_state.key
+    worker: Any = get_worker()
+    key = worker.get_current_task()
     with _starting:
         loop = _loop()
     running = asyncio.run_coroutine_threadsafe(_carry_out(pickle.loads(sent), worker.local_directory), loop)
