@@ -3,7 +3,7 @@
 
 // Changes only what differs, so that focus, selection, open sections and typed text stay.
 function morph(old, fresh) {
-  if (old.nodeName !== fresh.nodeName || old.id !== fresh.id) return old.replaceWith(fresh);
+  if (old.nodeName !== fresh.nodeName) return old.replaceWith(fresh);
   if (old.nodeType !== Node.ELEMENT_NODE) {
     if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
     return;
@@ -15,10 +15,13 @@ function morph(old, fresh) {
     value === null ? old.removeAttribute(name) : old.setAttribute(name, value);
   }
   const wanted = [...fresh.childNodes];
+  const named = new Map([...old.children].filter((each) => each.id).map((each) => [each.id, each]));
+  named.forEach((each, id) => wanted.some((child) => child.id === id) || each.remove());
   wanted.forEach((child, at) => {
-    const same = child.id && [...old.children].find((each) => each.id === child.id);
-    if (same && same !== old.childNodes[at]) old.insertBefore(same, old.childNodes[at]);
-    old.childNodes[at] ? morph(old.childNodes[at], child) : old.append(child);
+    const here = old.childNodes[at] ?? null;
+    const same = child.id ? named.get(child.id) : here?.id ? null : here;
+    if (!same || same !== here) old.insertBefore(same ?? child, here);
+    if (same) morph(same, child);
   });
   while (old.childNodes.length > wanted.length) old.lastChild.remove();
 }
