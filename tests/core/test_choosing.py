@@ -124,3 +124,9 @@ def test_a_retry_by_cause_survives_a_crash(cli, server):
     crash(cli.start("retry", "--cause", 1), gate)
     assert asked_by(server, lambda: cli.run("resume", code=1)) == ["/v1/1"]
     assert counts(cli.json("status")) == {"success": 5, "failed": 1}
+
+
+def test_where_works_after_a_success_has_dropped_the_written_credential(flow, server):
+    flow("""steps: [{each: [a], steps: [{http: "{{ env('SERVER') }}", auth: {bearer: written-token}}]}]""")
+    assert fanfold.retry(where="true").state == "success"
+    assert [request.headers["Authorization"] for request in server.requests] == ["Bearer written-token"] * 2

@@ -116,10 +116,12 @@ def take_up(run: Run, settings: Settings, *, job: Job | None = None) -> Owner:
             settings.where or settings.cause is not None or (settings.downstream and end["stale"])
         ):
             return Owner(run, holding.pop_all(), None)
-        definition = msgspec.convert(journal.fact("definition"), Definition)
+        today = settings.retry or settings.update
+        # Today's file brings its own credentials, and the stored ones are gone if the run has succeeded.
+        stored = journal.fact("definition") if not (today and run.entry_file()) else run.definition()
+        definition = msgspec.convert(stored, Definition)
         definition.document = job.definition.document if job else definition.document
-        if today := settings.retry or settings.update:
-            definition = definition.as_of_today()
+        definition = definition.as_of_today() if today else definition
         plan = load(definition.calling(run.function))
         journal.vault.give({**plan.secrets, **(job.all_secrets() if job else {})})
         journal.vault.elsewhere = plan.find_secret or journal.vault.elsewhere

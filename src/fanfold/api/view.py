@@ -134,9 +134,12 @@ class Run:
         with self._reader() as reader:
             return loaded(reader.fact("inputs", {}))
 
-    def entry_file(self) -> str | None:
+    def definition(self) -> dict[str, Any]:
         with self._reader() as reader:
-            return reader.fact("definition")["entry"]  # type: ignore[no-any-return]
+            return dict(reader.fact("definition"))
+
+    def entry_file(self) -> str | None:
+        return self.definition()["entry"]  # type: ignore[no-any-return]
 
     def follow(self, start: int) -> Iterator[tuple[int, list[Any]]]:
         """The successful results from item `start` on, as far as the order is settled, and where to go on from."""
@@ -165,9 +168,7 @@ class Run:
 
     def lone_step(self) -> tuple[str | None, bool]:
         """For a run without a workflow file: the action that it runs for each item, and whether it saves."""
-        with self._reader() as reader:
-            document = reader.fact("definition")["document"]
-        if document is None:
+        if (document := self.definition()["document"]) is None:
             return None, False
         fanout = document["steps"][0]
         return next(iter(fanout["steps"][0])), bool(fanout["save"])

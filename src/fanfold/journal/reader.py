@@ -20,7 +20,7 @@ from fanfold.values import Row
 
 PAGE_ROWS = 2000
 PAGE_BYTES = 2 << 20
-SMALL_BATCH = 10_000  # a batch with more records than this stays on disk
+SMALL_BATCH_BYTES = 1 << 18  # larger batches stay on disk
 
 # A result that is text names the step whose output it is, so that a large one is stored once.
 _OUTCOMES = """
@@ -108,7 +108,8 @@ class Reader:
         items = chain.from_iterable(self.chunks(fanout.shape.items, start, stop))
         if (records := fanout.shape.records) is None:
             return items
-        return (self._batch(records, first, after) for first, after in items)
+        batches = (StoredList(self, records, first, after) for first, after in items)
+        return map(list, batches) if self._eager or fanout.shape.item_bytes <= SMALL_BATCH_BYTES else batches
 
     def unfinished(self, fanout: FanOut) -> Iterator[tuple[int, Any, bool]]:
         """Each item that has no row: its index, itself, and whether any of its steps are recorded."""
@@ -184,10 +185,6 @@ class Reader:
 
     def last_log(self) -> int:
         return int(self._query("SELECT ifnull(max(rowid), 0) FROM logs")[0][0])
-
-    def _batch(self, records: int, start: int, stop: int) -> Sequence[Any]:
-        batch = StoredList(self, records, start, stop)
-        return list(batch) if self._eager or stop - start <= SMALL_BATCH else batch
 
     def _fanouts(self, where: str, *parameters: Any) -> list[FanOut]:
         rows = self._query(f"SELECT id, shape, tally FROM fanouts WHERE {where} ORDER BY id", *parameters)
