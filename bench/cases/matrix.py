@@ -53,7 +53,7 @@ def measure(bench: Bench, cells: Sequence[str] | None, items: Sequence[int] | No
                     broken.append(str(error))
             measured = dict(sorted(measured.items(), key=lambda entry: entry[1][1] / entry[1][0]))
             ratios = {name: ours / floor for name, (ours, floor, *_) in measured.items()}
-            yield Ranking(f"{size:,} items, by CPU time", "times the floor", ratios, measured=measured)
+            yield Ranking(f"{size:,} item{'s' * (size > 1)}, by CPU time", "times the floor", ratios, measured=measured)
     if broken:
         raise BenchError("\n".join(broken))
 
