@@ -146,6 +146,17 @@ def test_an_item_shows_its_input_attempts_outputs_and_log(site, flow, server):
     assert site.steps(path) == {"get": "success", "label": "success"}
 
 
+def test_a_long_output_is_cut_and_can_be_downloaded_whole(site, flow):
+    path = f"/runs/{flow('{id: long, steps: [{id: count, run: [seq, 50000]}]}').id}"
+    assert (r"1\n2\n3" in site.text(path), "25000" in site.text(path)) == (True, False)
+    assert site.get(site.link(path, "Download all of it")).json()["stdout"].endswith("49999\n50000\n")
+
+
+def test_a_workflow_that_calls_itself_without_end_has_a_page(site, flow):
+    run = flow("{id: flow, steps: [{id: again, call: flow}]}")
+    assert site.steps(f"/runs/{run.id}") == {"again": "failed"}
+
+
 def test_an_item_leads_down_through_calls_into_inner_fanouts_and_back(site, flow):
     write(
         "child.yaml",
@@ -253,6 +264,13 @@ def test_a_form_starts_a_workflow_with_typed_inputs_and_keeps_them_if_refused(si
     assert (refused.status_code, 'value="kept"' in refused.text, api.runs()) == (422, True, [])
     site.post(path, data={"input.times": "", "input.note": "@form.yaml"}, files=files)
     assert site.ended().outputs == {"all": ["x2"], "note": "@form.yaml"}
+
+
+def test_a_run_of_a_function_that_lives_in_another_process_says_why_it_cannot_be_retried(site):
+    run = fanfold.each([0], lambda item: 1 / item)
+    reply = site.post(f"/runs/{run.id}/retry")
+    assert (reply.status_code, "Back to the run" in reply.text) == (422, True)
+    assert run.state == "failed"
 
 
 def test_results_download_with_the_cookie(site, flow):

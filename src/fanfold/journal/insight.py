@@ -14,7 +14,7 @@ COUNTED = 16  # unsuccessful items of one stretch; beyond that their number is e
 
 _UNSUCCESSFUL = "items INDEXED BY unsuccessful_items WHERE state >= 4"
 _STRETCHES = f"""
-WITH stretch AS MATERIALIZED (SELECT ?1 + key * ?2 AS low, min(?1 + key * ?2 + ?2, ?3) AS high FROM json_each(?4))
+WITH stretch AS (SELECT ?1 + key * ?2 AS low, min(?1 + key * ?2 + ?2, ?3) AS high FROM json_each(?4))
 SELECT
     (SELECT state FROM items WHERE key = high - 1),
     (SELECT state FROM items WHERE key >= low AND key < high LIMIT 1),

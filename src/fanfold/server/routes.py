@@ -8,7 +8,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from fanfold.api.serving import Reply, Route, Served, Service
+from fanfold.api.serving import Reply, Route, Served, Service, match_path
 from fanfold.errors import FanfoldError
 from fanfold.server import bodies
 from fanfold.server.guard import Guard
@@ -30,11 +30,11 @@ class Routes:
     def fits(self, request: Request) -> bool:
         method, path = _preflight(request) or request.method, request.scope["path"]
         routes = self._service.shelf.routes
-        return any(method in route.methods and _params(route.path, path) is not None for route, _ in routes)
+        return any(method in route.methods and match_path(route.path, path) is not None for route, _ in routes)
 
     async def answer(self, request: Request) -> Response:
         path, routes, preflight = request.scope["path"], self._service.shelf.routes, _preflight(request)
-        on_path = [Match(*each, params) for each in routes if (params := _params(each[0].path, path)) is not None]
+        on_path = [Match(*each, params) for each in routes if (params := match_path(each[0].path, path)) is not None]
         fitting = (match for match in on_path if (preflight or request.method) in match.route.methods)
         match = min(fitting, key=lambda match: _vagueness(match.route.path), default=None)
         event: dict[str, Any] = {"method": request.method, "path": path}
@@ -102,18 +102,6 @@ def _no_route(method: str, path: str, on_path: list[Match]) -> HTTPException:
         return HTTPException(404, f"there is no route {path}.")
     allowed = ", ".join(sorted({method for match in on_path for method in match.route.methods}))
     return HTTPException(405, f"{path} takes {allowed}, not {method}.", {"Allow": allowed})
-
-
-def _params(pattern: str, path: str) -> dict[str, str] | None:
-    wanted, given = pattern.strip("/").split("/"), path.strip("/").split("/")
-    if wanted[-1] == "*" and len(given) > len(wanted):
-        given[len(wanted) - 1 :] = ["/".join(given[len(wanted) - 1 :])]
-    if len(wanted) != len(given):
-        return None
-    pairs = list(zip(wanted, given, strict=True))
-    if all(part == segment or part == "*" or (segment and part.startswith(":")) for part, segment in pairs):
-        return {part[1:]: segment for part, segment in pairs if part.startswith(":")}
-    return None
 
 
 def _vagueness(pattern: str) -> list[int]:

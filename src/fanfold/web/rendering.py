@@ -17,7 +17,7 @@ from fanfold.web import charts, wording
 STATIC = Path(__file__).parent / "static"
 
 
-def link(path: str, **query: Any) -> str:
+def link(path: str, /, **query: Any) -> str:
     given = urlencode({name: value for name, value in query.items() if value not in (None, "")})
     return f"{path}?{given}" if given else path
 

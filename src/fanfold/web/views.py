@@ -44,7 +44,7 @@ def refusal(request: Request, error: HTTPException) -> Response:
         wanted = f"{request.url.path}?{request.url.query}".rstrip("?") if request.method == "GET" else "/"
         response = page("signin", 401, next=wanted, problem=None)
     else:
-        run = request.path_params.get("run") if "no run" not in error.detail else None
+        run = getattr(request.state, "run", None)
         reason = f"there is no page at {request.url.path}." if error.detail == "Not Found" else error.detail
         response = page("refusal", error.status_code, code=error.status_code, reason=reason, run=run)
     response.headers.update(error.headers or {})
@@ -55,12 +55,18 @@ def _service(request: Request) -> Service:
     return request.app.state.service  # type: ignore[no-any-return]
 
 
+def _run(request: Request, name: str) -> api.Run:
+    found = _service(request).run(name)
+    request.state.run = found.id  # a refusal then has a way back
+    return found
+
+
 def _looking(request: Request, run: str) -> Iterator[Insight]:
-    with Insight(_service(request).run(run)) as insight:
+    with Insight(_run(request, run)) as insight:
         yield insight
 
 
-Looking = Annotated[Insight, Depends(_looking, scope="function")]
+Looking = Annotated[Insight, Depends(_looking)]
 
 
 @router.get("/_static/{name}")
@@ -161,7 +167,7 @@ def logs(insight: Looking, before: Number = None) -> Response:
 
 @router.get("/runs/{run}/report")
 def download_report(request: Request, run: str) -> Response:
-    found = _service(request).run(run)
+    found = _run(request, run)
     return _download(report(found).encode(), f"{found.id}.html")
 
 
@@ -171,8 +177,9 @@ def download_output(insight: Looking, key: Annotated[int, Query(ge=0, lt=1 << 63
 
 
 @router.get("/runs/{run}/files/{place:path}")
-def download_file(insight: Looking, place: str) -> Response:
-    path = insight.file(place)
+def download_file(request: Request, run: str, place: str) -> Response:
+    with Insight(_run(request, run)) as insight:  # closed before the download, which may be long
+        path = insight.file(place)
     return FileResponse(path, headers=HEADERS, media_type="application/octet-stream", filename=path.name)
 
 
@@ -185,8 +192,7 @@ def act(
     downstream: Annotated[bool, Form()] = False,
     budget: Annotated[str | None, Form()] = None,
 ) -> Response:
-    service = _service(request)
-    found = service.run(run)
+    service, found = _service(request), _run(request, run)
     if action == "cancel":
         found.cancel()
     else:

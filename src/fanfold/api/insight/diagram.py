@@ -85,8 +85,8 @@ class Diagram:
                 box.lanes = self._arms(node, prefix, outer, arm_label(record) if box.trace else None)
             case "repeat":
                 box.lanes = self._passes(node, path, outer)
-            case "call" if not self._reached(node, prefix):  # following it would never end, if it calls itself
-                return unfinished
+            case "call" if not self._has_trace(node, prefix):
+                return unfinished  # if it calls itself, following it would never end
             case "call" | "expand":
                 callee = self._callee(node, f"{path}.") or {"id": "", "steps": self._recorded(f"{path}.")}
                 within = "success" if f"{path}.>" in self._traces else outer
@@ -156,7 +156,7 @@ class Diagram:
         return [{"id": id, "kind": kind, "at": "", "lanes": [], "handlers": []} for id, kind in kinds.items()]
 
     def _reached(self, node: Node, prefix: str) -> bool:
-        return self._has_trace(node, prefix) or (self._state == "failed" and self._holds_blame(node, prefix))
+        return self._has_trace(node, prefix) or (self._state == "failed" and self._holds_blame(node))
 
     def _has_trace(self, node: Node, prefix: str) -> bool:
         if node["kind"] in ("group", "parallel", "if") and any(self._has_trace(n, prefix) for n in inner_nodes(node)):
@@ -165,16 +165,13 @@ class Diagram:
         return own or self._has_logged(node, prefix)
 
     def _has_logged(self, node: Node, prefix: str) -> bool:
-        return node["kind"] == "log" and prefix + node["id"] in self._logged
+        """A step without effects may leave no other trace, and nor may the call that it is in."""
+        return node["kind"] in ("log", "call") and f"{prefix}{node['id']}." in self._logged
 
-    def _holds_blame(self, node: Node, prefix: str) -> bool:
-        """A step without effects leaves no record even if it fails, and nor does the call that it is in."""
-        path = prefix + node["id"]
+    def _holds_blame(self, node: Node) -> bool:
         if node["id"] and node["id"] == self._blamed:
             return True
-        if node["kind"] == "call":
-            return f"{path}." in self._logged
-        return node["kind"] != "each" and any(self._holds_blame(each, prefix) for each in inner_nodes(node))
+        return node["kind"] != "each" and any(map(self._holds_blame, inner_nodes(node)))
 
     def _value(self, path: str) -> Any:
         trace = self._traces.get(path)
@@ -186,5 +183,5 @@ def opens_fanout(record: Any) -> bool:
 
 
 def logged_paths(paths: list[str]) -> set[str]:
-    """Each path, and the prefix of each call that it lies in."""
-    return {*paths, *(path[: dot.end()] for path in paths for dot in re.finditer(r"\.", path))}
+    """Each path and each call that it lies in, with a dot after it."""
+    return {f"{path}."[: dot.end()] for path in paths for dot in re.finditer(r"\.", f"{path}.")}

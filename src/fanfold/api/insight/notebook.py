@@ -1,9 +1,10 @@
 """A run as a table in a notebook. It brings no style, so that it looks like the notebook's other tables."""
 
 from collections.abc import Iterable
-from html import escape
 from itertools import islice
 from typing import Any
+
+from markupsafe import escape
 
 from fanfold.api.insight.previews import line
 from fanfold.api.view import Counts, Run

@@ -70,4 +70,4 @@ def _node(id: str, action: Action, at: str) -> Node:
 def _inside(action: Action, owner: Node) -> list[Node]:
     """An action that is no sequence runs under its owner's id."""
     node = _node(owner["id"], action, owner["at"])
-    return node["lanes"][0][1] if isinstance(action, tree.Sequence) else [node]  # type: ignore[no-any-return]
+    return node["lanes"][0][1] if isinstance(action, tree.Sequence) else [node]

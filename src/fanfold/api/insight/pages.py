@@ -67,8 +67,12 @@ class Insight:
         diagram = Diagram(self._reader, 0, self.status["state"], self.status["failed_step"])
         return diagram.draw(diagram.sketcher.steps)
 
+    def inputs(self) -> dict[str, str]:
+        given = self._reader.fact("inputs", {})
+        return {name: previews.block(value) for name, value in given.items() if value is not None}
+
     def fact(self, name: str) -> str | None:
-        """The run's `inputs`, `outputs` or `trigger`, for reading."""
+        """The run's `outputs` or `trigger`, for reading."""
         return previews.block(value) if (value := self._reader.fact(name)) else None
 
     def progress(self, fanout: FanOut) -> Progress:

@@ -6,6 +6,7 @@ from fanfold.api.serving.reports import log
 from fanfold.api.serving.service import Limits, Service
 from fanfold.api.serving.shelf import NotFound, Served
 from fanfold.plan import Reply, Route
+from fanfold.plan.triggers import match_path
 
 __all__ = [
     "Limits",
@@ -19,4 +20,5 @@ __all__ = [
     "Text",
     "Upload",
     "log",
+    "match_path",
 ]
