@@ -82,20 +82,23 @@ def prune(
     unwanted = [each["run"] for each in old if each["state"] == "success" or (all and each["state"] != "running")]
     if dry_run:
         return chosen or unwanted
-    for id in chosen or unwanted:
-        remove_run(catalogue, id)
+    remove_runs(catalogue, chosen or unwanted)
     for folder in catalogue.unlisted():
         with suppress(BusyError, FileNotFoundError):
             if time.time() - folder.path.stat().st_mtime > 60:  # or it may be about to be locked
-                remove_run(catalogue, folder.id)
+                remove_runs(catalogue, [folder.id])
     return chosen or unwanted
 
 
-def remove_run(catalogue: Catalogue, id: str) -> None:
-    folder = catalogue.folder(id)
-    if not folder.path.exists():
-        return catalogue.remove(id)
-    with folder.owned():
-        wait_for_orphans(folder.path)
-        catalogue.remove(id)
-        return folder.remove()
+def remove_runs(catalogue: Catalogue, ids: Iterable[str]) -> None:
+    removed = []
+    try:
+        for folder in map(catalogue.folder, ids):
+            if folder.path.exists():
+                with folder.owned():
+                    wait_for_orphans(folder.path)
+                    folder.remove()
+            removed.append(folder.id)
+    finally:
+        if removed:
+            catalogue.remove(removed)

@@ -11,7 +11,6 @@ from typing import Any
 import msgspec
 
 from fanfold.api.home import Home
-from fanfold.api.insight.outlines import outline
 from fanfold.api.owner import Owner
 from fanfold.api.view import Run
 from fanfold.engine import Settings, Supervisor
@@ -19,6 +18,7 @@ from fanfold.errors import BusyError, DataError, UsageError
 from fanfold.formats import Definition, load
 from fanfold.journal import Catalogue, Journal, Vault
 from fanfold.plan import Plan
+from fanfold.plan.outline import outline
 from fanfold.tasks import wait_for_orphans
 from fanfold.values import to_json
 

@@ -46,7 +46,8 @@ class Pace:
     # Timers are about this coarse. Such lateness is not held against the next start, or high rates would fall short.
     SLACK_SECONDS = 0.005
 
-    def __init__(self, per_second: float, last_start: float) -> None:
+    def __init__(self, per_second: float, last_start: float, *, catch_up_seconds: float = 0) -> None:
+        self._catch_up = catch_up_seconds  # so much of a longer stall is made up for all the same
         self.per_second = per_second
         self._next = last_start + 1 / per_second
         self._turn = asyncio.Lock()
@@ -55,7 +56,7 @@ class Pace:
         async with self._turn:
             while (early := self._next - time.monotonic()) > 0:
                 await asyncio.sleep(max(early, 0.001))
-            self._next += 1 / self.per_second - (early if -early > self.SLACK_SECONDS else 0)
+            self._next += 1 / self.per_second - (min(0, early + self._catch_up) if -early > self.SLACK_SECONDS else 0)
 
 
 async def forever() -> Any:

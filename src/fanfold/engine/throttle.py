@@ -68,9 +68,9 @@ class Throttle:
         if self._pace is None:  # all that got through so far, spread over the pause too: surely not too fast
             self._ceiling = len(recent) / (now + delay - recent[0])
         else:
-            lately = [moment for moment in recent if moment > now - 3] or recent
+            lately = [moment for moment in recent if moment > now - (2 if self._searching else 3)] or recent
             self._ceiling, self._searching = min(self._rate(), len(lately) / (now - lately[0] + 1e-3)), False
-        self._pace = self._pace or Pace(self._ceiling, now)
+        self._pace = self._pace or Pace(self._ceiling, now, catch_up_seconds=0.03)  # it stays 4% under the ceiling
 
     def _rate(self) -> float:
         """Just under the ceiling for a long while, since each refusal costs a pause; then past it, ever faster."""

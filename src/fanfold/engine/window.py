@@ -15,7 +15,7 @@ from fanfold.engine.cursor import NO_RECORDS, Cursor
 from fanfold.engine.item import Items
 from fanfold.engine.limits import together
 from fanfold.journal import Cause, FanOut, State, item_key
-from fanfold.plan import Each, Step
+from fanfold.plan import Each, Step, never_waits
 from fanfold.values import Scope
 
 DEFAULT_CONCURRENCY = 8  # or enough to keep all workers busy
@@ -71,7 +71,7 @@ class Window:
 
     async def _run_lanes(self, queue: Queue) -> None:
         lanes = min(self.concurrency, self.fanout.pending, WINDOW_BYTES // max(1, self.fanout.shape.item_bytes))
-        if lanes > 1:
+        if lanes > 1 and (self.each.on_item_error or not never_waits(self.each.body)):
             await together(self.lane(queue) for _ in range(lanes))
         else:
             await self.lane(queue)

@@ -60,8 +60,8 @@ class Catalogue:
     def update(self, id: str, summary: dict[str, Any] | None) -> None:
         self._change("UPDATE runs SET summary = ? WHERE id = ?", summary and json.dumps(summary), id)
 
-    def remove(self, id: str) -> None:
-        self._change("DELETE FROM runs WHERE id = ?", id)
+    def remove(self, ids: list[str]) -> None:
+        self._change("DELETE FROM runs WHERE id IN (SELECT value FROM json_each(?))", json.dumps(ids))
 
     def newest(self, limit: int | None = None) -> list[Entry]:
         return self._entries("1", limit=limit)

@@ -55,6 +55,10 @@ class Reader:
     def fanout(self, id: int) -> FanOut:
         return self._fanouts("id = ?", id)[0]
 
+    def known_results(self, fanout: int) -> list[bytes] | None:
+        """The packed results of a fan-out in which all succeeded, if they are at hand without a query."""
+        return None
+
     def outermost_fanouts(self) -> list[FanOut]:
         return self._fanouts("outermost")
 

@@ -55,9 +55,13 @@ class Results(_View):
         self.reader, self.fanout = reader, fanout
 
     def __len__(self) -> int:
+        if known := self.reader.known_results(self.fanout):
+            return len(known)
         return sum(self.reader.fanout(self.fanout).tally.counts[: State.SKIPPED])
 
     def _from(self, start: int) -> Iterator[Any]:
+        if known := self.reader.known_results(self.fanout):
+            return iter(self.reader.codec.unpack_all(known[start:]))
         fanout = self.reader.fanout(self.fanout)
         first, skip = (start, 0) if len(self) == fanout.shape.total else (0, start)
         pages = self.reader.outcomes(fanout, first, only=f"state <= {State.REUSED}")

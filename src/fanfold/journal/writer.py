@@ -28,6 +28,9 @@ CHUNK_ROWS = 1000
 CALM_TURNS = 3
 GATHER_SECONDS = 0.002
 SLOWEST_KEPT = 10
+SMALL_BYTES = 4096  # of a chunk or a result that is also kept in memory
+SMALL_ITEMS = 100
+SMALL_KEPT = 256
 BLOCK_ROWS = 100  # one statement for many rows costs a third of one for each
 
 
@@ -64,6 +67,9 @@ class Journal(Reader):
         self.version = 1  # of the workflow, for the rows written from now on
         self.before_commit: Callable[[], None] | None = None
         self._changed: dict[int, FanOut] = {}
+        # The newest small lists and fan-outs. Reading one back would force the backlog out, a row at a time.
+        self._small_lists: dict[int, bytes] = {}
+        self._small_fanouts: dict[int, list[Any]] = {}  # packed results, of successes only
         self._backlog = 0
         self._waiters: list[asyncio.Future[None]] = []
         self._broken: JournalError | None = None
@@ -95,8 +101,21 @@ class Journal(Reader):
             half = len(elements) // 2  # too large for one chunk, or the bad element is yet to be found
             return self.extend(stored, elements[:half]) + self.extend(stored, elements[half:])
         self._add("chunks", item_key(stored.id, stored.stop), len(elements), data)
+        if not stored.stop and len(data) <= SMALL_BYTES:
+            _remember(self._small_lists, stored.id, data)
+        else:
+            self._small_lists.pop(stored.id, None)
         stored.grow(len(elements))
         return len(data)
+
+    def chunks(self, id: int, start: int, stop: int) -> Iterator[list[Any]]:
+        if data := self._small_lists.get(id):
+            return iter([self.codec.unpack(data)[start:stop]] if start < stop else [])
+        return super().chunks(id, start, stop)
+
+    def known_results(self, fanout: int) -> list[bytes] | None:
+        results = self._small_fanouts.get(fanout)
+        return results if results and None not in results else None
 
     def fill(self, stored: StoredList, elements: Iterable[Any]) -> Iterator[int]:
         """Append elements of unknown size, a chunk at each turn. Yields the bytes that each took."""
@@ -112,6 +131,8 @@ class Journal(Reader):
         self._last_id += 1
         fanout = FanOut(self._last_id, shape, Tally(round, round))
         self._add("fanouts", fanout.id, outermost, msgspec.msgpack.encode(fanout.tally), msgspec.msgpack.encode(shape))
+        if not outermost and 0 < shape.total <= SMALL_ITEMS:
+            _remember(self._small_fanouts, fanout.id, [None] * shape.total)
         return fanout
 
     def retire_fanout(self, id: int) -> None:
@@ -139,6 +160,7 @@ class Journal(Reader):
 
     def restart(self, fanout: FanOut, indexes: Iterable[int]) -> int:
         """Make these items pending again, whatever their state, and forget their steps. Gives how many."""
+        self._small_fanouts.pop(fanout.id, None)
         span = (item_key(fanout.id), item_key(fanout.id + 1))
         count = sum(self._execute("INSERT INTO chosen VALUES (?)", span[0] + index) for index in indexes)
         chosen = "IN (SELECT key FROM chosen WHERE key >= ? AND key < ?)"
@@ -170,6 +192,8 @@ class Journal(Reader):
         else:
             cause.message = self.clean(cause.message)
             self._items += (key, state, self.version, began, ended, _count(cause, tally.causes), cause.message, result)
+        if (kept := self._small_fanouts.get(fanout.id)) and isinstance(result, bytes):
+            kept[index] = result if state <= State.REUSED and len(result) <= SMALL_BYTES else None
         tally.counts[state] += 1
         tally.busy_seconds += seconds
         if len(slowest := tally.slowest) < SLOWEST_KEPT:
@@ -274,6 +298,12 @@ class Journal(Reader):
         # Memory is now ahead of the disk, so nothing more may be written: counts would no longer match rows.
         self._broken = schema.unusable(self.path, error)
         return self._broken
+
+
+def _remember(newest: dict[int, Any], id: int, value: Any) -> None:
+    newest[id] = value
+    if len(newest) > SMALL_KEPT:
+        del newest[next(iter(newest))]
 
 
 def _count(failure: Cause, causes: list[Cause]) -> int:

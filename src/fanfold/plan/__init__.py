@@ -25,6 +25,7 @@ from fanfold.plan.tree import (
     Value,
     Workflow,
     has_effects,
+    never_waits,
     steps_in,
     stored_items,
 )
@@ -61,6 +62,7 @@ __all__ = [
     "Workflow",
     "has_effects",
     "match_path",
+    "never_waits",
     "steps_in",
     "stored_items",
 ]

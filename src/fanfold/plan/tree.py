@@ -190,6 +190,13 @@ def stored_items(output: Mapping[str, Any]) -> Any:
     return output["items"].inputs()
 
 
+def never_waits(action: Action) -> bool:
+    """Whether it is sure to run to its end without giving up the event loop."""
+    if isinstance(action, Sequence):
+        return all(step.policy is None and never_waits(step.action) for step in action.steps)
+    return isinstance(action, Value | Log)
+
+
 def has_effects(each: Each) -> bool:
     """Whether running it twice could be told from running it once."""
     actions = (each.body, each.on_item_error, *(step.action for step in steps_in(each)))

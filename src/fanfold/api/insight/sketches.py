@@ -4,9 +4,9 @@ import re
 from collections import Counter
 from dataclasses import dataclass, field
 
-from fanfold.api.insight.outlines import Node
 from fanfold.journal import FanOut
 from fanfold.journal.insight import Trace
+from fanfold.plan.outline import Node
 
 DEEPEST_CALL = 3  # a workflow may call itself
 _ADDED = re.compile(r"^$|[:^<]|\.\w+$")  # the id of a step that a format has added to the author's

@@ -4,7 +4,7 @@ import time
 from contextlib import suppress
 from functools import partial
 
-from fanfold.api.home import remove_run
+from fanfold.api.home import remove_runs
 from fanfold.api.launch import take_up
 from fanfold.api.serving.owned import Overloaded, Owned
 from fanfold.api.serving.reports import Troubles, log
@@ -42,7 +42,7 @@ class Upkeep:
         for entry in (*unwanted, *self._home.expired(now - keep_seconds, keep, spare_after=now - spare_seconds)):
             if not self._owned.closed:
                 with suppress(BusyError):
-                    remove_run(self._home, entry.id)
+                    remove_runs(self._home, [entry.id])
 
     def _consider(self, entry: Entry) -> None:
         run = Run(self._home, entry.id)

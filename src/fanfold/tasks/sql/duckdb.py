@@ -95,7 +95,11 @@ class _Database(Pool):
         with self._opening:
             if self.on.path and self._keeper is None:
                 self._keeper = duck.connect(self.on.path, request.folder)
-        connection = duck.connect(self.on.path or None, request.folder)
+        if self._keeper is None:
+            connection = duck.connect(None, request.folder)
+        else:  # a cursor is a connection of its own, and has no progress bar to turn off
+            connection = self._keeper.cursor()
+            connection.execute("SET file_search_path = ?", [str(request.folder)])
         if _mentions(request, _WEB):
             with self._opening:
                 if not connection.filesystem_is_registered("http"):
