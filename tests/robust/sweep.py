@@ -1,0 +1,134 @@
+"""A seeded sweep of `kill -9`s. From tests/: python -m robust.sweep KILLS [SEED] [JOB]..."""
+
+import os
+import random
+import re
+import shutil
+import signal
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from robust.jobs import JOBS, Job, answer
+from robust.warm import Warm
+from support import Cli, Server, wait_until
+
+import fanfold
+
+
+class Sweep:
+    def __init__(self, scratch: Path, server: Server, seed: int) -> None:
+        self.scratch, self.server, self.random = scratch, server, random.Random(seed)
+        self.warm = Warm(str(scratch))
+        self.seen = Counter[str]()
+        self.faults: list[str] = []
+        self._trials = 0
+        answer(server)
+
+    def close(self) -> None:
+        self.warm.close()
+
+    def kill(self, name: str, kills: int) -> None:
+        """Runs the job over and over, until that many kills have hit it."""
+        self._trial(JOBS[name], ())  # warms the caches, so that the next one tells the time
+        expected, needed, seconds, _ = self._trial(JOBS[name], ())
+        assert needed, f"{name} makes no request: {expected}"
+        while self.seen[name] < kills:
+            moments = [self.random.random() * seconds / n for n in range(1, self.random.choice((2, 2, 3)))]
+            try:
+                outcome, paths, _, landed = self._trial(JOBS[name], moments)
+            except fanfold.FanfoldError as error:
+                self.faults.append(f"{name}, killed after {moments} s: {error}")
+                self.seen.update([name, "kills", "runs"])
+                continue
+            seconds *= 1.02 if landed else 0.9  # the machine's load changes
+            again = Counter(paths) - Counter(needed)
+            self.seen.update({name: landed, "kills": landed, "runs": 1, "repeated effects": again.total()})
+            wrong = [
+                f"{key} is {outcome.get(key)}, not {expected.get(key)}"[:900]
+                for key in {*outcome, *expected}
+                if outcome.get(key) != expected.get(key)
+            ]
+            if set(paths) != set(needed):
+                wrong.append(f"the effects differ by {set(paths) ^ set(needed)}")
+            if again.total() > JOBS[name].window * landed or max(again.values(), default=0) > landed:
+                wrong.append(f"{landed} kills repeated {dict(again)}")
+            if late := [path for n, path in enumerate(paths) if path[:3] == "/a/" and f"/b/{path[3:]}" in paths[:n]]:
+                wrong.append(f"{late} ran again after the item had moved on")
+            self.faults += [f"{name}, killed after {moments} s: {fault}" for fault in wrong]
+
+    def _trial(self, job: Job, moments: Iterable[float]) -> tuple[dict[str, Any], list[str], float, int]:
+        """What came of it, the requests, the last command's time, and how many kills found it alive."""
+        self._trials += 1
+        folder, prefix = self.scratch / "job", f"/trial{self._trials}"
+        shutil.rmtree(folder, ignore_errors=True)
+        command = job.write(folder, self.server.url + prefix)
+        if job.earlier:
+            self.warm.start(folder, *command, *job.earlier)
+            assert self.warm.wait() == 0
+        self.server.requests.clear()
+        landed, seconds = 0, 0.0
+        for moment in (*moments, None):
+            runs = fanfold.runs(home=folder / "home")[: -1 if job.earlier else None]
+            if runs and runs[0]["state"] != "interrupted":
+                break
+            began = time.monotonic()
+            pid = self.warm.start(folder, *(("resume",) if runs else command))
+            if moment is not None:
+                time.sleep(moment)
+                os.kill(pid, signal.SIGKILL)
+            killed = self.warm.wait() == -signal.SIGKILL
+            seconds = time.monotonic() - began
+            if killed:
+                landed += 1
+                now = fanfold.runs(home=folder / "home")[: -1 if job.earlier else None]
+                self.seen[f"left {now[0]['state'] if now else 'no run'}"] += 1
+            assert "Traceback" not in (folder / "stderr").read_text(), (folder / "stderr").read_text()
+        others = Cli(folder, self.scratch).processes
+        wait_until(lambda: [process.pid for process in others()] == [self.warm.process.pid], "the children to end")
+        paths = [path.replace(prefix, "") for path in self.server.paths if path.startswith(prefix + "/")]
+        return _outcome(folder), paths, seconds, landed
+
+
+def _outcome(folder: Path) -> dict[str, Any]:
+    assert fanfold.runs(home=folder / "home"), (folder / "stderr").read_text()
+    run = fanfold.get(home=folder / "home")
+    status = run.status()
+    counted = ("step", "total", "success", "failed", "skipped", "cancelled", "pending")
+    outcome = {
+        "state": status["state"],
+        "outputs": status["outputs"],
+        "counts": [[fanout[key] for key in counted] for fanout in status["fanouts"]],
+        "rows": [
+            [(row.index, row.item, row.state, row.result, row.error) for row in run.results(step=fanout["step"])]
+            for fanout in status["fanouts"]
+        ],
+        "files": sorted(os.listdir(folder)),
+        **{path.name: path.read_text() for path in folder.glob("out.*")},
+    }
+    varying = rf"/trial\d+|/tasks/\w+/\w+|{run.id}|\w{{3}}, \d\d \w{{3}} \d{{4}} [\d:]+ GMT|\d{{4}}-\d\d-\d\dT[\d:.]+"
+    return {key: re.sub(varying, "", str(value)) for key, value in outcome.items()}
+
+
+def main(kills: str = "500", seed: str = "1", *names: str) -> int:
+    os.environ["no_proxy"] = "127.0.0.1"
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        closing(Server()) as server,
+        closing(Sweep(Path(scratch), server, int(seed))) as sweep,
+    ):
+        for name in names or JOBS:
+            known = len(sweep.faults)
+            sweep.kill(name, -(-int(kills) // len(names or JOBS)))
+            print(f"{name}: {sweep.seen[name]} kills", *sweep.faults[known:], sep="\n  ", flush=True)
+        print(dict(sweep.seen), f"{len(sweep.faults)} faults")
+    return bool(sweep.faults)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

@@ -1,0 +1,194 @@
+"""A secret is sent, echoed, printed and put in an error, in every format. Then everything is searched for it."""
+
+import base64
+import sys
+from pathlib import Path
+
+import pytest
+from robust.jobs import Job, digibee
+from support import Reply, crash, files_holding, wait_until
+
+import fanfold
+
+MARK = "Mk7qZ4marked"
+SECRET = f"{MARK}/+={MARK}"
+NATIVE_STEPS = """
+                  - {id: echo, http: {url: "URL/echo?k={{ KEY }}", headers: {X-Key: "{{ KEY }}"}}}
+                  - {id: print, run: "echo {{ KEY }}; echo {{ steps.echo.json.key }} >&2"}
+                  - log: "{{ steps.echo.text }} {{ steps.print.stdout }}"
+                  - {assert: "KEY | int > 0", allow_failure: true}
+                  - {sql: "select cast({{ KEY }} as int)", allow_failure: true}
+                  - {python: {source: "print(k); raise ValueError(k)", kwargs: {k: "{{ KEY }}"}}, allow_failure: true}
+                  - http: URL/hold
+                  - {http: {url: "URL/refuse?k={{ KEY }}", headers: {X-Key: "{{ KEY }}"}}, when: "ROW == '1'"}
+                  - set: "{{ steps.echo.json }} {{ KEY }}"
+"""
+
+
+def native(key, inputs="{}"):
+    head = f"""
+            inputs: {inputs}
+            steps:
+              - id: rows
+                each: ["0", "1"]
+                reuse: true
+                save: out.csv
+                steps:"""
+    return {"flow.yaml": head + NATIVE_STEPS.replace("KEY", key).replace("ROW", "item")}
+
+
+def kestra(key, inputs="[]"):
+    text = """
+        id: flow
+        namespace: secrets
+        inputs: INPUTS
+        tasks:
+          - id: rows
+            type: io.kestra.plugin.core.flow.ForEach
+            values: [x]
+            tasks:
+              - {id: echo, type: io.kestra.plugin.core.http.Request, uri: "URL/echo?k={{ KEY }}", headers: {X-Key: "{{ KEY }}"}}
+              - {id: print, type: io.kestra.plugin.scripts.shell.Commands, commands: ["echo {{ KEY }}"]}
+              - {id: log, type: io.kestra.plugin.core.log.Log, message: "{{ outputs.echo.x.body }} {{ KEY }}"}
+              - {id: label, type: io.kestra.plugin.core.execution.Labels, labels: {key: "{{ KEY }}"}}
+              - {id: number, type: io.kestra.plugin.core.debug.Return, format: "{{ KEY | number }}", allowFailure: true}
+              - {id: call, type: io.kestra.plugin.core.flow.Subflow, namespace: secrets, flowId: child, inputs: {k: "{{ KEY }}"}, labels: {k: "{{ KEY }}"}}
+              - {id: hold, type: io.kestra.plugin.core.http.Request, uri: URL/hold}
+              - {id: refuse, type: io.kestra.plugin.core.http.Request, uri: "URL/refuse?k={{ KEY }}", headers: {X-Key: "{{ KEY }}"}}
+    """
+    child = """
+        id: child
+        namespace: secrets
+        inputs: [{id: k, type: STRING}]
+        tasks:
+          - id: script
+            type: io.kestra.plugin.scripts.shell.Script
+            inputFiles: {key.txt: "{{ inputs.k }}"}
+            script: "cat key.txt; echo {{ inputs.k }}"
+        outputs: [{id: k, type: STRING, value: "{{ inputs.k }}"}]
+    """
+    return {"flow.yaml": text.replace("KEY", key).replace("INPUTS", inputs), "child.yaml": child}
+
+
+def rest(path, key):
+    params = {"url": f"URL/{path}?k={key}", "operation": "GET", "headers": f'{{"X-Key": "{key}"}}'}
+    return "rest-connector-v2", {**params, "stopOnClientError": True}
+
+
+def pipeline(key):
+    log = ("log-connector", {"logLevel": "INFO", "message": "{{ message.$ }} " + key})
+    return {"flow.json": digibee(rest("echo", key), log, rest("hold", "-"), rest("refuse", key))}
+
+
+ROWS = ("-i", 'message={"rows": [1]}')
+JOBS = {
+    "native": Job(native("secret('key')"), 2),
+    "native, as a value": Job(native("inputs.key", "{key: secret}"), 2, ("-i", f"key={SECRET}")),
+    "kestra": Job(kestra("secret('key')"), 1),
+    "kestra, in base64": Job(kestra("secret('CODED')"), 1),
+    "kestra, as a value": Job(kestra("inputs.key", "[{id: key, type: SECRET}]"), 1, ("-i", f"key={SECRET}")),
+    "digdag": Job(
+        {
+            "flow.dig": """
+                +rows:
+                  loop>: 1
+                  _do:
+                    +echo: {http>: "URL/echo?k=${secret:key}", headers: [{X-Key: "${secret:key}"}], store_content: true}
+                    +print: {sh>: "echo ${secret:key} $K", _env: {K: "${secret:key}"}}
+                    +log: {echo>: "${http.last_content}"}
+                    +python: {py>: tasks.show, _env: {K: "${secret:key}"}}
+                    +refuse: {http>: "URL/refuse?k=${secret:key}", headers: [{X-Key: "${secret:key}"}]}
+                    _error: {echo>: "${error.message}"}
+            """,
+            "tasks.py": """
+                import os, urllib.request, digdag
+                def show():
+                    print(digdag.env.params)
+                    digdag.env.store({"kept": os.environ["K"]})
+                    urllib.request.urlopen("URL/hold")
+            """,
+        },
+        1,
+    ),
+    "kdeps": Job(
+        {
+            "workflow.yaml": """
+                resources:
+                  - id: rows
+                    items: [1]
+                    config: {url: "URL/echo?k={{env('API_TOKEN')}}", headers: {X-Key: "{{env('API_TOKEN')}}"}}
+                    resources:
+                      - {id: print, config: {command: "echo {{env('API_TOKEN')}}"}}
+                      - {id: hold, dependsOn: [print], config: {url: URL/hold}}
+                      - {id: refuse, dependsOn: [hold], config: {url: "URL/refuse", headers: {X-Key: "{{env('API_TOKEN')}}"}}}
+                  - {id: last, dependsOn: [rows], config: {data: "{{int(env('API_TOKEN'))}}"}}
+            """
+        },
+        1,
+        ("-i", "a=1"),
+    ),
+    "digibee": Job(pipeline("{{ account.shop.key }}"), 1, ROWS),
+    "eccenca": Job(
+        {
+            "flow.yaml": "steps: [{id: rows, start_workflow_per_entity: {entities: [1], workflow: child}}]",
+            "child.yaml": "inputs: {row: json}\nsteps:"
+            + NATIVE_STEPS.replace("KEY", "secret('key')").replace("ROW", "inputs.row.value"),
+        },
+        1,
+    ),
+}
+SOURCES = {
+    "kestra, in base64": {"SECRET_CODED": base64.b64encode(SECRET.encode()).decode()},
+    "kdeps": {"API_TOKEN": SECRET},
+    "digibee": {"FANFOLD_SECRET_ACCOUNT_SHOP_KEY": SECRET},
+}
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_a_secret_is_nowhere_after_a_kill_a_resume_and_every_export(cli, server, home, tmp_path, name):
+    as_value, temporary = "as a value" in name, tmp_path / "temporary"
+    temporary.mkdir()
+    env = {"TMPDIR": str(temporary), **({} if as_value else SOURCES.get(name, {"FANFOLD_SECRET_KEY": SECRET}))}
+    server.reply("/echo.*", lambda request: {"key": request.headers["X-Key"], "path": request.path})
+    server.reply("/refuse.*", lambda request: Reply(400, f"no such key: {request.headers['X-Key']}"))
+
+    def leaks():
+        found = files_holding(tmp_path, MARK)  # the home, the work, and all that the commands printed
+        return [str(path.relative_to(tmp_path)) for path in found if not (as_value and path.name == "secrets.json")]
+
+    gate = server.hold("/hold.*")
+    running = cli.start(*JOBS[name].write(Path(), server.url), env=env)
+    wait_until(lambda: gate.held or running.popen.poll() is not None)
+    assert gate.held, running.stderr
+    crash(running, gate)
+    wait_until(lambda: not cli.processes(), "the children to end")
+    after_kill = leaks()
+    cli.run("resume", "--json", env=env, code=None)
+    cli.run("report", "-o", "report.html")
+    assert "***" in cli.run("logs").stdout
+    run = fanfold.get()
+    run.save("export.csv")
+    assert MARK not in repr([run.status(), list(run.results()), fanfold.runs()])
+    assert {request.headers["X-Key"] for request in server.requests if "/refuse" in request.path} == {SECRET}
+    assert (after_kill, leaks()) == ([], [])
+
+
+HOLD = 'python -c \\"import sys, urllib.request as r; r.urlopen(sys.argv[1])\\" URL/hold'.replace(
+    "python", sys.executable
+)
+KESTRA = "id: a\nnamespace: b\ntasks:\n- {id: c, type: io.kestra.plugin.scripts."
+IN_FLIGHT = {
+    "standard input": 'steps: [{run: {command: "HOLD", stdin: "{{ secret(\'key\') }}"}}]',
+    "kestra input file": KESTRA + 'shell.Commands, commands: ["HOLD"], inputFiles: {key: "{{ secret(\'key\') }}"}}',
+    "kestra python script": KESTRA
+    + """python.Script, script: "import urllib.request as r; key = '{{ secret('key') }}'; r.urlopen('URL/hold')"}""",
+}
+
+
+@pytest.mark.parametrize("name", IN_FLIGHT)
+def test_a_file_that_held_a_secret_for_a_killed_command_is_gone_once_the_run_has_succeeded(cli, server, home, name):
+    env, job = {"FANFOLD_SECRET_KEY": SECRET}, Job({"flow.yaml": IN_FLIGHT[name].replace("HOLD", HOLD)}, 1)
+    gate = server.hold()
+    crash(cli.start(*job.write(Path(), server.url), env=env), gate)
+    cli.run("resume", env=env)
+    assert files_holding(home, MARK) == []

@@ -1,0 +1,18 @@
+"""FANFOLD_SWEEP=500 makes it a long sweep, and FANFOLD_SWEEP_SEED another one."""
+
+import os
+from contextlib import closing
+
+import pytest
+from robust.jobs import JOBS
+from robust.sweep import Sweep
+
+KILLS = -(-int(os.environ.get("FANFOLD_SWEEP", 22)) // len(JOBS))
+
+
+@pytest.mark.timeout(120 + 10 * KILLS)
+@pytest.mark.parametrize("job", JOBS)
+def test_a_kill_at_any_moment_changes_no_result_and_repeats_only_effects_in_flight(job, server, tmp_path):
+    with closing(Sweep(tmp_path, server, int(os.environ.get("FANFOLD_SWEEP_SEED", 1)))) as sweep:
+        sweep.kill(job, KILLS)
+    assert sweep.faults == []
