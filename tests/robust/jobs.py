@@ -184,7 +184,8 @@ JOBS = {
                     values: [x, y]
                     tasks: [{id: get, type: io.kestra.plugin.core.http.Request, uri: "URL/a/{{ taskrun.value }}"}]
                 outputs:
-                  - {id: all, type: STRING, value: "{{ read(outputs.rows_merge.subflowOutputs) }} {{ outputs.get.y.body }}"}
+                  - {id: all, type: STRING,
+                     value: "{{ read(outputs.rows_merge.subflowOutputs) }} {{ outputs.get.y.body }}"}
             """,
             "child.yaml": """
                 id: child

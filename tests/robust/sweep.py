@@ -20,6 +20,8 @@ from support import Cli, Server, wait_until
 
 import fanfold
 
+EARLY = 0.15  # the share of kills that are timed from the command's start, and so hit the making of the run
+
 
 class Sweep:
     def __init__(self, scratch: Path, server: Server, seed: int) -> None:
@@ -46,7 +48,7 @@ class Sweep:
                 self.faults.append(f"{name}, killed after {moments} s: {error}")
                 self.seen.update([name, "kills", "runs"])
                 continue
-            seconds *= 1.02 if landed else 0.9  # the machine's load changes
+            seconds *= 1.01 if landed else 0.85  # the machine's load changes
             again = Counter(paths) - Counter(needed)
             self.seen.update({name: landed, "kills": landed, "runs": 1, "repeated effects": again.total()})
             wrong = [
@@ -73,12 +75,18 @@ class Sweep:
             assert self.warm.wait() == 0
         self.server.requests.clear()
         landed, seconds = 0, 0.0
+
+        def listed() -> list[dict[str, Any]]:
+            return fanfold.runs(home=folder / "home")[: -1 if job.earlier else None]
+
         for moment in (*moments, None):
-            runs = fanfold.runs(home=folder / "home")[: -1 if job.earlier else None]
+            runs = listed()
             if runs and runs[0]["state"] != "interrupted":
                 break
-            began = time.monotonic()
             pid = self.warm.start(folder, *(("resume",) if runs else command))
+            if not runs and (moment is None or self.random.random() > EARLY):
+                wait_until(listed, "the run to be listed")
+            began = time.monotonic()
             if moment is not None:
                 time.sleep(moment)
                 os.kill(pid, signal.SIGKILL)
@@ -86,7 +94,7 @@ class Sweep:
             seconds = time.monotonic() - began
             if killed:
                 landed += 1
-                now = fanfold.runs(home=folder / "home")[: -1 if job.earlier else None]
+                now = listed()
                 self.seen[f"left {now[0]['state'] if now else 'no run'}"] += 1
             assert "Traceback" not in (folder / "stderr").read_text(), (folder / "stderr").read_text()
         others = Cli(folder, self.scratch).processes

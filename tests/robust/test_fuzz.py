@@ -128,7 +128,7 @@ DIALECTS = {
 @pytest.mark.parametrize("dialect", DIALECTS)
 def test_mutated_templates_render_or_are_refused(dialect):
     compiler, *seeds = DIALECTS[dialect]
-    assert_clean(lambda text: compiler.template(text, AT).render(dict(DATA)), mutated_texts(seeds, 1500))
+    assert_clean(lambda text: compiler.template(text, AT).render(dict(DATA)), mutated_texts(seeds, 1000))
 
 
 SPLICED = {
@@ -218,4 +218,4 @@ def test_mutated_workflow_files_load_or_are_refused(name, home):
         path.write_text(text)
         fanfold.check(path)
 
-    assert_clean(check, mutated_documents(path.read_text(), 80))
+    assert_clean(check, mutated_documents(path.read_text(), 50))

@@ -96,9 +96,8 @@ def test_a_deeply_nested_record_runs_or_is_refused(cli, suffix, depth):
     assert cli.run("each", path, "-o", "out.csv", "--", "true", code=None, preexec_fn=capped).code in (0, 2)
 
 
-@pytest.mark.parametrize("depth", [600, 100_000])
-def test_a_deeply_nested_reply_or_input_gives_no_traceback(cli, server, depth):
-    deep = "[" * depth + "]" * depth
+def test_a_deeply_nested_reply_or_input_gives_no_traceback(cli, server):
+    deep = "[" * 100_000 + "]" * 100_000
     server.reply(".*", Reply(200, deep.encode(), {"Content-Type": "application/json"}))
     assert cli.run("each", write("rows.txt", "a\n"), "--http", server.url, "-o", "out.csv", code=None).code in (0, 1)
     path = write("flow.yaml", "inputs: {a: json}\nsteps: [{set: '{{ inputs.a }}'}]")

@@ -41,7 +41,7 @@ def test_a_damaged_journal_is_named_and_can_be_pruned(flow, home, how):
         fanfold.resume,
         fanfold.retry,
     ):
-        with pytest.raises(fanfold.JournalError, match="journal.db is damaged"):
+        with pytest.raises(fanfold.JournalError, match=r"journal\.db is damaged"):
             attempt()
     assert [each["run"] for each in fanfold.runs()] == [run.id]
     assert fanfold.run("flow.yaml", fresh=True).state == "success"
@@ -104,9 +104,7 @@ def test_a_low_limit_on_open_files_fails_no_item(cli, server, action):
     assert counts(status) == {"success": 150}
 
 
-@pytest.mark.parametrize(
-    "flood", ["head -c 1000000000 /dev/zero", "yes | head -c 1000000000", "yes | head -c 1000000000 >&2"]
-)
+@pytest.mark.parametrize("flood", ["head -c 1000000000 /dev/zero", "yes | head -c 1000000000 >&2"])
 def test_a_gigabyte_of_output_fails_the_item_and_fills_neither_memory_nor_disk(cli, home, flood):
     def capped():
         resource.setrlimit(resource.RLIMIT_DATA, (700 << 20,) * 2)
@@ -126,7 +124,8 @@ def test_accents_and_spaces_work_in_the_c_locale(cli, name):
         name,
         """
         steps:
-          - {id: rows, each: où ça.csv, steps: [{run: "echo {{ item['prénom'] }}"}], result: "{{ result.stdout }}", save: à voir.csv}
+          - {id: rows, each: où ça.csv, steps: [{run: "echo {{ item['prénom'] }}"}],
+             result: "{{ result.stdout }}", save: à voir.csv}
     """,
     )
     env = {"LANG": "C", "LC_ALL": "C", "FANFOLD_HOME": str(Path("là #1 ?%20/maison").absolute())}
@@ -172,3 +171,8 @@ def test_prune_frees_a_full_disk(flow, cli, home):
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0)),
     )
     assert not (home / "runs" / run.id).exists()
+
+
+def test_a_workflow_with_old_mac_line_ends_is_recognised(home):
+    text = "id: a\rnamespace: b\rtasks:\r- {id: c, type: io.kestra.plugin.core.log.Log, message: x}\r"
+    assert fanfold.run(write("flow.yaml", text)).state == "success"

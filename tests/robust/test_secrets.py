@@ -47,14 +47,17 @@ def kestra(key, inputs="[]"):
             type: io.kestra.plugin.core.flow.ForEach
             values: [x]
             tasks:
-              - {id: echo, type: io.kestra.plugin.core.http.Request, uri: "URL/echo?k={{ KEY }}", headers: {X-Key: "{{ KEY }}"}}
+              - {id: echo, type: io.kestra.plugin.core.http.Request, uri: "URL/echo?k={{ KEY }}",
+                 headers: {X-Key: "{{ KEY }}"}}
               - {id: print, type: io.kestra.plugin.scripts.shell.Commands, commands: ["echo {{ KEY }}"]}
               - {id: log, type: io.kestra.plugin.core.log.Log, message: "{{ outputs.echo.x.body }} {{ KEY }}"}
               - {id: label, type: io.kestra.plugin.core.execution.Labels, labels: {key: "{{ KEY }}"}}
               - {id: number, type: io.kestra.plugin.core.debug.Return, format: "{{ KEY | number }}", allowFailure: true}
-              - {id: call, type: io.kestra.plugin.core.flow.Subflow, namespace: secrets, flowId: child, inputs: {k: "{{ KEY }}"}, labels: {k: "{{ KEY }}"}}
+              - {id: call, type: io.kestra.plugin.core.flow.Subflow, namespace: secrets, flowId: child,
+                 inputs: {k: "{{ KEY }}"}, labels: {k: "{{ KEY }}"}}
               - {id: hold, type: io.kestra.plugin.core.http.Request, uri: URL/hold}
-              - {id: refuse, type: io.kestra.plugin.core.http.Request, uri: "URL/refuse?k={{ KEY }}", headers: {X-Key: "{{ KEY }}"}}
+              - {id: refuse, type: io.kestra.plugin.core.http.Request, uri: "URL/refuse?k={{ KEY }}",
+                 headers: {X-Key: "{{ KEY }}"}}
     """
     child = """
         id: child
@@ -120,7 +123,8 @@ JOBS = {
                     resources:
                       - {id: print, config: {command: "echo {{env('API_TOKEN')}}"}}
                       - {id: hold, dependsOn: [print], config: {url: URL/hold}}
-                      - {id: refuse, dependsOn: [hold], config: {url: "URL/refuse", headers: {X-Key: "{{env('API_TOKEN')}}"}}}
+                      - {id: refuse, dependsOn: [hold],
+                         config: {url: "URL/refuse", headers: {X-Key: "{{env('API_TOKEN')}}"}}}
                   - {id: last, dependsOn: [rows], config: {data: "{{int(env('API_TOKEN'))}}"}}
             """
         },
@@ -160,8 +164,9 @@ def test_a_secret_is_nowhere_after_a_kill_a_resume_and_every_export(cli, server,
     running = cli.start(*JOBS[name].write(Path(), server.url), env=env)
     wait_until(lambda: gate.held or running.popen.poll() is not None)
     assert gate.held, running.stderr
-    crash(running, gate)
+    running.kill()
     wait_until(lambda: not cli.processes(), "the children to end")
+    gate.release()
     after_kill = leaks()
     cli.run("resume", "--json", env=env, code=None)
     cli.run("report", "-o", "report.html")
