@@ -3,9 +3,12 @@ import socket
 import subprocess
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import pytest
+
+PLUG_INS = Path(__file__).with_name("plug_ins")  # as if installed on the shared worker
 
 
 class Dask:
@@ -45,10 +48,10 @@ class Dask:
             process.wait()
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def cluster(tmp_path_factory):
     with Dask(tmp_path_factory.mktemp("cluster")) as dask:
-        dask.add_worker()
+        dask.add_worker(PYTHONPATH=str(PLUG_INS), PATH=f"{os.environ['PATH']}:/only/on/the/worker")
         yield dask.address
 
 

@@ -13,6 +13,7 @@ from support import counts, crash, lines, wait_until, write, write_ids
 
 import fanfold
 from fanfold.workers import cluster as connection
+from fanfold.workers import courier
 
 pytestmark = pytest.mark.servers
 
@@ -131,8 +132,24 @@ def test_a_cancellation_and_the_coordinators_death_reach_the_remote_process(cli,
     script, pid = hanging(tmp_path)
     running = cli.start("run", write("flow.yaml", f"steps: [{{run: '{script}'}}]"), "--cluster", cluster)
     child = pid()
-    running.kill() if end == "kill" else cli.run("cancel")
-    wait_until(lambda: gone(child))
+    if end == "kill":
+        running.kill()
+        wait_until(lambda: gone(child))
+    else:
+        cli.run("cancel")
+        running.wait(1)
+        assert gone(child)
+
+
+def test_the_logs_of_a_long_call_arrive_while_it_runs_and_only_once(cli, cluster, server):
+    write("work.py", GET.replace("return", "print('asking'); ") + "; print('answered')")
+    gate = server.hold()
+    running = cli.start("each", "-", "--python", "work.py:get", "--cluster", cluster, stdin=server.url)
+    gate.wait()
+    wait_until(lambda: any(line.text == "asking" for line in fanfold.get().logs(0)))
+    gate.release()
+    running.wait()
+    assert [line.text for line in fanfold.get().logs(0)] == ["asking", "answered"]
 
 
 def test_a_resume_repeats_no_recorded_call(cli, cluster, server):
@@ -168,6 +185,17 @@ def test_a_lost_scheduler_interrupts_the_run_and_fails_no_item(cli, new_cluster,
     assert (result.json["state"], counts(result.json)) == ("interrupted", {"success": 3, "pending": 5})
     assert "the cluster is lost" in result.stderr
     assert counts(cli.json("resume")) == {"success": 8}
+
+
+def test_a_frozen_scheduler_interrupts_the_run(home, new_cluster, monkeypatch):
+    monkeypatch.setattr(courier, "SILENCE_SECONDS", 1)
+    monkeypatch.setattr(courier, "ANSWER_SECONDS", 1)
+    with new_cluster() as dask:
+        dask.add_worker()
+        scheduler = dask.scheduler.pid
+        run = fanfold.each([1], lambda _: os.kill(scheduler, signal.SIGSTOP), cluster=dask.address)
+    assert (run.state, run.counts.pending) == ("interrupted", 1)
+    assert "does not answer" in run.status()["halt"]["message"]
 
 
 def test_an_unreachable_cluster_is_refused_before_anything_is_stored(home, monkeypatch):

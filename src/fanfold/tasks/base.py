@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
-from functools import wraps
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
@@ -18,6 +18,15 @@ Perform = Callable[[Any, "Context"], Awaitable[Any]]
 
 class Options(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     """Base of a task's long form. A field without a default is required."""
+
+
+class Remote(Protocol):
+    """Other machines, which carry out calls."""
+
+    slots: int  # how many it can keep busy
+
+    async def perform(self, perform: Perform, options: Any, context: "Context") -> Any:
+        """`perform` must be importable there by its name."""
 
 
 class Context(Protocol):
@@ -52,8 +61,8 @@ class Context(Protocol):
         """Functions run in so many processes of their own."""
 
     @property
-    def cluster(self) -> Any:
-        """Where `portable` tasks run, if not here."""
+    def cluster(self) -> Remote | None:
+        """Where tasks run, other than those that must stay here."""
 
     def clock(self, *, running: bool) -> None:
         """Stop the time-out's clock while waiting for a turn, or start it anew."""
@@ -91,6 +100,17 @@ class TaskType:
     destinations: Mapping[str, str] = field(default_factory=dict)
     # Called at load with the options that hold no template, and the workflow's folder. Raises ValueError.
     check: Callable[[Mapping[str, Any], Path], None] | None = None
+    # On a cluster too it runs in the run's own process: it needs the budget, this disk, or one resource for the run.
+    stays: bool = False
+
+    def __post_init__(self) -> None:
+        # Formats call a built-in task's `perform` directly, so those that can move are marked `portable` instead.
+        if not self.stays and not getattr(self.perform, "__module__", "").startswith("fanfold."):
+            object.__setattr__(self, "perform", partial(_wherever, self.perform))
+
+
+def _wherever(perform: Perform, options: Any, context: Context) -> Awaitable[Any]:
+    return context.cluster.perform(perform, options, context) if context.cluster else perform(options, context)
 
 
 def portable(perform: Perform) -> Perform:

@@ -2,107 +2,125 @@
 
 import asyncio
 import logging
-import os
 import pickle
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Any
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from hashlib import sha256
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from fanfold.errors import DataError, Failure, Halt, UsageError, require, timed_out
-from fanfold.tasks import Context
+from fanfold.errors import DataError, Failure, Halt, UsageError, require
+from fanfold.tasks.base import Context, Perform
 from fanfold.tasks.python import PythonOptions
-from fanfold.workers import agent, luggage
-from fanfold.workers.messages import Call, Reply, versions
+from fanfold.values import loaded
+from fanfold.workers import luggage
+from fanfold.workers.code import code_of
+from fanfold.workers.courier import Courier
+from fanfold.workers.messages import Call, Code, Reply, changed, mismatch, versions
 
-PATIENCE_SECONDS = 10  # for the scheduler, and then for a first worker
+PATIENCE_SECONDS = 10  # for the scheduler, then for a first worker, then for the workers' versions
+UNDER_WAY = 16  # calls on their way there or back, without which short ones would leave the workers idle
+SMALL_CODE_BYTES = 16_000  # goes with every call; more goes once to each worker
 
 # Sent as text, since it must run where Fanfold may be missing.
 _ASK_VERSIONS = "__import__('fanfold.workers.messages').workers.messages.versions()"
 
 
 @contextmanager
-def connect(cluster: Any) -> Iterator["Cluster"]:
-    """`cluster` is a scheduler's address, or a client, which stays open."""
+def connected(cluster: Any) -> Iterator["Cluster"]:
     try:
         distributed = require("distributed", "cluster")
     except DataError as error:
         raise UsageError(str(error)) from None
+    if getattr(cluster, "asynchronous", False):
+        raise UsageError("an asynchronous Dask client cannot be used. Give its scheduler's address instead.")
+    # Calls carry files on purpose: the scheduler must hold them, to run a lost call again.
+    warnings.filterwarnings("ignore", "Sending large graph", UserWarning, "distributed")
     with ExitStack() as closing:
         try:
-            if isinstance(client := cluster, str):
-                for name in ("distributed", "distributed.client"):  # what matters is reported from here
-                    logging.getLogger(name).setLevel(logging.CRITICAL)
-                client = distributed.Client(cluster, timeout=PATIENCE_SECONDS, set_as_default=False)
-                closing.callback(client.close, timeout=2)
+            client = cluster if isinstance(cluster, distributed.Client) else closing.enter_context(_client(cluster))
             client.wait_for_workers(1, timeout=PATIENCE_SECONDS)
-            found = client.run(eval, _ASK_VERSIONS, {}, on_error="return")
-        except (OSError, ValueError, TypeError, RuntimeError) as error:
-            raise UsageError(f"the cluster at {cluster} cannot be used: {error}") from None
+            found = client.run(eval, _ASK_VERSIONS, {}, on_error="return", callback_timeout=PATIENCE_SECONDS)
+            ready = Cluster(client)
+        except Exception as error:  # Dask has no class of its own for these
+            raise UsageError(f"the cluster at {cluster} cannot be used: {str(error) or 'no answer'}") from None
         for address, theirs in found.items():
             if theirs != versions():
                 what = theirs if isinstance(theirs, str) else f"no usable Fanfold ({theirs})"
-                raise UsageError(
-                    f"the worker {address} has {what}, and this is {versions()}. Install the same on both."
-                )
-        yield Cluster(client)
+                raise UsageError(mismatch(f"the worker {address}", what, versions()))
+        yield ready
+
+
+@contextmanager
+def _client(cluster: Any) -> Iterator[Any]:
+    from distributed import Client
+
+    with ExitStack() as closing:
+        for logger in map(logging.getLogger, ("distributed", "distributed.client")):  # we report what matters
+            closing.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL)
+        client = Client(cluster, timeout=PATIENCE_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
+        try:
+            yield client
+        finally:
+            with suppress(OSError):
+                client.close(timeout=2)  # type: ignore[no-untyped-call]
+
+
+class _Function(NamedTuple):
+    id: str
+    code: Code
+    small: bool
 
 
 class Cluster:
     def __init__(self, client: Any) -> None:
-        self.slots: int = sum(client.nthreads().values())
+        self._threads: int = sum(client.nthreads().values())
+        self.slots = self._threads + UNDER_WAY
         self._client = client
-        self._versions, self._session = versions(), os.urandom(8).hex()
-        self._code: dict[Any, tuple[Any, dict[str, bytes]]] = {}
+        self._functions: dict[tuple[object, Path], _Function] = {}
 
-    async def perform(self, perform: Callable[..., Any], options: Any, context: Context) -> Any:
+    async def perform(self, perform: Perform, options: Any, context: Context) -> Any:
         context.clock(running=False)  # the worker times it, so that waiting in Dask's queue does not count
+        courier = await context.shared(Courier, lambda: Courier(self._client, self._threads, context.run_folder))
         call = Call(
-            versions=self._versions,
-            session=self._session,
+            session=courier.session,
             perform=perform,
-            options=options,
+            options=changed(options, loaded),
             idempotency_key=context.idempotency_key,
             attempt=context.attempt,
             timeout=context.timeout,
             folder=str(context.folder),
         )
         try:
-            luggage.pack(call, context)
-            if isinstance(options, PythonOptions) and options.function is not None:
-                if (key := (options.function, context.folder)) not in self._code:
-                    self._code[key] = luggage.code_of(*key)
-                luggage.with_code(call, self._code[key])
-            reply = await self._send(call)
-            luggage.unpack(reply, call, context)
+            if paths := luggage.needed(call, context):
+                await asyncio.to_thread(luggage.pack, call, paths)
+            reply = await self._send(call, courier, context)
+            if reply.files or reply.made or reply.removed:
+                folders = [context.new_folder() for _ in reply.made]
+                await asyncio.to_thread(luggage.unpack, reply, call, context, folders)
         except OSError as error:
             raise Failure(f"a file cannot be moved to or from the worker: {error}", kind="file") from None
-        for name, args, kwargs in reply.asked:
-            getattr(context, name)(*args, **kwargs)
         if reply.halt:
             raise Halt(reply.halt)
         if reply.failure:
-            raise Failure(**reply.failure) if "message" in reply.failure else timed_out(context.timeout or 0)
+            raise Failure(**reply.failure)
         return reply.output
 
-    async def _send(self, call: Call) -> Reply:
-        sending = asyncio.run_coroutine_threadsafe(self._submit(pickle.dumps(call)), self._client.loop.asyncio_loop)
-        reply: Reply = pickle.loads(await asyncio.wrap_future(sending))
-        return reply
+    async def _send(self, call: Call, courier: Courier, context: Context) -> Reply:
+        if not isinstance(call.options, PythonOptions) or call.options.function is None:
+            return await courier.send(call, context)
+        function = self._function(call.options.function, context.folder)
+        call.options.function, call.code_id, call.code = None, function.id, function.code if function.small else None
+        if not (reply := await courier.send(call, context)).needs_code:
+            return reply
+        call.code = function.code
+        return await courier.send(call, context)
 
-    async def _submit(self, sent: bytes) -> bytes:
-        """On the client's own loop."""
-        from distributed import KilledWorker
-
-        future = None
-        try:
-            future = self._client.submit(agent.execute, sent, key=f"fanfold-{os.urandom(12).hex()}")
-            return bytes(await future)
-        except KilledWorker:
-            raise Failure("every worker that ran it has died", kind="crash", retryable=False) from None
-        except (Exception, asyncio.CancelledError) as error:
-            if asyncio.current_task().cancelling():  # type: ignore[union-attr]
-                raise
-            raise Halt(f"the cluster is lost: {error or type(error).__name__}") from None
-        finally:
-            if future:
-                future.release()  # if it is still running, the worker sees that and ends it
+    def _function(self, function: Any, folder: Path) -> _Function:
+        # A plan keeps its functions alive, and not all of them can be hashed.
+        if (key := (function if isinstance(function, str) else id(function), folder)) not in self._functions:
+            pickled = pickle.dumps(code := code_of(function, folder))
+            self._functions[key] = _Function(sha256(pickled).hexdigest()[:16], code, len(pickled) < SMALL_CODE_BYTES)
+        return self._functions[key]

@@ -4,7 +4,8 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,46 +13,53 @@ import msgspec
 
 from fanfold.errors import DataError
 from fanfold.tasks import Context
-from fanfold.tasks.python import PythonOptions, loading, shipped
 from fanfold.tasks.run import RunOptions
-from fanfold.values import File, loaded
-from fanfold.workers.messages import MOST_BYTES, Call, Content, Reply, changed
+from fanfold.values import File
+from fanfold.workers.code import imports_of, modules_named
+from fanfold.workers.messages import MOST_BYTES, Call, Content, Reply, changed, landmarks, leaves
 
-_INSTALLED = tuple({f"{prefix}/" for prefix in (sys.prefix, sys.base_prefix, Path(__file__).parents[1])})
-
-
-def pack(call: Call, context: Context) -> None:
-    leaves: list[Any] = []
-    call.options = changed(call.options, loaded)
-    changed(call.options, leaves.append)
-    paths = {Path(leaf) for leaf in leaves if isinstance(leaf, File)}
-    if isinstance(call.options, RunOptions):
-        texts = [leaf for leaf in leaves if isinstance(leaf, str)]
-        named = {file.path for file in context.files() if any(file.path in text for text in texts)}
-        roots = (context.folder, context.run_folder)
-        call.paths = [*named, *(str(root) for root in roots if root != Path("/"))]
-        cwd = Path(os.path.normpath(context.folder / (call.options.cwd or "")))
-        call.files = dict.fromkeys([call.folder, *([str(cwd)] if _under(cwd, roots) else [])])
-        paths |= {*map(Path, named), *_staged(cwd, context)}
-        for path in _mentioned(texts, cwd):
-            if _under(path, roots) and not str(path).startswith(_INSTALLED):
-                paths |= {path, *_staged(path, context)} if os.path.exists(path) else {path.parent}
-    room = MOST_BYTES
-    for path in filter(os.path.exists, paths):
-        if (room := room - path.stat().st_size) < 0:
-            raise DataError(f"{path} takes a call's files over the limit of 1 GiB. Put it where workers can fetch it.")
-        call.files[str(path)] = Content(path.read_bytes(), path.stat().st_mode) if path.is_file() else None
+_LONGEST_SCRIPT = 1 << 17  # longer text is not searched for the names of files
+_UNQUOTED = re.compile(r"""[^'"$`\\]*""")  # the start of a path that every kind of quoting leaves as it is
 
 
-def _mentioned(texts: list[str], cwd: Path) -> Iterator[Path]:
+def needed(call: Call, context: Context) -> set[Path]:
+    """The files and folders that must travel. Notes in the call which parts of its text stand for them."""
+    paths = {Path(leaf) for leaf in leaves(call.options) if isinstance(leaf, File)}
+    return paths | _for_command(call, context) if isinstance(call.options, RunOptions) else paths
+
+
+def _for_command(call: Call, context: Context) -> set[Path]:
+    stdin, roots = call.options.stdin, (context.folder, context.run_folder)
+    if isinstance(stdin, bytes) and os.fsencode(context.run_folder) in stdin:  # a format's message to its script
+        call.options = msgspec.structs.replace(call.options, stdin=os.fsdecode(stdin))
+    texts = [leaf for leaf in leaves(call.options) if isinstance(leaf, str)]
+    whole, words = "\0".join(texts), set(_words(texts))
+    named = {file.path for file in context.files() if file.path in whole or file.path in words}
+    call.paths = [*(_UNQUOTED.findall(path)[0] for path in named), *(str(root) for root in roots if root.name)]
+    call.landmarks = {name: text for name, text in landmarks().items() if text in whole}
+
+    cwd = Path(os.path.normpath(context.folder / (call.options.cwd or "")))
+    mentioned = {cwd, *(Path(os.path.normpath(cwd / word)) for word in words)}
+    # An environment that lies under the workflow's folder is for this machine alone.
+    environment = [Path(sys.prefix)] if not context.folder.is_relative_to(sys.prefix) else []
+    paths = {context.folder, *map(Path, named)}
+    for path in mentioned:
+        if _under(path, roots) and not _under(path, environment):
+            paths |= {path, *_staged(path, context)} if os.path.exists(path) else {path.parent}
+    if _under(cwd, roots) and any(os.path.basename(word).startswith("python") for word in words):
+        paths |= modules_named(words, [cwd]).keys()
+    for script in [path for path in paths & mentioned if path.suffix == ".py" and os.path.isfile(path)]:
+        paths |= modules_named(imports_of(script), [script.parent]).keys()
+    return paths
+
+
+def _words(texts: list[str]) -> Iterator[str]:
     for text in texts:
-        try:
-            words = shlex.split(text)
-        except ValueError:
-            words = []
-        for word in {text, *words, *re.split(r"""[\s"'=<>|;&(),]+""", text)}:
-            if 0 < len(word) < 1000 and "\0" not in word:
-                yield Path(os.path.normpath(cwd / word))
+        if len(text) < _LONGEST_SCRIPT:
+            words = [text, *re.split(r"""[\s"'=<>|;&(),:]+""", text)]
+            with suppress(ValueError):
+                words += shlex.split(text)
+            yield from (word for word in words if 0 < len(word) < 1000 and "\0" not in word)
 
 
 def _staged(path: Path, context: Context) -> Iterator[Path]:
@@ -60,60 +68,53 @@ def _staged(path: Path, context: Context) -> Iterator[Path]:
         yield from path.rglob("*")
 
 
-def _under(path: Path, roots: tuple[Path, ...]) -> bool:
+def _under(path: Path, roots: Iterable[Path]) -> bool:
     return any(path.is_relative_to(root) for root in roots)
 
 
-def code_of(function: Any, folder: Path) -> tuple[Any, dict[str, bytes]]:
-    """How a worker finds the function, and the user's modules that are imported from beside it."""
-    reference = function if isinstance(function, str) else loading.reference_to(function)
-    if reference:
-        place, _, name = reference.rpartition(":")
-        if (file := folder / (place if place.endswith(".py") else f"{place}.py")).is_file():
-            folder, reference = file.resolve().parent, f"{file.name}:{name}"
-        elif found := getattr(sys.modules.get(place), "__file__", None):
-            folder = Path(found).parents[place.count(".") + (Path(found).name == "__init__.py")]
-    names = (getattr(module, "__file__", None) for name, module in list(sys.modules.items()) if name != "__main__")
-    own = (
-        Path(name)
-        for name in names
-        if isinstance(name, str) and name.endswith(".py") and not name.startswith(_INSTALLED)
-    )
-    modules = {
-        str(path.relative_to(folder)): path.read_bytes() for path in own if folder in path.parents and path.is_file()
-    }
-    return reference or shipped(function), modules
+def pack(call: Call, paths: set[Path]) -> None:
+    room = MOST_BYTES
+    for path in paths:
+        if os.path.isdir(path):
+            call.files[str(path)] = None
+        elif os.path.isfile(path):
+            if (room := room - path.stat().st_size) < 0:
+                raise DataError(f"{path} takes a call's files over 1 GiB. Put it where workers can fetch it.")
+            call.files[str(path)] = Content.of(path)
 
 
-def with_code(call: Call, code: tuple[Any, dict[str, bytes]]) -> None:
-    assert isinstance(call.options, PythonOptions)
-    call.options, call.modules = msgspec.structs.replace(call.options, function=code[0]), code[1]
-
-
-def unpack(reply: Reply, call: Call, context: Context) -> None:
-    """A worker may write only where the command could be expected to: beside its inputs, or under its folders."""
-    roots = (
-        context.folder,
-        context.run_folder,
-        *(Path(path).parent for path, content in call.files.items() if content),
-    )
+def unpack(reply: Reply, call: Call, context: Context, folders: list[Path]) -> None:
+    """`folders` has a new one for each file of `reply.made`."""
+    # A worker may write only where the command could be expected to: beside its inputs, or under its folders.
+    roots = (context.folder, context.run_folder, *(Path(path).parent for path, sent in call.files.items() if sent))
     for name, content in reply.files.items():
-        if _under(path := Path(os.path.normpath(name)), roots):
-            _write(path, content)
-    places = {name: _write(context.new_folder() / Path(name).name, content) for name, content in reply.made.items()}
+        if not _under(path := Path(os.path.normpath(name)), roots):
+            context.log(f"{path} is not brought back from the worker: it is outside the workflow's folder.", "warning")
+            continue
+        if content and (sent := call.files.get(name)) and path.exists() and path.stat().st_mtime_ns != sent.modified_ns:
+            context.log(f"{path} changed while a worker had a copy, which now replaces it.", "warning")
+        _write(path, content)
+    for name in filter(call.files.get, reply.removed):
+        Path(name).unlink(missing_ok=True)
+    places = {name: folder / Path(name).name for name, folder in zip(reply.made, folders, strict=True)}
+    for name, path in places.items():
+        _write(path, reply.made[name])
 
     def here(leaf: Any) -> Any:
-        return File.at(places.get(leaf.path, leaf.path)) if isinstance(leaf, File) else leaf
+        if isinstance(leaf, File) and (leaf.path in places or leaf.path in reply.files):
+            file = File.at(places.get(leaf.path, leaf.path))
+            file.mime_type = leaf.mime_type
+            return file
+        return leaf
 
     reply.output, reply.failure = changed(reply.output, here), changed(reply.failure, here)
 
 
-def _write(path: Path, content: Content | None) -> Path:
+def _write(path: Path, content: Content | None) -> None:
     (path.parent if content else path).mkdir(parents=True, exist_ok=True)
     if content:
-        with path.open("wb") as file:
+        with path.open("wb") as file:  # in place, as the command would have: a format may hold it open
             file.write(content.data)
             file.flush()
             os.fsync(file.fileno())  # before the record that says that it was made
         path.chmod(content.mode & 0o777)
-    return path

@@ -24,7 +24,7 @@ def load(reference: str, folder: Path) -> Callable[..., Any]:
     place, _, name = reference.rpartition(":")
     if not place or not name:
         raise ValueError(f"{reference!r} does not name a function. Write it like tasks.py:enrich or my.module:enrich.")
-    path = folder / (place if place.endswith(".py") else f"{place}.py")
+    path = file_of(place, folder)
     if not path.is_file() and (place.endswith(".py") or "/" in place):
         nearby = (each.name for each in path.parent.glob("*.py"))
         raise ValueError(f"there is no file {path}. {suggest(path.name, nearby, 'Python files')}")
@@ -41,6 +41,11 @@ def load(reference: str, folder: Path) -> Callable[..., Any]:
     if not callable(found):
         raise ValueError(f"{name!r} in {place} is not a function.")
     return found  # type: ignore[no-any-return]
+
+
+def file_of(place: str, folder: Path) -> Path:
+    """The file that the part before the colon means, if there is one. Else it means a module."""
+    return folder / (place if place.endswith(".py") else f"{place}.py")
 
 
 def reference_to(function: Callable[..., Any]) -> str | None:

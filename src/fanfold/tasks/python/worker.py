@@ -62,29 +62,36 @@ class RemoteContext:
             return Path(_receive())
 
     def log(self, text: str, level: str = "info") -> None:
-        _send("log", (text, level))
+        _send("ask", ("log", (text, level), {}))
+
+    def hide(self, credential: str) -> None:
+        _send("ask", ("hide", (credential,), {}))
+
+    def spend(self, **amounts: float) -> None:
+        _send("ask", ("spend", (), amounts))
 
     async def shared(self, key: object, create: object) -> NoReturn:
         raise UsageError("a function in a worker process cannot use the run's shared resources.")
 
 
 def serve() -> None:
-    load = cache(_load)
+    functions: dict[int, Callable[..., Any]] = {}
     while request := _receive():
-        path, reference, args, kwargs, context = request
-        sys.path[:] = dict.fromkeys([*path, *sys.path])
+        number, introduction, args, kwargs, context = request
         try:
-            function = load(reference, context.folder)
+            if introduction:
+                functions[number] = _load(context.folder, *introduction)
         except Exception as error:
             _send("unimportable", str(error))
             continue
         try:
-            _send(*_outcome(function, args, kwargs, context))
+            _send(*_outcome(functions[number], args, kwargs, context))
         except DataError as failure:
             _send("failure", _portable(failure.fields()))
 
 
-def _load(reference: str | bytes, folder: Path) -> Callable[..., Any]:
+def _load(folder: Path, reference: str | bytes, path: list[str]) -> Callable[..., Any]:
+    sys.path[:] = dict.fromkeys([*path, *sys.path])
     loading.search_in(folder)
     function = loading.load(reference, folder) if isinstance(reference, str) else pickle.loads(reference)
 

@@ -5,6 +5,7 @@ import os
 import pickle
 import socket
 import sys
+from pathlib import Path
 from typing import Any, Self
 
 from fanfold.errors import Failure
@@ -30,6 +31,7 @@ class _Worker:
 
     def __init__(self, context: Context) -> None:
         self._context = context
+        self.known: set[int] = set()  # the functions that it has loaded. One may hold a large model.
         self._streams = (Lines(self._log, "stdout"), Lines(self._log, "stderr"))
 
     def _log(self, text: str, level: str) -> None:
@@ -48,15 +50,16 @@ class _Worker:
                 raise
         self.child.ended.add_done_callback(lambda _: self._writer.close())
 
-    async def call(self, request: bytes, context: Context) -> tuple[str, Any]:
+    async def call(self, request: tuple[Any, ...], context: Context) -> tuple[str, Any]:
         self._context = context
         try:
-            self._writer.write(request)
+            self._writer.write(framed(request))
             while True:
                 size = int.from_bytes(await self._reader.readexactly(HEADER_BYTES))
                 kind, value = pickle.loads(await self._reader.readexactly(size))
-                if kind == "log":
-                    context.log(*value)
+                if kind == "ask":
+                    name, args, kwargs = value
+                    getattr(context, name)(*args, **kwargs)
                 elif kind == "new_folder":
                     self._writer.write(framed(context.new_folder()))
                 else:
@@ -76,7 +79,8 @@ class _Worker:
 class Workers:
     def __init__(self) -> None:
         self._idle: list[_Worker] = []
-        self._unimportable: dict[str | bytes, str] = {}
+        self._numbers: dict[tuple[str | bytes, Path], int] = {}
+        self._unimportable: dict[int, str] = {}
 
     async def __aenter__(self) -> Self:
         return self
@@ -85,17 +89,20 @@ class Workers:
         await asyncio.gather(*(worker.child.stop() for worker in self._idle))
 
     async def call(self, reference: str | bytes, args: list[Any], kwargs: dict[str, Any], context: Context) -> Any:
-        if reference in self._unimportable:
-            raise NeedsThread(self._unimportable[reference])
+        number = self._numbers.setdefault((reference, context.folder), len(self._numbers))
+        if number in self._unimportable:
+            raise NeedsThread(self._unimportable[number])
         remote = RemoteContext(
             context.idempotency_key, context.attempt, context.timeout, context.folder, context.run_folder
         )
-        request = framed((sys.path, reference, loaded(args), loaded(kwargs), remote))
+        arguments = loaded(args), loaded(kwargs), remote
         worker = await self._take(context)
-        kind, value = await worker.call(request, context)
+        introduction = None if number in worker.known else (reference, sys.path)
+        kind, value = await worker.call((number, introduction, *arguments), context)
+        worker.known.add(number)
         self._idle.append(worker)
         if kind == "unimportable":
-            self._unimportable[reference] = value
+            self._unimportable[number] = value
             raise NeedsThread(value)
         if kind == "failure":
             raise Failure(**value)

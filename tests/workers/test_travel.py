@@ -1,0 +1,113 @@
+"""What goes to a worker and comes back. The worker could reach this disk, so tests check which copy it used."""
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from support import files_holding, write
+
+import fanfold
+from fanfold.workers.post import Post
+
+pytestmark = pytest.mark.servers
+
+
+def elsewhere(path):
+    return "/fanfold-" in str(path) and not Path(path).is_relative_to(Path.cwd().parent)
+
+
+@pytest.mark.parametrize("how", ["workers", "cluster"])
+def test_a_function_can_hide_a_credential_and_spend(home, cluster, how):
+    def work(n):
+        context, token = fanfold.current(), f"token-{n}-{n}"
+        context.hide(token)
+        context.spend(input_tokens=n)
+        print("using", token)
+        return context.idempotency_key
+
+    run = fanfold.each([20, 22], work, **{how: {"workers": 1, "cluster": cluster}[how]})
+    assert len({row.result for row in run.results()}) == run.counts.success == 2
+    assert run.status()["usage"]["tokens"] == 42
+    assert [line.text for line in run.logs(0)] == ["using ***"]
+    assert files_holding(home, "token-20-20") == []
+
+
+def test_a_package_that_is_imported_only_inside_the_function_travels(flow, cluster):
+    write("shop/__init__.py", "")
+    write("shop/prices.py", "import vat\nWHERE = vat.__file__")
+    write("vat.py", "")
+    write("job.py", "def where(_):\n    from shop import prices\n    return prices.WHERE")
+    run = flow("steps: [{each: [1], steps: [{python: 'job.py:where'}]}]", cluster=cluster)
+    assert elsewhere(next(run.results()).result)
+
+
+def test_a_function_of_a_script_takes_the_modules_beside_the_script(cli, cluster, monkeypatch):
+    monkeypatch.setattr("support.COMMAND", (sys.executable,))
+    write("tools/helper.py", "def where(): return __file__")
+    write(
+        "tools/job.py",
+        f"""
+        import fanfold, helper
+        def where(_): return helper.where()
+        print(next(fanfold.each([1], where, cluster="{cluster}").results()).result)
+        """,
+    )
+    assert elsewhere(cli.run("tools/job.py").stdout)
+
+
+def test_a_large_closure_is_not_sent_with_every_call(home, cluster, monkeypatch):
+    sizes, exchange, table = [], Post.exchange, os.urandom(1 << 20)
+    monkeypatch.setattr(Post, "exchange", lambda post, key, sent: sizes.append(len(sent)) or exchange(post, key, sent))
+    run = fanfold.each(range(5), lambda n: table[n], cluster=cluster, concurrency=1)
+    assert [row.result for row in run.results()] == list(table[:5])
+    assert sum(size > len(table) for size in sizes) == 1
+
+
+def test_a_script_takes_what_it_imports_and_a_move_is_a_move(flow, cluster):
+    write("bin/mover.py", "import os, sys, names\nos.rename(sys.argv[1], names.NEW)\nprint(os.getcwd()[::-1])")
+    write("bin/names.py", "NEW = 'done.txt'")
+    write("todo.txt", "content")
+    run = flow(
+        f"steps: [{{id: it, run: [{sys.executable}, bin/mover.py, todo.txt]}}]\noutputs: {{o: '{{{{ steps.it }}}}'}}",
+        cluster=cluster,
+    )
+    assert elsewhere(run.outputs["o"]["stdout"][::-1].strip())
+    assert (Path("todo.txt").exists(), Path("done.txt").read_text()) == (False, "content")
+
+
+def test_an_input_from_outside_the_folder_travels_whatever_its_name(flow, cluster, tmp_path):
+    given = write(tmp_path / "it's $5.txt", "here\n")
+    script = "cat {{ inputs.file }}; echo changed > {{ inputs.file }}; ls -i {{ inputs.file }}"
+    text = (
+        f'inputs: {{file: {{type: file}}}}\nsteps: [{{id: it, run: "{script}"}}]\noutputs: {{o: "{{{{ steps.it }}}}"}}'
+    )
+    content, inode, *_ = flow(text, {"file": given}, cluster=cluster).outputs["o"]["stdout"].split()
+    assert (content, Path(given).read_text()) == ("here", "changed\n")
+    assert int(inode) != os.stat(given).st_ino
+
+
+def test_a_digdag_function_takes_its_package_and_its_reply_comes_back(home, cluster):
+    write("lib/tasks.py", "import digdag\ndef where(): digdag.env.store(place=__file__)")
+    run = fanfold.run(write("main.dig", "+a: {py>: lib.tasks.where}\n+b: {echo>: '${place}'}"), cluster=cluster)
+    assert run.state == "success", run.error
+    assert elsewhere([line.text for line in run.logs()][-1])
+
+
+def test_a_format_that_extends_the_path_extends_the_workers(home, cluster):
+    task = "{id: say, type: io.kestra.plugin.scripts.shell.Commands, commands: [echo $PATH]}"
+    run = fanfold.run(write("flow.yaml", f"id: path\nnamespace: shop\ntasks: [{task}]"), cluster=cluster)
+    assert any("/only/on/the/worker" in line.text for line in run.logs())
+
+
+def test_a_task_of_another_package_moves_unless_it_stays(flow, cluster, tmp_path, monkeypatch):
+    write(tmp_path / "site/where-1.dist-info/METADATA", "Name: where\nVersion: 1\n")
+    offers = "[fanfold.tasks]\nmoves = whereabouts:MOVES\nstays = whereabouts:STAYS\n"
+    write(tmp_path / "site/where-1.dist-info/entry_points.txt", offers)
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    monkeypatch.syspath_prepend(Path(__file__).with_name("plug_ins"))
+    text = "steps: [{id: a, moves: hello}, {id: b, stays: hi}]\noutputs: {a: '{{ steps.a }}', b: '{{ steps.b }}'}"
+    moved, stayed = flow(text, cluster=cluster).outputs.values()
+    assert moved["pid"] != stayed["pid"] == os.getpid()
+    assert Path(moved["note"]).is_relative_to(tmp_path)
+    assert Path(moved["note"]).read_text() == "hello"
