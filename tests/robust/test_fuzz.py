@@ -219,3 +219,35 @@ def test_mutated_workflow_files_load_or_are_refused(name, home):
         fanfold.check(path)
 
     assert_clean(check, mutated_documents(path.read_text(), 50))
+
+
+# These reach no network and start no program, however they are mutated.
+HARMLESS = {
+    "digibee/overdue.json": {
+        "message": {"body": {"loans": [{"loan": 1, "daysLate": 2, "email": "@"}, {"daysLate": 1}]}}
+    },
+    "kestra/restock.yaml": {},
+    "kestra/shortfall.yaml": {"article": {"sku": "a", "minimum": 2, "on_hand": 1}},
+}
+
+
+@pytest.mark.parametrize("name", HARMLESS)
+def test_mutated_workflow_files_run_or_are_refused(name, home):
+    shutil.copytree((EXAMPLES / name).parent, ".", dirs_exist_ok=True)
+    path = Path(Path(name).name)
+
+    def run(text):
+        path.write_text(text)
+        fanfold.run(path, inputs=HARMLESS[name], fresh=True)
+
+    assert_clean(run, mutated_documents(path.read_text(), 40))
+
+
+@pytest.mark.parametrize(
+    ("id", "tasks"),
+    [("a", "false"), ("a" * 400, "[{id: c, type: io.kestra.plugin.core.log.Log, message: x}]")],
+    ids=["tasks is no list", "endless id"],
+)
+def test_kestra_flows_that_longer_fuzzing_found_are_refused(home, id, tasks):
+    with pytest.raises(fanfold.WorkflowError):
+        fanfold.run(write("flow.yaml", f"id: {id}\nnamespace: b\ntasks: {tasks}\n"))
