@@ -5,7 +5,7 @@ import math
 import re
 from typing import NamedTuple
 
-_NUMBER = r"(\d+(?:\.\d*)?|\.\d+)"
+_NUMBER = r"(\d{1,30}(?:\.\d*)?|\.\d+)"
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _SPELLED = {"sec": "s", "second": "s", "min": "m", "minute": "m", "hr": "h", "hour": "h", "day": "d", "week": "w"}
 _SECONDS |= {word + plural: _SECONDS[unit] for word, unit in _SPELLED.items() for plural in ("", "s")}

@@ -73,7 +73,7 @@ def read_text(path: Path, at: Position | None = None) -> str:
             data = file.read(MAX_FILE_BYTES + 1)
         if len(data) > MAX_FILE_BYTES:
             raise WorkflowError(f"{name} is over the limit of 4 MiB. Keep the data in a file of its own.", at)
-        return data.decode("utf-8-sig").replace("\r\n", "\n")
+        return data.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
     except FileNotFoundError:
         beside = os.listdir(path.parent) if path.parent.is_dir() else []
         raise WorkflowError(f"there is no file {name}. {suggest(path.name, beside, 'files')}", at) from None

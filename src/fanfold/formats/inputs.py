@@ -78,6 +78,8 @@ def _admit(value: Any, type: str) -> Any:
             text = file.read(MAX_VALUE_BYTES + 1)
     try:
         return msgspec.json.decode(text) if type == "json" else text
+    except RecursionError:
+        raise ValueError("it is nested too deeply.") from None
     except msgspec.DecodeError as error:
         raise ValueError(f"{error}. Text needs its double quotes too.") from None
 

@@ -53,6 +53,8 @@ def read(file: Opened) -> Reading:
                 done, records, feed.size = done + len(records), [], 0
     except _FAULTS as error:
         cause = f"value {done + len(records) + 1} is not valid Ion ({str(error).strip()})"
+        if "IERR_BUFFER_TOO_SMALL" in cause:
+            cause = f"value {done + len(records) + 1} is over the limit of 64 MiB"
         raise feed.fault or file.error(f"{cause}. Repair it, or set `format`.") from None
     if feed.fault:
         raise feed.fault

@@ -1,12 +1,16 @@
 """Reading Excel workbooks. One sheet is held in memory, as calamine does."""
 
+import zipfile
 from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from fanfold.errors import suggest
 from fanfold.items.header import Page, tabulate
 from fanfold.items.opened import Opened
 from fanfold.items.source import Layout, Reading, chunked
+from fanfold.values import MAX_VALUE_BYTES
 
 MAX_INT = 2**53  # up to which a cell's number, a double, is exact
 
@@ -17,11 +21,22 @@ def read(file: Opened) -> Reading:
     sheet = None
     try:
         if file.stream.peek(1):
-            with file.on_disk() as path, path.open("rb") as stream, CalamineWorkbook.from_filelike(stream) as book:
-                sheet = _choose_sheet(file, book)
+            with file.on_disk() as path, path.open("rb") as stream:
+                _refuse_bomb(file, path)
+                with CalamineWorkbook.from_filelike(stream) as book:
+                    sheet = _choose_sheet(file, book)
     except CalamineError as error:
         raise file.error(f"not a readable xlsx workbook ({error}). Save it again, or set `format`.") from None
     yield from tabulate(file, _pages(sheet, file.options.skip_rows), Layout("xlsx"))
+
+
+def _refuse_bomb(file: Opened, path: Path) -> None:
+    """calamine aborts the process if memory runs out. Real sheets unpack to well under 100 times their size."""
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        if (size := sum(part.file_size for part in archive.infolist())) > max(
+            MAX_VALUE_BYTES, 100 * path.stat().st_size
+        ):
+            raise file.error(f"it unpacks to {size >> 20} MiB, over 100 times its size. Save it as CSV.")
 
 
 def _choose_sheet(file: Opened, book: Any) -> Any:

@@ -3,14 +3,18 @@
 import fcntl
 import json
 import os
+import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from fanfold.errors import JournalError
 from fanfold.journal import schema
 from fanfold.journal.folder import RunFolder, sync
+
+_ADD = "INSERT OR IGNORE INTO runs VALUES (?, ?, ?, ?, NULL)"
 
 
 class Entry(NamedTuple):
@@ -55,7 +59,10 @@ class Catalogue:
             yield
 
     def add(self, id: str, workflow: str, identity: str) -> None:
-        self._change("INSERT INTO runs VALUES (?, ?, ?, ?, NULL)", id, workflow, identity, time.time())
+        row = (id, workflow, identity, time.time())
+        self._change(_ADD, *row)
+        with schema.guarded(entry := self._runs / id / "entry.json"):
+            entry.write_text(json.dumps(row))  # from which a lost list is made again
 
     def update(self, id: str, summary: dict[str, Any] | None) -> None:
         self._change("UPDATE runs SET summary = ? WHERE id = ?", summary and json.dumps(summary), id)
@@ -81,17 +88,43 @@ class Catalogue:
         return [RunFolder(path) for path in folders if path.is_dir() and path.name not in listed]
 
     def _entries(self, where: str, *parameters: Any, limit: int | None) -> list[Entry]:
-        if not self._database.exists():
-            return []
         sql = f"SELECT * FROM runs WHERE {where} ORDER BY rowid DESC LIMIT {-1 if limit is None else limit:d}"
-        with closing(schema.connect(self._database)) as db, schema.guarded(self._database):
-            if not db.execute("PRAGMA user_version").fetchone()[0]:
-                return []  # the first run is making it just now
-            rows = db.execute(sql, parameters).fetchall()
+        if (rows := self._read(sql, *parameters)) is None:
+            with closing(sqlite3.connect(":memory:")) as db:
+                db.executescript(schema.CATALOGUE)
+                db.executemany(_ADD, self._in_folders())
+                rows = db.execute(sql, parameters).fetchall()
         return [Entry._make((*fields, summary and json.loads(summary))) for *fields, summary in rows]
 
-    def _change(self, sql: str, *parameters: Any) -> None:
+    def _read(self, sql: str, *parameters: Any) -> list[Any] | None:
+        """None if the list is missing, damaged, or being made just now."""
+        try:
+            if self._database.exists():
+                with closing(schema.connect(self._database)) as db, schema.guarded(self._database):
+                    return db.execute(sql, parameters).fetchall()
+        except JournalError as error:
+            if not schema.is_damage(error.__cause__):
+                raise
+        return None
+
+    def _in_folders(self) -> list[Any]:
+        rows = []
+        for entry in self._runs.glob("*/entry.json"):
+            with suppress(OSError, ValueError):
+                rows.append(json.loads(entry.read_bytes()))
+        return sorted(rows, key=lambda row: row[3])
+
+    def opened(self) -> sqlite3.Connection:
+        """For writing. A list that is lost is made again."""
         with schema.guarded(self._database):
+            if lost := self._read("SELECT * FROM runs LIMIT 1") is None:
+                for path in self.home.glob("catalogue.db*"):
+                    path.unlink(missing_ok=True)
             self._database.touch(0o600)
-            with closing(schema.connect(self._database, schema.CATALOGUE)) as db:
-                db.execute(sql, parameters)
+            db = schema.connect(self._database, schema.CATALOGUE)
+            db.executemany(_ADD, self._in_folders() if lost else ())
+            return db
+
+    def _change(self, sql: str, *parameters: Any) -> None:
+        with schema.guarded(self._database), closing(self.opened()) as db:
+            db.execute(sql, parameters)

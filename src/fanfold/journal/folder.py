@@ -57,7 +57,9 @@ class RunFolder:
                 raise BusyError(
                     f"run {self.id} is in use by another process. Wait for it, or: fanfold cancel {self.id}"
                 )
-            self._cancel.unlink(missing_ok=True)
+            # The files of commands that were killed may hold secrets.
+            for left in (self._cancel, *self.path.glob("command-*"), *self.path.glob("reply-*")):
+                left.unlink(missing_ok=True)
             try:
                 yield
             finally:

@@ -46,20 +46,38 @@ def guarded(path: Path) -> Iterator[None]:
         raise unusable(path, error) from error
 
 
+def is_damage(error: BaseException | None) -> bool:
+    return type(error) is sqlite3.DatabaseError or str(error).startswith("no such table")
+
+
 def unusable(path: Path, error: Exception) -> JournalError:
-    if type(error) is sqlite3.DatabaseError:
-        return JournalError(
-            f"{path} is damaged ({error}). Restore it from a copy, or remove the run: fanfold prune RUN"
-        )
+    if is_damage(error):
+        way_out = "remove the run: fanfold prune RUN" if path.name == "journal.db" else "delete it, with its records."
+        return JournalError(f"{path} is damaged ({error}). Restore it from a copy, or {way_out}")
     return JournalError(f"{path}: {error}. Check the disk's free space and the folder's permissions.")
+
+
+def _open(path: Path, how: str) -> tuple[sqlite3.Connection, int]:
+    uri = f"{path.absolute().as_uri()}?{how}"
+    db = sqlite3.connect(uri, uri=True, isolation_level=None, timeout=30, check_same_thread=False)
+    return db, db.execute("PRAGMA user_version").fetchone()[0]
+
+
+def _open_to_read(path: Path) -> tuple[sqlite3.Connection, int]:
+    try:
+        # A kill while the database was being made leaves a rollback journal, which only a writer can undo.
+        return _open(path, "mode=rw" if Path(f"{path}-journal").exists() else "mode=ro")
+    except sqlite3.OperationalError:
+        # On a full or read-only disk the log's index cannot be made. With nothing in the log it is not needed.
+        if (log := Path(f"{path}-wal")).exists() and log.stat().st_size:
+            raise
+        return _open(path, "mode=ro&immutable=1")
 
 
 def connect(path: Path, schema: str | None = None) -> sqlite3.Connection:
     """Open a database, for reading only unless there is a `schema`, which a new one gets."""
     with guarded(path):
-        uri = f"{path.absolute().as_uri()}?mode={'rwc' if schema else 'ro'}"
-        db = sqlite3.connect(uri, uri=True, isolation_level=None, timeout=30, check_same_thread=False)
-        (version,) = db.execute("PRAGMA user_version").fetchone()
+        db, version = _open(path, "mode=rwc") if schema else _open_to_read(path)
         if version > VERSION:
             db.close()
             raise JournalError(f"{path} was written by a newer Fanfold (format {version}). Upgrade to open it.")

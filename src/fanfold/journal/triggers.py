@@ -26,9 +26,8 @@ class ServedHome(Catalogue):
 
     def kept_open(self) -> AbstractContextManager[Connection]:
         """SQLite folds its log back in whenever the last connection closes, which would be twice for every run."""
-        with self.exclusively(), schema.guarded(self._database):
-            self._database.touch(0o600)
-            return closing(schema.connect(self._database, schema.CATALOGUE))
+        with self.exclusively():
+            return closing(self.opened())
 
     def token(self) -> str:
         """Made at first use, for its owner's eyes only."""

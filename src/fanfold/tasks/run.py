@@ -76,7 +76,7 @@ async def perform(options: RunOptions, context: Context) -> dict[str, Any]:
     with ExitStack() as cleanup:
         try:
             argv = _arguments(options, context, cleanup)
-            stdin = None if options.stdin is None else _as_file(options.stdin, context, cleanup).fileno()
+            stdin = None if options.stdin is None else _as_file(options.stdin, context, cleanup, named=False).fileno()
         except (OSError, UnicodeError) as error:
             raise Failure(f"cannot prepare the command: {error}", kind="start") from None
         child = capture.child = await launcher.start(argv, cwd, env, stdin, capture.stdout, capture.stderr)
@@ -113,12 +113,13 @@ def _arguments(options: RunOptions, context: Context, cleanup: ExitStack) -> lis
     return argv
 
 
-def _as_file(value: Any, context: Context, cleanup: ExitStack) -> IO[bytes]:
+def _as_file(value: Any, context: Context, cleanup: ExitStack, *, named: bool = True) -> IO[bytes]:
     if isinstance(value, File):
         return cleanup.enter_context(open(value, "rb"))
-    from tempfile import NamedTemporaryFile
+    from tempfile import NamedTemporaryFile, TemporaryFile
 
-    file = cleanup.enter_context(NamedTemporaryFile(dir=context.run_folder, prefix="command-"))  # noqa: SIM115
+    make: Any = NamedTemporaryFile if named else TemporaryFile  # one without a name cannot outlive a kill
+    file: IO[bytes] = cleanup.enter_context(make(dir=context.run_folder, prefix="command-"))
     file.write(value if isinstance(value, bytes) else to_text(value).encode(errors="surrogateescape"))
     file.seek(0)
     return file

@@ -20,6 +20,7 @@ class Variables:
         self._sources = sources
         self._field = field
         self.open: list[str] = []  # those being expanded, outermost first
+        self._expansions = 0
 
     def find(self, expr: Expr) -> Variable | None:
         root, keys = split_path(expr)
@@ -37,6 +38,9 @@ class Variables:
         if name in self.open:
             cycle = " -> ".join([*self.open[self.open.index(name) :], name])
             raise WorkflowError(f"a variable is defined by itself, in a cycle: {cycle}.", site.at)
+        self._expansions += 1
+        if self._expansions > 5000:
+            raise WorkflowError("variables are expanded over 5,000 times in one value. Use a `set` step.", site.at)
         self.open.append(name)
         yield
         self.open.pop()

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fanfold.errors import Position, WorkflowError
-from fanfold.formats.definition import Definition, shown
+from fanfold.formats.definition import MAX_FILE_BYTES, Definition, shown
 from fanfold.formats.document import Fields, Map, parse
 
 _WORDS = {"true": True, "True": True, "false": False, "False": False} | dict.fromkeys(("", "~", "null", "Null", "NULL"))
@@ -33,6 +33,8 @@ def merge_into(target: Map, other: dict[str, Any]) -> None:
 
 
 class Files:
+    _size = 0  # of the document that is being read, with its includes
+
     def __init__(self, definition: Definition) -> None:
         self._definition = definition
         entry, current = Path(definition.entry or ""), Path(definition.folder)
@@ -56,7 +58,11 @@ class Files:
                 raise WorkflowError(f"{name} includes itself.", at)
             merge_into(target, self.document(other, at, (*including, path)))
 
-        source = parse(self.text(path, at), shown(path), scalar=scalar, key_tags={"!include": include})
+        text = self.text(path, at)
+        self._size = (self._size if including else 0) + max(len(text), 1024)  # a file costs more than its text
+        if self._size > MAX_FILE_BYTES:
+            raise WorkflowError("with its includes expanded, the file is over the limit of 4 MiB.", at)
+        source = parse(text, shown(path), scalar=scalar, key_tags={"!include": include})
         return Fields({} if source is None else source, Position(shown(path), 1), "the file").source
 
     def matching(self, folder: Path, pieces: list[str], suffixes: tuple[str, ...]) -> list[Path]:

@@ -1,5 +1,6 @@
 """From `workflow.yaml`, and the resources beside it, to a plan."""
 
+import os
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -69,6 +70,7 @@ def load(definition: Definition) -> Plan:
             ),
         ),
         admit=partial(request.admit, definition.options.get("body")),
+        find_secret=os.environ.get,
         secrets={f"written.{number}": secret for number, secret in enumerate(credentials, 1)},
         notices=shared.notices,
         triggers=shared.routes if shared.port else (),

@@ -98,7 +98,7 @@ class Flow:
         spec, attempt = self.spec, self.project.attempt
         attempt(spec.takes, *_KEYS)
         attempt(self._lower_settings)
-        self._steps = attempt(lambda: spec.need("tasks") and spec.tasks("tasks"))
+        self._steps = attempt(lambda: spec.tasks("tasks") or spec.need("tasks"))
         self._handlers = attempt(handlers, spec)
         self.inputs: FlowInputs = attempt(FlowInputs, spec)
         self._outputs = attempt(lower_outputs, spec)

@@ -23,8 +23,8 @@ def limit(value: Any) -> int:
 
 
 def identifier(value: Any) -> str:
-    if not re.fullmatch(r"[a-zA-Z0-9][\w-]*", text := to_text(value), re.ASCII):
-        raise ValueError(f"{text!r} is not valid. Use letters, digits, - and _.")
+    if not re.fullmatch(r"[a-zA-Z0-9][\w-]{0,199}", text := to_text(value), re.ASCII):
+        raise ValueError(f"{text!r} is not valid. Use letters, digits, - and _, at most 200.")
     return str(text)
 
 

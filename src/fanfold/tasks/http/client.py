@@ -1,6 +1,7 @@
 """A run's connections: sends a request, follows its redirects, and names what went wrong on the way."""
 
 import os
+import resource
 import select
 import ssl
 from contextlib import ExitStack
@@ -30,7 +31,8 @@ class _Connector(aiohttp.TCPConnector):
     """Passes over a kept connection that the server has closed, even if the busy loop has not noticed yet."""
 
     def __init__(self) -> None:
-        super().__init__(limit=0, keepalive_timeout=_IDLE_SECONDS)
+        files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]  # requests wait, rather than take the journal's
+        super().__init__(limit=max(8, files - 48) if files > 0 else 0, keepalive_timeout=_IDLE_SECONDS)
         self._used: WeakSet[object] = WeakSet()
 
     async def connect(self, req: aiohttp.ClientRequest, *args: Any, **kwargs: Any) -> Connection:

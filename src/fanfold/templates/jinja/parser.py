@@ -31,6 +31,8 @@ def parse(source: str, at: Position) -> Body:
     protected = re.sub(r"(?s)(\{\{.*?\}\}|\{%.*?%\})|\r", lambda found: found[1] or _RETURN, source)
     try:
         parsed = _ENVIRONMENT.parse(protected)
+    except ValueError:
+        raise WorkflowError("a number in the template has too many digits.", at) from None
     except jinja2.TemplateSyntaxError as error:
         site = Site(source.split("\n")[error.lineno - 1], line_of(at, error.lineno - 1))
         message = str(error.message).rstrip(".").replace("end of print statement", "}}")

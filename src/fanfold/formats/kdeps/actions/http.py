@@ -29,7 +29,7 @@ def _lower(fields: Fields, place: Place) -> Task:
     headers, data = language.headers(fields), _data(fields, place)
     if "{{" not in to_text(fields.get("url")):
         try:
-            prepare(HttpOptions(url=url({})))
+            prepare(HttpOptions(url=to_text(url({}))))
         except DataError as error:
             raise WorkflowError(str(error), fields.position("url")) from None
 

@@ -126,7 +126,10 @@ def env(scope: Scope, name: str) -> str:
     scope[HOST].observed()
     value: str = scope[RUN].env.get(name, os.environ.get(name, ""))
     if value and CREDENTIAL.fullmatch(name):  # this is how a KDeps workflow reads a secret
-        scope[HOST].hide(value)
+        if name in scope[RUN].env:
+            scope[HOST].hide(value)
+        else:
+            scope[HOST].secret(name)  # masked, and stored only as a reference
     return value
 
 

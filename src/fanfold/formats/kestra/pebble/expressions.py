@@ -116,7 +116,7 @@ class ExpressionParser(Scanner, ABC):
         return value
 
     def _primary(self) -> Expr:
-        if number := self.take(r"\d+(?:\.\d+|L)?"):
+        if number := self.take(r"\d{1,100}(?:\.\d+|L)?"):
             return Const(float(number) if "." in number else int(number.rstrip("L")))
         if name := self.take(NAME):
             if name in _WORDS:
