@@ -131,7 +131,12 @@ def test_a_kdeps_client_gets_every_refusal_in_its_own_envelope(serve):
     """).anonymous
     assert web.post("/twice", json={"n": 4}).json()["data"] == {"n": 8}
     assert web.get("/health").json()["workflow"] == {"name": "twice", "version": "2.0"}
-    replies = [web.post("/twice", content="{"), web.post("/twice", content="1" * 101), web.get("/twice"), web.get("/nothing")]
+    replies = [
+        web.post("/twice", content="{"),
+        web.post("/twice", content="1" * 101),
+        web.get("/twice"),
+        web.get("/nothing"),
+    ]
     assert [(each.status_code, each.json()["success"]) for each in replies] == [
         (n, False) for n in (400, 413, 405, 404)
     ]
