@@ -30,9 +30,7 @@ def measure(bench: Bench) -> Iterator[Figure]:
     yield Figure(f"{count:,} items that compute", RATE, rates, [speedup])
 
     count = bench.size(20_000, quick=2_000)
-    yield Figure(
-        "The ceiling with local workers", RATE, bench.rates(job(bench, "Fanfold", "nothing", count, "--workers", "2"))
-    )
+    yield from ceiling(bench, "with local workers", job(bench, "Fanfold", "nothing", count, "--workers", "2"))
     with cluster(bench, workers=2) as address:
         count = bench.size(3_000, quick=500)
 
@@ -46,8 +44,15 @@ def measure(bench: Bench) -> Iterator[Figure]:
             mapped,
             share=0.8,
         )
-        empty = job(bench, "Fanfold", "nothing", count, "--cluster", address, "-j", "64")
-        yield Figure("The ceiling on Dask", RATE, bench.rates(empty))
+        count = bench.size(10_000, quick=1_000)
+        yield from ceiling(bench, "on Dask", job(bench, "Fanfold", "nothing", count, "--cluster", address, "-j", "256"))
+
+
+def ceiling(bench: Bench, where: str, empty: Job) -> Iterator[Figure]:
+    """A lower bound, since the workers take their share of this machine's cores."""
+    rate = bench.rates(empty)[empty.name]
+    yield Figure(f"The coordinator's ceiling {where}", "effects/s", {empty.name: rate})
+    yield Figure(f"What that keeps busy {where}", "cores", {f"items of {s} s": rate * s for s in (1, 10)})
 
 
 @contextmanager

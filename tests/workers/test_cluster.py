@@ -226,3 +226,9 @@ def test_tls_follows_dasks_own_settings(cli, new_cluster):
             cli.run("each", "-", "--cluster", dask.address, "--", "echo", "{{ item }}", stdin="a", env=tls).stdout
             == "a\n"
         )
+
+
+def test_a_cluster_object_is_accepted(home):
+    options = {"processes": False, "n_workers": 1, "dashboard_address": None, "host": "127.0.0.1"}
+    with distributed.LocalCluster(**options, protocol="tcp://", worker_dashboard_address="127.0.0.1:0") as local:
+        assert next(fanfold.each([-1], abs, cluster=local).results()).result == 1

@@ -111,3 +111,21 @@ def test_a_task_of_another_package_moves_unless_it_stays(flow, cluster, tmp_path
     assert moved["pid"] != stayed["pid"] == os.getpid()
     assert Path(moved["note"]).is_relative_to(tmp_path)
     assert Path(moved["note"]).read_text() == "hello"
+
+
+def test_files_that_wait_for_a_thread_are_not_all_read_into_memory(flow, cluster, monkeypatch):
+    under_way, counts, exchange = set(), [], Post.exchange
+
+    async def counted(post, key, sent):
+        under_way.add(key)
+        counts.append(len(under_way))
+        reply = await exchange(post, key, sent)
+        under_way.remove(key)
+        return reply
+
+    monkeypatch.setattr(Post, "exchange", counted)
+    monkeypatch.setattr("fanfold.workers.luggage.IN_LINE_BYTES", 100)
+    for n in range(8):
+        write(f"in/{n}", "x" * 100)
+    assert flow("steps: [{each: 'in/*', steps: [{run: 'cat {{ item }}'}]}]", cluster=cluster).counts.success == 8
+    assert max(counts) <= 2  # the worker's threads

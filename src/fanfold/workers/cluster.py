@@ -5,7 +5,7 @@ import logging
 import pickle
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -78,7 +78,7 @@ class Cluster:
     def __init__(self, client: Any) -> None:
         self._threads: int = sum(client.nthreads().values())
         self.slots = self._threads + UNDER_WAY
-        self._client = client
+        self._client, self._allowance = client, luggage.Allowance(self._threads)
         self._functions: dict[tuple[object, Path], _Function] = {}
 
     async def perform(self, perform: Perform, options: Any, context: Context) -> Any:
@@ -94,12 +94,12 @@ class Cluster:
             folder=str(context.folder),
         )
         try:
-            if paths := luggage.needed(call, context):
-                await asyncio.to_thread(luggage.pack, call, paths)
-            reply = await self._send(call, courier, context)
-            if reply.files or reply.made or reply.removed:
-                folders = [context.new_folder() for _ in reply.made]
-                await asyncio.to_thread(luggage.unpack, reply, call, context, folders)
+            paths = luggage.needed(call, context)
+            async with self._allowance.packed(call, paths) if paths else nullcontext():
+                reply = await self._send(call, courier, context)
+                if reply.files or reply.made or reply.removed:
+                    folders = [context.new_folder() for _ in reply.made]
+                    await asyncio.to_thread(luggage.unpack, reply, call, context, folders)
         except OSError as error:
             raise Failure(f"a file cannot be moved to or from the worker: {error}", kind="file") from None
         if reply.halt:

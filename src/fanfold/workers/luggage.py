@@ -1,11 +1,12 @@
 """On the coordinator: the files that a call needs, and putting in place those that come back."""
 
+import asyncio
 import os
 import re
 import shlex
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from fanfold.values import File
 from fanfold.workers.code import imports_of, modules_named
 from fanfold.workers.messages import MOST_BYTES, Call, Content, Reply, changed, landmarks, leaves
 
+IN_LINE_BYTES = 128 << 20
 _LONGEST_SCRIPT = 1 << 17  # longer text is not searched for the names of files
 _UNQUOTED = re.compile(r"""[^'"$`\\]*""")  # the start of a path that every kind of quoting leaves as it is
 
@@ -72,15 +74,37 @@ def _under(path: Path, roots: Iterable[Path]) -> bool:
     return any(path.is_relative_to(root) for root in roots)
 
 
-def pack(call: Call, paths: set[Path]) -> None:
-    room = MOST_BYTES
-    for path in paths:
-        if os.path.isdir(path):
-            call.files[str(path)] = None
-        elif os.path.isfile(path):
-            if (room := room - path.stat().st_size) < 0:
-                raise DataError(f"{path} takes a call's files over 1 GiB. Put it where workers can fetch it.")
-            call.files[str(path)] = Content.of(path)
+class Allowance:
+    """Files travel in memory. Each thread of the cluster may have one call's; those in line behind share a limit."""
+
+    def __init__(self, threads: int) -> None:
+        self._threads = threads
+        self._loads: list[int] = []
+        self._lighter = asyncio.Condition()
+
+    @asynccontextmanager
+    async def packed(self, call: Call, paths: set[Path]) -> AsyncIterator[None]:
+        size = sum(os.path.getsize(path) for path in paths if os.path.isfile(path))
+        if size > MOST_BYTES:
+            largest = max(filter(os.path.isfile, paths), key=os.path.getsize)
+            raise DataError(f"{largest} takes a call's files over 1 GiB. Put it where workers can fetch it.")
+        async with self._lighter:
+            await self._lighter.wait_for(
+                lambda: len(self._loads) < self._threads or sum(self._loads) + size <= IN_LINE_BYTES
+            )
+            self._loads.append(size)
+        try:
+            call.files = await asyncio.to_thread(_read, paths)
+            yield
+        finally:
+            self._loads.remove(size)
+            async with self._lighter:
+                self._lighter.notify_all()
+
+
+def _read(paths: set[Path]) -> dict[str, Content | None]:
+    folders = dict.fromkeys(str(path) for path in paths if os.path.isdir(path))
+    return folders | {str(path): Content.of(path) for path in paths if os.path.isfile(path)}
 
 
 def unpack(reply: Reply, call: Call, context: Context, folders: list[Path]) -> None:
