@@ -48,6 +48,13 @@ def _receive() -> Any:
     return pickle.loads(_owner()[0].read(size)) if size else None
 
 
+def _ask(name: str, *args: Any, **kwargs: Any) -> Any:
+    """It waits for the answer: what is printed takes another way, and must not overtake a request to hide it."""
+    with _sending:
+        _send("ask", (name, args, kwargs))
+        return _receive()
+
+
 @dataclass(frozen=True, slots=True)
 class RemoteContext:
     idempotency_key: str
@@ -57,18 +64,16 @@ class RemoteContext:
     run_folder: Path
 
     def new_folder(self) -> Path:
-        with _sending:
-            _send("new_folder")
-            return Path(_receive())
+        return Path(_ask("new_folder"))
 
     def log(self, text: str, level: str = "info") -> None:
-        _send("ask", ("log", (text, level), {}))
+        _ask("log", text, level)
 
     def hide(self, credential: str) -> None:
-        _send("ask", ("hide", (credential,), {}))
+        _ask("hide", credential)
 
     def spend(self, **amounts: float) -> None:
-        _send("ask", ("spend", (), amounts))
+        _ask("spend", **amounts)
 
     async def shared(self, key: object, create: object) -> NoReturn:
         raise UsageError("a function in a worker process cannot use the run's shared resources.")

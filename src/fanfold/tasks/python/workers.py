@@ -59,9 +59,7 @@ class _Worker:
                 kind, value = pickle.loads(await self._reader.readexactly(size))
                 if kind == "ask":
                     name, args, kwargs = value
-                    getattr(context, name)(*args, **kwargs)
-                elif kind == "new_folder":
-                    self._writer.write(framed(context.new_folder()))
+                    self._writer.write(framed(getattr(context, name)(*args, **kwargs)))
                 else:
                     return kind, value
         except (asyncio.IncompleteReadError, ConnectionError):
