@@ -78,3 +78,15 @@ def test_the_owners_death_ends_the_workers_and_only_calls_in_flight_repeat(cli, 
 def test_workers_and_a_cluster_exclude_each_other(home):
     with pytest.raises(fanfold.UsageError, match="exclude each other"):
         fanfold.each([1], abs, workers=2, cluster="tcp://127.0.0.1:1")
+
+
+def test_the_first_signal_starts_no_call_that_only_waits_for_a_worker(cli, server):
+    write("work.py", "import urllib.request\ndef get(url): urllib.request.urlopen(url).read()")
+    gate = server.hold()
+    job = ("each", write("urls.txt", f"{server.url}\n" * 6), "--workers", 1, "--json", "--python", "work.py:get")
+    running = cli.start(*job)
+    gate.wait()
+    running.signal()
+    wait_until(lambda: "Stopping" in running.stderr)
+    gate.release()
+    assert counts(running.wait(130).json) == {"success": 1, "pending": 5}

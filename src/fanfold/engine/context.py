@@ -22,6 +22,10 @@ class OverBudget(Halt):
     """Raised before anything is spent."""
 
 
+class Withdrawn(Halt):
+    """Its turn came only after the run was interrupted, so it does not start."""
+
+
 class Attempt:
     def __init__(self, cursor: Cursor, path: str, scope: Scope, attempt: int = 1, timeout: float | None = None) -> None:
         self._run = run = cursor.run
@@ -50,6 +54,8 @@ class Attempt:
             self._run.loop.call_soon_threadsafe(self.log, text, level)
 
     def clock(self, *, running: bool) -> None:
+        if running and self._run.gate.closed:
+            raise Withdrawn("the run is stopping")
         if self.limit and self.timeout is not None:
             self.limit.reschedule(self._run.loop.time() + self.timeout if running else None)
 

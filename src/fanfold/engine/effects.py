@@ -7,7 +7,7 @@ from collections.abc import Awaitable
 from itertools import count
 from typing import Any, TypeVar
 
-from fanfold.engine.context import Attempt
+from fanfold.engine.context import Attempt, Withdrawn
 from fanfold.engine.cursor import MISSING, Cursor
 from fanfold.engine.dispatch import runs
 from fanfold.engine.limits import forever
@@ -60,6 +60,8 @@ async def run_task(task: Task, step: Step, cursor: Cursor, scope: Scope, attempt
             throttle.succeeded()
             await run.journal.committed()
             return output
+        except Withdrawn:
+            break
         except Halt as halt:
             run.halt = run.halt or halt
             run.gate.closed = True

@@ -65,7 +65,7 @@ class Context(Protocol):
         """Where tasks run, other than those that must stay here."""
 
     def clock(self, *, running: bool) -> None:
-        """Stop the time-out's clock while waiting for a turn, or start it anew."""
+        """Stop the time-out's clock while waiting for a turn, or start it anew. That raises if the run is stopping."""
 
     def files(self) -> list[File]:
         """The file values that the step can see."""
