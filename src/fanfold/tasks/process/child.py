@@ -3,13 +3,11 @@
 import asyncio
 import os
 import signal
-import time
 from collections.abc import Callable
 from contextlib import suppress
 
 GRACE_SECONDS = 2.0  # between TERM and KILL
 _SLOWEST_CHECK = 0.1
-_INSTANT = 0.00002  # the loop cannot wait for less than a millisecond, which is as long as a small program runs
 _CHUNK = 1 << 16
 _LARGEST_PIPE = 1 << 20
 
@@ -96,7 +94,8 @@ class Child:
                 self._reap()
             if self._code is None:
                 # The pipes close an instant before the exit, and waking us has often taken the child's core.
-                time.sleep(_INSTANT)
+                # The loop cannot wait for less than a millisecond, which is as long as a small program runs.
+                os.sched_yield()
             self._check(0.001)
 
     def _check(self, again_in: float) -> None:
