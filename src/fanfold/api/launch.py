@@ -80,6 +80,7 @@ def launch(job: Job, *, resume: bool = False, fresh: bool = False, home: Home = 
         holding.enter_context(run.folder.owned())
         try:
             journal = holding.enter_context(Journal(run.folder.database, Vault(job.all_secrets())))
+            journal.vault.elsewhere = job.plan.find_secret
             given, trigger = job.stage(journal) if job.stage else (job.inputs, job.trigger)
             about = {"workflow": job.plan.entry.id, "started": time.time(), "served": job.served, "labels": job.labels}
             about["source"] = job.definition.document and job.definition.document["description"]
@@ -124,7 +125,7 @@ def take_up(run: Run, settings: Settings, *, job: Job | None = None) -> Owner:
         definition = definition.as_of_today() if today else definition
         plan = load(definition.calling(run.function))
         journal.vault.give({**plan.secrets, **(job.all_secrets() if job else {})})
-        journal.vault.elsewhere = plan.find_secret or journal.vault.elsewhere
+        journal.vault.elsewhere = plan.find_secret
         for name in () if today else journal.fact("secrets_read", []):
             try:
                 journal.vault.read(name)
@@ -164,8 +165,6 @@ def _bind(plan: Plan, given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _record(run: Run, journal: Journal, definition: Definition, plan: Plan, given: Any, inputs: Any) -> None:
-    if plan.find_secret:
-        journal.vault.elsewhere = plan.find_secret
     try:
         journal.set_fact("inputs", inputs)
         journal.set_fact("given", given)

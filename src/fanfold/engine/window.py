@@ -37,10 +37,9 @@ class Window:
         if each.columns_as:
             self.scope[each.columns_as] = fanout.shape.layout.get("columns", [])
         settings, outermost = parent.run.settings, not parent.fanout
-        self.concurrency: int = (outermost and settings.concurrency) or each.concurrency(scope)
-        self.concurrency = self.concurrency or max(
-            DEFAULT_CONCURRENCY, 2 * (settings.cluster.slots if settings.cluster else settings.workers or 0)
-        )
+        asked = (outermost and settings.concurrency) or each.concurrency(scope)
+        slots = settings.cluster.slots if settings.cluster else settings.workers or 0
+        self.concurrency: int = asked or max(DEFAULT_CONCURRENCY, 2 * slots)
         self.rate: float | None = (outermost and settings.rate) or (each.rate(scope) if each.rate else None)
         self.items = Items(each, step, fanout, parent, self.scope, self.rate)
         self.isolated = False

@@ -274,7 +274,7 @@ class Plan:
     workflows: Mapping[str, Workflow] = field(default_factory=dict)  # all that it could call
     secrets: Mapping[str, str] = field(default_factory=dict)  # credentials that were written as values
     secret_inputs: tuple[str, ...] = ()
-    find_secret: Callable[[str], str | None] | None = None  # the format's own places, after the environment
+    find_secret: Callable[[str], str | None] = lambda name: None  # the format's own places, after the environment
     labels: Mapping[str, str] = field(default_factory=dict)
     notices: tuple[str, ...] = ()  # what was accepted but has no effect here
     triggers: tuple[Trigger, ...] = ()

@@ -24,7 +24,7 @@ class Outside(OutsideHost):
 
     def __init__(self, plan: Plan, vault: Vault, run_folder: Path) -> None:
         super().__init__(vault)
-        vault.elsewhere = plan.find_secret or vault.elsewhere
+        vault.elsewhere = plan.find_secret
         self.folder = plan.entry.folder
         self.run_folder = run_folder
         self.run_id = self.idempotency_key = run_folder.name
