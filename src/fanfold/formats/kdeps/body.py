@@ -13,7 +13,7 @@ from fanfold.formats.kdeps.language.variables import ITEM_VALUES, keep_for_item,
 from fanfold.formats.kdeps.recovery import Recovery
 from fanfold.formats.kdeps.resources import RESPONSE, Resource, checked
 from fanfold.formats.lowering import digest
-from fanfold.plan import Expr, Sequence, Step, Value
+from fanfold.plan import Expr, Policy, Sequence, Step, Value
 from fanfold.values import Scope
 
 Publish = Callable[[Scope, Scope, str, Any], None]
@@ -24,6 +24,14 @@ def value_step(
 ) -> Step:
     at = where(source, resource.fields.at)
     return Step(id=f"{resource.id}:{part}", at=at, action=Value(compute), digest=digest(source), publish=publish)
+
+
+def checking(resource: Resource, check: Expr | None) -> list[Step]:
+    return [value_step(resource, "validations", check, resource.fields.get("validations"))] if check else []
+
+
+def group(resource: Resource, part: str, steps: list[Step], policy: Policy, **more: Any) -> Step:
+    return Step(id=f"{resource.id}:{part}", at=resource.fields.at, action=Sequence(tuple(steps)), policy=policy, **more)
 
 
 def as_output(resource: Resource) -> Publish:

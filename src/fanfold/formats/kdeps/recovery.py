@@ -65,7 +65,7 @@ class Recovery:
     def goes_on(self, scope: Scope) -> bool:
         """Asked outside `items`, after the handler."""
         verdict, error = self._verdict_in(scope), scope["error"]
-        return verdict == CONTINUE or (verdict != FAIL and self._is_http_outcome(error))
+        return verdict == CONTINUE or (verdict != FAIL and http.is_outcome(error))
 
     def ends_request(self, scope: Scope) -> bool:
         """Asked after the handler, where a failure otherwise ends only its item."""
@@ -82,9 +82,6 @@ class Recovery:
         if resource.action and error["step"] == f"{resource.id}:{resource.action}":
             return error["output"] or KINDS[resource.action].unanswered(error)
         return error["output"] if error["kind"] == INNER else output(scope, resource.id)
-
-    def _is_http_outcome(self, error: Mapping[str, Any]) -> bool:
-        return error["step"].endswith(":httpClient") and http.is_outcome(error)
 
     def _verdict_in(self, scope: Scope) -> Any:
         return scope["steps"].get(self._verdict)

@@ -1,14 +1,12 @@
 """KDeps' envelopes. A run's outputs are its reply, so that it reads the same served or run once."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from http import HTTPStatus
 from typing import Any
 from uuid import uuid4
 
-import msgspec
-
 from fanfold.errors import Failure
+from fanfold.formats.kdeps.language.operators import from_json
 from fanfold.formats.kdeps.language.variables import timestamp
 from fanfold.plan import Reply
 from fanfold.templates import HOST
@@ -43,9 +41,7 @@ def status_code(value: object) -> int:
 
 
 def success(scope: Scope, data: Any, status: int, headers: Mapping[str, str]) -> dict[str, Any]:
-    if isinstance(data, str):
-        with suppress(ValueError, RecursionError):
-            data = msgspec.json.decode(data)
+    data = from_json(data) if isinstance(data, str) else data
     body = {"success": True, "data": data, "meta": {"requestID": scope[HOST].run_id, "timestamp": timestamp()}}
     return _with_http(scope, body, status, headers)
 

@@ -1,9 +1,9 @@
 """The request that a run answers: one that the server took, or one made from `--body` and `-i`."""
 
-import glob
 import mimetypes
 import os
 from collections.abc import Mapping
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,8 @@ import msgspec
 from fanfold.errors import DataError
 from fanfold.formats.inputs import Argument, Input, Inputs
 from fanfold.formats.kdeps import replies
-from fanfold.formats.kdeps.language.operators import Headers
+from fanfold.formats.kdeps.language.operators import Headers, from_json
+from fanfold.items import read_glob
 from fanfold.plan import Route
 from fanfold.values import File, Scope, type_name
 
@@ -23,7 +24,7 @@ def admit(body_file: str | None, given: Mapping[str, Any]) -> dict[str, Any]:
     """The fields of the body. Only here can text name files, and a request never comes this way."""
     body = _read_body(body_file) if body_file else {}
     for name, value in given.items():
-        body[name] = _json_or_text(_text(name, value)) if isinstance(value, Argument) else value
+        body[name] = from_json(_text(name, value)) if isinstance(value, Argument) else value
         if name == FILES and isinstance(body[name], str):
             body[name] = _matches(body[name])
     return body
@@ -31,13 +32,6 @@ def admit(body_file: str | None, given: Mapping[str, Any]) -> dict[str, Any]:
 
 def _text(name: str, argument: Argument) -> str:
     return str(Inputs("", {name: Input(type="string", convert=str)}).admit({name: argument})[name])
-
-
-def _json_or_text(text: str) -> Any:
-    try:
-        return msgspec.json.decode(text)
-    except (ValueError, RecursionError):
-        return text
 
 
 def _read_body(path: str) -> dict[str, Any]:
@@ -50,7 +44,7 @@ def _read_body(path: str) -> dict[str, Any]:
 def _matches(pattern: str) -> File | list[File]:
     if os.path.exists(pattern := os.path.expanduser(pattern)):
         return File.at(pattern)
-    if files := [File.at(path) for path in sorted(glob.glob(pattern, recursive=True)) if os.path.isfile(path)]:
+    if files := list(chain.from_iterable(read_glob(pattern, Path.cwd()).chunks)):
         return files
     raise DataError(f"input {FILES!r}: no file matches {pattern}.", kind="input")
 

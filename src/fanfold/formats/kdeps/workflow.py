@@ -11,11 +11,11 @@ from fanfold.formats.definition import Definition, shown
 from fanfold.formats.document import Fields, one_of, parse
 from fanfold.formats.kdeps import replies, request, resources, settings
 from fanfold.formats.kdeps.language import Language
-from fanfold.formats.kdeps.language.variables import RUN, RunFacts, output
+from fanfold.formats.kdeps.language.variables import RUN, RunFacts, output, state_key
 from fanfold.formats.kdeps.order import arrange, check_ids
 from fanfold.formats.kdeps.recovery import owner
 from fanfold.formats.kdeps.resources import ACTIONS, RESPONSE, Resource
-from fanfold.formats.kdeps.steps import Lowering, state_of
+from fanfold.formats.kdeps.steps import Lowering
 from fanfold.formats.lowering import digest
 from fanfold.plan import Expr, Plan, Sequence, Step, Value, Workflow
 from fanfold.values import Scope, to_text
@@ -44,7 +44,7 @@ def load(definition: Definition) -> Plan:
     named = target.id if "targetActionId" in metadata else None
     work = arrange([lowering.lower(each) for each in group], side_by_side=paged, target=named)
     reply = _reply(target, lowering.language(target))
-    remembers = lowering.remembers(group)
+    remembers = any(uses.remembers for uses in lowering.uses(group))
 
     def enter(scope: Scope, _: str) -> Scope:
         asked = request.describe(scope, shared.routes[0])
@@ -112,7 +112,7 @@ def _reply(target: Resource, language: Language) -> Expr:
     status, headers = language.setting(fields, "statusCode", replies.status_code), language.headers(fields)
 
     def reply(scope: Scope) -> dict[str, Any]:
-        if state_of(scope, target.id) == "skipped":
+        if scope["steps"][state_key(target.id)] == "skipped":
             raise Failure(
                 f"the target {target.id!r} was skipped, so there is no reply.", target.fields.at, kind="target"
             )

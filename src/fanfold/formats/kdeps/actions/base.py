@@ -1,9 +1,8 @@
 """What the actions share."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from fanfold.errors import Failure
 from fanfold.formats.document import Fields
 from fanfold.formats.kdeps.language import Language
 from fanfold.formats.kdeps.settings import Settings
@@ -23,12 +22,3 @@ class Kind(NamedTuple):
     timeout_seconds: float = 30
     # The output of a failure that has none of its own, such as a time-out.
     unanswered: Callable[[Mapping[str, Any]], dict[str, Any] | None] = lambda error: None
-
-
-async def reshaped(work: Awaitable[Any], shape: Callable[[Any], Any]) -> Any:
-    """The task's output in another shape, also if it comes with a failure."""
-    try:
-        return shape(await work)
-    except Failure as failure:
-        failure.output = failure.output and shape(failure.output)
-        raise

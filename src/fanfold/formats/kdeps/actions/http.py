@@ -8,7 +8,7 @@ from typing import Any
 from fanfold import units
 from fanfold.errors import DataError, Failure, WorkflowError
 from fanfold.formats.document import Fields, boolean, located
-from fanfold.formats.kdeps.actions.base import Kind, Place, reshaped
+from fanfold.formats.kdeps.actions.base import Kind, Place
 from fanfold.formats.kdeps.language.operators import to_text
 from fanfold.formats.kdeps.replies import status_code
 from fanfold.plan import Expr, Retry, Task
@@ -18,6 +18,7 @@ from fanfold.templates import Destination
 from fanfold.values import Scope
 
 _FORM = "application/x-www-form-urlencoded"
+_STATUS_LINES = {status: f"{status:d} {phrase}" for status, phrase in responses.items()}
 _NO_ANSWER = ("network", "timeout", "certificate", "redirect")
 
 
@@ -35,10 +36,7 @@ def _lower(fields: Fields, place: Place) -> Task:
 
     def request(scope: Scope) -> HttpOptions:
         options = HttpOptions(
-            url=to_text(url(scope)),
-            method=to_text(method(scope)),
-            headers=headers(scope),
-            follow_redirects=follows(scope),
+            url=to_text(url(scope)), method=method(scope), headers=headers(scope), follow_redirects=follows(scope)
         )
         if isinstance(body := data(scope), dict) and _is_form(options.headers):
             options.form = body
@@ -64,8 +62,9 @@ def _is_form(headers: Any) -> bool:
 
 async def _perform(options: HttpOptions, context: Context) -> Any:
     try:
-        return await reshaped(http.perform(options, context), _output)
+        return _output(await http.perform(options, context))
     except Failure as failure:
+        failure.output = failure.output and _output(failure.output)
         failure.throttled = False  # a 429 is an answer like any other, unless `retry` says otherwise
         raise
 
@@ -75,7 +74,7 @@ def _output(reply: dict[str, Any]) -> dict[str, Any]:
     output = {
         "success": status < 400,
         "statusCode": status,
-        "status": f"{status} {responses.get(status, '')}".rstrip(),
+        "status": _STATUS_LINES.get(status) or str(status),
         "headers": {name.title(): value for name, value in reply["headers"].items()},
         "body": reply["text"],
     }
@@ -86,7 +85,7 @@ def _output(reply: dict[str, Any]) -> dict[str, Any]:
 
 def is_outcome(error: Mapping[str, Any]) -> bool:
     """A bad status or no answer, as opposed to a request that could not be made."""
-    return error["kind"] in ("http", *_NO_ANSWER)
+    return error["step"].endswith(":httpClient") and error["kind"] in ("http", *_NO_ANSWER)
 
 
 def retry(fields: Fields) -> Retry | None:

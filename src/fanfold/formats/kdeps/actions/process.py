@@ -4,12 +4,10 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-import msgspec
-
-from fanfold.errors import WorkflowError
+from fanfold.errors import Failure, WorkflowError
 from fanfold.formats.document import Fields
-from fanfold.formats.kdeps.actions.base import Kind, Place, reshaped
-from fanfold.formats.kdeps.language.operators import to_text
+from fanfold.formats.kdeps.actions.base import Kind, Place
+from fanfold.formats.kdeps.language.operators import from_json, to_text
 from fanfold.plan import Task
 from fanfold.tasks import Context, run
 from fanfold.tasks.run import RunOptions
@@ -32,7 +30,15 @@ def _lower_exec(fields: Fields, place: Place) -> Task:
 
 async def _execute(options: RunOptions, context: Context) -> Any:
     command = options.command if isinstance(options.command, str) else " ".join(options.command)
-    return await reshaped(run.perform(options, context), lambda ended: _output(ended) | {"command": command})
+    return await _run(options, context, command=command)
+
+
+async def _run(options: RunOptions, context: Context, **more: str) -> dict[str, Any]:
+    try:
+        return _output(await run.perform(options, context)) | more
+    except Failure as failure:
+        failure.output = failure.output and _output(failure.output) | more
+        raise
 
 
 def _output(ended: Mapping[str, Any], *, timed_out: bool = False) -> dict[str, Any]:
@@ -68,11 +74,7 @@ def _lower_python(fields: Fields, place: Place) -> Task:
 
 
 async def _run_python(options: RunOptions, context: Context) -> Any:
-    printed = (await reshaped(run.perform(options, context), _output))["stdout"]
-    try:
-        return msgspec.json.decode(printed, type=dict[str, Any])
-    except (ValueError, RecursionError):
-        return printed
+    return from_json((await _run(options, context))["stdout"], dict[str, Any])
 
 
 EXEC = Kind(("command", "args", "env", "workingDir"), _lower_exec, unanswered=_never_ended)

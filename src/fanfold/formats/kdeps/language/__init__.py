@@ -15,8 +15,6 @@ from fanfold.templates.jinja import line_of
 from fanfold.templates.tree import Body, Dialect, Output, Site
 from fanfold.values import Scope
 
-__all__ = ["Language", "Uses"]
-
 _TAG = re.compile(r"\{%-?\s*(?:if|for|set|raw|with|macro|include|filter)\b.*?%\}", re.DOTALL)
 
 
@@ -54,9 +52,11 @@ class Language:
         return lowering.setting(self.compiler.template(fields.get(key), at), parser, key, at)
 
     def headers(self, fields: Fields) -> Expr:
+        if "headers" not in fields:
+            return lambda scope: {}
         if not str(fields.get("headers")).startswith("{{"):
             fields.map("headers")
-        render, at = self.value(fields, "headers", Destination.HEADER, {}), fields.position("headers")
+        render, at = self.value(fields, "headers", Destination.HEADER), fields.position("headers")
 
         def headers(scope: Scope) -> dict[str, str]:
             if not isinstance(given := render(scope) or {}, dict):

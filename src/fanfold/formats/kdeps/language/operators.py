@@ -8,6 +8,8 @@ from decimal import Decimal
 from types import NoneType
 from typing import Any
 
+import msgspec
+
 from fanfold import values
 from fanfold.errors import DataError
 from fanfold.values import LazyList, type_name
@@ -36,7 +38,15 @@ def truth(value: Any) -> bool:
 
 
 def to_text(value: Any) -> str:
-    return values.to_text(whole(value))
+    return value if isinstance(value, str) else values.to_text(whole(value))
+
+
+def from_json(text: str, kind: Any = Any) -> Any:
+    """What the text says if it is JSON of that kind, and else the text."""
+    try:
+        return msgspec.json.decode(text, type=kind)
+    except (ValueError, RecursionError):
+        return text
 
 
 def whole(number: Any) -> Any:

@@ -3,6 +3,7 @@
 import datetime as dt
 import os
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 from fanfold.errors import DataError, suggest
@@ -30,6 +31,11 @@ def output_key(id: str) -> str:
     return f"={id}"
 
 
+def state_key(id: str) -> str:
+    """Of how a resource ended: success, warning (something in it failed) or skipped."""
+    return f"?{id}"
+
+
 def timestamp() -> str:
     return dt.datetime.now(dt.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
@@ -53,6 +59,11 @@ def iteration(scope: Scope, name: str) -> Any:
 
 def output(scope: Scope, id: str) -> Any:
     return scope["steps"].get(output_key(id))
+
+
+def output_of(id: str) -> Callable[[Scope], Any]:
+    key = output_key(id)
+    return lambda scope: scope["steps"].get(key)
 
 
 def info(scope: Scope, name: str) -> Any:
@@ -85,26 +96,21 @@ SOURCES: dict[str, Callable[[Scope, str], Any]] = {
     "header": _from_request("headers", "headers"),
     "info": info,
 }
-_INPUTS = {name: SOURCES[name] for name in ("param", "header", "body")}
 
 
-def _search(sources: Mapping[str, Callable[[Scope, str], Any]], scope: Scope, name: str, otherwise: Any) -> Any:
+def _search(sources: Mapping[str, Callable[[Scope, str], Any]], scope: Scope, name: Any, otherwise: Any = None) -> Any:
+    """`otherwise` names the one source to look in, or else is a default."""
+    name = to_text(name)
+    if isinstance(otherwise, str) and otherwise in sources:
+        return sources[otherwise](scope, name)
     for read in sources.values():
         if (value := read(scope, name)) is not None:
             return value
     return otherwise
 
 
-def get(scope: Scope, name: Any, otherwise: Any = None) -> Any:
-    if isinstance(otherwise, str) and otherwise in SOURCES:
-        return SOURCES[otherwise](scope, to_text(name))
-    return _search(SOURCES, scope, to_text(name), otherwise)
-
-
-def input_(scope: Scope, name: Any, otherwise: Any = None) -> Any:
-    if isinstance(otherwise, str) and otherwise in _INPUTS:
-        return _INPUTS[otherwise](scope, to_text(name))
-    return _search(_INPUTS, scope, to_text(name), otherwise)
+get = partial(_search, SOURCES)
+input_ = partial(_search, {name: SOURCES[name] for name in ("param", "header", "body")})
 
 
 def set_(scope: Scope, name: Any, value: Any, lasts: str = "memory") -> bool:
