@@ -235,3 +235,19 @@ def test_a_retry_reads_the_environment_anew_where_a_check_of_it_failed(flow, mon
     assert flow("""steps: [{assert: "env('READY', '') == 'yes'"}]""").state == "failed"
     monkeypatch.setenv("READY", "yes")
     assert fanfold.retry().state == "success"
+
+
+@pytest.mark.parametrize("choice", [{}, {"cause": 1}, {"where": "state == 'failed'"}])
+@pytest.mark.parametrize("rate", [None, "500/s"])
+def test_a_retry_stops_after_as_many_failures_as_a_first_run(flow, server, choice, rate):
+    text = """
+        steps:
+          - each: {range: 6}
+            concurrency: 1
+            steps: [{http: "{{ env('SERVER') }}/down"}]
+    """
+    server.reply("/down", lambda request: 404)
+    path = flow(text).entry_file()
+    write(path, text + "        stop_after: 2")
+    assert len(asked_during(server, lambda: fanfold.retry(rate=rate, **choice))) == 2
+    assert counts(fanfold.get().status()) == {"failed": 2, "pending": 4}

@@ -10,7 +10,7 @@ from fanfold.engine.cursor import MISSING, Cursor
 from fanfold.engine.dispatch import run_action, runs
 from fanfold.engine.host import Host
 from fanfold.engine.limits import together
-from fanfold.engine.steps import run_step
+from fanfold.engine.steps import run_bare_value, run_step
 from fanfold.errors import DataError, Failure
 from fanfold.plan import Branch, Call, Expand, Expr, Log, Parallel, Repeat, Sequence, Sleep, Step, Value, Workflow
 from fanfold.templates import HOST
@@ -46,7 +46,10 @@ async def _sleep(path: str, seconds: Expr, step: Step, cursor: Cursor, scope: Sc
 async def run_sequence(sequence: Sequence, _: Step, cursor: Cursor, scope: Scope) -> Any:
     output = None
     for step in sequence.steps:
-        output = await run_step(step, cursor, scope)
+        if type(action := step.action) is Value and not (step.policy or step.enter or step.publish):
+            output = run_bare_value(action, step, cursor, scope)
+        else:
+            output = await run_step(step, cursor, scope)
     return output
 
 

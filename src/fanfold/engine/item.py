@@ -12,7 +12,7 @@ from fanfold.engine.limits import Pace
 from fanfold.engine.reuse import Reuser
 from fanfold.engine.steps import blame, handle
 from fanfold.errors import Failure
-from fanfold.journal import Cause, FanOut, Journal, State
+from fanfold.journal import NOTHING, Cause, FanOut, State
 from fanfold.plan import Each, Step
 from fanfold.values import File, Scope
 
@@ -39,6 +39,12 @@ class Items:
     def stopped(self) -> bool:
         return self.fanout.failed >= self.stop_at or self.fanout.tally.stop is not None
 
+    def holds_back(self, cursor: Cursor) -> bool:
+        """Items that had begun before a crash end as they would have, even past a stop."""
+        if self.waves or not self.stopped():
+            return False
+        return all(record.round < cursor.round for record in cursor.records.values())
+
     def will_split(self, cause: Cause, size: int) -> bool:
         """Halving would only multiply the calls if the failure says nothing about the rows."""
         unrelated = cause.kind in ("network", "secret", "install") or (
@@ -48,7 +54,7 @@ class Items:
 
     async def run(self, cursor: Cursor, scope: Scope) -> Outcome:
         each = self.each
-        packed: bytes | str = Journal.NOTHING
+        packed: bytes | str = NOTHING
         try:
             if each.batching:
                 scope["batch"] = self._batch(scope[each.name], each.batching.as_file, cursor)
@@ -60,7 +66,7 @@ class Items:
                     return State.REUSED, earlier, None
             if self.pace:
                 await self.pace.wait()
-                if self.stopped() and not (cursor.records or self.waves):
+                if self.holds_back(cursor):
                     return None
                 cursor.began = time.time()
             pristine = {**scope, "steps": dict(scope["steps"])} if each.succeeds_when and cursor.records else None

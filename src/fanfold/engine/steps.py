@@ -9,7 +9,7 @@ from fanfold.engine.cursor import NO_RECORDS, Cursor
 from fanfold.engine.dispatch import RUNNERS, run_action
 from fanfold.engine.locks import holding
 from fanfold.errors import Failure
-from fanfold.plan import Action, Policy, Step
+from fanfold.plan import Action, Policy, Step, Value
 from fanfold.values import Scope
 
 _SKIPPED = object()
@@ -24,6 +24,18 @@ async def run_step(step: Step, cursor: Cursor, scope: Scope) -> Any:
             output = None
         else:
             output = await _run_published(step, cursor, scope)
+    except Failure as failure:
+        blame(failure, step, cursor, scope)
+        raise
+    if step.id:
+        scope["steps"][step.id] = output
+    return output
+
+
+def run_bare_value(value: Value, step: Step, cursor: Cursor, scope: Scope) -> Any:
+    """What `run_step` does with the commonest step of all, whose two coroutines would cost more than its work."""
+    try:
+        output = cursor.decide(cursor.prefix + step.id, step.digest, value.compute, scope)
     except Failure as failure:
         blame(failure, step, cursor, scope)
         raise

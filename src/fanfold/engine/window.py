@@ -93,19 +93,21 @@ class Window:
 
     async def work(self, queue: Queue, cursor: Cursor) -> None:
         fanout, journal, items, name = self.fanout, self.journal, self.items, self.each.name
-        base, counts, outer, outputs = item_key(fanout.id), fanout.tally.counts, self.scope, self.scope["steps"]
+        base, counts, outputs = item_key(fanout.id), fanout.tally.counts, self.scope["steps"]
+        outer = {**self.scope, name: None, "index": 0}  # so that a copy need not grow
         now = time()
         for turn, (index, item, begun) in enumerate(queue, 1):
-            # Items that had begun before a crash end as they would have, even past a stop.
-            if counts[State.FAILED] and items.stopped() and not (begun or items.waves):
-                return
             cursor.begin(base + index, index, journal.steps(base + index) if begun else NO_RECORDS, now)
-            outcome = await items.run(cursor, {**outer, name: item, "index": index, "steps": outputs.copy()})
-            if outcome is None:
+            if counts[State.FAILED] and items.holds_back(cursor):
                 return
-            journal.end_item(fanout, index, *outcome, cursor.began, now := time())
+            scope = outer.copy()
+            scope[name], scope["index"], scope["steps"] = item, index, outputs.copy()
+            if (outcome := await items.run(cursor, scope)) is None:
+                return
+            state, result, cause = outcome
+            journal.end_item(fanout, index, state, result, cause, cursor.began, now := time())
             cursor.began = 0
-            if outcome[2] and fanout.tally.stop and self.each.stop_cancels:
+            if cause and fanout.tally.stop and self.each.stop_cancels:
                 raise Stop
             if turn % ITEMS_PER_TURN == 0:
                 await asyncio.sleep(0)

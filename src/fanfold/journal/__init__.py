@@ -1,6 +1,7 @@
 """Everything that a run stores: one folder with one SQLite database, and a catalogue of the runs of a home."""
 
 from fanfold.journal.catalogue import Catalogue, Entry
+from fanfold.journal.codec import NOTHING
 from fanfold.journal.folder import RunFolder, sync_tree
 from fanfold.journal.reader import Reader, find_fanout
 from fanfold.journal.records import Cause, FanOut, LogLine, Shape, State, StepRecord, Tally, item_key
@@ -10,6 +11,7 @@ from fanfold.journal.views import Results, Rows, StoredList
 from fanfold.journal.writer import Journal
 
 __all__ = [
+    "NOTHING",
     "Catalogue",
     "Cause",
     "Entry",

@@ -13,6 +13,8 @@ from fanfold.errors import DataError, JournalError
 from fanfold.journal.vault import MASK, Vault
 from fanfold.values import MAX_VALUE_BYTES, File, LazyList, simplify
 
+NOTHING = b"\xc0"  # a packed null
+
 _FILE, _LAZY, _SECRET = 10, 11, 12
 _NATIVE = {str, bytes, bool, float, list, dict, type(None)}
 
@@ -58,7 +60,7 @@ class Codec:
                 return self._encode(self._seal(self.unpack(data)))  # type: ignore[no-any-return]
         return data
 
-    def unpack_all(self, packed: list[bytes]) -> list[Any]:
+    def unpack_all(self, packed: Sequence[bytes]) -> list[Any]:
         return self.unpack(b"\xdd" + len(packed).to_bytes(4) + b"".join(packed))  # type: ignore[no-any-return]
 
     def _extend(self, value: Any) -> Any:

@@ -12,7 +12,7 @@ import msgspec
 
 from fanfold.errors import UsageError, suggest
 from fanfold.journal import schema
-from fanfold.journal.codec import Codec
+from fanfold.journal.codec import NOTHING, Codec
 from fanfold.journal.records import FanOut, LogLine, Shape, State, StepRecord, Tally, item_key
 from fanfold.journal.vault import Vault
 from fanfold.journal.views import VIEWS, StoredList
@@ -30,6 +30,8 @@ FROM items WHERE key >= ? AND key < ?"""
 
 Outcome = tuple[int, int, str | None, Any]  # index, state, error, result
 _row = partial(tuple.__new__, Row)
+_STATE_NAMES = (*State.NAMES, "pending")
+_PENDING = (0, len(State.NAMES), None, NOTHING)
 
 
 class Reader:
@@ -147,29 +149,25 @@ class Reader:
         while rows := self._page(sql, base + start, base + fanout.shape.total):
             keys, states, errors, packed = zip(*rows, strict=True)
             indexes = [key - base for key in keys]
-            yield list(zip(indexes, states, errors, self.codec.unpack_all(list(packed)), strict=True))
+            yield list(zip(indexes, states, errors, self.codec.unpack_all(packed), strict=True))
             start = indexes[-1] + 1
 
     def rows(self, fanout: FanOut, start: int = 0) -> Iterator[list[Row]]:
         """Pages with a row for every item, the pending ones too."""
-        total, names = fanout.shape.total, State.NAMES
-        weight = max(1, fanout.shape.item_bytes)
+        base, total = item_key(fanout.id), fanout.shape.total
+        most = max(1, min(PAGE_ROWS, PAGE_BYTES // max(1, fanout.shape.item_bytes)))
         items = self.items(fanout, start, total)
-        beyond: list[Outcome] = [(total, 0, None, None)]
-        for ended in chain(self.outcomes(fanout, start), [beyond]):
-            page: list[Row] = []
-            for index, state, error, result in ended:
-                while start <= index and start < total:
-                    if start == index:
-                        page.append(_row((start, next(items), names[state], result, error)))
-                    else:
-                        page.append(_row((start, next(items), "pending", None, None)))
-                    start += 1
-                    if len(page) >= PAGE_ROWS or len(page) * weight > PAGE_BYTES:
-                        yield page
-                        page = []
-            if page:
-                yield page
+        while start < total:
+            stop = min(start + most, total)
+            if ended := self._page(f"{_OUTCOMES} ORDER BY key", base + start, base + stop):
+                stop = ended[-1][0] - base + 1  # large results cut a page short
+            if len(ended) < stop - start:
+                found = {row[0]: row for row in ended}
+                ended = [found.get(key, _PENDING) for key in range(base + start, base + stop)]
+            _, states, errors, packed = zip(*ended, strict=True)
+            names, results = map(_STATE_NAMES.__getitem__, states), self.codec.unpack_all(packed)
+            yield list(map(_row, zip(range(start, stop), items, names, results, errors, strict=False)))
+            start = stop
 
     def failed_rows(self, fanout: FanOut) -> Iterator[list[Row]]:
         for ended in self.outcomes(fanout, only=f"state >= 4 AND state = {State.FAILED}"):  # the first uses the index

@@ -7,6 +7,7 @@ became ready meanwhile joins the next, and no writer thread has to win the inter
 import asyncio
 import sqlite3
 import time
+from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from heapq import heappush, heapreplace
 from itertools import islice
@@ -17,6 +18,7 @@ import msgspec
 
 from fanfold.errors import DataError, JournalError, SourceError
 from fanfold.journal import schema
+from fanfold.journal.codec import NOTHING
 from fanfold.journal.reader import Reader
 from fanfold.journal.records import INDEX_BITS, Cause, FanOut, Shape, State, Tally, item_key
 from fanfold.journal.vault import Vault
@@ -32,6 +34,10 @@ SMALL_BYTES = 4096  # of a chunk or a result that is also kept in memory
 SMALL_ITEMS = 100
 SMALL_KEPT = 256
 BLOCK_ROWS = 100  # one statement for many rows costs a third of one for each
+
+# Python binds None and bytes several times more slowly than numbers, text and bytearrays. So the rows of which there
+# are millions leave their nulls out, and give their values as bytearrays.
+_CAUSELESS = "items (key, state, version, began, ended, result)"
 
 
 class _Inserts:
@@ -55,21 +61,19 @@ class _Inserts:
 
 
 class Journal(Reader):
-    NOTHING = b"\xc0"  # a packed null
-
     def __init__(self, path: Path, vault: Vault) -> None:
         super().__init__(path, vault, schema.connect(path, schema.RUN))
         self.vault = vault
         self.owed = False  # something was observed that has to be on disk before the next effect starts
-        widths = {"facts": 2, "chunks": 3, "fanouts": 4, "items": 8, "steps": 6, "logs": 5}
+        widths = {"facts": 2, "chunks": 3, "fanouts": 4, "items": 8, _CAUSELESS: 6, "steps": 6, "logs": 5}
         self._inserts = {table: _Inserts(table, width) for table, width in widths.items()}
-        self._items, self._steps, self._logs = (self._inserts[table].cells for table in ("items", "steps", "logs"))
+        self._causeless, self._steps, self._logs = (self._inserts[name].cells for name in (_CAUSELESS, "steps", "logs"))
         self.version = 1  # of the workflow, for the rows written from now on
         self.before_commit: Callable[[], None] | None = None
         self._changed: dict[int, FanOut] = {}
         # The newest small lists and fan-outs. Reading one back would force the backlog out, a row at a time.
-        self._small_lists: dict[int, bytes] = {}
-        self._small_fanouts: dict[int, list[Any]] = {}  # packed results, of successes only
+        self._small_lists: OrderedDict[int, bytes] = OrderedDict()
+        self._small_fanouts: OrderedDict[int, list[Any]] = OrderedDict()  # packed results, of successes only
         self._backlog = 0
         self._waiters: list[asyncio.Future[None]] = []
         self._broken: JournalError | None = None
@@ -188,10 +192,18 @@ class Journal(Reader):
         """`result` is a packed value, or the path of the item's step whose output it is."""
         key, tally, seconds = fanout.id << INDEX_BITS | index, fanout.tally, ended - began
         if cause is None:
-            self._items += (key, state, self.version, began, ended, None, None, result)
+            self._causeless += (
+                key,
+                state,
+                self.version,
+                began,
+                ended,
+                bytearray(result) if type(result) is bytes else result,
+            )
         else:
             cause.message = self.clean(cause.message)
-            self._items += (key, state, self.version, began, ended, _count(cause, tally.causes), cause.message, result)
+            place = _count(cause, tally.causes)
+            self._inserts["items"].cells += (key, state, self.version, began, ended, place, cause.message, result)
         if (kept := self._small_fanouts.get(fanout.id)) and isinstance(result, bytes):
             kept[index] = result if state <= State.REUSED and len(result) <= SMALL_BYTES else None
         tally.counts[state] += 1
@@ -206,7 +218,7 @@ class Journal(Reader):
             self._write()
 
     def end_step(self, item: int, path: str, state: int, round: int, digest: int, value: bytes) -> None:
-        self._steps += (item, path, state, round, digest, value)
+        self._steps += (item, path, state, round, digest, bytearray(value))
         self._grow(len(value))
 
     def log(self, level: str, address: str, item: int | None, text: str) -> None:
@@ -300,10 +312,10 @@ class Journal(Reader):
         return self._broken
 
 
-def _remember(newest: dict[int, Any], id: int, value: Any) -> None:
+def _remember(newest: OrderedDict[int, Any], id: int, value: Any) -> None:
     newest[id] = value
     if len(newest) > SMALL_KEPT:
-        del newest[next(iter(newest))]
+        newest.popitem(last=False)
 
 
 def _count(failure: Cause, causes: list[Cause]) -> int:
