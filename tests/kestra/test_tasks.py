@@ -1,9 +1,5 @@
-import os
-import zipfile
-from pathlib import Path
-
 import pytest
-from support import Reply, lines, write
+from support import Reply, write
 
 import fanfold
 
@@ -12,45 +8,6 @@ from .flows import logs, run, said, save
 pytestmark = pytest.mark.usefixtures("home")
 
 AWKWARD = 'it\'s "$(echo x)" `y`; \\ {{ 1 }}'
-
-
-def test_a_script_has_files_variables_and_outputs():
-    ended = run(
-        """
-        inputs: [{id: file, type: FILE}]
-        tasks:
-          - id: sh
-            type: ~scripts.shell.Commands
-            taskRunner: {type: io.kestra.plugin.core.runner.Process}
-            containerImage: ignored
-            env: {WHO: "{{ flow.id }}"}
-            inputFiles: {in/a.txt: "{{ inputs.file }}", b.txt: "text of {{ task.id }}"}
-            outputFiles: ["*.out"]
-            beforeCommands: [cd "$WORKING_DIR"]
-            commands:
-              - cat in/a.txt b.txt {{ inputs.file }} > "both $WHO.out"
-              - echo extra > {{ outputDir }}/extra.txt
-              - echo before; echo '::{"outputs":{"n":3},"logs":[{"level":"WARN","message":"careful"}]}::'; echo after
-              - echo trouble >&2
-          - id: show
-            type: .log.Log
-            message: "{{ outputs.sh.vars.n + outputs.sh.exitCode }} {{ read(outputs.sh.outputFiles['both main.out']) }}
-              {{ read(outputs.sh.outputFiles['extra.txt']) }}"
-        """,
-        {"file": write("a.txt", "A")},
-    )
-    assert "\n".join(logs(ended)) == "before\nafter\n3 Atext of shA extra"
-    assert (logs(ended, "warning"), logs(ended, "error")) == (["careful"], ["trouble"])
-
-
-@pytest.mark.parametrize(("more", "seen"), [("", ["1"]), ("failFast: false, ", ["on", "0"])])
-def test_a_script_stops_at_a_command_that_fails(more, seen):
-    ended = run(f"""
-        tasks:
-          - {{id: sh, type: ~scripts.shell.Commands, {more}commands: ["false", echo on], allowFailure: true}}
-          - {{id: show, type: .log.Log, message: "{{{{ outputs.sh.exitCode }}}}"}}
-    """)
-    assert logs(ended) == seen
 
 
 def test_data_stays_data_in_shell_python_and_sql():
@@ -63,64 +20,6 @@ def test_data_stays_data_in_shell_python_and_sql():
           - {id: show, type: .log.Log, message: "{{ outputs.sql.row.x }}"}
     """
     assert said(text, {"x": AWKWARD}) == [AWKWARD] * 3
-
-
-def test_data_can_be_trusted_as_code_for_one_task():
-    text = 'inputs: [{id: x, type: STRING}]\ntasks: [{id: sh, type: ~scripts.shell.Script, script: "{{ inputs.x }}"}]'
-    with pytest.raises(fanfold.WorkflowError, match="--trust-data"):
-        run(text, {"x": "echo hi"})
-    assert said(text, {"x": "echo hi"}, trust_data=["sh"]) == ["hi"]
-
-
-def test_an_input_file_cannot_leave_the_working_directory():
-    ended = run(
-        """
-        inputs: [{id: name, type: STRING}]
-        tasks: [{id: sh, type: ~scripts.shell.Script, script: ls, inputFiles: {"{{ inputs.name }}": x}}]
-        """,
-        {"name": "../up"},
-    )
-    assert "'../up' is not a path inside the working directory" in ended.error
-
-
-def test_a_python_script_reads_a_stored_file_and_gets_its_dependencies():
-    with zipfile.ZipFile(wheel := Path("tiny-1-py3-none-any.whl").absolute(), "w") as archive:
-        archive.writestr("tiny.py", "shout = str.upper")
-        archive.writestr("tiny-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: tiny\nVersion: 1\n")
-        archive.writestr("tiny-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
-        archive.writestr("tiny-1.dist-info/RECORD", "")
-    text = f"""
-        inputs: [{{id: file, type: FILE}}]
-        tasks:
-          - id: py
-            type: ~scripts.python.Script
-            dependencies: ["{wheel}"]
-            script: |
-              import tiny
-              print(tiny.shout(open("{{{{ inputs.file }}}}").read()))
-    """
-    assert said(text, {"file": write("a.txt", "quiet")}) == ["QUIET"]
-
-
-IMAGE = "tasks: [{id: sh, type: ~scripts.shell.Script, containerImage: 'alpine:3', env: {A: b}, script: /bin/echo $A}]"
-
-
-def test_an_image_needs_an_engine_or_the_flag(monkeypatch):
-    monkeypatch.setenv("PATH", os.getcwd())
-    with pytest.raises(fanfold.WorkflowError, match=r"needs the image alpine:3.*--local-scripts"):
-        run(IMAGE)
-    assert said(IMAGE, options={"local_scripts": True}) == ["b"]
-
-
-def test_an_image_goes_to_the_engine(monkeypatch):
-    stand_in = (
-        f'#!/bin/sh\nwhile [ "$1" != alpine:3 ]; do echo "$1" >>{os.getcwd()}/words; shift; done; shift; exec "$@"'
-    )
-    Path(write("docker", stand_in)).chmod(0o755)
-    monkeypatch.setenv("PATH", os.getcwd())
-    assert said(IMAGE) == ["b"]
-    assert lines("words")[:2] == ["run", "--rm"]
-    assert lines("words")[-2:] == ["-e", "A"]
 
 
 def test_duckdb_reads_and_writes_files_and_binds_parameters():

@@ -3,10 +3,9 @@
 import glob
 import os
 import re
-import shutil
 import sys
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +13,14 @@ import msgspec
 
 from fanfold.errors import Failure
 from fanfold.formats import lowering
-from fanfold.formats.document import located, one_of, where
+from fanfold.formats.document import located, where
 from fanfold.formats.kestra import properties
 from fanfold.formats.kestra.context import short_id
 from fanfold.formats.kestra.pebble import to_text
 from fanfold.formats.kestra.spec import Spec
+from fanfold.formats.kestra.tasks.containers import lower_image
 from fanfold.formats.kestra.tasks.core import kept_levels
+from fanfold.formats.kestra.tasks.undo import undone_by
 from fanfold.formats.kestra.tasks.workdir import Altered, WorkingDir, input_files, inside, working_dir
 from fanfold.plan import Action, Task
 from fanfold.tasks import Context, run
@@ -30,8 +31,6 @@ _KEYS = (
     *("runner", "taskRunner", "containerImage", "docker", "interpreter", "failFast", "beforeCommands", "env"),
     *("inputFiles", "outputFiles", "outputDirectory", "warningOnStdErr", "namespaceFiles"),
 )
-_PROCESS = "io.kestra.plugin.core.runner.Process"
-_DOCKER = "io.kestra.plugin.scripts.runner.docker.Docker"
 _OUTPUT_DIR, _SCRIPT = ".outputs", ".script.py"
 
 
@@ -67,9 +66,9 @@ def _script(spec: Spec, commands: list[Any], *, python: bool = False) -> Action:
     words = [*(spec.list("interpreter") or ["/bin/sh", "-c"]), located(text, at)]
     if spec.map("namespaceFiles").flag("enabled", "namespaceFiles" in spec):
         raise spec.error("namespaceFiles", "namespaceFiles is not supported. Use inputFiles with {{ read('FILE') }}.")
-    container, levels = _container(spec), kept_levels(spec)
+    image, levels = lower_image(spec), kept_levels(spec)
     dependencies = tuple(spec.parsed("dependencies", properties.texts) or ())
-    if container and dependencies:
+    if image and dependencies:
         raise spec.error("dependencies", "in a container, install the dependencies with beforeCommands.")
 
     async def perform(given: dict[str, Any], scope: Scope, context: Context) -> dict[str, Any]:
@@ -78,11 +77,13 @@ def _script(spec: Spec, commands: list[Any], *, python: bool = False) -> Action:
         argv = [folder.localise(word) for word in given["argv"]]
         env = {"WORKING_DIR": scope["workingDir"], "OUTPUT_DIR": scope["outputDir"], "PYTHONUNBUFFERED": "1"}
         env |= given["env"]
-        if container:
-            argv = [*container(str(folder.path), env), *argv]
-        else:
+        if not image:
             env = {"PATH": _path(), **await _installed(dependencies, context), **env}
-        async with folder.filled(_OUTPUT_DIR):
+        async with folder.filled(_OUTPUT_DIR), AsyncExitStack() as running:
+            if image:
+                container = f"fanfold-{os.urandom(8).hex()}"
+                argv = [*image.start(container, folder.path, env), *argv]
+                await running.enter_async_context(undone_by(context, *image.remove(container)))
             options = run.RunOptions(command=argv, cwd=str(folder.path), env=env)
             try:
                 await run.perform(options, Altered(context, log=printed.log))
@@ -157,35 +158,6 @@ class _Printed:
 class _Said(msgspec.Struct):
     outputs: dict[str, Any] | None = None
     logs: list[dict[str, Any]] | None = None
-
-
-def _container(spec: Spec) -> Callable[[str, dict[str, Any]], list[str]] | None:
-    """How to start the task's image, given its folder and variables. None if it runs as a local process."""
-    runner, docker, definition = spec.part("taskRunner"), spec.part("docker"), spec.flow.project.definition
-    kind = runner.parsed("type", one_of(_PROCESS, _DOCKER))
-    image = spec.get("containerImage") or docker.get("image") or runner.get("image")
-    local = kind == _PROCESS or spec.parsed("runner", one_of("PROCESS", "DOCKER")) == "PROCESS"
-    if local or not image or definition.options.get("local_scripts"):
-        return None
-    engine = definition.look_up("container engine", lambda: shutil.which("docker") or shutil.which("podman"))
-    if not engine:
-        raise spec.error(
-            "containerImage" if "containerImage" in spec else "type",
-            f"{spec.what} needs the image {image}, but neither docker nor podman is installed. "
-            "To run it as a local process, add --local-scripts.",
-        )
-    runner.takes("type", "image"), docker.takes("image")
-    if not (name := spec.template(image, "containerImage")).constant:
-        raise spec.error("containerImage", "the image must be written out, without a template.")
-    # Docker would leave files that only root can remove. Podman maps its root to the user.
-    user = ["--user", f"{os.getuid()}:{os.getgid()}", "-e", "HOME=/tmp"] if engine.endswith("docker") else []
-
-    def command(folder: str, env: dict[str, Any]) -> list[str]:
-        variables = [word for variable in env for word in ("-e", variable)]  # by name, since a value may be secret
-        place = ["-v", f"{folder}:{folder}", "-w", folder]
-        return [engine, "run", "--rm", "--init", "--entrypoint=", *user, *place, *variables, str(name.render({}))]
-
-    return command
 
 
 async def _installed(dependencies: tuple[str, ...], context: Context) -> dict[str, str]:

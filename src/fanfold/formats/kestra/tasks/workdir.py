@@ -1,8 +1,13 @@
-"""The working folder of one attempt at a script or a query: files go in before it, and are stored after it."""
+"""The working folder of one attempt at a script or a query: files go in before it, and are stored after it.
+
+Its files may hold secrets, so they are never in the home: the run's `work` is a link to a private folder among the
+system's temporary files, which lasts only as long as the run's owner.
+"""
 
 import os
 import re
 import shutil
+import tempfile
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -14,6 +19,7 @@ from fanfold.formats.kestra.context import short_id
 from fanfold.formats.kestra.pebble import to_text
 from fanfold.formats.kestra.spec import Spec
 from fanfold.formats.kestra.tasks.files import in_thread
+from fanfold.formats.kestra.tasks.undo import undo_all, undone_by
 from fanfold.plan import Expr
 from fanfold.tasks import Context
 from fanfold.templates import HOST, Destination
@@ -54,6 +60,16 @@ def input_files(spec: Spec) -> Expr:
     return lambda scope: {name(scope): content(scope) for name, content in renders}
 
 
+@asynccontextmanager
+async def _temporary(link: Path, context: Context) -> AsyncIterator[None]:
+    await in_thread(context, undo_all, context.run_folder)
+    folder = tempfile.mkdtemp(prefix="fanfold-")
+    async with undone_by(context, "/bin/rm", "-rf", folder, str(link)):
+        link.unlink(missing_ok=True)
+        link.symlink_to(folder)
+        yield
+
+
 class WorkingDir:
     def __init__(self, scope: Scope, context: Context) -> None:
         self.path, self._scope, self._context = working_dir(scope), scope, context
@@ -82,8 +98,9 @@ class WorkingDir:
 
     @asynccontextmanager
     async def filled(self, *folders: str) -> AsyncIterator[None]:
-        await in_thread(self._context, self._fill, folders)
+        await self._context.shared(__name__, lambda: _temporary(self.path.parent, self._context))
         try:
+            await in_thread(self._context, self._fill, folders)
             yield
         finally:
             await in_thread(self._context, shutil.rmtree, self.path, True)
@@ -98,15 +115,13 @@ class WorkingDir:
         def keep() -> None:
             for name, path in files.items():
                 targets[name].parent.mkdir(parents=True, exist_ok=True)
-                # What is only a link here is copied, since storage holds only files of its own.
-                own = path.resolve() == self.path.resolve() / path.relative_to(self.path)
-                (os.link if own and path.stat().st_nlink == 1 else shutil.copyfile)(path, targets[name])
+                shutil.copyfile(path, targets[name])
 
         await in_thread(self._context, keep)
         return {name: storage.uri_of(self._scope, target) for name, target in targets.items()}
 
     def _fill(self, folders: tuple[str, ...]) -> None:
-        shutil.rmtree(self.path, ignore_errors=True)  # what a crash has left
+        shutil.rmtree(self.path, ignore_errors=True)  # what a cancelled attempt has left
         for folder in ("", *folders):
             (self.path / folder).mkdir(parents=True)
         for path, source in self._files.items():
