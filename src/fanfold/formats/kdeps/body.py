@@ -71,10 +71,11 @@ def lower_response(resource: Resource, place: Place) -> list[Step]:
 
 def _tolerant(step: Step, recovery: Recovery) -> Step:
     """A bad status, or no answer, is just the request's output."""
-    assert step.policy
     outcome = Step(id=f"{step.id}.outcome", at=step.at, action=Value(recovery.own_output))
     policy = replace(
-        step.policy, on_error=Sequence((outcome,)), allow_failure=lambda scope: http.is_outcome(scope["error"])
+        step.policy or Policy(),
+        on_error=Sequence((outcome,)),
+        allow_failure=lambda scope: http.is_outcome(scope["error"]),
     )
     return replace(step, policy=policy)
 

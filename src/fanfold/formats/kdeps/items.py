@@ -1,5 +1,6 @@
 """A resource with `items`: one fan-out, whose output is a list of the items' results."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -34,6 +35,9 @@ def lower_items(
     fields, language = resource.fields, place.language
     items = _items(resource, language)
     work = [*lower_work(resource, place, recovery), *lower_response(resource, place)]
+    result: Expr | None = output_of(resource.id)
+    if resource.action and len(work) == 1 and not inner:  # the usual item, in which nothing looks the output up
+        work, result = [replace(work[0], publish=None)], None
     if recovery.retry:
         work = [group(resource, "tries", work, Policy(retry=recovery.retry))]
     body = [*checking(resource, validations.check_item), *work]
@@ -54,7 +58,7 @@ def lower_items(
         parent=lambda scope: {key: scope[key] for key in ("item", "index", "parent") if key in scope} or None,
         concurrency=language.setting(fields, "concurrency", units.count, window),
         skip=validations.skip_item,
-        result=output_of(resource.id),
+        result=result,
         on_item_error=recovery.handler(of_item=True),
         failure_result=_failure_result,
         stop_when=recovery.ends_request,

@@ -23,8 +23,7 @@ KINDS: dict[str, Kind] = {
 def lower_action(name: str, source: object, id: str, at: Position, place: Place) -> Step:
     kind = KINDS[name]
     fields = checked(renamed(Fields(source, at, repr(name)), {"timeoutDuration": "timeout"}), (*kind.keys, "timeout"))
-    policy = Policy(
-        timeout_seconds=place.language.setting(fields, "timeout", units.duration, kind.timeout_seconds),
-        retry=http.retry(fields),
-    )
+    timeout, retry = place.language.setting(fields, "timeout", units.duration, kind.timeout_seconds), http.retry(fields)
+    is_limited = kind.timeout_seconds or "timeout" in fields
+    policy = Policy(timeout_seconds=timeout, retry=retry) if is_limited or retry else None
     return Step(id=id, at=at, action=kind.lower(fields, place), digest=digest(source), policy=policy)

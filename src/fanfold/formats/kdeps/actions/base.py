@@ -19,6 +19,6 @@ class Place(NamedTuple):
 class Kind(NamedTuple):
     keys: tuple[str, ...]
     lower: Callable[[Fields, Place], Task]
-    timeout_seconds: float = 30
+    timeout_seconds: float | None = 30
     # The output of a failure that has none of its own, such as a time-out.
     unanswered: Callable[[Mapping[str, Any]], dict[str, Any] | None] = lambda error: None

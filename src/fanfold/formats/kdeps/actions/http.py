@@ -109,5 +109,6 @@ def retry(fields: Fields) -> Retry | None:
 KIND = Kind(
     ("url", "method", "headers", "data", "followRedirects", "retry"),
     _lower,
+    timeout_seconds=None,  # the task's own limit is KDeps' 30 s, and costs less than one around it
     unanswered=lambda error: {"success": False, "error": error["message"]},
 )
