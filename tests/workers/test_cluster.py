@@ -152,6 +152,42 @@ def test_the_logs_of_a_long_call_arrive_while_it_runs_and_only_once(cli, cluster
     assert [line.text for line in fanfold.get().logs(0)] == ["asking", "answered"]
 
 
+def test_the_first_signal_starts_no_call_that_waits_in_dasks_queue(cli, cluster, server):
+    gate = server.hold()
+    running = cli.start(*fetching(server, 20), "--json", "--cluster", cluster)
+    gate.wait(2)
+    running.signal()
+    wait_until(lambda: any("start no more" in line.text for line in fanfold.get().logs()))
+    gate.release()
+    assert counts(running.wait(130).json) == {"success": 2, "pending": 18}
+    assert counts(cli.json("resume", "--cluster", cluster)) == {"success": 20}
+    assert not server.repeated()
+
+
+def test_the_first_signal_ends_a_run_that_has_no_worker_left(cli, new_cluster, server):
+    with new_cluster() as dask:
+        worker, gate = dask.add_worker(), server.hold()
+        running = cli.start(*fetching(server, 4), "--json", "--cluster", dask.address)
+        gate.wait(2)
+        worker.kill()
+        wait_until(lambda: any("no worker left" in line.text for line in fanfold.get().logs()))
+        running.signal()
+        assert counts(running.wait(130).json) == {"pending": 4}
+
+
+def test_a_large_file_goes_again_to_the_worker_that_takes_over(cli, new_cluster, server):
+    Path("big").write_bytes(b"x" * 9_000_000)
+    write("work.py", f"{GET}\ndef size(file): get('{server.url}'); return len(open(file).read())")
+    with new_cluster() as dask:
+        first, gate = dask.add_worker(), server.hold()
+        running = cli.start("each", "bi*", "--python", "work.py:size", "--cluster", dask.address)
+        gate.wait()
+        first.kill()
+        gate.release()
+        dask.add_worker()
+        assert running.wait().stdout == "9000000\n"
+
+
 def test_a_resume_repeats_no_recorded_call(cli, cluster, server):
     gate = server.hold(after=4)
     running = cli.start(*fetching(server, 10), "-j", 2, "--cluster", cluster)

@@ -2,10 +2,11 @@
 
 import os
 import sys
+import tracemalloc
 from pathlib import Path
 
 import pytest
-from support import files_holding, write
+from support import files_holding, lines, write
 
 import fanfold
 from fanfold.workers.post import Post
@@ -113,19 +114,72 @@ def test_a_task_of_another_package_moves_unless_it_stays(flow, cluster, tmp_path
     assert Path(moved["note"]).read_text() == "hello"
 
 
-def test_files_that_wait_for_a_thread_are_not_all_read_into_memory(flow, cluster, monkeypatch):
-    under_way, counts, exchange = set(), [], Post.exchange
+def test_large_files_go_there_and_back_without_being_held_in_memory(flow, cluster):
+    block = os.urandom(1_000_003)
+    Path("big").write_bytes(block * 150)
+    Path("big").chmod(0o440)
+    text = "steps: [{run: 'cp big copy; echo end > small'}]"
+    flow("steps: [{run: 'true'}]", cluster=cluster)  # so that imports are not counted
+    tracemalloc.start()
+    try:
+        run = flow(text, cluster=cluster)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert run.state == "success", run.error
+    assert (Path("copy").read_bytes() == block * 150, lines("small")) == (True, ["end"])
+    assert (Path("copy").stat().st_mode & 0o777, peak < 60 << 20) == (0o440, True)
+    assert not (run.folder.path / "arrivals").exists()
 
-    async def counted(post, key, sent):
-        under_way.add(key)
-        counts.append(len(under_way))
-        reply = await exchange(post, key, sent)
-        under_way.remove(key)
-        return reply
 
-    monkeypatch.setattr(Post, "exchange", counted)
-    monkeypatch.setattr("fanfold.workers.luggage.IN_LINE_BYTES", 100)
-    for n in range(8):
-        write(f"in/{n}", "x" * 100)
-    assert flow("steps: [{each: 'in/*', steps: [{run: 'cat {{ item }}'}]}]", cluster=cluster).counts.success == 8
-    assert max(counts) <= 2  # the worker's threads
+def test_a_function_gets_and_returns_large_files(home, cluster):
+    def doubled(file):
+        (path := fanfold.current().new_folder() / "twice").write_bytes(Path(file).read_bytes() * 2)
+        return fanfold.File.at(path)
+
+    contents = [os.urandom(size) for size in (0, 600_000, 4 << 20, 5_000_000)]
+    for n, content in enumerate(contents):
+        Path(f"{n}.bin").write_bytes(content)
+    run = fanfold.each("*.bin", doubled, cluster=cluster)
+    assert [Path(row.result).read_bytes() == contents[row.index] * 2 for row in run.results()] == [True] * 4
+
+
+@pytest.mark.parametrize(("before", "how"), [([], ">>"), (["first"], ">>"), (["first"], "| tee -a")])
+def test_items_that_append_to_one_file_keep_all_their_lines(flow, cluster, before, how):
+    if before:
+        write("all of them.txt", "first\n")
+    step = f"""{{run: "echo {{{{ item }}}} {how} 'all of them.txt'"}}"""
+    assert flow(f"steps: [{{each: {{range: 12}}, steps: [{step}]}}]", cluster=cluster).state == "success"
+    found = lines("all of them.txt")
+    assert (found[: len(before)], sorted(map(int, found[len(before) :]))) == (before, list(range(12)))
+
+
+def test_a_file_that_the_worker_never_saw_is_not_replaced(flow, cluster):
+    write("note.sh", "echo $1 >> notes.txt; echo same > same.txt")
+    text = "steps: [{each: [a, b], concurrency: 1, steps: [{run: 'sh note.sh {{ item }}'}]}]"
+    first, second = flow(text, cluster=cluster).results()
+    assert (first.state, second.state, lines("notes.txt")) == ("success", "failed", ["a"])
+    assert "notes.txt is not done here" in second.error
+    assert lines(second.error.rpartition(" ")[2].rstrip(".")) == ["b"]
+
+
+@pytest.mark.parametrize("command", ["echo theirs > shared.txt", "rm shared.txt"])
+def test_a_file_that_changed_meanwhile_is_neither_replaced_nor_removed(flow, cluster, command):
+    shared = Path(write("shared.txt", "old\n")).absolute()
+    write("meanwhile.sh", f"echo ours > {shared}")  # a path inside a script is not led to the mirror
+    run = flow(f"steps: [{{run: 'sh meanwhile.sh; {command}'}}]", cluster=cluster)
+    assert "has changed here since" in run.error
+    assert lines(shared) == ["ours"]
+
+
+def test_a_move_out_of_the_folder_fails_and_keeps_its_source(flow, cluster):
+    write("only.txt", "copy")
+    assert "outside the workflow's folder" in flow("steps: [{run: 'mv only.txt ../away.txt'}]", cluster=cluster).error
+    assert lines("only.txt") == ["copy"]
+
+
+def test_items_that_import_one_module_do_not_clash_over_its_bytecode(flow, cluster):
+    write("main.py", "import shared")
+    write("shared.py", "")
+    step = f"{{run: [{sys.executable}, main.py], env: {{PYTHONDONTWRITEBYTECODE: ''}}}}"
+    assert flow(f"steps: [{{each: [1, 2], steps: [{step}]}}]", cluster=cluster).counts.success == 2

@@ -3,15 +3,19 @@
 import asyncio
 import pickle
 import threading
+from collections.abc import Coroutine
 from concurrent.futures import wait
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import uvloop
 
 from fanfold.errors import DataError
+from fanfold.workers import quay
 from fanfold.workers.messages import Call, Reply, Request, mismatch, versions
-from fanfold.workers.session import SESSIONS, Session
+from fanfold.workers.session import SESSIONS, STOPPING, Session
+
+T = TypeVar("T")
 
 CHECK_SECONDS = 0.1
 
@@ -30,7 +34,7 @@ def execute(sent: bytes, expected: str) -> bytes:
         return pickle.dumps(Reply(halt=f"a worker cannot load the task: {error}. Install its package there."))
     worker: Any = get_worker()
     key = worker.get_current_task()
-    running = asyncio.run_coroutine_threadsafe(_carry_out(key, call, worker.local_directory), _loop())
+    running = asyncio.run_coroutine_threadsafe(_carry_out(key, call, worker), _loop())
     while not wait([running], CHECK_SECONDS).done:
         # By the coordinator, by its death, or by the scheduler's.
         cancelled = getattr(worker.state.tasks.get(key), "state", "cancelled") == "cancelled"
@@ -46,8 +50,21 @@ def execute(sent: bytes, expected: str) -> bytes:
         return pickle.dumps(Reply(failure=DataError(f"the output cannot leave the worker: {error}").fields()))
 
 
-async def _carry_out(key: str, call: Call, parent: str) -> Reply:
-    return await (SESSIONS.get(call.session) or Session(call.session, parent)).carry_out(key, call)
+async def _carry_out(key: str, call: Call, worker: Any) -> Reply:
+    def signal(ticket: str, outward: bool) -> None:
+        worker.log_event(call.session, (key, worker.address, ticket, outward))
+
+    session = SESSIONS.get(call.session) or Session(call.session, worker.local_directory)
+    return await session.carry_out(key, call, signal)
+
+
+async def visit(ticket: str, sent: bytes) -> bytes | None:
+    return await _on_our_loop(quay.visit(ticket, sent))
+
+
+def withdraw(session: str) -> None:
+    """Calls that have not started reply at once, having done nothing."""
+    STOPPING.add(session)
 
 
 def overhear(session: str, heard: dict[bytes, int]) -> list[tuple[str, bytes, list[Request]]]:
@@ -61,8 +78,13 @@ async def dismiss(run: str) -> None:
 
     async def close() -> None:
         await asyncio.gather(*(session.close() for id, session in SESSIONS.items() if id.startswith(run)))
+        STOPPING.difference_update([id for id in list(STOPPING) if id.startswith(run)])
 
-    await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(close(), _loop()))
+    await _on_our_loop(close())
+
+
+def _on_our_loop(work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
+    return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, _loop()))
 
 
 def _loop() -> asyncio.AbstractEventLoop:

@@ -2,10 +2,13 @@
 
 import asyncio
 import logging
+import os
 import pickle
+import shutil
 import warnings
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,7 +17,7 @@ from fanfold.errors import DataError, Failure, Halt, UsageError, require
 from fanfold.tasks.base import Context, Perform
 from fanfold.tasks.python import PythonOptions
 from fanfold.values import loaded
-from fanfold.workers import luggage
+from fanfold.workers import freight, luggage, returns
 from fanfold.workers.code import code_of
 from fanfold.workers.courier import Courier
 from fanfold.workers.messages import Call, Code, Reply, changed, mismatch, versions
@@ -78,11 +81,11 @@ class Cluster:
     def __init__(self, client: Any) -> None:
         self._threads: int = sum(client.nthreads().values())
         self.slots = self._threads + UNDER_WAY
-        self._client, self._allowance = client, luggage.Allowance(self._threads)
+        self._client = client
         self._functions: dict[tuple[object, Path], _Function] = {}
 
     async def perform(self, perform: Perform, options: Any, context: Context) -> Any:
-        context.clock(running=False)  # the worker times it, so that waiting in Dask's queue does not count
+        context.clock(running=False)  # the worker times it
         courier = await context.shared(Courier, lambda: Courier(self._client, self._threads, context.run_folder))
         call = Call(
             session=courier.session,
@@ -93,30 +96,34 @@ class Cluster:
             timeout=context.timeout,
             folder=str(context.folder),
         )
+        arrivals = f"{courier.arrivals}/{os.urandom(8).hex()}"
         try:
-            paths = luggage.needed(call, context)
-            async with self._allowance.packed(call, paths) if paths else nullcontext():
-                reply = await self._send(call, courier, context)
-                if reply.files or reply.made or reply.removed:
-                    folders = [context.new_folder() for _ in reply.made]
-                    await asyncio.to_thread(luggage.unpack, reply, call, context, folders)
+            luggage.list_needs(call, context)
+            loads = [freight.Load(path, path) for path in call.files]
+            call.crate = await asyncio.to_thread(freight.carry_on, loads) if loads else []
+            reply = await self._send(call, context.folder, partial(courier.send, call, context, loads, arrivals))
+            if reply.files or reply.folders or reply.made or reply.removed:
+                await returns.unpack(reply, call, context, arrivals)
         except OSError as error:
             raise Failure(f"a file cannot be moved to or from the worker: {error}", kind="file") from None
+        finally:
+            if os.path.exists(arrivals):
+                shutil.rmtree(arrivals, ignore_errors=True)
         if reply.halt:
             raise Halt(reply.halt)
         if reply.failure:
             raise Failure(**reply.failure)
         return reply.output
 
-    async def _send(self, call: Call, courier: Courier, context: Context) -> Reply:
+    async def _send(self, call: Call, folder: Path, send: Callable[[], Awaitable[Reply]]) -> Reply:
         if not isinstance(call.options, PythonOptions) or call.options.function is None:
-            return await courier.send(call, context)
-        function = self._function(call.options.function, context.folder)
+            return await send()
+        function = self._function(call.options.function, folder)
         call.options.function, call.code_id, call.code = None, function.id, function.code if function.small else None
-        if not (reply := await courier.send(call, context)).needs_code:
+        if not (reply := await send()).needs_code:
             return reply
         call.code = function.code
-        return await courier.send(call, context)
+        return await send()
 
     def _function(self, function: Any, folder: Path) -> _Function:
         # A plan keeps its functions alive, and not all of them can be hashed.

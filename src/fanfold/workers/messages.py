@@ -1,5 +1,6 @@
 """What passes between the coordinator and a worker. They share no disk, so files travel inside."""
 
+import hashlib
 import os
 import sys
 from collections.abc import Callable
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-MOST_BYTES = 1 << 30  # of the files of one call, in each direction
+from fanfold.workers.freight import Crate
 
 Request = tuple[str, tuple[Any, ...], dict[str, Any]]  # a method of the context, with its arguments
 
@@ -35,15 +36,22 @@ def landmarks() -> dict[str, str]:
     }
 
 
-class Content(NamedTuple):
-    data: bytes
-    mode: int
-    modified_ns: int
+def digest(path: str | Path, size: int = sys.maxsize) -> bytes:
+    """Of a file's first `size` bytes."""
+    summed = hashlib.sha256()
+    with open(path, "rb") as file:
+        while data := file.read(min(size, 1 << 20)):
+            summed.update(data)
+            size -= len(data)
+    return summed.digest()
 
-    @classmethod
-    def of(cls, path: Path) -> "Content":
-        status = path.stat()
-        return cls(path.read_bytes(), status.st_mode & 0o777, status.st_mtime_ns)
+
+class Change(NamedTuple):
+    """A file that a call wrote."""
+
+    name: str  # of its pieces
+    seen: bytes | None  # the digest of the copy that the call started with
+    appended: bool  # then the pieces hold only what was added
 
 
 class Code(NamedTuple):
@@ -60,7 +68,10 @@ class Call:
     attempt: int
     timeout: float | None
     folder: str
-    files: dict[str, Content | None] = field(default_factory=dict)  # by the coordinator's path; None is a folder
+    files: set[str] = field(default_factory=set)  # by the coordinator's paths, as all below
+    folders: set[str] = field(default_factory=set)
+    crate: Crate | None = None  # the files. Without it, the worker asks for them
+    appends: set[str] = field(default_factory=set)  # files that the command adds to, which need not exist yet
     paths: list[str] = field(default_factory=list)  # text that stands for one of them, or for a folder above some
     landmarks: dict[str, str] = field(default_factory=dict)  # those of the coordinator that the options hold
     code_id: str | None = None
@@ -74,10 +85,13 @@ class Reply:
     failure: dict[str, Any] | None = None
     halt: str | None = None
     needs_code: bool = False  # and so nothing was done
+    withdrawn: bool = False  # likewise, since the run is stopping
     asked: list[Request] = field(default_factory=list)
-    files: dict[str, Content | None] = field(default_factory=dict)  # new or changed, by the coordinator's path
-    removed: list[str] = field(default_factory=list)
-    made: dict[str, Content] = field(default_factory=dict)  # others that the output names, by the worker's path
+    files: dict[str, Change] = field(default_factory=dict)  # by the coordinator's path
+    folders: list[str] = field(default_factory=list)
+    removed: dict[str, bytes] = field(default_factory=dict)  # with the digests that they had
+    made: dict[str, str] = field(default_factory=dict)  # others that the output names: worker's path to pieces' name
+    crate: Crate | None = None  # the files, unless the coordinator has fetched them
 
 
 def changed(value: Any, change: Callable[[Any], Any]) -> Any:

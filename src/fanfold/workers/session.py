@@ -14,12 +14,14 @@ from typing import Any, NoReturn
 from fanfold.errors import Failure, Halt, timed_out
 from fanfold.tasks.resources import Resources
 from fanfold.values import File
+from fanfold.workers import freight, quay
 from fanfold.workers.messages import Call, Code, Reply, changed, leaves
 from fanfold.workers.mirror import Mirror
 
 IDLE_SECONDS = 60  # after which the processes and files of an owner that never took its leave are removed
 
 SESSIONS: dict[str, "Session"] = {}
+STOPPING: set[str] = set()  # the sessions that may start no more calls
 
 
 class Session:
@@ -36,7 +38,10 @@ class Session:
         self._dismissed = asyncio.Event()
         self._life = asyncio.create_task(self._live(id))
 
-    async def carry_out(self, key: str, call: Call) -> Reply:
+    async def carry_out(self, key: str, call: Call, signal: quay.Signal) -> Reply:
+        """`signal` asks the coordinator to come for a transfer."""
+        if call.session in STOPPING:
+            return Reply(withdrawn=True)
         if call.code_id and call.code_id not in self._functions and not call.code:
             return Reply(needs_code=True)
         task, reply = asyncio.current_task(), Reply()
@@ -45,7 +50,9 @@ class Session:
         self.replies[key] = reply
         scratch = f"{self.folder}/{reply.id.hex()}"
         try:
-            await self._in_mirror(call, scratch, reply)
+            await self._in_mirror(call, scratch, reply, signal)
+        except Halt as halt:
+            reply = Reply(id=reply.id, asked=reply.asked, halt=str(halt))
         except (Failure, OSError) as error:
             failure = error if isinstance(error, Failure) else Failure(f"on the worker: {error}", kind="worker")
             reply = Reply(id=reply.id, asked=reply.asked, failure=failure.fields())
@@ -57,10 +64,17 @@ class Session:
                 shutil.rmtree(scratch, ignore_errors=True)
         return reply
 
-    async def _in_mirror(self, call: Call, scratch: str, reply: Reply) -> None:
+    async def _in_mirror(self, call: Call, scratch: str, reply: Reply, signal: quay.Signal) -> None:
         mirror = Mirror(f"{scratch}/mirror", call)
-        if call.files:
-            await asyncio.to_thread(mirror.lay_out)
+        if mirrored := bool(call.files or call.folders):
+            if call.crate is None:
+                await quay.transfer(freight.Dock(mirror.root, []), signal)
+            elif call.crate:
+                await asyncio.to_thread(freight.unload, call.crate, mirror.root)
+            await asyncio.to_thread(mirror.settle)
+            if call.session in STOPPING:
+                reply.withdrawn = True
+                return
         options = changed(call.options, mirror.inward)
         if call.code_id:
             folder = self.folder / call.code_id
@@ -71,8 +85,11 @@ class Session:
             folder = mirror.path(call.folder)
         await _Context(call, self, folder, scratch, mirror, reply).attempt_to(partial(call.perform, options))
         named = [leaf for leaf in leaves([reply.output, reply.failure]) if isinstance(leaf, File)]
-        if call.files or named:
-            await asyncio.to_thread(mirror.collect, reply, named)
+        if mirrored or named:
+            if loads := await asyncio.to_thread(mirror.collect, reply, named):
+                reply.crate = await asyncio.to_thread(freight.carry_on, loads)
+                if reply.crate is None:
+                    await quay.transfer(freight.Dock(mirror.root, loads), signal, outward=True)
             mirror.readdress(reply)
 
     async def close(self) -> None:
