@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from fanfold import items
+from fanfold.api import lone
 from fanfold.api.home import Home, prune
 from fanfold.api.launch import Job, launch
 from fanfold.api.owner import Watcher
@@ -19,7 +20,7 @@ from fanfold.api.view import Run
 from fanfold.api.workflows import FilePath, Rate, settings
 from fanfold.engine import check_disk
 from fanfold.errors import SourceError, UsageError
-from fanfold.formats import Definition, load
+from fanfold.formats import Definition
 from fanfold.journal import Catalogue, Journal, sync_tree
 from fanfold.templates import literal
 from fanfold.values import File, frame_records, type_name
@@ -128,10 +129,9 @@ def each_step(
         if value is not None
     }
     with _opened(source, read, home) as (written, mark, stage):
-        fanout = {"id": "each", "each": written, "save": save and literal(os.fspath(save)), **options}
-        document = {"id": name or "each", "inputs": {"items": {"type": "json", "default": None}}, "steps": [fanout]}
-        fanout["steps"] = [dict(step)]
-        document["description"] = "a Python iterable" if mark is None else "a pipe" if stage else _shown(source)
+        fanout = {"each": written, "save": save and literal(os.fspath(save)), **options}
+        description = "a Python iterable" if mark is None else "a pipe" if stage else _shown(source)
+        document = lone.document(name, description, fanout, step)
         # How hard it tries and where it saves may change from one command to the next; it is still the same job.
         work = {key: value for key, value in step.items() if key not in ("retry", "timeout")}
         alike = None if function else [os.getcwd(), mark, read, work, options.get("batch"), options.get("result")]
@@ -139,7 +139,7 @@ def each_step(
         definition.flows = os.path.abspath(flows) if flows else None
         job = Job(
             definition=definition,
-            plan=load(definition.calling(function)),
+            plan=lone.load_calling(definition, function),
             identity=["name", name] if name else alike,
             settings=settings(concurrency, rate, budget, workers=workers, cluster=cluster, sample=sample),
             labels=labels or {},
@@ -160,7 +160,7 @@ def _opened(source: Any, read: dict[str, Any], home: Home) -> Iterator[tuple[Any
         yield {"sql": literal(source.sql), "on": source.on and literal(source.on)}, [source.sql, source.on], None
         return
     if not isinstance(source, str | os.PathLike):
-        yield "{{ inputs.items }}", None, lambda journal: _store(source, journal)
+        yield lone.ITEMS, None, lambda journal: _store(source, journal)
         return
     path = os.path.expanduser(source)
     exists = os.path.exists(path)
@@ -168,7 +168,7 @@ def _opened(source: Any, read: dict[str, Any], home: Home) -> Iterator[tuple[Any
         with _spooled(path, home) as (copy, mark, head):
             options = {"name": "standard input" if path == "-" else literal(path), "format": items.guess_format(head)}
             yield (
-                {"file": "{{ inputs.items }}", **options, **read},
+                {"file": lone.ITEMS, **options, **read},
                 mark,
                 lambda journal: _move(copy, journal),
             )

@@ -5,17 +5,19 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import cached_property
 from hashlib import sha256
 from typing import Any
 
 import msgspec
 
 from fanfold.api.home import Home
+from fanfold.api.lone import load_calling
 from fanfold.api.owner import Owner
 from fanfold.api.view import Run
 from fanfold.engine import Settings, Supervisor
 from fanfold.errors import BusyError, DataError, UsageError
-from fanfold.formats import Definition, load
+from fanfold.formats import Definition
 from fanfold.journal import Catalogue, Journal, Vault
 from fanfold.plan import Plan
 from fanfold.plan.outline import outline
@@ -50,12 +52,16 @@ class Job:
             **{f"input.{name}": str(self.inputs[name]).strip() for name in named},
         }
 
+    @cached_property
+    def bound(self) -> Mapping[str, Any]:
+        """The inputs with their types and defaults, unless some have yet to be staged."""
+        return self.inputs if self.stage else _bind(self.plan, self.inputs)
+
     def fingerprint(self) -> str:
         """Credentials are left out: a job is the same after a token has changed."""
         if not self.identity:
             return os.urandom(16).hex()
-        inputs = self.inputs if self.stage else _bind(self.plan, self.inputs)
-        given = sorted((name, inputs.get(name, value)) for name, value in self.inputs.items())  # with their types
+        given = sorted((name, self.bound.get(name, value)) for name, value in self.inputs.items())
         alike = to_json([self.identity, self.definition.options, self.settings.sample, given]).decode()
         return sha256(Vault(self.all_secrets()).mask(alike).encode()).hexdigest()
 
@@ -63,9 +69,7 @@ class Job:
 def launch(job: Job, *, resume: bool = False, fresh: bool = False, home: Home = None) -> Owner:
     if resume and fresh:
         raise UsageError("--resume and --fresh exclude each other.")
-    if not job.stage:
-        _bind(job.plan, job.inputs)
-    catalogue, identity = Catalogue(home), job.fingerprint()
+    inputs, identity, catalogue = job.bound, job.fingerprint(), Catalogue(home)
     if job.identity and (earlier := _interrupted(catalogue, identity)) and not fresh:
         if not resume:
             raise UsageError(
@@ -91,7 +95,7 @@ def launch(job: Job, *, resume: bool = False, fresh: bool = False, home: Home = 
             }.items():
                 journal.set_fact(name, value)
             supervisor = Supervisor(job.plan, run.folder, journal, settings, _NEVER)
-            _record(run, journal, job.definition, job.plan, given, _bind(job.plan, given))
+            _record(run, journal, job.definition, job.plan, given, _bind(job.plan, given) if job.stage else inputs)
             with catalogue.exclusively():
                 if job.identity:
                     _interrupted(catalogue, identity)
@@ -123,7 +127,7 @@ def take_up(run: Run, settings: Settings, *, job: Job | None = None) -> Owner:
         definition = msgspec.convert(stored, Definition)
         definition.document = job.definition.document if job else definition.document
         definition = definition.as_of_today() if today else definition
-        plan = load(definition.calling(run.function))
+        plan = load_calling(definition, run.function)
         journal.vault.give({**plan.secrets, **(job.all_secrets() if job else {})})
         journal.vault.elsewhere = plan.find_secret
         for name in () if today else journal.fact("secrets_read", []):

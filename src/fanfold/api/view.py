@@ -7,6 +7,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from fanfold.api import lone
 from fanfold.engine import export_rows
 from fanfold.errors import BusyError, UsageError
 from fanfold.journal import Catalogue, FanOut, Journal, LogLine, Reader, State, Vault, find_fanout
@@ -168,10 +169,8 @@ class Run:
 
     def lone_step(self) -> tuple[str | None, bool]:
         """For a run without a workflow file: the action that it runs for each item, and whether it saves."""
-        if (document := self.definition()["document"]) is None:
-            return None, False
-        fanout = document["steps"][0]
-        return next(iter(fanout["steps"][0])), bool(fanout["save"])
+        document = self.definition()["document"]
+        return (lone.action(document), lone.saves(document)) if document else (None, False)
 
     def last_log(self) -> int:
         with self._reader() as reader:

@@ -11,7 +11,6 @@ import msgspec
 from fanfold.errors import Position, UsageError, WorkflowError, suggest
 from fanfold.formats.registry import FORMATS, recognise
 from fanfold.plan import Plan
-from fanfold.values import loaded
 
 MAX_FILE_BYTES = 4 << 20
 
@@ -31,19 +30,6 @@ class Definition(msgspec.Struct, kw_only=True):
 
     def as_of_today(self) -> "Definition":
         return msgspec.structs.replace(self, texts={}, lookups={})
-
-    def calling(self, function: Callable[[Any], Any] | None) -> "Definition":
-        """For a run that was started from Python: with its function, which cannot be stored."""
-        if self.document is None or not isinstance(task := self.document["steps"][0]["steps"][0].get("python"), dict):
-            return self
-        if function is None and task["function"] is None:
-            raise UsageError(
-                "this run calls a function of the Python program that started it. From there, call "
-                "fanfold.resume(RUN, function=...) or fanfold.retry(RUN, function=...)."
-            )
-        document = loaded(self.document)
-        document["steps"][0]["steps"][0]["python"]["function"] = function or task["function"]
-        return msgspec.structs.replace(self, document=document)
 
     def read(self, path: Path, at: Position | None = None) -> str:
         if str(path) not in self.texts:

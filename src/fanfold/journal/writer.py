@@ -1,10 +1,5 @@
-"""The owner's side of a run's database. Writes gather in memory, and many share one commit.
+"""The owner's side of a run's database. Writes gather in memory, and many share one commit."""
 
-Commits run on the event loop's own thread. Whoever waits for one is waiting for the disk anyway, everything that
-became ready meanwhile joins the next, and no writer thread has to win the interpreter lock from a busy loop.
-"""
-
-import asyncio
 import sqlite3
 import time
 from collections import OrderedDict
@@ -19,6 +14,8 @@ import msgspec
 from fanfold.errors import DataError, JournalError, SourceError
 from fanfold.journal import schema
 from fanfold.journal.codec import NOTHING
+from fanfold.journal.commits import GroupCommit
+from fanfold.journal.inserts import Inserts
 from fanfold.journal.reader import Reader
 from fanfold.journal.records import INDEX_BITS, Cause, FanOut, Shape, State, Tally, item_key
 from fanfold.journal.vault import Vault
@@ -27,37 +24,14 @@ from fanfold.journal.views import StoredList
 BACKLOG_BYTES = 2 << 20
 CHUNK_BYTES = 2 << 20
 CHUNK_ROWS = 1000
-CALM_TURNS = 3
-GATHER_SECONDS = 0.002
 SLOWEST_KEPT = 10
 SMALL_BYTES = 4096  # of a chunk or a result that is also kept in memory
 SMALL_ITEMS = 100
 SMALL_KEPT = 256
-BLOCK_ROWS = 100  # one statement for many rows costs a third of one for each
 
 # Python binds None and bytes several times more slowly than numbers, text and bytearrays. So the rows of which there
 # are millions leave their nulls out, and give their values as bytearrays.
 _CAUSELESS = "items (key, state, version, began, ended, result)"
-
-
-class _Inserts:
-    """Rows that wait for one table, laid end to end."""
-
-    def __init__(self, table: str, width: int) -> None:
-        self.cells: list[Any] = []
-        self._width = width
-        row = f"({','.join('?' * width)})"
-        self._one = f"INSERT OR REPLACE INTO {table} VALUES {row}"
-        self._block = self._one + f",{row}" * (BLOCK_ROWS - 1)
-
-    def write(self, db: sqlite3.Connection) -> None:
-        cells, width, block = self.cells, self._width, self._width * BLOCK_ROWS
-        whole = len(cells) - len(cells) % block
-        for start in range(0, whole, block):
-            db.execute(self._block, cells[start : start + block])
-        for start in range(whole, len(cells), width):
-            db.execute(self._one, cells[start : start + width])
-        cells.clear()
 
 
 class Journal(Reader):
@@ -66,7 +40,7 @@ class Journal(Reader):
         self.vault = vault
         self.owed = False  # something was observed that has to be on disk before the next effect starts
         widths = {"facts": 2, "chunks": 3, "fanouts": 4, "items": 8, _CAUSELESS: 6, "steps": 6, "logs": 5}
-        self._inserts = {table: _Inserts(table, width) for table, width in widths.items()}
+        self._inserts = {table: Inserts(table, width) for table, width in widths.items()}
         self._causeless, self._steps, self._logs = (self._inserts[name].cells for name in (_CAUSELESS, "steps", "logs"))
         self.version = 1  # of the workflow, for the rows written from now on
         self.before_commit: Callable[[], None] | None = None
@@ -75,7 +49,7 @@ class Journal(Reader):
         self._small_lists: OrderedDict[int, bytes] = OrderedDict()
         self._small_fanouts: OrderedDict[int, list[Any]] = OrderedDict()  # packed results, of successes only
         self._backlog = 0
-        self._waiters: list[asyncio.Future[None]] = []
+        self.committed = GroupCommit(self.commit).wait
         self._broken: JournalError | None = None
         self._last_round: int = self.fact("last_round", 0)
         ((self._last_id,),) = self._query(
@@ -231,7 +205,10 @@ class Journal(Reader):
 
     def commit(self) -> None:
         if self.before_commit:
-            self.before_commit()
+            try:
+                self.before_commit()
+            except JournalError as error:
+                self._broken = error
         self._write()
         if self._db.in_transaction:
             try:
@@ -239,32 +216,6 @@ class Journal(Reader):
             except sqlite3.Error as error:
                 raise self._break(error) from error
         self.owed = False
-
-    def committed(self) -> asyncio.Future[None]:
-        """Done once all that was written so far is on disk."""
-        loop = asyncio.get_running_loop()
-        if not self._waiters:
-            loop.call_soon(self._gather, loop, time.monotonic() + GATHER_SECONDS, 0, 0)
-        self._waiters.append(waiter := loop.create_future())
-        return waiter
-
-    def _gather(self, loop: asyncio.AbstractEventLoop, deadline: float, seen: int, calm_turns: int) -> None:
-        """Effects that have ended need a few turns of the loop to get here. An idle turn costs far less than a sync."""
-        calm_turns = calm_turns + 1 if len(self._waiters) == seen else 0
-        if calm_turns < CALM_TURNS and time.monotonic() < deadline:
-            loop.call_soon(self._gather, loop, deadline, len(self._waiters), calm_turns)
-        else:
-            self._commit_for_waiters()
-
-    def _commit_for_waiters(self) -> None:
-        waiters, self._waiters = self._waiters, []
-        try:
-            self.commit()
-        except JournalError as error:
-            self._broken = error
-        for waiter in waiters:
-            if not waiter.done():
-                waiter.set_exception(self._broken) if self._broken else waiter.set_result(None)
 
     def _add(self, table: str, *cells: Any) -> None:
         self._inserts[table].cells += cells
