@@ -9,6 +9,7 @@ from fanfold.errors import UsageError, WorkflowError
 from fanfold.formats import lowering
 from fanfold.formats.document import Fields
 from fanfold.formats.native.call import lower_call
+from fanfold.formats.native.forms import long_form
 from fanfold.formats.native.place import Loop, Place
 from fanfold.formats.native.reuse import lower_reuse
 from fanfold.formats.native.sources import lower_path, lower_source
@@ -28,8 +29,8 @@ def lower_each(fields: Fields, place: Place, lower_steps: Callable[[Fields, str,
     if "inputs" in fields and "call" not in fields:
         raise fields.error("inputs", "'inputs' goes with 'call'.")
     loop = Loop(fields.parsed("as", _name) or "item")
-    batch = _batch_fields(fields)
-    source = lower_source(fields, place, batch.get("separator"))
+    batch = long_form(fields, "batch", "rows").only((*_BATCH_BY, "separator"))
+    source = lower_source(fields, "each", place, batch.get("separator"))
     inside = replace(
         place, loops=(*place.loops, loop), earlier=set(place.earlier), taken=set(), certain=True, item=loop.name
     )
@@ -93,12 +94,6 @@ def _parent(place: Place) -> Expr | None:
     return lambda scope: {seen_as: scope[name] for seen_as, name in names.items()}
 
 
-def _batch_fields(fields: Fields) -> Fields:
-    source = fields.get("batch", {})
-    batch = Fields(source if isinstance(source, dict) else {"rows": source}, fields.position("batch"), "'batch'")
-    return batch.only((*_BATCH_BY, "separator"))
-
-
 def _batching(batch: Fields, loop: Loop, place: Place, split_failed: bool) -> Batching:
     ways: list[Any] = [way for way in _BATCH_BY if way in batch]
     if len(ways) > 1:
@@ -111,8 +106,7 @@ def _batching(batch: Fields, loop: Loop, place: Place, split_failed: bool) -> Ba
 def _save(step: Fields, place: Place) -> Save | None:
     if "save" not in step:
         return None
-    source = step.get("save")
-    fields = Fields(source if isinstance(source, dict) else {"file": source}, step.position("save"), "'save'")
+    fields = long_form(step, "save", "file")
     path = fields.only(("file", "exact")).need("file")
     if isinstance(path, str) and "{" not in path:
         from fanfold.items import check_target

@@ -10,7 +10,7 @@ from fanfold import units
 from fanfold.errors import SourceError, WorkflowError
 from fanfold.formats import lowering
 from fanfold.formats.definition import shown
-from fanfold.formats.document import Fields, located
+from fanfold.formats.document import Fields
 from fanfold.formats.inputs import as_int
 from fanfold.formats.native import sources
 from fanfold.formats.native.place import Place
@@ -81,7 +81,7 @@ def _source(options: Fields, place: Place) -> sources.Source:
         raise WorkflowError(_NO_INPUT, at)
     if _several_lists(written) or (isinstance(written, dict) and len(written.keys() & sources.KINDS) > 1):
         raise WorkflowError(_TWO_INPUTS, at)
-    read = sources.lower_source(Fields({located("each", at): written}, at, options.what), place, None)
+    read = sources.lower_source(options, "entities", place)
     render = place.value(options, "entities") if isinstance(written, str) else None
 
     async def source(scope: Scope, context: Context) -> Any:

@@ -93,9 +93,8 @@ def _at(value: Any, path: tuple[str, ...]) -> Any:
         if not isinstance(value, dict):
             break
         value = value.get(name if name in value else find_field(value, name))
-    return (
-        value.path if isinstance(value, File) and os.path.isdir(value) else value
-    )  # its date moves with each file in it
+    # A folder's date moves with each file in it.
+    return value.path if isinstance(value, File) and os.path.isdir(value) else value
 
 
 def _outside(kind: str, name: str, folder: Path) -> Any:

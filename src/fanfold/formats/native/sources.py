@@ -12,12 +12,11 @@ from typing import Any
 
 from fanfold import items, units
 from fanfold.errors import DataError, Position, SourceError
-from fanfold.formats import lowering
 from fanfold.formats.definition import shown
 from fanfold.formats.document import Fields, boolean, one_of
 from fanfold.formats.inputs import as_int
 from fanfold.formats.native.place import Place
-from fanfold.formats.native.task import lower_options
+from fanfold.formats.native.task import lower_effect
 from fanfold.plan import Expr, Feed
 from fanfold.tasks import Context
 from fanfold.values import File, LazyList, Scope, to_text, type_name
@@ -42,8 +41,8 @@ _NOT_A_PATH = (
 )
 
 
-def lower_source(step: Fields, place: Place, separator: Any) -> Source:
-    source, at = step.need("each"), step.position("each")
+def lower_source(step: Fields, key: str, place: Place, separator: Any = None) -> Source:
+    source, at = step.need(key), step.position(key)
     if not isinstance(source, dict):
         template = place.template(source, at)
         if not (template.constant and isinstance(text := template.render({}), str)):
@@ -53,7 +52,7 @@ def lower_source(step: Fields, place: Place, separator: Any) -> Source:
     kinds = [kind for kind in KINDS if kind in fields]
     if len(kinds) != 1:
         fields.only((*KINDS, *_FILE_OPTIONS))
-        raise step.error("each", f"a source is a list, a file, or a map with exactly one of {', '.join(KINDS)}.")
+        raise step.error(key, f"a source is a list, a file, or a map with exactly one of {', '.join(KINDS)}.")
     if separator is not None:
         if kinds != ["file"]:
             raise step.error("batch", "'separator' cuts a file into records, and this source is no file.")
@@ -142,15 +141,12 @@ def _glob(fields: Fields, place: Place) -> Source:
 
 
 def _range(fields: Fields, place: Place) -> Source:
-    bounds = fields.only(("range",)).get("range")
-    if isinstance(bounds, dict):
+    if isinstance(fields.only(("range",)).get("range"), dict):
         fields.map("range").only(("start", "stop", "step")).need("stop")
-    read = lowering.setting(
-        place.template(bounds, fields.position("range")), _bounds, "range", fields.position("range")
-    )
+    read = place.setting(fields, "range", _bounds)
 
-    async def source(scope: Scope, context: Context) -> range:
-        return read(scope)  # type: ignore[no-any-return]
+    async def source(scope: Scope, context: Context) -> Any:
+        return read and read(scope)
 
     return source
 
@@ -167,9 +163,7 @@ def _bounds(value: Any) -> range:
 def _query(language: str, fields: Fields, place: Place) -> Source:
     module = import_module(f"fanfold.tasks.{language}")
     options = {"query" if key == language else key: value for key, value in fields.source.items()}
-    request = lowering.task(
-        module.TASK, lower_options(module.TASK, Fields(options, fields.at, fields.what), place), fields.at
-    ).request
+    request = lower_effect(module.TASK, Fields(options, fields.at, fields.what), place).request
 
     async def source(scope: Scope, context: Context) -> Feed:
         opened = await module.open_source(request(scope), context)

@@ -1,4 +1,4 @@
-"""A step: its id, its one action, and the keys that any step may have."""
+"""A step, with its id and its one action, and the actions that hold further steps."""
 
 import re
 from collections.abc import Callable
@@ -7,30 +7,23 @@ from itertools import count
 from typing import Any
 
 from fanfold import tasks, units
-from fanfold.errors import Failure, WorkflowError, suggest
+from fanfold.errors import WorkflowError, suggest
 from fanfold.formats import lowering
-from fanfold.formats.document import Fields, one_of
+from fanfold.formats.document import Fields
+from fanfold.formats.native import basics
 from fanfold.formats.native.call import lower_call
 from fanfold.formats.native.each import EACH_KEYS, lower_each
+from fanfold.formats.native.forms import options_of
 from fanfold.formats.native.pages import paginated, take_paging
 from fanfold.formats.native.place import Place
+from fanfold.formats.native.policy import lower_policy
 from fanfold.formats.native.task import lower_task, option_names
-from fanfold.plan import Action, Branch, Lock, Log, Parallel, Policy, Repeat, Retry, Sequence, Sleep, Step, Value
-from fanfold.values import Scope, to_text
+from fanfold.plan import Action, Branch, Parallel, Policy, Repeat, Sequence, Step
+from fanfold.values import to_text
 
 COMMON_KEYS = (
-    "id",
-    "description",
-    "when",
-    "retry",
-    "timeout",
-    "rate",
-    "on_error",
-    "finally",
-    "allow_failure",
-    "wait",
-    "lock",
-    "needs",
+    *("id", "description", "when", "retry", "timeout", "rate", "on_error", "finally"),
+    *("allow_failure", "wait", "lock", "needs"),
 )
 # Changing how a step is guarded or what it holds does not change what the step itself did.
 _NOT_ITS_OWN = {*COMMON_KEYS, *EACH_KEYS, "then", "else", "parallel"} - {"when", "batch", "split_failed"}
@@ -65,38 +58,18 @@ def lower_step(fields: Fields, place: Place, *, parallel: bool = False) -> Step:
     if "needs" in fields and not parallel:
         raise fields.error("needs", "'needs' orders the steps of a 'parallel'. Elsewhere steps run in written order.")
     fields.only((name, *own_keys, *COMMON_KEYS))
-    when = place.condition(fields, "when")
     trusted = place.trusted or id in place.project.definition.trust_data
     place = replace(place, trusted=trusted, whole_body=place.whole_body and name == "call")
-    lenient = fields.flag("allow_failure")
-    limits: dict[str, Any] = {
-        "timeout_seconds": place.setting(fields, "timeout", units.duration),
-        "rate": None if name == "each" else place.setting(fields, "rate", units.rate),
-    }
-    detached = not fields.flag("wait", True)
-    inside = replace(place, earlier=set(place.earlier)) if detached else place
-    action = lower(fields, inside.perhaps() if when or lenient else inside)
-    if not detached:
+    policy = lower_policy(fields, place)
+    inside = replace(place, earlier=set(place.earlier)) if policy.detached else place
+    action = lower(fields, inside.perhaps() if policy.when or policy.allow_failure else inside)
+    if not policy.detached:
         place.earlier.add(id)
-    limits |= {"retry": _retry(fields), "lock": _lock(fields, place), **lower_handlers(fields, place)}
-    policy = Policy(when=when, allow_failure=lenient, detached=detached, **limits)
+    policy = replace(policy, **lower_handlers(fields, place))
     step = Step(
         id=id, at=fields.at, action=action, digest=_digest(fields, place), policy=None if policy == Policy() else policy
     )
     return paginated(step, paging, place) if paging else step
-
-
-def _lock(step: Fields, place: Place) -> Lock | None:
-    if "lock" not in step:
-        return None
-    source = step.get("lock")
-    lock = Fields(source if isinstance(source, dict) else {"name": source}, step.position("lock"), "'lock'").only(
-        ("name", "limit", "wait")
-    )
-    lock.need("name")
-    return Lock(
-        name=place.value(lock, "name"), limit=lock.parsed("limit", units.count) or 1, wait=lock.flag("wait", True)
-    )
 
 
 def _action_name(fields: Fields) -> str:
@@ -137,67 +110,6 @@ def _digest(fields: Fields, place: Place) -> int:
     return lowering.digest([dict(sorted(own.items())), place.vars_in(own)])
 
 
-def _retry(step: Fields) -> Retry | None:
-    if not isinstance(step.get("retry"), dict):
-        tries = step.parsed("retry", lambda value: units.count(value, least=0))
-        return Retry(extra_tries=tries) if tries else None
-    fields = step.map("retry").only(("times", "delay", "backoff", "max_delay", "within"))
-    fields.need("times")
-    given: dict[str, Any] = {
-        "extra_tries": fields.parsed("times", lambda value: units.count(value, least=0)),
-        "delay_seconds": (delay := fields.parsed("delay", units.duration)),
-        "factor": fields.parsed("backoff", _factor),
-        "max_delay_seconds": fields.parsed("max_delay", units.duration) or (delay if delay and delay > 30 else None),
-        "within_seconds": fields.parsed("within", units.duration),
-    }
-    return Retry(**{name: value for name, value in given.items() if value is not None})
-
-
-def _factor(value: Any) -> float:
-    if isinstance(value, int | float) and 1 <= value <= 100:
-        return float(value)
-    return {"constant": 1.0, "exponential": 2.0}[one_of("constant", "exponential")(value)]
-
-
-def _long_form(fields: Fields, action: str, short: str, *others: str) -> Fields:
-    """An action's options, whether they are in a map under it or beside it."""
-    value = fields.source[action]
-    inner = value if isinstance(value, dict) else {short: value}
-    beside = {key: value for key, value in fields.source.items() if key in others}
-    return Fields(inner | beside, fields.position(action), repr(action)).only((short, *others))
-
-
-def _set(fields: Fields, place: Place) -> Action:
-    return Value(place.value(fields, "set"))
-
-
-def _log(step: Fields, place: Place) -> Action:
-    fields = _long_form(step, "log", "message", "level")
-    fields.need("message")
-    render = place.value(fields, "message")
-    level = fields.parsed("level", one_of("debug", "info", "warning", "error")) or "info"
-    return Log(lambda scope: to_text(render(scope)), level)
-
-
-def _assert(step: Fields, place: Place) -> Action:
-    fields = _long_form(step, "assert", "that", "message")
-    written = to_text(fields.need("that"))
-    holds = place.condition(fields, "that")
-    default = lowering.constant(f"{fields.at.file and f'{fields.at}: '}assertion failed: {written}")
-    message = place.perhaps().value(fields, "message") if "message" in fields else default
-
-    def check(scope: Scope) -> None:
-        if holds and not holds(scope):
-            raise Failure(to_text(message(scope)), kind="assert")
-
-    return Value(check)
-
-
-def _sleep(fields: Fields, place: Place) -> Action:
-    fields.need("sleep")
-    return Sleep(place.setting(fields, "sleep", units.duration))  # type: ignore[arg-type]
-
-
 def _if(fields: Fields, place: Place) -> Action:
     fields.need("if")
     fields.need("then")
@@ -214,7 +126,7 @@ def _if(fields: Fields, place: Place) -> Action:
 
 
 def _parallel(step: Fields, place: Place) -> Action:
-    fields = _long_form(step, "parallel", "steps", "concurrency")
+    fields = options_of(step, "parallel", "steps", "concurrency")
     sees: dict[str, set[str]] = {}
     steps, needs = [], {}
     for source in _step_list(fields, "steps"):
@@ -231,7 +143,7 @@ def _parallel(step: Fields, place: Place) -> Action:
 
 
 def _repeat(step: Fields, place: Place) -> Action:
-    fields = _long_form(step, "repeat", "times", *_REPEAT_KEYS)
+    fields = options_of(step, "repeat", "times", *_REPEAT_KEYS)
     fields.need("steps")
     if not any(key in fields for key in ("times", "until", "while")):
         raise step.error("repeat", "a repeat needs a number of times, 'until' or 'while', or it would never end.")
@@ -256,10 +168,10 @@ def _per_entity(fields: Fields, place: Place) -> Action:
 
 _REPEAT_KEYS = ("steps", "until", "while", "every")
 ACTIONS: dict[str, tuple[Callable[[Fields, Place], Action], tuple[str, ...]]] = {
-    "set": (_set, ()),
-    "log": (_log, ("level",)),
-    "assert": (_assert, ("message",)),
-    "sleep": (_sleep, ()),
+    "set": (basics.lower_set, ()),
+    "log": (basics.lower_log, ("level",)),
+    "assert": (basics.lower_assert, ("message",)),
+    "sleep": (basics.lower_sleep, ()),
     "if": (_if, ("then", "else")),
     "parallel": (_parallel, ("concurrency",)),
     "repeat": (_repeat, _REPEAT_KEYS),

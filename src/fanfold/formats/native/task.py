@@ -9,50 +9,48 @@ from fanfold.errors import DataError, WorkflowError
 from fanfold.formats import lowering
 from fanfold.formats.credentials import CREDENTIAL
 from fanfold.formats.document import Fields
+from fanfold.formats.native.forms import long_form
 from fanfold.formats.native.place import Place
 from fanfold.formats.native.reuse import code_digest
 from fanfold.plan import Expr, Task
 from fanfold.templates import Destination
 from fanfold.values import loaded, to_text
 
+_STEP_KEYS = {"id", "when", "retry", "timeout", "rate", "allow_failure"}
 _HOLDERS = ("headers", "auth", "query", "env", "on", "url")  # options that may have a credential inside
 
 
-def _kind(name: str) -> tasks.TaskType:
+def task_type(name: str) -> tasks.TaskType:
     kind = tasks.find(name)
-    assert kind, "the step's action was found by this name"
+    assert kind, "it was found by this name before, or is built in"
     return kind
 
 
 def option_names(name: str) -> tuple[str, ...]:
-    return _kind(name).options.__struct_fields__
+    return task_type(name).options.__struct_fields__
 
 
 def lower_task(name: str, step: Fields, place: Place) -> Task:
     """Options stand in a map under the action, or beside it."""
-    kind, value = _kind(name), step.need(name)
-    beside = {
-        key: option
-        for key, option in step.source.items()
-        if key in option_names(name) and key not in _STEP_KEYS | {name}
-    }
-    fields = Fields(
-        (value if isinstance(value, dict) else {kind.short: value}) | beside, step.position(name), repr(name)
-    )
+    step.need(name)
+    kind = task_type(name)
+    fields = long_form(step, name, kind.short, set(option_names(name)) - _STEP_KEYS)
     for key in _STEP_KEYS.intersection(fields.source).difference(option_names(name)):
         raise fields.error(key, f"{key!r} belongs to the step. Put it beside {name!r}, not under it.")
     place = place.seeing("attempt", "idempotency_key")
-    options = lower_options(kind, fields, place)
+    options = _options(kind, fields, place)
     if name == "python":
         options |= _arguments(options, place)
         _note_code(fields.get("function"), place)
     return lowering.task(kind, options, fields.at)
 
 
-_STEP_KEYS = {"id", "when", "retry", "timeout", "rate", "allow_failure"}
+def lower_effect(kind: tasks.TaskType, fields: Fields, place: Place) -> Task:
+    """That of a source or a trigger, which is no step."""
+    return lowering.task(kind, _options(kind, fields, place), fields.at)
 
 
-def lower_options(kind: tasks.TaskType, fields: Fields, place: Place) -> dict[str, Expr]:
+def _options(kind: tasks.TaskType, fields: Fields, place: Place) -> dict[str, Expr]:
     declared = {field.name: field for field in msgspec.structs.fields(kind.options)}
     fields.only(declared)
     for field in declared.values():

@@ -7,13 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fanfold import tasks, units
+from fanfold import units
 from fanfold.errors import WorkflowError, suggest
-from fanfold.formats import lowering
 from fanfold.formats.document import Fields, one_of
 from fanfold.formats.native.call import lower_input
+from fanfold.formats.native.forms import long_form
 from fanfold.formats.native.place import Place
-from fanfold.formats.native.task import lower_options
+from fanfold.formats.native.task import lower_effect, task_type
 from fanfold.plan import Poll, Route, Schedule, Trigger
 from fanfold.values import MAX_VALUE_BYTES, to_text
 
@@ -93,10 +93,7 @@ def _timezone(name: Any) -> dt.tzinfo:
 
 
 def _webhook(fields: Fields, place: Place, **common: Any) -> Route:
-    source = fields.get("webhook")
-    beside = {key: value for key, value in fields.source.items() if key in _WEBHOOK}
-    written = (source if isinstance(source, dict) else {"path": source}) | beside
-    fields = Fields(written, fields.position("webhook"), "'webhook'").only(_WEBHOOK)
+    fields = long_form(fields, "webhook", "path", _WEBHOOK).only(_WEBHOOK)
     fields.need("path")
     return Route(
         path=fields.parsed("path", _path) or "",
@@ -126,10 +123,6 @@ def _body_size(value: Any) -> int:
 
 
 def _s3(fields: Fields, place: Place, **common: Any) -> Poll:
-    kind = tasks.find("s3")
-    assert kind, "it is built in"
-    source = fields.get("s3")
-    options = Fields(source if isinstance(source, dict) else {"bucket": source}, fields.position("s3"), "an s3 trigger")
-    listing = lowering.task(kind, lower_options(kind, options.only(_LISTING), place), fields.at)
+    listing = lower_effect(task_type("s3"), long_form(fields, "s3", "bucket").only(_LISTING), place)
     interval = fields.parsed("every", _interval) or POLL_SECONDS
     return Poll(interval_seconds=interval, request=listing.request, perform=listing.perform, **common)

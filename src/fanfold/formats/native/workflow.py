@@ -12,29 +12,20 @@ from fanfold.errors import Position, UsageError, WorkflowError, suggest
 from fanfold.formats import lowering
 from fanfold.formats.credentials import written_credentials
 from fanfold.formats.definition import Definition, read_text, shown
-from fanfold.formats.document import Fields, located, one_of, parse, where
-from fanfold.formats.inputs import TYPES, Input, Inputs
-from fanfold.formats.native.place import ONCE, Place
+from fanfold.formats.document import Fields, parse
+from fanfold.formats.inputs import Inputs
+from fanfold.formats.native import moments
+from fanfold.formats.native.declarations import declared_inputs, describe_inputs
+from fanfold.formats.native.place import Place
 from fanfold.formats.native.steps import lower_handlers, lower_steps
-from fanfold.plan import Plan, Policy, Sequence, Step, Trigger, Value, Workflow
+from fanfold.plan import Plan, Policy, Sequence, Step, Trigger, Workflow
 from fanfold.templates import Compiler
-from fanfold.values import File, Scope, loaded, to_text
+from fanfold.values import to_text
 
 KEYS = (
-    "id",
-    "description",
-    "inputs",
-    "vars",
-    "steps",
-    "outputs",
-    "on_error",
-    "finally",
-    "connections",
-    "triggers",
-    "labels",
+    *("id", "description", "inputs", "vars", "steps", "outputs"),
+    *("on_error", "finally", "connections", "triggers", "labels"),
 )
-_MOMENT = re.compile(r"""(?<![\w.'"])(?:now|uuid|random)\([^()]*\)""")
-INPUT_KEYS = ("type", "default", "required", "description")
 SUFFIXES = (".yaml", ".yml", ".json")
 
 
@@ -63,7 +54,7 @@ class Project:
             path = Path(definition.folder, "each")
             fields = Fields(definition.document, Position(""), "a workflow").only(KEYS)
         self.entry_id = str(fields.get("id", path.stem))
-        entry, inputs = self._lower(fields, path, None), _inputs(fields, path)
+        entry, inputs = self._lower(fields, path, None), declared_inputs(fields, path)
         for step in definition.trust_data:
             if step not in self.ids:
                 raise UsageError(f"--trust-data: there is no step {step!r}. {suggest(step, self.ids, 'steps')}")
@@ -78,7 +69,7 @@ class Project:
             triggers=self._triggers,
             about={
                 "description": to_text(fields.get("description")),
-                "inputs": _describe(fields.map("inputs"), inputs),
+                "inputs": describe_inputs(fields.map("inputs"), inputs),
             },
         )
 
@@ -109,7 +100,7 @@ class Project:
         return Path(self.definition.look_up(f"{folder}:{name}", partial(self._search, name, folder, at)))
 
     def inputs_of(self, path: Path) -> Inputs:
-        return _inputs(self._document(path), path)
+        return declared_inputs(self._document(path), path)
 
     def include(self, path: Path, caller: Place | None, at: Position) -> str:
         """Lower a workflow that is called, and give its key. As a fan-out's body it sees what its `caller` does."""
@@ -142,8 +133,8 @@ class Project:
         return str(found[0])
 
     def _lower(self, fields: Fields, path: Path, caller: Place | None) -> Workflow:
-        inputs = _inputs(fields, path)
-        vars, once = _fix_moments(fields.map("vars").source)
+        inputs = declared_inputs(fields, path)
+        vars, once = moments.fix_moments(fields.map("vars").source)
         place = Place(
             project=self,
             folder=path.parent,
@@ -163,9 +154,7 @@ class Project:
         fields.need("steps")
         body = lower_steps(fields, "steps", place)
         if once:
-            fix = Value(place.template(once, fields.position("vars")).render)
-            first = Step(id="<vars>", at=fields.at, action=fix, digest=lowering.digest(once), publish=_publish_once)
-            body = Sequence((first, *body.steps))
+            body = Sequence((moments.making(once, fields.position("vars"), place), *body.steps))
         outputs = fields.map("outputs")
         render = place.template(outputs.source, outputs.at).render
         handlers = lower_handlers(fields, place)
@@ -185,43 +174,6 @@ class Project:
         )
 
 
-def _fix_moments(vars: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
-    """A variable is expanded wherever it is used, but has one value: its calls of the clock and of chance are made
-    once, at the start. Gives the variables with references in their place, and the calls."""
-    calls: list[str] = []
-
-    def refer(call: re.Match[str]) -> str:
-        calls.append(f"{{{{ {call[0]} }}}}")
-        return f"{ONCE}[{len(calls) - 1}]"
-
-    def fix(value: Any) -> Any:
-        if isinstance(value, str):
-            fixed = re.sub(r"(?s)\{\{.*?\}\}", lambda hole: _MOMENT.sub(refer, hole[0]), value)
-            return value if fixed == value else located(fixed, where(value, Position("")))
-        if isinstance(value, dict):
-            return {key: fix(member) for key, member in value.items()}
-        return list(map(fix, value)) if isinstance(value, list) else value
-
-    return fix(vars), calls
-
-
-def _publish_once(outer: Scope, scope: Scope, state: str, values: Any) -> None:
-    outer[ONCE] = values
-
-
-def _describe(section: Fields, inputs: Inputs) -> dict[str, Any]:
-    written = {name: source if isinstance(source, dict) else {} for name, source in section.source.items()}
-    return {
-        name: {
-            "type": declared.type,
-            "required": declared.required,
-            "default": None if declared.type == "secret" else written[name].get("default"),
-            "description": written[name].get("description"),
-        }
-        for name, declared in inputs.declared.items()
-    }
-
-
 def _id_in(path: Path) -> str | None:
     try:
         text = read_text(path)
@@ -230,31 +182,3 @@ def _id_in(path: Path) -> str | None:
     key = r"""\A\s*\{\s*"id"|^\s{0,4}"id"|^id""" if text.lstrip().startswith("{") else "^id"
     found = re.search(rf"""(?:{key})\s*:\s*["']?([^\s"',]+)""", text, re.MULTILINE)
     return (found[1] if found else path.stem) if "steps" in text else None
-
-
-def _inputs(fields: Fields, path: Path) -> Inputs:
-    section = fields.map("inputs")
-    declared = {str(name): _input(name, section, path.parent) for name in section.source}
-    return Inputs(str(fields.get("id", path.stem)), declared)
-
-
-def _input(name: str, section: Fields, folder: Path) -> Input:
-    source = section.get(name, {})
-    fields = Fields({"type": source} if isinstance(source, str) else source, section.position(name), f"input {name!r}")
-    fields.only(INPUT_KEYS)
-    default = fields.get("default")
-    likely = {bool: "bool", int: "int", float: "float"}.get(
-        type(default), "json" if isinstance(default, dict | list) else "string"
-    )
-    kind = fields.parsed("type", one_of(*TYPES)) or likely
-    value: Any = None
-    if default is not None and kind == "file":
-        value = partial(File.at, folder / Path(str(default)).expanduser())
-    elif default is not None:
-        template = Compiler().template(default, fields.position("default"))
-        if not template.constant:
-            raise fields.error("default", "a default is a plain value. To compute one, use a 'set' step.")
-        value = partial(loaded, fields.parsed("default", lambda _: TYPES[kind](template.render({}))))
-    return Input(
-        type=kind, convert=TYPES[kind], default=value, required=fields.flag("required", "default" not in fields.source)
-    )

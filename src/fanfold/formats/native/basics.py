@@ -1,0 +1,41 @@
+"""The actions that have no effects and hold no steps."""
+
+from fanfold import units
+from fanfold.errors import Failure
+from fanfold.formats import lowering
+from fanfold.formats.document import Fields, one_of
+from fanfold.formats.native.forms import options_of
+from fanfold.formats.native.place import Place
+from fanfold.plan import Action, Log, Sleep, Value
+from fanfold.values import Scope, to_text
+
+
+def lower_set(fields: Fields, place: Place) -> Action:
+    return Value(place.value(fields, "set"))
+
+
+def lower_log(step: Fields, place: Place) -> Action:
+    fields = options_of(step, "log", "message", "level")
+    fields.need("message")
+    render = place.value(fields, "message")
+    level = fields.parsed("level", one_of("debug", "info", "warning", "error")) or "info"
+    return Log(lambda scope: to_text(render(scope)), level)
+
+
+def lower_assert(step: Fields, place: Place) -> Action:
+    fields = options_of(step, "assert", "that", "message")
+    written = to_text(fields.need("that"))
+    holds = place.condition(fields, "that")
+    default = lowering.constant(f"{fields.at.file and f'{fields.at}: '}assertion failed: {written}")
+    message = place.perhaps().value(fields, "message") if "message" in fields else default
+
+    def check(scope: Scope) -> None:
+        if holds and not holds(scope):
+            raise Failure(to_text(message(scope)), kind="assert")
+
+    return Value(check)
+
+
+def lower_sleep(fields: Fields, place: Place) -> Action:
+    fields.need("sleep")
+    return Sleep(place.setting(fields, "sleep", units.duration))  # type: ignore[arg-type]

@@ -1,0 +1,55 @@
+"""The keys that say whether, how often and how long a step is tried."""
+
+from functools import partial
+from typing import Any
+
+from fanfold import units
+from fanfold.formats.document import Fields, one_of
+from fanfold.formats.native.forms import long_form
+from fanfold.formats.native.place import Place
+from fanfold.plan import Lock, Policy, Retry
+
+_tries = partial(units.count, least=0)
+
+
+def lower_policy(step: Fields, place: Place) -> Policy:
+    """All of it but the handlers, which are steps."""
+    return Policy(
+        when=place.condition(step, "when"),
+        timeout_seconds=place.setting(step, "timeout", units.duration),
+        rate=None if "each" in step else place.setting(step, "rate", units.rate),  # there it paces the items
+        retry=_retry(step),
+        lock=_lock(step, place) if "lock" in step else None,
+        allow_failure=step.flag("allow_failure"),
+        detached=not step.flag("wait", True),
+    )
+
+
+def _lock(step: Fields, place: Place) -> Lock:
+    lock = long_form(step, "lock", "name").only(("name", "limit", "wait"))
+    lock.need("name")
+    return Lock(
+        name=place.value(lock, "name"), limit=lock.parsed("limit", units.count) or 1, wait=lock.flag("wait", True)
+    )
+
+
+def _retry(step: Fields) -> Retry | None:
+    if not isinstance(step.get("retry"), dict):
+        tries = step.parsed("retry", _tries)
+        return Retry(extra_tries=tries) if tries else None
+    fields = step.map("retry").only(("times", "delay", "backoff", "max_delay", "within"))
+    fields.need("times")
+    given: dict[str, Any] = {
+        "extra_tries": fields.parsed("times", _tries),
+        "delay_seconds": (delay := fields.parsed("delay", units.duration)),
+        "factor": fields.parsed("backoff", _factor),
+        "max_delay_seconds": fields.parsed("max_delay", units.duration) or (delay if delay and delay > 30 else None),
+        "within_seconds": fields.parsed("within", units.duration),
+    }
+    return Retry(**{name: value for name, value in given.items() if value is not None})
+
+
+def _factor(value: Any) -> float:
+    if isinstance(value, int | float) and 1 <= value <= 100:
+        return float(value)
+    return {"constant": 1.0, "exponential": 2.0}[one_of("constant", "exponential")(value)]
