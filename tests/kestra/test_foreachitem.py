@@ -62,6 +62,13 @@ def over(content: str, text: str, name: str = "rows.txt", **options):
         ("in.txt", FIVE, "partitions: 9", FIVE.splitlines(keepends=True)),
         ("in.txt", FIVE, "rows: 1, bytes: 1KB", [FIVE]),
         ("in.txt", FIVE, 'rows: "{{ 2 + 3 }}"', [FIVE]),
+        ("in.txt", FIVE, 'bytes: "9"', ["a\nbb\nccc\n", "dddd\ne\n"]),
+        ("in.txt", FIVE, 'bytes: "{{ 1 }}MB", partitions: 5', [FIVE]),
+        ("in.txt", FIVE, 'partitions: "{{ 1 + 1 }}", rows: 1', ["a\nbb\nccc\n", "dddd\ne\n"]),
+        pytest.param("in.txt", f"{'x' * 511}\n" * 3, "bytes: 1KB", [f"{'x' * 511}\n" * n for n in (2, 1)], id="KB"),
+        ("in.txt", "a\nb\r\nc\r\n", r'separator: "\r\n"', ["a\nb\r\n", "c\r\n"]),
+        ("in.txt", "a\nb\r\nc\r\n", r"separator: '\r\n'", ["a\nb\r\n", "c\r\n"]),
+        ("in.txt", "x|y", "separator: \"{{ '|' }}\"", ["x|", "y|"]),
         ("in.txt", "x;y;z", 'rows: 2, separator: ";"', ["x;y;", "z;"]),
         ("in.txt", "a\n\nb", "", ["a\n", "b\n"]),
         ("in.txt", "\ufeffa\r\n \r\nb\n", "", ["a\n", "b\n"]),
@@ -98,13 +105,102 @@ def test_split_count_and_merged_outputs():
     assert merged == '{text:"a\\n",n:1}\n{text:"b\\n",n:2}'
 
 
-@pytest.mark.parametrize("batch", ["rows: 1", "bytes: 10", "partitions: 3", "header: true"])
-def test_an_empty_file_succeeds_without_children(batch):
+def test_without_batch_each_row_is_one():
     save("child", ECHO)
-    content = "id,name\n" if "header" in batch else ""
-    ended = over(content, parent(f"batch: {{{batch}}}", "{{ outputs | keys }}"), "in.csv")
-    assert (ended.state, ended.counts.total, logs(ended)) == ("success", 0, ['["each_split"]'])
+    assert logs(over(FIVE, parent())) == FIVE.split()
+
+
+@pytest.mark.parametrize("batch", ["rows: 1", "bytes: 10", "partitions: 3"])
+@pytest.mark.parametrize(("content", "header"), [("", "false"), ("", "true"), ("id,name\n", "true")])
+def test_an_empty_file_succeeds_without_children_and_merges_nothing(batch, content, header):
+    save("child", ECHO)
+    after = ("{{ outputs | keys }}", "[{{ read(outputs.each_merge.subflowOutputs) }}]")
+    ended = over(content, parent(f"batch: {{{batch}, header: {header}}}", *after), "in.csv")
+    assert (ended.state, ended.counts.total, logs(ended)) == ("success", 0, ['["each_split","each_merge"]', "[]"])
     assert ended.status()["fanouts"][0]["step"] == "each"
+
+
+@pytest.mark.parametrize(("array", "total"), [("[]", 0), ('[\n  {"a": 1},\n  {"a": 2},\n  {"a": 3}\n]', 2)])
+def test_a_converted_array_is_split_by_its_elements(array, total):
+    save("child", ECHO)
+    convert = '{id: ion, type: ~serdes.json.JsonToIon, from: "{{ inputs.file }}", newLine: false}'
+    split = each("batch: {rows: 2}").replace("inputs.file", "outputs.ion.uri")
+    ended = over(array, f"inputs: [{{id: file, type: FILE}}]\ntasks: [{convert}, {split}]")
+    assert (ended.state, logs(ended)) == ("success", ["{a:1}\n{a:2}", "{a:3}"][:total])
+
+
+def test_no_merged_file_is_made_for_a_subflow_without_outputs():
+    save("child", PICKY)
+    assert logs(over("a\n", parent("", "{{ outputs | keys }}"))) == ['["each_split","each_items"]']
+
+
+def test_each_batch_may_name_its_own_subflow():
+    save("quiet", "tasks: [{id: a, type: .debug.Return}]")
+    save("loud", ECHO)
+    text = parent("", "{{ read(outputs.each_merge.subflowOutputs) }}")
+    text = text.replace("flowId: child", 'flowId: "{{ read(taskrun.items) | trim }}"')
+    assert logs(over("quiet\nloud\n", text)) == ["loud", '{text:"loud\\n",n:2}']
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "reason"),
+    [
+        ('items: "{{ inputs.file }}", ', "", "task 'each' needs 'items'"),
+        ("namespace: shop.ops, ", "", "task 'each' needs 'namespace'"),
+        ("flowId: child, ", "", "task 'each' needs 'flowId'"),
+        ('"{{ inputs.file }}"', '""', "items: it is empty"),
+        ("shop.ops", '""', "namespace: it is empty"),
+        ("flowId: child", 'flowId: ""', "flowId: it is empty"),
+        ("flowId: child", "flowId: chlid", "no flow shop.ops/chlid.*Did you mean 'shop.ops/child'"),
+        *(
+            ("flowId", f"{more}, flowId", reason)
+            for more, reason in {
+                "batch: {row: 1}": "unknown key 'row'.*Did you mean 'rows'",
+                "batch: {rows: 0}": "rows: ",
+                "batch: {partitions: some}": "partitions: ",
+                "batch: {bytes: 10XB}": "bytes: ",
+                "batch: {separator: ''}": "separator: it is empty",
+                "batch: '{{ vars.batch }}'": "'batch' of task 'each' must be a map",
+                "wait: '{{ true }}'": "wait: .* is neither true nor false",
+                "transmitFailed: maybe": "transmitFailed: .* is neither true nor false",
+                "inheritLabels: maybe": "inheritLabels: .* is neither true nor false",
+                "revision: '{{ 1 }}'": "revision: ",
+                "scheduleDate: tomorrow": "scheduleDate: 'tomorrow' is not a time with a zone",
+                "labels: [a]": "labels: each label in a list has a `key` and a `value`",
+                "errors: [{id: a, type: x.Y}]": "the type x.Y is not supported",
+            }.items()
+        ),
+    ],
+)
+def test_a_faulty_property_is_refused_at_load(old, new, reason):
+    save("child", ECHO)
+    with pytest.raises(fanfold.WorkflowError, match=f"main.yaml:4: .*{reason}"):
+        fanfold.check(save("main", parent().replace(old, new)))
+
+
+@pytest.mark.parametrize(
+    ("more", "reason"),
+    [('batch: {rows: "{{ flow.id }}"}', "rows: "), ("batch: {header: true}", "`header` is for a .csv file")],
+)
+def test_a_split_that_cannot_be_made_fails_the_task_and_runs_its_errors(more, reason):
+    save("child", ECHO)
+    ended = over(FIVE, parent(f"{more}, errors: [{{id: tell, type: .log.Log, message: told}}]"))
+    assert (ended.state, logs(ended)) == ("failed", ["told"])
+    assert reason in ended.error
+
+
+def test_an_input_that_its_type_refuses_fails_only_its_batch():
+    save("child", ECHO)
+    ended = over("1\nx\n3\n", parent().replace("taskrun.iteration", "read(taskrun.items) | trim"))
+    assert [row.state for row in ended.results()] == ["success", "failed", "success"]
+    assert "input 'n' of 'child': 'x' is not a whole number" in ended.error
+
+
+def test_a_child_that_is_cancelled_fails_the_task():
+    save("child", "concurrency: {limit: 1, behavior: CANCEL}\ntasks: [{id: a, type: .flow.Sleep, duration: PT0.2S}]")
+    handler = 'errors: [{id: tell, type: .log.Log, message: "{{ outputs.each_items.iterations }}"}]'
+    ended = over("a\nb\n", parent(handler))
+    assert (ended.state, logs(ended)) == ("failed", ['{"CREATED":0,"RUNNING":0,"SUCCESS":1,"FAILED":1}'])
 
 
 def test_every_batch_runs_and_errors_run_once():
@@ -121,6 +217,7 @@ def test_every_batch_runs_and_errors_run_once():
     ("content", "more", "state"),
     [
         (FIVE, "transmitFailed: false", "success"),
+        (FIVE, "wait: false, transmitFailed: true", "success"),
         (FIVE, "allowFailure: true", "warning"),
         ("a\ne\n", "", "warning"),
         ("a\ne\n", "allowWarning: true", "success"),
@@ -152,7 +249,14 @@ def test_no_child_starts_before_its_date():
     assert [line.time >= date.timestamp() for line in ended.logs()] == [True, True]
 
 
-@pytest.mark.parametrize(("inherit", "seen"), [("false", "child 1 none true"), ("true", "child 1 north true")])
+def test_each_batch_may_have_its_own_date():
+    save("child", ECHO)
+    date = dt.datetime.now(dt.UTC) + dt.timedelta(seconds=0.6)
+    dates = f"{date.isoformat()}\n2020-01-01T00:00:00+01:00[Europe/Oslo]\n"
+    assert logs(over(dates, parent('scheduleDate: "{{ read(taskrun.items) }}"'))) == dates.split()[::-1]
+
+
+@pytest.mark.parametrize(("inherit", "seen"), [("null", "child 1 none true"), ("true", "child 1 north true")])
 def test_labels_reach_the_child_and_the_status(inherit, seen):
     message = "{{ labels.own }} {{ labels.batch }} {{ labels.site ?? 'none' }} "
     message += "{{ labels.system.correlationId == trigger.executionId }}"
@@ -170,9 +274,27 @@ def test_each_new_text_of_a_flow_is_a_revision():
         save("child", f'tasks: [{{id: show, type: .log.Log, message: "{word} {{{{ flow.revision }}}}"}}]')
         latest = logs(over("a\n", parent()))
     assert latest == ["second 2"]
+    assert len(fanfold.prune()) == 2
     assert logs(over("a\n", parent("revision: 1"))) == ["first 1"]
-    with pytest.raises(fanfold.WorkflowError, match=r"revision 7 of shop\.ops/child is not known"):
+    with pytest.raises(
+        fanfold.WorkflowError, match=r"revision 7 of shop\.ops/child is not kept here\. The latest is 2"
+    ):
         over("a\n", parent("revision: 7"))
+
+
+def test_files_of_one_flow_are_told_apart_by_their_written_revisions():
+    for number in (3, 4):
+        text = f"tasks: [{{id: show, type: .log.Log, message: text {number}}}]"
+        save("child", text, f"child{number}.yaml")
+        save("child", f"revision: {number}\n{text}", f"numbered/child{number}.yaml")
+    with pytest.raises(fanfold.WorkflowError, match=r"child3\.yaml and child4\.yaml all define shop\.ops/child"):
+        over("a\n", parent())
+    for number in (3, 4):
+        Path(f"child{number}.yaml").unlink()
+    assert [logs(over("a\n", parent(more), flows="numbered")) for more in ("", "revision: 3")] == [
+        ["text 4"],
+        ["text 3"],
+    ]
 
 
 def test_a_limit_on_the_subflow_holds_under_a_burst():

@@ -70,6 +70,17 @@ def test_check_lists_every_unsupported_type_with_its_line(cli):
         (NOTHING + "labels: {system.from: me}", "'system.from' is reserved"),
         (NOTHING + "inputs: [{id: a, type: INTEGER}]", "'INTEGER' is not known"),
         (NOTHING + "inputs: [{id: a, type: INT, defaults: x}]", "defaults: 'x' is not a whole number"),
+        (NOTHING + "inputs: [{id: a, type: INT}, {id: a, type: INT}]", "there are two inputs 'a'"),
+        (NOTHING + "inputs: [{id: a, type: STRING, validator: '('}]", "bad regular expression"),
+        ("tasks: [{id: a b, type: .debug.Return}]", "'a b' is not valid"),
+        ("tasks: [{id: a, type: .http.Request, uri: x, body: a, formData: {}}]", "both `body` and `formData`"),
+        ("tasks: [{id: a, type: ~scripts.shell.Commands, commands: [{echo a: b}]}]", "a command must be text"),
+        ("tasks: [{id: a, type: ~scripts.shell.Script, script: ls, namespaceFiles: {}}]", "Use inputFiles"),
+        ("tasks: [{id: a, type: ~serdes.csv.CsvToIon, from: x, charset: klingon}]", "not a known charset"),
+        ("tasks: [{id: a, type: ~serdes.csv.CsvToIon, from: x, fieldSeparator: ab}]", "it is one character"),
+        ("tasks: [{id: a, type: ~jdbc.duckdb.Query, sql: x, url: 'duckdb:a'}]", "must start with jdbc:duckdb:"),
+        ("tasks: [{id: a, type: .flow.Loop, values: 5, tasks: []}]", "a list, a map or a storage URI"),
+        (NOTHING + "triggers: [{id: t, type: .trigger.Webhook, key: a/b}]", "key must be written out"),
         (NOTHING + "retry: {type: constant}", "needs 'interval'"),
         (NOTHING + "triggers: [{id: t, type: .trigger.Schedule, cron: 61 * * * *}]", "cron: .* is not valid"),
         (NOTHING + "triggers: [{id: t, type: .trigger.Webhook, key: k, conditions: [{}]}]", "not supported"),
@@ -93,6 +104,7 @@ def test_subflows_are_found_under_flows_and_other_files_need_not_be_valid():
     [
         ("STRING", "007", '"007"'),
         ("INT, min: 1, max: 7", "7", "7"),
+        ("EMAIL", "a@example.com", '"a@example.com"'),
         ("FLOAT", "2", "2.0"),
         ("BOOLEAN", "TRUE", "true"),
         ("BOOL", "yes", "false"),
@@ -122,6 +134,9 @@ def test_inputs_get_their_types(declared, given, printed):
         ("INT", "1.5", "not a whole number"),
         ("INT, max: 3", "4", "at most 3"),
         ("STRING, validator: '[a-z]+'", "a1", "does not match"),
+        ("STRING, validator: '(?<word>[a-z]+)'", "a1", "does not match"),
+        ("DATE", "soon", "not a date"),
+        ("YAML", "a: [", "bad YAML"),
         ("EMAIL", "nobody", "not an email address"),
         ("DATETIME", "2024-03-01T08:00:00", "not a time with a zone"),
         ("DATE, before: 2024-01-01", "2024-03-01", "at most 2024-01-01"),
@@ -170,6 +185,50 @@ def test_secrets_reach_no_log_and_no_file(home, monkeypatch, server):
     )
     for secret in ("from-the-environment", "given-as-an-input", "written-in-the-flow", "of-an-unused-task"):
         assert files_holding(home, secret) == []
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "variables: {api_token: MARKED}\n" + NOTHING,
+        "pluginDefaults: [{type: ~aws.s3, values: {secretKeyId: MARKED}}]\n" + NOTHING,
+        "pluginDefaults: [{type: ~jdbc, values: {url: 'jdbc:postgresql://db/x?user=a&password=MARKED'}}]\n" + NOTHING,
+        "inputs: [{id: pin, type: SECRET, defaults: MARKED}]\n" + SHOW,
+        "tasks: [{id: a, type: ~scripts.shell.Script, env: {DB_PASSWORD: MARKED}, script: echo $DB_PASSWORD}]",
+        "tasks: [{id: a, type: ~scripts.shell.Script, env: {DB: 'mysql://me:MARKED@db/x'}, script: echo $DB}]",
+        "tasks: [{id: a, type: .flow.Subflow, namespace: shop.ops, flowId: child, inputs: {pin: MARKED}}]",
+    ],
+)
+def test_a_credential_that_is_written_out_is_in_no_file_and_no_revision(home, text):
+    save("child", f"inputs: [{{id: pin, type: SECRET}}]\n{SHOW}")
+    said(text.replace("MARKED", "written-out-1234"))
+    assert files_holding(home, "written-out-1234") == []
+
+
+def test_a_secret_that_is_not_base64_is_named_without_its_value(monkeypatch):
+    monkeypatch.setenv("SECRET_TOKEN", "plain text!")
+    ended = run("""tasks: [{id: a, type: .log.Log, message: "{{ secret('token') }}"}]""")
+    assert "the variable SECRET_TOKEN does not hold text in base64" in ended.error
+    assert "plain text" not in ended.error
+
+
+def test_a_file_input_defaults_to_a_file_beside_the_flow():
+    write("flows/rows.txt", "beside")
+    text = """
+        inputs: [{id: file, type: FILE, defaults: rows.txt, extension: .csv}]
+        tasks: [{id: a, type: .log.Log, message: "{{ read(inputs.file) }} {{ inputs.file | substringAfterLast('/') }}"}]
+    """
+    assert logs(fanfold.run(save("main", text, "flows/main.yaml"))) == ["beside rows.txt.csv"]
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [({"options": {"first_iteration": "2"}}, "is 0 or 1"), ({"trust_data": ["eahc"]}, "Did you mean 'each'")],
+)
+def test_a_bad_option_is_refused(options, reason):
+    save("child", NOTHING)
+    with pytest.raises(fanfold.UsageError, match=reason):
+        run("tasks: [{id: each, type: .flow.ForEachItem, items: x, namespace: shop.ops, flowId: child}]", **options)
 
 
 @pytest.mark.parametrize(

@@ -60,6 +60,10 @@ EXPRESSIONS = r"""
 [9 / 2, -9 / 2, -9 % 2, 9.0 / 3, 1 + 2 * 3 - 1] => [4,-4,-1,3.0,6]
 price + 0.2 => 1.30
 'v' + 1 + 2 => v12
+[xs + 4, xs + [5], xs - 1, xs - [1, 2], (1 + 2) * 3, 'a'..'c'] => [[3,1,2,4],[3,1,2,5],[3,2],[3],9,["a","b","c"]]
+['a' < 'b', nothing contains 1, at.year, 2.9 | number('INT'), nothing | merge([1])] => [true,false,2025,2,[1]]
+['2025-03-29T23:00:00+01:00' | date('iso_sec'), '2025-03-29' | timestampMilli] => ["2025-03-29T22:00:00Z",1743206400000]
+[render(vars.outer, recursive=n > 9), render(vars.outer, recursive=n < 9)] => ["<{{ n }}>","<5>"]
 absent.x ?? 'y' | upper => Y
 'a' ~ 'b' | upper => AB
 1 + xs | length => 4
@@ -125,6 +129,11 @@ REFUSED = """
 {{ n | jq('.[') }} => the jq program is not valid
 {{ n | jq('import "a" as a; .') }} => the jq program is not valid
 {{ render(read('q.sql')) }} => cannot render the file 'q.sql'
+{{ range(end=1, 2) }} => an argument without a name cannot follow
+{% endif %} => no open tag takes `endif`
+{{ block('top') }} => the name of a block of this template
+{% macro f(a) %}{% endmacro %}{{ f(b=1) }} => wrong arguments for the macro f
+{% raw %}x => never closed by `{% endraw %}`
 {{ xs.size() }} => Java methods
 {% if n %}x => never closed by `{% endif %}`
 {{ 'a }} => a string is never closed
@@ -138,6 +147,21 @@ xs[3] => xs has no index 3
 vars.Outer => vars has no field 'Outer'
 nothing or true => a condition must be
 '2' * 2 => Convert text with `| number`
+'[1]' | join => If it is JSON, parse it with fromJson()
+'{}'.a => If it is JSON, parse it with fromJson()
+xs | values => expected a map
+xs | chunk(0) => a size of at least 1
+xs | slice(2, 1) => cannot slice from 2 to 1
+'1x' | number => '1x' is not a number
+1 | number('SHORT') => unknown number type 'SHORT'
+-'1' => Convert text with `| number`
+range(1, 2, 0) => cannot be 0
+1..2000000 => at most 1,000,000 numbers
+'*' | base64decode => not Base64
+yaml('a: [') => not valid YAML
+'soon' | date => Give its pattern as existingFormat
+at | date(locale='fr') => English only
+at | date(timeZone='Mars') => unknown time zone 'Mars'
 1 / 0 => division by zero
 big | jq('.id % 10') => cannot compute exactly
 n | jq('pow(.; 26)') => cannot compute exactly
@@ -209,6 +233,11 @@ def test_java_patterns_write_and_read_a_time(pattern, text):
     moment = dt.datetime(2024, 12, 30, 15, 4, 5, tzinfo=time_zone("Asia/Kolkata"))
     assert format_time(moment, pattern) == text
     assert parse_time(text, pattern) == moment
+
+
+def test_java_patterns_count_weeks_from_sunday_and_hours_from_one():
+    moment = dt.datetime(2024, 12, 30, 0, 4, tzinfo=time_zone("-03:00"))
+    assert format_time(moment, "YYYY-ww e QQQ kk G O X") == "2025-01 2 Q4 24 AD GMT-3 -03"
 
 
 @pytest.mark.parametrize("text", ["30/02/2024", "1/2/2024", "01/02/2024 "])

@@ -195,6 +195,31 @@ def test_the_home_holds_no_secret_while_a_script_runs_or_after_everything_is_kil
     assert (files_holding(home, SECRET), os.listdir(temporary)) == ([], [])
 
 
+def test_a_wildcard_stores_no_input_file_that_is_still_the_flows_text(home, temporary):
+    seen = said("""
+        tasks:
+          - id: sh
+            type: ~scripts.shell.Script
+            inputFiles: {key.json: "{{ secret('key') }}", named.json: "1", edited.json: "2"}
+            outputFiles: ["*.json", named.json]
+            script: printf 3 > edited.json; echo 4 > new.json
+          - {id: show, type: .log.Log, message: "{{ outputs.sh.outputFiles | keys | sort }}"}
+    """)
+    assert (seen, files_holding(home, SECRET)) == (['["edited.json","named.json","new.json"]'], [])
+
+
+def test_python_commands_run_an_input_file_in_which_data_stays_data():
+    text = """
+        inputs: [{id: x, type: STRING}]
+        tasks:
+          - id: py
+            type: ~scripts.python.Commands
+            inputFiles: {main.py: 'print("{{ inputs.x }}")'}
+            commands: [python main.py]
+    """
+    assert said(text, {"x": '"); print("no'}) == ['"); print("no']
+
+
 def test_a_working_folder_is_removed_when_its_files_cannot_be_staged(temporary):
     files = """{a: "{{ secret('key') }}", a/b: x}"""
     ended = run(f"tasks: [{{id: sh, type: ~scripts.shell.Script, script: ls, inputFiles: {files}}}]")

@@ -93,6 +93,22 @@ def test_a_bad_line_is_named():
     assert "in:3: the row has 1 cells, but the header has 2" in converted("a,b\n1,2\n3\n", "csv.CsvToIon").error
 
 
+def test_bad_lines_can_be_warnings():
+    ended = converted('a\n"x"y\nz\n', "csv.CsvToIon, onBadLines: WARN")
+    assert (logs(ended), [line[:6] for line in logs(ended, "warning")]) == (['{a:"z"}'], ["in:2: "])
+
+
+@pytest.mark.parametrize(
+    ("content", "conversion", "reason"),
+    [
+        ("é\n", "csv.CsvToIon, charset: ascii", "does not fit `charset`"),
+        ("7\n", "csv.IonToCsv", "record 1 is a number"),
+    ],
+)
+def test_content_that_cannot_be_converted_is_named(content, conversion, reason):
+    assert reason in converted(content, conversion).error
+
+
 def test_split_concat_and_size():
     text = """
         inputs: [{id: file, type: FILE}]
@@ -129,6 +145,17 @@ def test_requests_carry_bodies_forms_and_files(server):
     assert b.body == b"k=a%20b"
     assert b'filename="a.txt"' in c.body
     assert b"content" in c.body
+
+
+@pytest.mark.parametrize("type", ["Request", "Download"])
+def test_a_refused_request_has_its_code(server, type):
+    server.reply("/", 403)
+    ended = run(f"""
+        tasks:
+          - {{id: a, type: .http.{type}, uri: "{server.url}/", allowFailure: true}}
+          - {{id: show, type: .log.Log, message: "{{{{ outputs.a.code }}}}"}}
+    """)
+    assert (ended.state, logs(ended)) == ("warning", ["403"])
 
 
 def test_an_empty_download_fails(server):

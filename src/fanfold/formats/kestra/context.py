@@ -98,6 +98,12 @@ def noting(key: str) -> Callable[[Scope, Scope, str, Any], None]:
     return publish
 
 
+def add_labels(scope: Scope, labels: Mapping[str, str]) -> None:
+    """In place, since they are the execution's, whichever task sets them."""
+    scope[LABELS].update(labels)
+    scope["labels"].update(nested(scope[LABELS]))
+
+
 def short_id(text: str) -> str:
     return blake2b(text.encode(), digest_size=8).hexdigest()
 

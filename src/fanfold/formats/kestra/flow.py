@@ -9,14 +9,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from fanfold import units
 from fanfold.errors import Failure, Position
 from fanfold.formats import lowering
+from fanfold.formats.credentials import written_credentials
 from fanfold.formats.definition import shown
 from fanfold.formats.document import one_of, parse
 from fanfold.formats.kestra import properties, types
 from fanfold.formats.kestra.context import CALL, CORRELATION, FAMILY, INPUTS, LABELS, Ledger, instant, nested
 from fanfold.formats.kestra.functions import dialect
-from fanfold.formats.kestra.inputs import STRUCTURED, FlowInputs, lower_outputs
+from fanfold.formats.kestra.inputs import FlowInputs
 from fanfold.formats.kestra.spec import Around, Spec
 from fanfold.formats.kestra.steps import handlers, lower_retry, lower_task
+from fanfold.formats.kestra.typed import lower_outputs
 from fanfold.plan import Lock, Policy, Retry, Sequence, Step, Workflow
 from fanfold.templates import HOST, Compiler
 from fanfold.values import Scope
@@ -30,7 +32,6 @@ _KEYS = (
     *("id", "namespace", "description", "revision", "tasks", "inputs", "variables", "outputs", "labels", "errors"),
     *("finally", "pluginDefaults", "taskDefaults", "retry", "concurrency", "disabled", "triggers"),
 )
-_CREDENTIALS = ("password", "basicauthpassword", "secretkeyid", "sessiontoken", "authorization", "x-api-key", "cookie")
 
 
 class Default(NamedTuple):
@@ -66,7 +67,9 @@ class Flow:
         return self._compilers[trusted]
 
     def hide(self, name: str, secret: str) -> None:
-        self.project.secrets[f"{self.key}.{name}"] = str(secret)
+        secrets, name = self.project.secrets, f"{self.key}.{name}"
+        while secrets.setdefault(name, str(secret)) != secret:  # one value may hold several
+            name += "'"
         self.holds_credentials = True
 
     def _hide_written(self, value: Any, path: str) -> None:
@@ -75,20 +78,21 @@ class Flow:
         for key, member in members:
             if isinstance(member, dict | list):
                 self._hide_written(member, f"{path}.{key}")
-            elif member and "{{" not in (text := str(member)):
-                if str(key).lower() in _CREDENTIALS:
-                    self.hide(f"{path}.{key}", text)
-                elif key == "url" and (found := re.search(r"[?&]password=([^&]+)", text)):
-                    self.hide(f"{path}.{key}", found[1])
+            elif member and member is not True:
+                text, name = str(member), str(key).replace("secretKeyId", "secretKey")
+                in_url = re.findall(r"^jdbc:.*[?&]password=([^&{]+)", text)
+                for secret in filter(None, (*written_credentials(text, name), *in_url)):
+                    self.hide(f"{path}.{key}", secret)
 
     def claim(self, task: Spec) -> None:
         if task.id in self.ids:
             raise task.error("id", f"the id {task.id!r} is taken by the task at line {self.ids[task.id].line}.")
         self.ids[task.id] = task.at
 
-    def structured_inputs(self) -> list[str]:
+    def input_types(self) -> dict[str, Any]:
+        """As they are written, since a caller may be lowered before the flow that it calls."""
         declared = [each for each in self.spec.list("inputs") if isinstance(each, dict)]
-        return [str(each.get("id", each.get("name"))) for each in declared if each.get("type") in STRUCTURED]
+        return {str(each.get("id", each.get("name"))): each.get("type") for each in declared}
 
     def lower_tasks(self, sources: list[Any], at: Position, around: Around) -> tuple[Step, ...]:
         return tuple(step for source in sources if (step := lower_task(source, at, self, around)))

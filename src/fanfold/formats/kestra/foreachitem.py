@@ -13,10 +13,9 @@ from fanfold.errors import UsageError
 from fanfold.formats import lowering
 from fanfold.formats.kestra import properties, storage
 from fanfold.formats.kestra.context import FAMILY, LEDGER, noting
-from fanfold.formats.kestra.loops import ALL
 from fanfold.formats.kestra.spec import Spec
 from fanfold.formats.kestra.subflows import KEYS, Callee, without_old_outputs
-from fanfold.formats.kestra.tasks.files import CUT_KEYS, in_thread, lower_cut, store_ion
+from fanfold.formats.kestra.tasks.files import CUT_KEYS, in_thread, lower_cut, store_ion, stored
 from fanfold.items.source import chunked
 from fanfold.plan import Action, Call, Each, Feed, Policy, Sequence, Step, Value
 from fanfold.tasks import Context
@@ -40,13 +39,13 @@ class _ForEachItem:
         if first not in ("0", "1"):
             raise UsageError(f"--first-iteration is 0 or 1, not {first!r}.")
         self.first = int(first)
-        self.items = spec.text("items", needed=True)
+        self.items = stored(spec, "items")
         self.cut = lower_cut(spec.part("batch").takes(*CUT_KEYS))
         self.callee = Callee(spec)
 
     def lower(self) -> Action:
         spec, callee = self.spec, self.callee
-        split = spec.effect(self._split, {"file": self._file, "cut": self.cut})
+        split = spec.effect(self._split, {"file": self.items, "cut": self.cut})
         steps = [
             spec.step(self.split_id, split, _SOURCE_KEYS, publish=self._note_split),
             spec.step(f"{self.id}:flow", Value(self._check_flow)),
@@ -57,14 +56,9 @@ class _ForEachItem:
             steps.append(spec.step(f"{self.id}_items", submitted, publish=noting(f"{self.id}_items")))
         elif callee.may_have_outputs:
             merge = spec.effect(self._merge, {})
-            wanted = Policy(
-                when=lambda scope: scope["steps"][self.id]["total"] and "outputs" in callee.flow(scope).spec
-            )
+            wanted = Policy(when=self._has_outputs)
             steps.append(spec.step(f"{self.id}_merge", merge, policy=wanted, publish=noting(f"{self.id}_merge")))
         return Sequence((spec.step("", Sequence(tuple(steps)), enter=_as_child),))
-
-    def _file(self, scope: Scope) -> storage.Stored:
-        return storage.find(scope, self.items(scope), f"{self.spec.position('items')}: items")
 
     async def _split(self, given: dict[str, Any], scope: Scope, context: Context) -> dict[str, Any]:
         path = context.new_folder() / "splits.txt"
@@ -83,13 +77,22 @@ class _ForEachItem:
         if output:
             scope[LEDGER].note(self.split_id, {"splits": output["splits"]})
 
-    def _check_flow(self, scope: Scope) -> None:
-        """Once, so that a flow which cannot be called fails the task and not each batch."""
-        split, callee = scope["steps"][self.split_id], self.callee
-        if split["count"]:
-            with open(storage.find(scope, split["splits"], "splits").path(), encoding="ascii") as file:
-                samples = [self._of_batch(scope, uri.strip(), n) for n, uri in enumerate(islice(file, 2))]
-            callee.show_labels(callee.flow(samples[0]), *map(callee.labels, samples), scope=scope)
+    def _check_flow(self, scope: Scope) -> bool:
+        """Once, so that a flow which cannot be called fails the task and not each batch. Gives if it has outputs."""
+        with open(self._splits(scope), encoding="ascii") as file:
+            samples = [self._of_batch(scope, uri.strip(), n) for n, uri in enumerate(islice(file, 2))]
+        if not samples:
+            return True
+        flow = self.callee.flow(samples[0])
+        self.callee.show_labels(flow, *map(self.callee.labels, samples), scope=scope)
+        return "outputs" in flow.spec
+
+    def _has_outputs(self, scope: Scope) -> bool:
+        """A template may name another flow for each batch."""
+        return scope["steps"][f"{self.id}:flow"] or any(scope["steps"][self.id]["results"])
+
+    def _splits(self, scope: Scope) -> str:
+        return storage.find(scope, scope["steps"][self.split_id]["splits"], "splits").path()
 
     def _of_batch(self, scope: Scope, uri: str, index: int) -> Scope:
         return {**scope, "taskrun": {**scope["taskrun"], "items": uri, "iteration": index + self.first}}
@@ -98,7 +101,7 @@ class _ForEachItem:
         spec, callee = self.spec, self.callee
 
         async def source(scope: Scope, context: Context) -> Feed:
-            path = storage.find(scope, scope["steps"][self.split_id]["splits"], "splits").path()
+            path = self._splits(scope)
             return Feed(lambda: items.read_file(path, format="lines"))
 
         def enter(scope: Scope, address: str) -> Scope:
@@ -112,7 +115,7 @@ class _ForEachItem:
             body=Sequence(tuple(replace(step, enter=enter) for step in callee.steps(name, call))),
             concurrency=lowering.constant(properties.WINDOW),
             result=self._result,
-            tolerate=None if callee.transmits else ALL,
+            tolerate=None if callee.transmits else properties.ALL,
         )
         policy = Policy(detached=not callee.waits, allow_warning=not callee.transmits)
         publish = self._note_items if callee.waits else None

@@ -1,28 +1,20 @@
-"""Tasks that run others once for each value."""
+"""ForEach and its older forms, which run tasks once for each value and nest their outputs by it."""
 
 import re
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from fanfold import items
-from fanfold.errors import DataError
 from fanfold.formats import lowering
-from fanfold.formats.document import one_of
-from fanfold.formats.kestra import properties, storage, types
+from fanfold.formats.kestra import properties, types
 from fanfold.formats.kestra.context import FAMILY, LEDGER, STATE, Ended
-from fanfold.formats.kestra.inputs import lower_outputs
 from fanfold.formats.kestra.pebble import to_text
 from fanfold.formats.kestra.spec import Around, Spec
-from fanfold.formats.kestra.steps import handlers
-from fanfold.formats.kestra.tasks.files import store_ion
-from fanfold.plan import Action, Branch, Each, Expr, Feed, Parallel, Policy, Sequence, Value
+from fanfold.plan import Action, Each, Expr, Parallel, Sequence
 from fanfold.tasks import Context
 from fanfold.templates import HOST
 from fanfold.units import Share
-from fanfold.values import Scope, type_name
+from fanfold.values import Scope
 
-ALL = Share(100, percent=True)
 _ITEM, _OWN, _ENDED = "<item>", "<own>", "<ended>"
 _OUTPUT = r"""(?<![\w.])(?<!currentEachOutput\()outputs(?:\.(\w+)|\[\\?['"]([\w-]+)\\?['"]\])"""
 _OWN_VALUE = r"\[\s*(?:parents?(?:\[\d+\])?\.)?taskrun\.value\s*\]"
@@ -50,7 +42,7 @@ def _values(value: Any) -> list[str]:
 
 
 def _each(spec: Spec, key: str, concurrency: Expr, width: int = 1) -> Action:
-    render = lowering.setting(spec.json(key), _values, key, spec.position(key))
+    render = spec.structured(key, _values)
     inside = replace(spec.around, loops=spec.around.loops + 1, notes=set())
     spec.need("tasks")
     steps = spec.tasks("tasks", inside)
@@ -118,81 +110,3 @@ def _only_submits(spec: Spec) -> bool:
     return all(
         types.canonical(str(task.get("type"))) == "core.flow.Subflow" and task.get("wait") is False for task in tasks
     )
-
-
-def loop(spec: Spec) -> Action:
-    spec.takes("values", "tasks", "concurrencyLimit", "transmitFailed", "outputs", "fetchType").need("tasks")
-    values, transmits = spec.json("values").render, spec.flag("transmitFailed", True)
-    fetch = spec.parsed("fetchType", one_of("AUTO", "FETCH", "STORE")) or "AUTO"
-    inside = Around(spec.around.retry, spec.around.trusted)
-    steps, outputs = spec.tasks("tasks", inside), lower_outputs(spec)
-    per_item = Spec(dict(spec.source), spec.at, spec.what, spec.flow, inside, spec.id)
-    for key in ("errors", "finally"):  # they belong to each iteration, and not to the task
-        spec.source.pop(key, None)
-
-    def choose(scope: Scope) -> dict[str, Any]:
-        try:
-            value = values(scope)
-            value = value if storage.is_uri(value) else properties.from_json(value)
-            if not (storage.is_uri(value) or isinstance(value, list | dict)):
-                raise ValueError(f"it takes a list, a map or a storage URI, not {type_name(value)}.")
-        except ValueError as error:
-            raise DataError(f"values: {error}", spec.position("values")) from None
-        return {"values": value, "store": fetch == "STORE" or (fetch == "AUTO" and storage.is_uri(value))}
-
-    chosen: Callable[[Scope], Any] = lambda scope: scope["steps"][f"{spec.id}:values"]  # noqa: E731
-
-    async def source(scope: Scope, context: Context) -> Any:
-        if isinstance(value := chosen(scope)["values"], dict):
-            return [[key, to_text(member)] for key, member in value.items()]
-        if isinstance(value, list):
-            return [to_text(member) for member in value]
-        stored = storage.find(scope, value, "values")
-        return Feed(lambda: _as_texts(items.read_file(stored.path(), format="ion", name=stored.name)))
-
-    def enter_item(scope: Scope, address: str) -> Scope:
-        parents = [scope["item"], *scope["item"]["parents"]] if "item" in scope else []
-        item = {**_describe(scope[_ITEM]), "index": scope["index"], "parents": parents}
-        return {
-            **scope,
-            **scope[LEDGER].apart().variables(),
-            "item": item | ({"parent": parents[0]} if parents else {}),
-        }
-
-    async def store(given: dict[str, Any], scope: Scope, context: Context) -> dict[str, str]:
-        return {"uri": await store_ion([[given["outputs"]]], scope, context)}
-
-    stored = spec.step(f"{spec.id}:store", spec.effect(store, {"outputs": outputs}))
-    fetched = spec.step(f"{spec.id}:fetch", Value(outputs))
-    stores: Expr = lambda scope: "outputs" in spec and chosen(scope)["store"]  # noqa: E731
-    last = spec.step(f"{spec.id}:outputs", Branch(stores, {True: Sequence((stored,)), False: Sequence((fetched,))}))
-    iteration = spec.step("", Sequence((*steps, last)), enter=enter_item, policy=Policy(**handlers(per_item)))
-
-    def publish(outer: Scope, scope: Scope, state: str, output: Any) -> None:
-        if output and not spec.flow.project.reads.isdisjoint({("outputs", spec.id), ("outputs",)}):
-            ended = [
-                {"item": {**_describe(row["item"]), "iteration": row["index"]}, "outputs": row["result"] or {}}
-                for row in output["items"]
-                if row["state"] != "pending"
-            ]
-            counts = {"iterationCount": output["total"], "runningIterations": 0, "terminatedIterations": len(ended)}
-            outer[LEDGER].note(spec.id, {**counts, "outputs": ended})
-
-    each = Each(
-        source=source,
-        name=_ITEM,
-        body=Sequence((iteration,)),
-        concurrency=spec.setting("concurrencyLimit", properties.limit, 1),
-        stop_after=Share(1) if transmits else None,
-        tolerate=None if transmits else ALL,
-    )
-    fanout = spec.step(spec.id, each, ["values"], policy=Policy(allow_warning=not transmits), publish=publish)
-    return Sequence((spec.step(f"{spec.id}:values", Value(choose), ["values", "fetchType"]), fanout))
-
-
-def _describe(item: str | list[str]) -> dict[str, Any]:
-    return {"value": item, "key": None} if isinstance(item, str) else {"value": item[1], "key": item[0]}
-
-
-def _as_texts(source: items.Source) -> items.Source:
-    return items.Source(([to_text(record) for record in chunk] for chunk in source.chunks), items.Layout())

@@ -11,9 +11,9 @@ from fanfold.errors import DataError, UsageError, WorkflowError, suggest
 from fanfold.formats.definition import Definition, read_text, shown
 from fanfold.formats.kestra import revisions
 from fanfold.formats.kestra.flow import Flow
-from fanfold.formats.kestra.inputs import plain
 from fanfold.formats.kestra.tasks.files import in_thread
 from fanfold.formats.kestra.triggers import lower_triggers
+from fanfold.formats.kestra.typed import plain
 from fanfold.plan import Plan, Step, Workflow
 from fanfold.tasks import Context
 from fanfold.values import Scope
@@ -99,7 +99,7 @@ class Project:
         today = [flow for flow in flows if self._files.get(flow.path) is flow]
         wanted = [flow for flow in flows if flow.revision == revision] if revision else today
         if not wanted:
-            raise ValueError(f"revision {revision} of {name} is not known. The latest is {flows[0].revision}.")
+            raise ValueError(f"revision {revision} of {name} is not kept here. The latest is {flows[0].revision}.")
         flow = max(wanted, key=lambda flow: flow.revision)
         if flow.key in self._broken:
             raise ValueError(f"the flow {name} cannot run: {self._broken[flow.key]}")

@@ -12,6 +12,18 @@ from fanfold.formats.kestra.pebble import to_text
 from fanfold.values import type_name
 
 WINDOW = 256  # what "unlimited" means
+ALL = units.Share(100, percent=True)
+
+
+def as_text(value: Any) -> str:
+    """Without its position in the file."""
+    return str(to_text(value))
+
+
+def filled(value: Any) -> str:
+    if not (text := as_text(value)):
+        raise ValueError("it is empty.")
+    return text
 
 
 def truthy(value: Any) -> bool:
@@ -65,7 +77,7 @@ def labels(value: Any) -> dict[str, str]:
     for key in mapping(value):
         if str(key).startswith("system.") and key != "system.readOnly":
             raise ValueError(f"{key!r} is reserved, as are all that start with 'system.'.")
-    return {str(key): str(to_text(text)) for key, text in value.items()}
+    return {str(key): as_text(text) for key, text in value.items()}
 
 
 def moment(value: Any) -> dt.datetime:

@@ -1,12 +1,12 @@
 """A flow's revisions are numbered by content: each new text that a run uses takes the next number.
 
-They are kept in the home, as `revisions/<namespace>/<flow>/<number>.<hash>.txt`.
+They are kept in the home, as `revisions/<namespace>/<flow>/<number>.<hash>.txt`. They outlast the runs that used
+them, or `revision: 1` would name another text once those were pruned.
 """
 
 import os
 from hashlib import sha256
 from pathlib import Path
-from typing import Any
 
 from fanfold.formats.definition import Definition
 
@@ -36,7 +36,7 @@ class Revisions:
         return {int(name.partition(".")[0]): name.partition(".")[2] for name in names}
 
 
-def keep(home: Path, revisions: list[Any]) -> None:
+def keep(home: Path, revisions: list[tuple[str, int, str, bool]]) -> None:
     """Each is a flow's name, its number, its text, and whether that may be stored."""
     for flow, number, text, storable in revisions:
         folder = home / "revisions" / flow

@@ -71,8 +71,10 @@ class Spec(Fields):
 
     def json(self, key: str) -> Template:
         """A property that may be written as JSON text, with data inside."""
-        source = self.need(key)
-        return self.template(source, key, Destination.BODY)
+        return self.template(self.need(key), key, Destination.BODY)
+
+    def structured(self, key: str, parser: Callable[[Any], Any]) -> Expr:
+        return lowering.setting(self.json(key), parser, key, self.position(key))
 
     def credential(self, key: str) -> Expr:
         """Text that is secret, also if it comes from one of the flow's variables."""

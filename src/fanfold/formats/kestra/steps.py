@@ -79,11 +79,7 @@ def _tasks_inside(source: Any) -> Iterator[Any]:
 
 
 def _lower(spec: Spec) -> Step:
-    written = str(spec.need("type"))
-    try:
-        lower = types.lowering_of(written, types.TASKS)
-    except ValueError as error:
-        raise spec.error("type", f"{spec.what}: the type {error}") from None
+    lower, written = types.lowering_of(spec, types.TASKS), str(spec.get("type"))
     name = types.canonical(written)
     runnable, is_subflow = name in types.RUNNABLE, name == "core.flow.Subflow"
     has_handlers = not (runnable or is_subflow)

@@ -10,21 +10,15 @@ from fanfold.formats.kestra import properties
 from fanfold.formats.kestra.context import CALL, CORRELATION, LABELS, noting, short_id
 from fanfold.formats.kestra.flow import OLD_OUTPUTS, Flow
 from fanfold.formats.kestra.spec import Spec
+from fanfold.formats.kestra.typed import STRUCTURED
 from fanfold.plan import Action, Call, Expr, Policy, Sequence, Sleep, Step, Value
 from fanfold.templates import HOST
 from fanfold.units import count
 from fanfold.values import Scope
 
 KEYS = (
-    "namespace",
-    "flowId",
-    "revision",
-    "inputs",
-    "wait",
-    "transmitFailed",
-    "labels",
-    "inheritLabels",
-    "scheduleDate",
+    *("namespace", "flowId", "revision", "inputs", "wait", "transmitFailed"),
+    *("labels", "inheritLabels", "scheduleDate"),
 )
 
 
@@ -36,7 +30,7 @@ class Callee:
         self.waits, self.transmits = spec.flag("wait", True), spec.flag("transmitFailed", True)
         self._revision, self._inherits = spec.parsed("revision", count), spec.flag("inheritLabels")
         names = [spec.template(spec.need(key), key) for key in ("namespace", "flowId")]
-        self._namespace, self._id = spec.text("namespace"), spec.text("flowId")
+        self._namespace, self._id = (spec.setting(key, properties.filled) for key in ("namespace", "flowId"))
         namespace, id = (str(name.render({})) if name.constant else None for name in names)
         self.project.include(namespace, id, self._revision, spec.flow.path.parent)
         self._known = None
@@ -96,12 +90,14 @@ class Callee:
         spec = self.spec
         if not isinstance(spec.get("inputs"), dict):
             return spec.setting("inputs", properties.mapping, {})
-        given, structured = spec.part("inputs"), self._known.structured_inputs() if self._known else ()
-        renders = {
-            str(name): given.json(name).render if name in structured else given.value(name)
-            for name in given.source
-            if name in given
-        }
+        given, types = spec.part("inputs"), self._known.input_types() if self._known else {}
+
+        def lower(name: str) -> Expr:
+            if types.get(name) == "SECRET":
+                return given.credential(name)
+            return given.json(name).render if types.get(name) in STRUCTURED else given.value(name)
+
+        renders = {str(name): lower(name) for name in given.source if name in given}
         return lambda scope: {name: render(scope) for name, render in renders.items()}
 
 
@@ -140,7 +136,4 @@ def subflow(spec: Spec) -> Action:
 
 
 def without_old_outputs(scope: Scope, address: str) -> Scope:
-    return {**scope, OLD_OUTPUTS: _NONE}
-
-
-_NONE = lowering.constant({})
+    return {**scope, OLD_OUTPUTS: lowering.constant({})}

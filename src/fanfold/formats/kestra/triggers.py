@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from fanfold import units
 from fanfold.formats.document import one_of
 from fanfold.formats.kestra import properties, types
-from fanfold.formats.kestra.context import LABELS, nested
+from fanfold.formats.kestra.context import add_labels
 from fanfold.formats.kestra.spec import Around, Spec
 from fanfold.formats.kestra.steps import specify
 from fanfold.plan import Action, Branch, Reply, Route, Schedule, Sequence, Step, Trigger, Value
@@ -26,10 +26,7 @@ def lower_triggers(flow: "Flow") -> tuple[tuple[Trigger, ...], list[Step]]:
         spec = specify(source, flow.spec.position("triggers"), "trigger", flow, Around())
         if spec.flag("disabled"):
             return
-        try:
-            lowering = types.lowering_of(str(spec.need("type")), types.TRIGGERS)
-        except ValueError as error:
-            raise spec.error("type", f"{spec.what}: the type {error}") from None
+        lowering = types.lowering_of(spec, types.TRIGGERS)
         if spec.get("conditions"):
             raise spec.error("conditions", f"{spec.what}: `conditions` are not supported. Use an If task.")
         if spec.id in triggers:
@@ -40,8 +37,7 @@ def lower_triggers(flow: "Flow") -> tuple[tuple[Trigger, ...], list[Step]]:
 
         def publish(scope: Scope, _: Scope, state: str, output: Any) -> None:
             scope["trigger"] = output or {}
-            scope[LABELS].update(labels)
-            scope["labels"].update(nested(scope[LABELS]))
+            add_labels(scope, labels)
 
         arms[spec.id] = Sequence((spec.step(f"trigger:{spec.id}", action, ["id"], publish=publish),))
 
@@ -83,6 +79,5 @@ def webhook(spec: Spec, **common: Any) -> Lowered:
 
     path = f"/api/v1/executions/webhook/{flow.name}/{key.render({})}"
     # The key is the credential, as it is in Kestra.
-    return Route(path=path, methods=("GET", "POST", "PUT"), public=True, wait=False, reply=reply, **common), Value(
-        shape
-    )
+    route = Route(path=path, methods=("GET", "POST", "PUT"), public=True, wait=False, reply=reply, **common)
+    return route, Value(shape)

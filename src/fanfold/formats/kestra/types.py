@@ -5,6 +5,7 @@ from importlib import import_module
 from typing import Any
 
 from fanfold.errors import suggest
+from fanfold.formats.document import Fields
 
 PLUGIN = "io.kestra.plugin."
 
@@ -19,7 +20,7 @@ FLOWABLE = {
     "core.flow.ForEach": "loops.for_each",
     "core.flow.EachSequential": "loops.each_sequential",
     "core.flow.EachParallel": "loops.each_parallel",
-    "core.flow.Loop": "loops.loop",
+    "core.flow.Loop": "iterations.loop",
     "core.flow.ForEachItem": "foreachitem.for_each_item",
     "core.flow.Subflow": "subflows.subflow",
 }
@@ -83,14 +84,13 @@ def canonical(written: str) -> str:
     return _OLD_NAMES.get(name, name)
 
 
-def lowering_of(written: str, known: Mapping[str, str]) -> Callable[..., Any]:
-    """Raises ValueError."""
-    if (name := canonical(written)) not in known:
+def lowering_of(fields: Fields, known: Mapping[str, str]) -> Callable[..., Any]:
+    if (name := canonical(written := str(fields.need("type")))) not in known:
         # Two types of different plugins look alike too, so only a slip of the pen gets a guess.
         from difflib import get_close_matches
 
         near = get_close_matches(name or written.removeprefix(PLUGIN), known, cutoff=0.88)
         hint = f" {suggest(written, [PLUGIN + near[0]])}" if near else ""
-        raise ValueError(f"{written} is not supported.{hint}")
+        raise fields.error("type", f"{fields.what}: the type {written} is not supported.{hint}")
     module, _, function = known[name].rpartition(".")
     return getattr(import_module(f"{__package__}.{module}"), function)  # type: ignore[no-any-return]

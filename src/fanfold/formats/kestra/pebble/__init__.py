@@ -1,6 +1,5 @@
 """Pebble, Kestra's template language, parsed into the shared tree."""
 
-import re
 from collections.abc import Mapping
 
 from fanfold.errors import Position
@@ -22,14 +21,8 @@ def dialect(functions: Mapping[str, Function]) -> Dialect:
         return ("", *body) if len(body) == 1 and isinstance(body[0], Output) else body  # it always gives text
 
     def parse_expression(source: str, at: Position) -> Output:
-        """A lone expression keeps its value here."""
-        source = source.strip()
-        marked = re.search(r"\{[{%]", re.sub(r"""'[^']*'|"[^"]*\"""", "", source))
-        match Parser(source if marked else f"{{{{ {source} }}}}", at, known).template():
-            case (Output() as output,):
-                return output
-            case body:
-                return Output(Rendered(body), Site(source, at))
+        """A condition is a template like any other."""
+        return Output(Rendered(parse(source, at)), Site(source, at))
 
     return Dialect(
         parse=parse,

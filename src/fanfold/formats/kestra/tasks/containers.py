@@ -20,7 +20,7 @@ class Image(NamedTuple):
     def start(self, container: str, folder: Path, variables: Iterable[str]) -> list[str]:
         # Docker would leave files that only root can remove. Podman maps its root to the user.
         user = ["--user", f"{os.getuid()}:{os.getgid()}", "-e", "HOME=/tmp"] if self.engine.endswith("docker") else []
-        place = ["-v", f"{folder.resolve()}:{folder}", "-w", str(folder)]
+        place = ["-v", f"{folder}:{folder}", "-w", str(folder)]
         env = [word for variable in variables for word in ("-e", variable)]  # by name, since a value may be secret
         options = ["--rm", "--name", container, "--init", "--entrypoint=", *user, *place, *env]
         return [self.engine, "run", *options, self.name]

@@ -5,7 +5,7 @@ from fanfold.errors import Failure
 from fanfold.formats import lowering
 from fanfold.formats.document import one_of
 from fanfold.formats.kestra import properties
-from fanfold.formats.kestra.context import LABELS, nested
+from fanfold.formats.kestra.context import add_labels
 from fanfold.formats.kestra.pebble import to_text
 from fanfold.formats.kestra.spec import Spec
 from fanfold.plan import Action, Log, Sequence, Sleep, Value
@@ -80,7 +80,7 @@ def assert_(spec: Spec) -> Action:
 
 
 def labels(spec: Spec) -> Action:
-    render = lowering.setting(spec.takes("labels").json("labels"), properties.labels, "labels", spec.position("labels"))
+    render = spec.takes("labels").structured("labels", properties.labels)
 
     def label(scope: Scope) -> dict[str, str]:
         given: dict[str, str] = render(scope)
@@ -89,8 +89,7 @@ def labels(spec: Spec) -> Action:
         return given
 
     def publish(scope: Scope, _: Scope, state: str, output: dict[str, str] | None) -> None:
-        scope[LABELS].update(output or {})
-        scope["labels"].update(nested(scope[LABELS]))
+        add_labels(scope, output or {})
 
     nothing = spec.step(f"{spec.id}:output", Value(lowering.constant(None)))
     return Sequence((spec.step(spec.id, Value(label), publish=publish), nothing))

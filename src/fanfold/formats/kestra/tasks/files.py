@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 
 from fanfold import units
 from fanfold.errors import Failure
-from fanfold.formats import lowering
 from fanfold.formats.document import boolean
 from fanfold.formats.kestra import properties, storage
 from fanfold.formats.kestra.pebble import to_text
@@ -34,7 +33,7 @@ async def in_thread(context: Context, function: Callable[..., T], *arguments: An
 
 def stored(spec: Spec, key: str) -> Expr:
     """A property that is a storage URI, as the file."""
-    render, what = spec.text(key, needed=True), f"{spec.position(key)}: {key}"
+    render, what = spec.setting(key, properties.filled, needed=True), f"{spec.position(key)}: {key}"
     return lambda scope: storage.find(scope, render(scope), what)
 
 
@@ -109,7 +108,7 @@ def concat(spec: Spec) -> Action:
         await in_thread(context, write)
         return {"uri": storage.uri_of(scope, path)}
 
-    files = lowering.setting(spec.json("files"), properties.texts, "files", spec.position("files"))
+    files = spec.structured("files", properties.texts)
     extension = spec.setting("extension", lambda value: "." + properties.dotted(to_text(value).lstrip(".")), ".tmp")
     return spec.effect(perform, {"files": files, "separator": spec.text("separator", ""), "extension": extension})
 

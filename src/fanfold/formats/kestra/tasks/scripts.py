@@ -1,12 +1,10 @@
 """Shell and Python scripts, on the `run` task."""
 
-import glob
 import os
 import re
 import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -21,7 +19,7 @@ from fanfold.formats.kestra.spec import Spec
 from fanfold.formats.kestra.tasks.containers import lower_image
 from fanfold.formats.kestra.tasks.core import kept_levels
 from fanfold.formats.kestra.tasks.undo import undone_by
-from fanfold.formats.kestra.tasks.workdir import Altered, WorkingDir, input_files, inside, working_dir
+from fanfold.formats.kestra.tasks.workdir import Altered, WorkingDir, input_files, working_dir
 from fanfold.plan import Action, Task
 from fanfold.tasks import Context, run
 from fanfold.templates import Destination
@@ -91,7 +89,7 @@ def _script(spec: Spec, commands: list[Any], *, python: bool = False) -> Action:
                 if failure.output:
                     failure.output = {"exitCode": failure.output["exit_code"], "vars": printed.vars, "outputFiles": {}}
                 raise
-            files = await folder.store(_outputs(folder.path, given["outputFiles"]))
+            files = await folder.store(folder.matching(given["outputFiles"]) | folder.under(_OUTPUT_DIR))
         return {"exitCode": 0, "vars": printed.vars, "outputFiles": files}
 
     rendered = {
@@ -113,18 +111,6 @@ def _script(spec: Spec, commands: list[Any], *, python: bool = False) -> Action:
 def _path() -> str:
     """Where `python` is not the name of any other, it is Fanfold's own."""
     return os.pathsep.join((os.environ.get("PATH", os.defpath), os.path.dirname(sys.executable)))
-
-
-def _outputs(folder: Path, patterns: list[str]) -> dict[str, Path]:
-    names = (
-        os.path.normpath(name)
-        for pattern in patterns
-        if inside(folder, pattern, "outputFiles")
-        for name in sorted(glob.glob(pattern, root_dir=folder, recursive=True))
-    )
-    found = {name: folder / name for name in names}
-    found |= {str(path.relative_to(folder / _OUTPUT_DIR)): path for path in sorted((folder / _OUTPUT_DIR).rglob("*"))}
-    return {name: path for name, path in found.items() if path.is_file()}
 
 
 class _Printed:

@@ -4,6 +4,7 @@ Its files may hold secrets, so they are never in the home: the run's `work` is a
 system's temporary files, which lasts only as long as the run's owner.
 """
 
+import glob
 import os
 import re
 import shutil
@@ -104,6 +105,24 @@ class WorkingDir:
             yield
         finally:
             await in_thread(self._context, shutil.rmtree, self.path, True)
+
+    def matching(self, patterns: list[str]) -> dict[str, Path]:
+        """A wildcard passes over an input file that is still the flow's own text, since that is often a key."""
+        found = {}
+        for pattern in patterns:
+            inside(self.path, pattern, "outputFiles")
+            for name in sorted(glob.glob(pattern, root_dir=self.path, recursive=True)):
+                if (path := self.path / name).is_file() and (name == pattern or not self._is_as_written(path)):
+                    found[os.path.normpath(name)] = path
+        return found
+
+    def under(self, folder: str) -> dict[str, Path]:
+        top = self.path / folder
+        return {str(path.relative_to(top)): path for path in sorted(top.rglob("*")) if path.is_file()}
+
+    def _is_as_written(self, path: Path) -> bool:
+        text = self._files.get(path)
+        return isinstance(text, str) and path.stat().st_size == len(data := text.encode()) and path.read_bytes() == data
 
     async def store(self, files: Mapping[str, Path]) -> dict[str, str]:
         """Gives their URIs, by the same names."""
