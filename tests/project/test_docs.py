@@ -1,5 +1,6 @@
 """The docs name real commands and options, and their links lead somewhere."""
 
+import json
 import re
 import shlex
 
@@ -18,8 +19,16 @@ def test_every_command_line_names_real_commands_and_options(page):
 
 
 def test_every_command_is_documented():
-    text = (ROOT / "docs/commands.md").read_text(encoding="utf-8")
+    text = (ROOT / "docs/reference/commands.md").read_text(encoding="utf-8")
     assert [name for name in commands.commands if f"`fanfold {name}" not in text] == []
+
+
+def test_every_key_of_a_workflow_file_is_documented(cli):
+    keys = set()
+    json.loads(cli.run("schema").stdout, object_hook=lambda node: keys.update(node.get("properties", ())) or node)
+    quoted = re.findall(r"`([^`\n]+)`", "".join(page.read_text(encoding="utf-8") for page in PAGES))
+    assert "concurrency" in keys
+    assert keys - set(re.findall(r"\w+", " ".join(quoted))) == set()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
