@@ -230,3 +230,64 @@ def test_the_example_runs():
     run = fanfold.run(Path(__file__).parents[2] / "examples/eccenca/inspect.yaml")
     assert len(run.outputs["inspected"]) == 3
     assert "https://example.com/plant#p2 at Intake: service due" in said(run)
+
+
+def test_a_mime_type_of_excel_reads_a_workbook_whatever_its_name():
+    fanfold.each([{"sku": "007"}], lambda row: None).save("made.xlsx")
+    Path("made.xlsx").rename("sheet.dat")
+    child({"each": "{{ inputs.e }}", "steps": [{"log": "{{ item.sku }}"}]}, type="file")
+    assert said(fanfold.run(parent({"glob": "*.dat"}, input_mime_type="application/x-plugin-excel"))) == ["007"]
+
+
+@pytest.mark.parametrize("mime_type", ["application/json", "application/xml", "application/octet-stream"])
+def test_a_list_of_files_is_sent_under_any_mime_type(mime_type):
+    child({"log": "{{ inputs.e.name }} {{ inputs.e.mime_type }}"}, type="file")
+    files = [f"{{{{ file('{write(name, '[]')}') }}}}" for name in ("b.csv", "a.csv")]
+    assert said(fanfold.run(parent(files, input_mime_type=mime_type))) == [f"b.csv {mime_type}", f"a.csv {mime_type}"]
+
+
+def test_files_too_are_sent_side_by_side(cli, server):
+    child({"http": "{{ env('SERVER') }}/{{ inputs.e.name }}"}, type="file")
+    for name in "abcde":
+        write(f"in/{name}", "")
+    gate = server.hold()
+    running = cli.start("run", parent({"glob": "in/*"}, input_mime_type="text/csv", parallel_execution=3))
+    assert sorted(gate.wait(3)) == ["/a", "/b", "/c"]
+    gate.release()
+    running.wait()
+    assert (len(server.paths), server.peak) == (5, 3)
+
+
+def test_the_logs_of_an_entity_show_what_its_child_did(cli):
+    child(SAY, {"assert": "inputs.e.n != '1'", "message": "not this one"})
+    assert "Item 1: not this one" in fanfold.run(parent(numbered(3))).error
+    printed = cli.run("logs", "--item", 1).stdout
+    assert ('{"n":"1"}' in printed, "not this one" in printed, '{"n":"0"}' in printed) == (True, True, False)
+
+
+def test_when_timeout_and_on_error_work_as_on_any_step():
+    child({"sleep": "10m"})
+    slow = step([1]) | {"timeout": "50ms", "on_error": [{"log": "gave up"}]}
+    run = fanfold.run(workflow("parent", step([1], "never") | {"when": False}, slow))
+    assert (run.state, said(run), "timed out" in run.error) == ("failed", ["gave up"], True)
+
+
+def test_cancelling_ends_the_children_that_are_running(cli, server):
+    child(SEND)
+    gate = server.hold()
+    running = cli.start("run", parent(numbered(5), parallel_execution=2))
+    gate.wait(2)
+    cli.run("cancel")
+    running.wait(1)
+    assert counts(fanfold.get().status()) == {"cancelled": 2, "pending": 3}
+
+
+def test_the_workflow_must_be_named():
+    with pytest.raises(fanfold.WorkflowError, match="needs 'workflow'"):
+        fanfold.check(parent([1], workflow=None))
+
+
+def test_only_a_select_gives_entities():
+    child(SAY)
+    with pytest.raises(fanfold.WorkflowError, match="SELECT"):
+        fanfold.check(parent({"sparql": "ASK { ?s ?p ?o }", "on": write("graph.ttl", GRAPH)}))

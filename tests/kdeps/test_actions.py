@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,8 @@ from llm.standin import completion
 from support import Reply, files_holding, write
 
 import fanfold
+from fanfold import api
+from fanfold.plan import steps_in
 
 HOSTILE = 'a\'; touch hit; "$(touch hit)" & ../b?c=d'
 
@@ -168,3 +171,120 @@ def test_a_model_server_that_is_not_there_is_named_once(nowhere, once, monkeypat
     assert [entry["success"] for entry in run.outputs["data"]] == [False] * 11
     assert sum("ollama serve" in line.text for line in run.logs()) == 1
     assert "ollama serve" in run.status()["fanouts"][0]["causes"][0]["message"]
+
+
+@pytest.mark.parametrize(("follows", "status"), [({}, 200), ({"followRedirects": False}, 302)])
+def test_a_redirect_is_followed_unless_that_is_turned_off(server, data, follows, status):
+    server.reply("/old", Reply(302, "", {"Location": "/new"}))
+    output = data(action("httpClient", url=server.url + "/old", **follows))
+    assert (output["statusCode"], "data" in output, server.requests[0].method) == (status, status == 200, "GET")
+
+
+@pytest.mark.parametrize("written", [{}, {"timeout": "50ms"}])
+def test_a_request_that_takes_too_long_has_no_answer(server, data, monkeypatch, written):
+    if not written:
+        monkeypatch.setattr("fanfold.tasks.http.client.DEFAULT_TIMEOUT_SECONDS", 0.05)
+    server.hold()
+    output = data(action("httpClient", url=server.url, **written))
+    assert (output.keys(), output["success"], "timed out" in output["error"]) == ({"success", "error"}, False, True)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "seconds"),
+    [
+        ("exec", {"command": "true"}, 30),
+        ("sql", {"connectionName": "a", "query": "select 1"}, 30),
+        ("python", {"script": "pass"}, 60),
+        ("chat", {"prompt": "p"}, 60),
+        ("chat", {"prompt": "p", "timeout": "1m30s"}, 90),
+    ],
+)
+def test_each_action_has_its_time_limit(home, name, options, seconds):
+    plan = api.prepare(write("workflow.yaml", f"resources: {json.dumps([action(name, **options)])}")).plan
+    (step,) = (step for step in steps_in(plan.entry.body) if step.id == f"it:{name}")
+    assert step.policy.timeout_seconds({}) == seconds
+
+
+def test_the_wait_between_requests_grows_by_the_backoff_up_to_its_limit(nowhere, once):
+    retry = {"maxAttempts": 5, "backoff": "2ms", "maxBackoff": "7ms"}
+    waits = [line.text for line in once(action("httpClient", url=nowhere, retry=retry)).logs() if line.level == "retry"]
+    assert [re.search(r"next in (\S+)s:", text)[1] for text in waits] == ["0.002", "0.004", "0.006", "0.007"]
+
+
+def test_a_command_gives_kdeps_output_also_when_it_fails(data):
+    write("inner/here", "")
+    command = action("exec", command="sh", args=["-c", "ls; echo why >&2; exit $0", "{{item}}"], workingDir="inner")
+    good, bad = data(command | {"items": [0, 4]})
+    assert good == {
+        "success": True,
+        "exitCode": 0,
+        "stdout": "here\n",
+        "stderr": "why\n",
+        "result": "here\n",
+        "timedOut": False,
+        "command": "sh -c ls; echo why >&2; exit $0 0",
+    }
+    assert (bad["success"], bad["exitCode"], bad["stdout"], bad["item"]) == (False, 4, "here\n", 4)
+
+
+def test_a_script_that_exits_with_an_error_fails_the_request(once):
+    run = once(action("python", script="raise SystemExit('no luck')"))
+    assert (run.outputs["error"]["code"], "no luck" in run.error) == ("INTERNAL_ERROR", True)
+
+
+def test_outputs_are_read_by_id(model, data):
+    response = "[exec.stderr('e'), exec.exitCode('e'), python.stdout('p'), llm.response('c'), http.responseBody('h')]"
+    model.reply("/plain", "no JSON")
+    assert data(
+        {"actionId": "e", "exec": {"command": "echo oh >&2"}},
+        {"actionId": "p", "python": {"script": "print([1])"}},
+        {"actionId": "c", "items": ["a", "b"], "chat": {"prompt": "{{item}}"}},
+        {"actionId": "h", "httpClient": {"url": model.url + "/plain"}},
+        {"actionId": "reply", "apiResponse": {"response": response}},
+    ) == ["oh\n", 0, "[1]\n", ["A", "B"], "no JSON"]
+
+
+def test_chat_passes_its_role_and_its_sampling_options(model, data):
+    data(action("chat", prompt="p", role="assistant", temperature=0.25, topP=0.5))
+    sent = model.requests[0].json
+    assert (sent["messages"], sent["temperature"], sent["top_p"]) == (
+        [{"role": "assistant", "content": "p"}],
+        0.25,
+        0.5,
+    )
+
+
+def with_database(*resources):
+    return f"settings: {{sqlConnections: {{db: {{connection: shop.duckdb}}}}}}\nresources: {json.dumps(resources)}"
+
+
+def test_sql_finds_its_connection_in_the_settings_and_cuts_at_1000_rows(data):
+    table = data(with_database(action("sql", connectionName="db", query="select * from range(1001)")))
+    assert (table["rowsAffected"], len(table["data"])) == (1000, 1000)
+
+
+def test_a_transaction_is_undone_whole_if_one_query_fails(data):
+    def sql(id, **options):
+        return {"actionId": id, "sql": {"connectionName": "db", **options}, "onError": {"action": "continue"}}
+
+    both = [{"query": "insert into t values (1)"}, {"query": "insert into t values ('one')"}]
+    assert data(
+        with_database(
+            sql("made", query="create table t (n int)"),
+            sql("undone", transaction=True, queries=both),
+            sql("written", query="insert into t values (?)", params=[2]),
+            sql("read", query="select n from t"),
+            {"actionId": "reply", "apiResponse": {"response": "{{[undone._error.handled, written, read]}}"}},
+        )
+    ) == [True, {"success": True, "rowsAffected": 1, "lastInsertID": 0}, {"n": 2}]
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("sql", {"connectionName": "db", "query": "select ?", "params": "{{n}}"}, "'params' must be a list"),
+        ("httpClient", {"url": "{{env('SERVER')}}", "headers": "{{n}}"}, "'headers' must be a map"),
+    ],
+)
+def test_an_option_of_the_wrong_type_is_named(server, once, name, options, message):
+    assert message in once(with_database(action(name, **options)), n=1).error

@@ -1,3 +1,4 @@
+import json
 import re
 
 import pytest
@@ -43,6 +44,7 @@ def evaluate(source):
         ),
         ("[default('', 1), default(0, 1), safe(input, 'books.1.title'), safe(nil, 'a.b')]", [1, 0, "Moss", None]),
         ("[json({a: [1]}), fromJSON('[2]'), urlencode('a b&c'), ternary(0, 1, 2)]", ['{"a":[1]}', [2], "a+b%26c", 2]),
+        ("[toJSON('a'), [1] + [2], 2 <= 2, 1 >= 2, int('4.5')]", ['"a"', [1, 2], True, False, 4]),
         ("[first([4, 5]), last([]), keys({a: 1}), values({a: 1})]", [4, None, ["a"], [1]]),
         ("join(split(upper(trim(replace(' a.b ', '.', ','))), ','), '-') + lower('C')", "A-Bc"),
         ("[int('12'), int(3.9), float('2.5'), string(2.0), string(nil)]", [12, 3, 2.5, "2", ""]),
@@ -76,7 +78,14 @@ def test_a_bad_template_is_refused_with_its_line(source, message):
 
 @pytest.mark.parametrize(
     ("expression", "message"),
-    [("'1' + 1", "Convert one with int()"), ("input.gone * 2", "default("), ("map(3, #)", "expected a list")],
+    [
+        ("'1' + 1", "Convert one with int()"),
+        ("input.gone * 2", "default("),
+        ("map(3, #)", "expected a list"),
+        ("keys([])", "expected a map"),
+        ("1 < 'a'", "cannot compare"),
+        ("input.n[1:]", "can be sliced"),
+    ],
 )
 def test_a_value_of_the_wrong_type_is_named(expression, message):
     with pytest.raises(DataError, match=re.escape(message)):
@@ -107,3 +116,23 @@ def test_an_item_knows_its_place(data):
         [None, "a", {"index": "b"}, 0, 2, 2],
         [{"index": "a"}, "b", None, 1, 2, 2],
     ]
+
+
+def test_info_tells_of_the_workflow_and_the_request(once):
+    names = ["name", "version", "description", "method", "path", "ID", "IP", "other", "timestamp", "current_time"]
+    resource = {"actionId": "r", "apiResponse": {"response": [f"info('{name}')" for name in names]}}
+    run = once(f"metadata: {{name: tides, version: 1.0.0, description: heights}}\nresources: [{json.dumps(resource)}]")
+    *facts, timestamp, current_time = run.outputs["data"]
+    assert facts == ["tides", "1.0.0", "heights", "POST", "/process", run.id, "", None]
+    assert re.fullmatch(r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ){2}", timestamp + current_time)
+
+
+def test_a_second_argument_names_the_source_or_is_the_default(data):
+    reads = "[get('k', 'item'), get('k', 'memory'), get('k', 'output'), input('k', 'body'), input('gone', 5), k]"
+    before = ["set('k', 'mine', 'item')", "set('k', 'shared')"]
+    (entry,) = data({"id": "k2", "items": [1], "before": before, "config": {"data": reads}}, k="sent")
+    assert entry["data"] == ["mine", "shared", None, "sent", 5, "mine"]
+
+
+def test_a_value_can_be_set_only_for_the_item_or_the_request(once):
+    assert "Did you mean 'item'?" in once({"id": "r", "before": ["set('a', 1, 'items')"]}).error

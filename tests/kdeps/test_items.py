@@ -182,3 +182,27 @@ def test_files_are_the_matches_of_a_glob(cli):
     cli.run("run", "workflow.yaml", "-i", "files=in/*.txt")
     assert (lines("in/a b.txt.4"), lines("in/b.txt.4")) == (["one"], ["two"])
     assert cli.run("run", "workflow.yaml", "-i", 'files=[{"path": "in/b.txt"}]').json["data"] == []
+
+
+def test_outside_items_on_error_retries_and_then_fails_the_request(once):
+    def flaky(tries):
+        command = {"command": f"echo >> tries{tries}; test $(wc -l < tries{tries}) = 3"}
+        return {"actionId": "r", "exec": command, "onError": {"action": "retry", "maxRetries": tries}}
+
+    assert [once(flaky(tries)).state for tries in (None, 2, 3)] == ["failed", "failed", "success"]
+    assert [len(lines(f"tries{tries}")) for tries in (None, 2, 3)] == [1, 2, 3]
+
+
+def test_on_error_fail_makes_a_bad_status_fail_the_request(server, once):
+    server.reply(".*", 404)
+    assert once({"actionId": "r", "httpClient": {"url": server.url}, "onError": {"action": "fail"}}).state == "failed"
+
+
+def test_a_fallback_stands_in_for_a_response_that_cannot_be_made(data):
+    broken = {"id": "broken", "config": {"data": "{{1 / 0}}"}, "onError": {"action": "continue", "fallback": "spare"}}
+    assert data(broken) == "spare"
+    assert data(broken | {"items": [1]}) == ["spare"]
+
+
+def test_a_null_result_keeps_its_place(data):
+    assert data({"id": "idle", "items": [1, 2]}) == [None, None]

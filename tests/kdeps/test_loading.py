@@ -37,6 +37,7 @@ kind: Resource
 metadata: {actionId: last, name: Last, requires: [double]}
 run:
   restrictToHttpMethods: [POST]
+  restrictToRoutes: [/process]
   skipCondition: ["get('n') == 0"]
   preflightCheck:
     validations: ["get('n') < 100"]
@@ -45,7 +46,8 @@ run:
     required: [n]
     fields: {n: {type: integer}}
   exprBefore: ["set('a', 1)"]
-  expr: ["set('b', a + 1)"]
+  expr: ["set('a', a + 1)"]
+  exprAfter: ["set('b', a)"]
   apiResponse:
     response: {twice: "get('double').data", b: "get('b')", version: "info('version')"}
     meta: {statusCode: 201}
@@ -106,6 +108,17 @@ def test_settings_without_effect_load_with_a_notice(home):
         ("{id: b, resources: [{id: c}]}", "needs 'items'"),
         ("{id: b, validations: {rules: [{field: f, type: text}]}}", "'text' is not known"),
         ("{id: b, validations: {rules: [{field: f, pattern: '('}]}}", "bad regular expression"),
+        ("{id: b, concurrency: 2}", "so it needs 'items'"),
+        ("{id: 'a b'}", "may hold only letters"),
+        ("{id: b, actionId: c}", "Keep one of them"),
+        ("{id: b, items: [1], resources: [{id: c, dependsOn: [b]}]}", "cannot wait for it"),
+        ("{id: b, before: [{exec: {command: c}, chat: {prompt: p}}]}", "a map with one action"),
+        ("{id: b, python: {args: []}}", "either 'script' or 'scriptFile'"),
+        ("{id: b, sql: {connectionName: c}}", "either 'query' or 'queries'"),
+        ("{id: b, sql: {connectionName: c, queries: []}}", "Add 'transaction: true'"),
+        ("{id: b, apiResponse: {statusCode: 99}}", "not an HTTP status"),
+        ("{id: b, agent: {}}", "'agent' is a part of KDeps"),
+        ("{id: b, component: {}}", "'component' is a part of KDeps"),
         ("5", "must be a map"),
     ],
 )
@@ -116,12 +129,38 @@ def test_a_bad_resource_is_refused_with_its_line(home, resource, message):
 
 
 @pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("apiVersion: kdeps.io/v1\nkind: Resource", "Run the workflow.yaml above its folder"),
+        (HEAD, "there are no resources"),
+        (HEAD + "resources: [{id: lost}]", "no resource 'last'. Did you mean 'lost'?"),
+        (HEAD + "resources: [{id: last}]\nsettings: {webServer: {}}", "'webServer' is a part of KDeps"),
+        (HEAD + "resources: [{id: last}]\nsettings: {session: {}}", "'session' is a part of KDeps"),
+        (HEAD + "resources: [{id: last}]\nsettings: {apiServer: {portNum: 70000}}", "over 65535"),
+        (HEAD + "resources: [{id: last}]\nsettings: {apiServer: {routes: [{path: a}]}}", "starts with a slash"),
+    ],
+)
+def test_a_bad_workflow_is_refused_with_its_line(home, text, message):
+    with pytest.raises(WorkflowError, match=rf"workflow.yaml:\d: .*{re.escape(message)}"):
+        fanfold.check(write("workflow.yaml", text))
+
+
+def test_a_route_is_private_takes_posts_and_10_mib_unless_it_says_otherwise(home):
+    routes = "[{path: /a}, {path: /b, methods: [get], public: true}]"
+    write("workflow.yaml", f"{HEAD}settings: {{apiServer: {{routes: {routes}}}}}\nresources: [{{actionId: last}}]")
+    found = [(each.methods, each.public, each.max_body_bytes) for each in api.prepare("workflow.yaml").plan.triggers]
+    assert found == [(("POST",), False, 10 << 20), (("GET",), True, 10 << 20)]
+
+
+@pytest.mark.parametrize(
     ("rule", "good", "bad"),
     [
         ({"type": "integer", "min": 1}, 1, [0, 1.5, True, "1"]),
         ({"type": "number", "max": 2}, 1.5, [3]),
         ({"type": "string", "minLength": 2, "maxLength": 3, "pattern": "^a"}, "ab", ["a", "abcd", "bb"]),
         ({"type": "array", "minItems": 1, "maxItems": 1}, [0], [[], [1, 2], {}]),
+        ({"type": "boolean"}, False, [0]),
+        ({"type": "object"}, {}, [[]]),
         ({"enum": [1, "a"]}, "a", [True]),
         ({"type": "email"}, "a@b.example", ["a@b"]),
         ({"type": "url"}, "https://b.example/c", ["b.example"]),

@@ -128,3 +128,51 @@ def test_fanfold_run_serves_the_example(cli):
         "millimetres": 78,
         "unanswered": ["lighthouse"],
     }
+
+
+def test_a_form_holds_only_text_so_its_fields_are_read_by_their_rules_types(serve):
+    rules = "[{field: n, type: integer, max: 9, message: one digit}, {field: on, type: boolean}]"
+    client = serve(f"resources: [{{id: r, validations: {{rules: {rules}}}, config: {{data: 1}}}}]").anonymous
+    assert client.post("/process", data={"n": "9", "on": "true"}).status_code == 200
+    assert client.post("/process", files={"n": (None, "9")}).status_code == 200
+    assert client.post("/process", json={"n": "9"}).status_code == 400
+    errors = client.post("/process", data={"n": "10"}).json()["error"]["details"]["errors"]
+    assert errors == [{"field": "n", "type": "integer", "message": "one digit"}]
+
+
+def test_get_prefers_the_query_and_input_the_headers_to_the_body(serve):
+    response = "{{[get('a'), get('b'), input('a'), input('b'), get('c'), request.query, request.path, info('IP')]}}"
+    resource = {"id": "r", "validations": {"headers": ["A", "B"]}, "config": {"data": response}}
+    client = serve(f"resources: [{json.dumps(resource)}]").anonymous
+    reply = client.post("/process?a=query", json={"a": "body", "b": "body"}, headers=dict.fromkeys("abc", "header"))
+    assert reply.json()["data"] == ["query", "body", "query", "header", None, {"a": "query"}, "/process", "127.0.0.1"]
+
+
+@pytest.mark.parametrize(
+    ("resource", "status", "told"),
+    [
+        ("validations: {check: [false]}", 400, {"code": "PREFLIGHT_FAILED"}),
+        ("validations: {expr: ['n > 1']}", 400, {"code": "VALIDATION_ERROR", "message": "Input validation failed"}),
+        ("apiResponse: {success: false}", 500, {"message": "API response indicated failure"}),
+        ("validations: {methods: [GET]}", 500, {"code": "INTERNAL_ERROR", "message": "Internal server error"}),
+    ],
+)
+def test_a_failure_has_a_default_status(serve, resource, status, told):
+    reply = serve(f"resources: [{{id: r, {resource}}}]").anonymous.post("/process", json={"n": 1})
+    assert (reply.status_code, reply.json()["error"].items() >= told.items()) == (status, True)
+
+
+def test_data_that_is_json_text_is_parsed(serve):
+    client = serve("resources: [{id: r, config: {data: '{{text}}'}}]").anonymous
+    assert [client.post("/process", json={"text": text}).json()["data"] for text in ("[1]", "[1")] == [[1], "[1"]
+
+
+def test_a_foreign_host_or_origin_is_refused_unless_the_origin_is_listed(serve):
+    client = serve("""
+        settings: {apiServer: {cors: {allowOrigins: ["https://shop.example", "*"]}}}
+        resources: [{id: r, config: {data: 1}}]
+    """)
+    other = {"Origin": "https://other.example"}
+    asked = [{}, {"Origin": "https://shop.example"}, other, {"Host": "other.example"}]
+    assert [client.anonymous.post("/process", headers=each).status_code for each in asked] == [200, 200, 403, 403]
+    assert client.post("/process", headers=other).status_code == 200

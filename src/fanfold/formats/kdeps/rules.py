@@ -108,7 +108,8 @@ def _rule(name: str, rule: Fields) -> Rule:
     def check(scope: Scope) -> Iterator[Problem]:
         if (value := _find(scope, name)) is None:
             return
-        if field(scope["input"], name) is None:
+        is_form = "form" in scope["request"]["headers"].get("Content-Type", "")
+        if isinstance(value, str) and (is_form or field(scope["input"], name) is None):
             value = _from_text(value, limits.get("type"))
         for key, limit in limits.items():
             _, keeps, must = _LIMITS[key]
@@ -121,7 +122,7 @@ def _rule(name: str, rule: Fields) -> Rule:
 
 
 def _from_text(text: str, kind: object) -> Any:
-    """A query or a header can hold only text."""
+    """A query, a header or a form can hold only text."""
     if kind in ("integer", "number") and re.fullmatch(r"-?\d{1,100}(\.\d+)?", text):
         return float(text)
     return {"true": True, "false": False}.get(text, text) if kind == "boolean" else text
