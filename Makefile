@@ -1,4 +1,4 @@
-# Needs only Python 3.11 or later and make. Start with `make demo` or `make test`.
+# Needs Python 3.11 or later and make, and curl for the tests. Start with `make demo` or `make test`.
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
