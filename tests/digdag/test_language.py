@@ -40,6 +40,7 @@ def test_includes_merge_deeply_where_they_stand(dig):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        *((text, "main.dig:1: the workflow has no tasks") for text in ("", "# soon", "_export: {a: 1}")),
         ("+a: {echo>: x}\ntimezon: UTC", "main.dig:2: unknown key 'timezon' in the workflow.*'timezone'"),
         ("+a:\n  td_foreach>: q.sql", "main.dig:2: unknown operator td_foreach>. Did you mean 'td_for_each>'"),
         ("+a:\n  echo: hi", "main.dig:2: unknown key 'echo'.*'echo>'"),
@@ -55,11 +56,23 @@ def test_includes_merge_deeply_where_they_stand(dig):
         ("+a: {loop>: 2}", "needs '_do'"),
         ("+a: {if>: maybe, _do: {echo>: x}}", "'maybe' is neither true nor false"),
         ("+a: {for_range>: {from: 0, to: 9}, _do: {echo>: x}}", "either 'step' or 'slices'"),
+        ("+a: {for_range>: nine, _do: {echo>: x}}", "'nine' is not a list or a map"),
+        *((f"+a: {{for_each>: {lists}, _do: {{echo>: x}}}}", "names to lists") for lists in ("[1]", "{a: 1}", "{a: }")),
+        ("+a: {if>: true}", "if> needs '_do' or '_else_do'"),
+        ("+a: {loop>: 2, _parallel: {}, _do: {echo>: x}}", "a map with a 'limit'"),
+        ("+a: {py>: tasks}", "not a name like module.function"),
+        ("+a: {call>: 5}", "call> takes the path of a file"),
+        ("+a: {td_for_each>: , _do: {echo>: x}}", "needs the path of a query file, or the key 'query'"),
         ("+a: {call>: other}", "main.dig:1: there is no file other.dig"),
         ("+a: {call>: ../other}", "lies outside the project"),
         ("!include : main.dig", "includes itself"),
         ("!include : ../x.yml", "at or below"),
         ("_export: {docker: {image: x}}\n+a: {sh>: ls}", "does not support 'docker'"),
+        ("_export: {py: {docker: {image: x}}}\n+a: {py>: a.b}", "does not support 'docker'"),
+        ("_export: {http: {proxy: {enabled: true}}}\n+a: {http>: x}", "does not support 'proxy'"),
+        ("+a: {td>: {data: x}, result_connection: y}", "does not support 'result_connection'"),
+        ("schedule: {start: 2031-01-01}\n+a: {echo>: x}", "exactly one of hourly>"),
+        ("schedule: {hourly>: '0:0', start: 2031-01-02, end: 2031-01-01}\n+a: {echo>: x}", "ends before it starts"),
         ("timezone: Asia/Tokio\n+a: {echo>: x}", "Did you mean 'Asia/Tokyo'"),
         ("schedule: {daily>: '25:00:00'}\n+a: {echo>: x}", "Write it like 07:00:00"),
         ("schedule: {cron>: '* * *'}\n+a: {echo>: x}", "5 fields"),
@@ -75,6 +88,49 @@ def test_what_has_no_effect_is_pointed_out():
     assert sorted(notice.split()[0] for notice in api.prepare("main.dig").plan.notices) == [
         f"main.dig:{line}:" for line in (1, 3, 4)
     ]
+
+
+def test_a_directive_that_an_operator_does_not_read_is_pointed_out():
+    write("main.dig", "+a: {loop>: 1, _paralel: true, _do: {sh>: ls, _env: {A: b}}}\n+b: {echo>: x, _do: {echo>: y}}")
+    slip, body = api.prepare("main.dig").plan.notices
+    assert slip == "main.dig:1: _paralel does nothing for loop>. Did you mean '_parallel'?"
+    assert body.startswith("main.dig:2: _do does nothing for echo>.")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"session": "2031-02-30"}, "--session: '2031-02-30' is not a date"),
+        ({"session": "0001-01-01"}, "--session: the year 1 is out of range"),
+        ({"session": "schedule"}, "the workflow has no schedule"),
+        ({"params": ["=1"]}, "-p takes NAME=VALUE"),
+        ({"config": "absent"}, "--config: there is no file"),
+        ({"task": "+x"}, r"\+x could be \+main\+a\+x or \+main\+b\+x"),
+        ({"trust_data": ("+xx",)}, r"--trust-data: there is no task '\+xx'. Did you mean '\+x'"),
+    ],
+)
+def test_a_faulty_argument_is_refused(dig, options, message):
+    with pytest.raises(UsageError, match=message):
+        dig("+a: {+x: {echo>: x}}\n+b: {+x: {echo>: x}}", **options)
+
+
+@pytest.mark.parametrize(
+    ("task", "message"),
+    [
+        ("{wait>: 1s, blocking: true, poll_interval: 1s}", "poll_interval: it cannot go with blocking"),
+        ("{if>: '${n}', _do: {echo>: x}}", "if>: '1' is neither true nor false"),
+        ("{for_each>: {a: '${n}'}, _do: {echo>: x}}", "for_each>: expected a list, but found a number"),
+        ("{for_each>: {a: 'x${n}'}, _do: {echo>: x}}", "is not a list or a map"),
+        ("{for_each>: {a: '[${n}]', b: }, _do: {echo>: x}}", "for_each>: it takes a map from names to lists"),
+        ("{sh>: ls, _env: {a-b: c}}", "'a-b' is not a name for an environment variable"),
+        ("{http>: }", "http>: it needs a URL"),
+        ("{call>: '../${n}'}", "lies outside the project"),
+    ],
+)
+def test_an_option_that_turns_out_faulty_fails_its_task_with_its_line(dig, task, message):
+    error = dig(f"_export: {{n: 1}}\n+a: {task}", "failed").error
+    assert error.startswith("main.dig:2: ")
+    assert message in error
 
 
 def test_loops_name_their_children_and_export_their_values(dig):
@@ -159,6 +215,23 @@ def test_a_called_workflow_shares_variables_and_works_in_its_folder(dig):
     assert "had no file jobs/b" in dig(workflow, "failed", params=["name=b"]).error
 
 
+@pytest.mark.parametrize(
+    ("around", "state"),
+    [
+        ("+a: LOOP", "success"),
+        ("+a: {if>: false, _do: {fail>: no}, _else_do: LOOP}", "success"),
+        ("_parallel: true\n+a: LOOP\n+b: {wait>: 0s}", "success"),
+        ("+a: {call>: inner}", "success"),
+        ("+a: {wait>: 0s, _check: LOOP}", "success"),
+        ("+a: {fail>: no}\n_error: LOOP", "failed"),
+    ],
+)
+def test_a_loop_over_rows_works_in_every_position(dig, around, state):
+    loop = "{td_for_each>: {data: 'from range(2) t(n)'}, _do: {echo>: '${td.each.n}'}}"
+    write("inner.dig", f"+loop: {loop}")
+    assert dig(around.replace("LOOP", loop), state, td_on=":memory:").said == ["0", "1"]
+
+
 def test_a_workflow_may_call_itself(dig):
     ran = dig(
         """
@@ -187,6 +260,15 @@ def test_a_schedule_sets_the_neighbouring_sessions(dig, period, last, next):
     task = "+a:\n  echo>: ${last_session_local_time} ${next_session_local_time}"
     text = f"timezone: +09:00\nschedule:\n  {period}\n{task}"
     assert dig(text, session="2031-03-04").said == [f"2031-{last}:00 2031-{next}:00"]
+
+
+@pytest.mark.parametrize(
+    ("when", "time"), [("hourly", r"\d\d:00:00"), ("daily", "00:00:00"), ("schedule", "04:15:00"), ("last", "04:15:00")]
+)
+def test_a_session_may_be_named_by_its_period(dig, when, time):
+    (said,) = dig("schedule: {cron>: 15 4 * * *}\n+a:\n  echo>: ${session_time}", session=when).said
+    assert re.fullmatch(rf"[\d-]+T{time}\+00:00", said)
+    assert dt.timedelta() <= dt.datetime.now(dt.UTC) - dt.datetime.fromisoformat(said) < dt.timedelta(hours=25)
 
 
 def test_a_schedule_becomes_a_trigger():

@@ -1,6 +1,8 @@
 import pytest
 from support import Reply, files_holding, write
 
+import fanfold
+
 TASKS = """
 import time
 import digdag
@@ -25,6 +27,15 @@ def spawn():
     env.export(hidden="child only")
     env.add_subtask(put, value="${1+}")
     env.add_subtask({"echo>": "${hidden} ${v} ${task_name}"})
+
+def stop():
+    env.store(go=False)
+
+def leaves():
+    raise SystemExit(0)
+
+def misspells():
+    env.add_subtask({"ech>": "x"})
 
 def broken():
     raise KeyError("oops")
@@ -79,10 +90,89 @@ def test_generated_subtasks_run_as_children(dig):
 
 
 @pytest.mark.parametrize(
-    ("name", "message"), [("broken", "KeyError: 'oops'"), ("put", "put needs 'value'"), ("nothing", "'nothing'")]
+    ("name", "message"),
+    [
+        ("broken", "KeyError: 'oops'"),
+        ("put", "put needs 'value'"),
+        ("nothing", "'nothing'"),
+        ("leaves", "ended the process before it returned"),
+        ("misspells", "unknown operator ech>"),
+    ],
 )
 def test_a_python_fault_fails_the_task(dig, name, message):
     assert message in dig(f"+a: {{py>: lib.tasks.{name}}}", "failed").error
+
+
+def test_data_cannot_choose_the_function(dig):
+    assert "data cannot choose" in dig("+a: {py>: 'lib.tasks.${name}'}", "failed", params=["name=stop"]).error
+
+
+def test_a_condition_is_decided_once_although_its_body_changes_it(dig):
+    body = "{loop>: 3, _do: {+stop: {py>: lib.tasks.stop}, +say: {echo>: '${i} ${go}'}}}"
+    assert dig(f"_export: {{go: true}}\n+a: {{if>: '${{go}}', _do: {body}}}").said == ["0 false", "1 false", "2 false"]
+
+
+def test_the_places_of_secrets_win_in_order(dig, home, monkeypatch):
+    folder = home.parent / "digdag"
+    monkeypatch.setenv("TD_API_KEY", "place-6")
+    for place, arrange in {
+        6: lambda: None,
+        5: lambda: write(folder / "secrets/td.apikey", "place-5\n"),
+        4: lambda: write(folder / "config", "secrets.td.apikey = place-4"),
+        3: lambda: monkeypatch.setenv("DIGDAG_CONFIG", "secrets.td.apikey = place-3"),
+        2: lambda: write(home.parent / "td.conf", "apikey = place-2"),
+        1: lambda: monkeypatch.setenv("FANFOLD_SECRET_TD_APIKEY", "place-1"),
+    }.items():
+        arrange()
+        assert dig("+a:\n  sh>: echo ${secret:td.apikey} | cut -d- -f2").said == [str(place)]
+
+
+def test_a_config_file_takes_the_place_of_the_usual_one(dig, home):
+    write(home.parent / "digdag/config", "params.usual = 1")
+    config = write("own.properties", "params.a = own\nparams.b = own\nsecrets.k = four")
+    workflow = "+a:\n  sh>: echo ${a} ${b} ${typeof usual}; test ${secret:k} = fo''ur"
+    assert dig(workflow, config=config, params=["b=p"]).said == ["own p undefined"]
+
+
+def test_written_credentials_reach_the_server_but_no_record(dig, server, home):
+    write("keys.yml", "api_key: included-key")
+    server.reply(".*", lambda request: 400 if len(server.requests) == 1 else dict(request.headers))
+    ran = dig(
+        f"""
+        _export:
+          !include : keys.yml
+        +ask:
+          _secrets: {{token: elsewhere}}
+          http>: {server.url}
+          headers: [Authorization: Bearer written-token, X-Key: "${{api_key}}"]
+          store_content: true
+        +say: {{echo>: "${{api_key}} elsewhere"}}
+        """,
+        "failed",
+    )
+    again = fanfold.retry(ran.run)
+    sent = server.requests[1].headers
+    assert (again.state, sent["Authorization"], sent["X-Key"]) == ("success", "Bearer written-token", "included-key")
+    assert [line.text for line in again.logs()][-1] == "*** elsewhere"
+    assert files_holding(home, "written-token") + files_holding(home, "included-key") == []
+    assert fanfold.retry(again).state == "success"
+
+
+def test_a_password_from_a_secret_is_kept_nowhere_even_by_a_failed_run(dig, server, home, monkeypatch):
+    monkeypatch.setenv("FANFOLD_SECRET_HTTP_USER", "someone")
+    monkeypatch.setenv("FANFOLD_SECRET_HTTP_PASSWORD", "sesame")
+    server.reply(".*", lambda request: Reply(400, dict(request.headers)))
+    dig(f"+a: {{http>: '{server.url}'}}", "failed")
+    assert files_holding(home, server.requests[0].headers["Authorization"].removeprefix("Basic ")) == []
+
+
+def test_secrets_may_give_the_url_and_the_authorization(dig, server, monkeypatch):
+    monkeypatch.setenv("FANFOLD_SECRET_HTTP_URI", server.url + "/hook")
+    monkeypatch.setenv("FANFOLD_SECRET_HTTP_AUTHORIZATION", "Key open-up")
+    server.reply("/hook", Reply(302, headers={"Location": "/moved"}))
+    dig("+a: {http>: }")
+    assert dig("+a: {http>: , follow_redirects: false}\n+b: {echo>: '${http.last_status}'}").said == ["302"]
+    assert (server.paths, server.requests[0].headers["Authorization"]) == (["/hook", "/moved", "/hook"], "Key open-up")
 
 
 def test_a_script_gets_variables_and_secrets_in_its_environment(dig, home):

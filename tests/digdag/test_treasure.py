@@ -1,5 +1,6 @@
 """The td operators, against the loopback Treasure Data server."""
 
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -7,7 +8,8 @@ from real.treasure import APIKEY, CUT_BODY, CUT_GZIP, CUT_ROWS, CUT_VALUE, DROP,
 from support import counts, files_holding, lines, wait_until, write
 
 import fanfold
-from fanfold.errors import WorkflowError
+from fanfold.errors import Failure, WorkflowError
+from fanfold.formats.digdag import jobs
 
 NAMES = ["Ada", "Bo", "Cy"]
 FAILS_ONCE = "test -e seen || { touch seen; exit 1; }"
@@ -34,6 +36,7 @@ def test_each_row_runs_the_body_and_the_key_is_kept_nowhere(cli, td, home):
     [
         ((), "presto", {}),
         (("priority: -2", "job_retry: '3'"), "presto", {"priority": "-2", "retry_limit": "3"}),
+        (("engine: presto", "priority: 2"), "presto", {"priority": "2"}),
         (("presto_pool_name: p", "hive_pool_name: h"), "presto", {"pool_name": "p"}),
         (("engine: hive", "presto_pool_name: p", "hive_pool_name: h"), "hive", {"pool_name": "h"}),
         (("engine: hive", "pool_name: any"), "hive", {"pool_name": "any"}),
@@ -74,6 +77,28 @@ def test_endpoint_and_use_ssl_choose_the_address(dig, td, server, monkeypatch):
     assert f"https://{td.endpoint}/v3/" in dig(each("use_ssl: true"), "failed").error
 
 
+def test_the_service_itself_over_https_is_the_default(dig, monkeypatch):
+    async def instead_of_sending(options, context):
+        raise Failure(f"{options.endpoint} {options.use_ssl}")
+
+    monkeypatch.setattr(jobs, "run_job", instead_of_sending)
+    monkeypatch.setenv("FANFOLD_SECRET_TD_APIKEY", APIKEY)
+    write("buyers.sql", "select 1")
+    assert dig(each(), "failed").error.endswith("api.treasuredata.com True")
+
+
+@pytest.mark.parametrize(("keys", "at_once"), [((), 1), (("_parallel: true",), 3), (("_parallel: {limit: 2}",), 2)])
+def test_rows_run_one_at_a_time_unless_parallel(dig, td, server, keys, at_once):
+    gate = server.hold()
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(dig, each(*keys, body=f"{{http>: '{server.url}/${{td.each.id}}'}}"))
+        try:
+            gate.wait(at_once)
+        finally:
+            gate.release()
+    assert (running.result().run.counts.success, server.peak) == (3, at_once)
+
+
 def test_the_key_and_the_endpoint_may_come_from_td_conf(dig, td, home, monkeypatch):
     monkeypatch.delenv("FANFOLD_SECRET_TD_APIKEY")
     assert "main.dig:3: td.apikey: this secret is not set" in dig(each(), "failed").error
@@ -91,6 +116,7 @@ def test_the_key_and_the_endpoint_may_come_from_td_conf(dig, td, home, monkeypat
         ("job_retry: -1", "job_retry: -1 is not a whole number"),
         ("use_ssl: maybe", "use_ssl: 'maybe' is neither true nor false"),
         ("database: ' '", "database: it takes text"),
+        ("endpoint: a b", "endpoint: write it as HOST or HOST:PORT"),
         ("_parallel: 4", "_parallel: '4' is neither"),
     ],
 )
@@ -250,6 +276,25 @@ def test_td_and_td_ddl_write_tables(dig, td):
     assert td.sql("show tables from other") + td.sql("show tables from shop") == [("blank",), ("log",), ("buyers",)]
     workflow = "+a: {td_ddl>: , database: shop, rename_tables: [{from: gone, to: buyers}]}"
     assert "there is no table shop.gone" in dig(workflow, "failed").error
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ("td>: buyers.sql, insert_into: a, download_file: b", "download_file: it cannot go with insert_into"),
+        ("td>: buyers.sql, download_file: ../rows.csv", "../rows.csv lies outside the project"),
+        ("td>: buyers.sql, download_file: buyers.sql/rows.csv", "cannot write"),
+        ("td_ddl>: , rename_tables: [a]", "rename_tables: each entry is a map of 'from' and 'to'"),
+        ("td_ddl>: , drop_tables: [a.b.c]", "drop_tables: 'a.b.c' is not a name like table"),
+    ],
+)
+def test_a_target_that_cannot_be_written_fails_the_task(dig, td, keys, message):
+    assert message in dig(f"+a: {{database: shop, {keys}}}", "failed").error
+
+
+def test_the_query_may_be_a_default_in_the_td_map(dig, td):
+    text = "_export: {td: {database: shop, query: select 7 as n}}\n+a: {td_for_each>: , _do: {echo>: '${td.each}'}}"
+    assert dig(text).said == ['{"n":7}']
 
 
 def test_hive_writes_where_the_query_marks_it(dig, td):

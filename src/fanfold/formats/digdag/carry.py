@@ -6,10 +6,9 @@ with the items, and the order in which parallel ones end does not matter.
 
 import json
 from collections.abc import Callable, Iterator
-from functools import reduce
 from typing import Any
 
-from fanfold.formats.digdag.frame import FRAME, WHOLE, Variables, export, merge
+from fanfold.formats.digdag.frame import FRAME, WHOLE, Variables, export, merge, within
 from fanfold.formats.digdag.place import Operator, storing
 from fanfold.plan import Step, Value
 from fanfold.templates import HOST
@@ -69,5 +68,5 @@ def _leaves(value: Any, *path: str) -> Iterator[tuple[str, Any]]:
 def _merged(written: dict[str, Any]) -> Variables:
     merged: Variables = {}
     for path, (_, value) in sorted(written.items(), key=lambda entry: entry[1][0]):
-        merged = merge(merged, reduce(lambda inner, key: {key: inner}, reversed(json.loads(path)), value))
+        merged = merge(merged, within(json.loads(path), value))
     return merged

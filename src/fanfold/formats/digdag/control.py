@@ -4,11 +4,13 @@ from typing import Any
 
 from fanfold import units
 from fanfold.errors import Failure
-from fanfold.formats.digdag.options import Options, truth, word
+from fanfold.formats.digdag.options import Options
+from fanfold.formats.digdag.parsers import truth, word
+from fanfold.formats.digdag.pieces import joined, to_text
 from fanfold.formats.digdag.place import Lowered, Operator, in_order
 from fanfold.formats.digdag.tasks import lower_body
 from fanfold.formats.digdag.text import Text
-from fanfold.formats.digdag.view import View, joined, to_text
+from fanfold.formats.digdag.view import View
 from fanfold.plan import Branch, Expand, Expr, Log, Sleep, Value
 from fanfold.values import Scope
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fanfold.errors import Position, WorkflowError
+from fanfold.formats.credentials import written_credentials
 from fanfold.formats.definition import MAX_FILE_BYTES, Definition, shown
 from fanfold.formats.document import Fields, Map, parse
 
@@ -32,14 +33,21 @@ def merge_into(target: Map, other: dict[str, Any]) -> None:
         target[key] = value
 
 
-class Files:
-    _size = 0  # of the document that is being read, with its includes
+def _without_redirects(value: Any) -> Any:
+    """What stands under `_secrets` only names a secret."""
+    if isinstance(value, dict):
+        return {key: _without_redirects(member) for key, member in value.items() if key != "_secrets"}
+    return [*map(_without_redirects, value)] if isinstance(value, list) else value
 
+
+class Files:
     def __init__(self, definition: Definition) -> None:
         self._definition = definition
         entry, current = Path(definition.entry or ""), Path(definition.folder)
         usual = current if entry.is_relative_to(current) else entry.parent
         self.root = Path(os.path.abspath(definition.options.get("project", usual)))
+        self.credentials: list[str] = []  # that are written out in the documents read so far
+        self._size = 0  # of the document that is being read, with its includes
 
     def inside(self, folder: Path, name: str, at: Position) -> Path:
         if not (path := Path(os.path.normpath(folder / name))).is_relative_to(self.root) or "\0" in name:
@@ -63,6 +71,7 @@ class Files:
         if self._size > MAX_FILE_BYTES:
             raise WorkflowError("with its includes expanded, the file is over the limit of 4 MiB.", at)
         source = parse(text, shown(path), scalar=scalar, key_tags={"!include": include})
+        self.credentials += written_credentials(_without_redirects(source))
         return Fields({} if source is None else source, Position(shown(path), 1), "the file").source
 
     def matching(self, folder: Path, pieces: list[str], suffixes: tuple[str, ...]) -> list[Path]:

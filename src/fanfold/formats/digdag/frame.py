@@ -43,6 +43,11 @@ def merge(under: Any, over: Any) -> Any:
     return Text(over.parts, over.above, under) if type(over) is Text else over
 
 
+def within(path: list[str], value: Any) -> Any:
+    """The value at the end of a path of maps."""
+    return reduce(lambda inner, key: {key: inner}, reversed(path), value)
+
+
 def store(scope: Scope, params: Variables, place: int = OWN) -> None:
     """For the task's children, and for the tasks after it."""
     if params:

@@ -1,7 +1,6 @@
 """`for_each>`, `for_range>` and `loop>`, and the fan-out that they share with `td_for_each>`."""
 
 import itertools
-import json
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
@@ -12,17 +11,18 @@ from fanfold import units
 from fanfold.formats.digdag import carry
 from fanfold.formats.digdag.frame import Variables
 from fanfold.formats.digdag.options import Options
+from fanfold.formats.digdag.parsers import Parallelism, parallelism, unpacked
+from fanfold.formats.digdag.pieces import to_text
 from fanfold.formats.digdag.place import Lowered, Operator, in_order
-from fanfold.formats.digdag.policy import Parallelism, parallelism
 from fanfold.formats.digdag.tasks import Arrival, body_of, lower_task
 from fanfold.formats.digdag.text import vouched
-from fanfold.formats.digdag.view import to_text
 from fanfold.formats.inputs import as_int
 from fanfold.formats.lowering import constant
 from fanfold.plan import Each, Value
 from fanfold.values import Scope
 
 WINDOW = 256  # of `_parallel: true`
+_LISTS = "it takes a map from names to lists."
 
 
 def fan_out(operator: Operator, items: Callable[[Scope], Any], arrival: Arrival) -> Lowered:
@@ -73,7 +73,7 @@ def lower_for_range(operator: Operator) -> Lowered:
 
 
 def _ranges(value: Any) -> Iterable[dict[str, int]]:
-    keys = json.loads(value) if isinstance(value, str) else value
+    keys = unpacked(value)
     if not isinstance(keys, dict) or keys.keys() not in ({"from", "to", "step"}, {"from", "to", "slices"}):
         raise ValueError("it takes a map of 'from', 'to', and either 'step' or 'slices'.")
     start, end = as_int(keys["from"]), as_int(keys["to"])
@@ -82,12 +82,20 @@ def _ranges(value: Any) -> Iterable[dict[str, int]]:
     return ({"from": first, "to": min(first + step, end), "index": index} for index, first in firsts)
 
 
+def _check_lists(value: Any) -> None:
+    lists = unpacked(value)
+    if not (lists and isinstance(lists, dict) and all(isinstance(unpacked(each), list) for each in lists.values())):
+        raise ValueError(_LISTS)
+
+
 def lower_for_each(operator: Operator) -> Lowered:
+    operator.keys.check({"for_each>": _check_lists})
+
     def decide(scope: Scope) -> dict[str, list[Any]]:
         """For each key its values, and with each value whether it is the author's text."""
         options = Options(operator.keys, scope)
-        if not (lists := options.members("for_each>", dict)):
-            raise options.error("for_each>", "it takes a map from names to lists.")
+        if not (lists := options.members("for_each>", dict)) or None in lists.values():
+            raise options.error("for_each>", _LISTS)
         return {str(key): [*map(options.judged, options.members("for_each>", list, lists[key]))] for key in lists}
 
     values = operator.step("^values", Value(decide))

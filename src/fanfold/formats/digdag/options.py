@@ -6,8 +6,9 @@ from typing import Any, NamedTuple, TypeVar
 
 from fanfold.errors import DataError, Position, WorkflowError
 from fanfold.formats.digdag.frame import FRAME, Variables, merge
+from fanfold.formats.digdag.pieces import Piece, joined, spliced, to_text
 from fanfold.formats.digdag.text import Text, is_fixed
-from fanfold.formats.digdag.view import Piece, View, joined, spliced, to_text
+from fanfold.formats.digdag.view import View
 from fanfold.formats.document import where
 from fanfold.templates import Destination
 from fanfold.templates.access import MISSING
@@ -117,15 +118,3 @@ class Options(View):
 
     def error(self, name: str, reason: object) -> DataError:
         return DataError(f"{name}: {reason}", self.keys.position(name), kind="option")
-
-
-def truth(value: Any) -> bool:
-    if (word := to_text(value).strip().lower()) not in ("true", "false"):
-        raise ValueError(f"{to_text(value)[:80]!r} is neither true nor false.")
-    return word == "true"
-
-
-def word(value: Any) -> str:
-    if isinstance(value, dict | list) or not (text := to_text(value).strip()):
-        raise ValueError("it takes text that is not empty.")
-    return text

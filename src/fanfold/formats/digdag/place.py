@@ -28,7 +28,7 @@ class Place:
     folder: Path  # the working directory
     id: str = ""  # of the step: the task's name from the nearest loop or call on
     name: str = ""  # the full name, as far as it is known at load
-    exported: frozenset[str] = frozenset()  # the names that enclosing tasks export
+    exported: frozenset[str] = frozenset()  # the names that enclosing tasks export, `a.b` among them
     trusted: bool = False
     generated: bool = False  # by a Python function
 

@@ -1,27 +1,27 @@
-"""`td>` and `td_for_each>`. A query is one effect, which ends once its rows are kept with the run."""
+"""`td>` and `td_for_each>`. A query is one effect, whatever it takes to get its rows."""
 
-import asyncio
 import uuid
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from fanfold import items
 from fanfold.errors import Failure, Position, WorkflowError
 from fanfold.formats.definition import shown
-from fanfold.formats.digdag import rows, statements, treasure
+from fanfold.formats.digdag import jobs, statements, treasure
 from fanfold.formats.digdag.frame import Variables
+from fanfold.formats.digdag.jobs import Query
 from fanfold.formats.digdag.loops import fan_out
-from fanfold.formats.digdag.options import Options, truth, word
+from fanfold.formats.digdag.options import Options
+from fanfold.formats.digdag.parsers import truth, word
 from fanfold.formats.digdag.place import Lowered, Operator, in_order, storing
 from fanfold.formats.digdag.tasks import retry_of
 from fanfold.formats.digdag.text import Text, parse
 from fanfold.formats.digdag.treasure import Table
 from fanfold.plan import Feed, Policy, Step, Task, Value
 from fanfold.tasks import Context, sql
-from fanfold.tasks.sql.treasure import Client, JobOptions, open_result, run_job
+from fanfold.tasks.sql.treasure import JobOptions
 from fanfold.templates import HOST
 from fanfold.values import Scope
 
@@ -29,31 +29,9 @@ _SUFFIXES = (".sql", ".hql", ".q")
 _TARGETS = ("insert_into", "create_table", "download_file")
 
 
-@dataclass(slots=True, kw_only=True)
-class _Query:
-    job: JobOptions | sql.SqlOptions
-    nonce: str
-    needs_table: Table | None = None
-    keeps_rows: bool = False
-    keeps_first: bool = False
-    previews: bool = False
-    download: Path | None = None
-
-
-class _Rekeyed:
-    """A step's key is the same on every attempt, but when its group is tried again the query must run again."""
-
-    def __init__(self, context: Context, nonce: str) -> None:
-        self._context = context
-        self.idempotency_key = f"{context.idempotency_key}-{nonce}"
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._context, name)
-
-
 def lower_td_for_each(operator: Operator) -> Lowered:
-    def plan(options: Options, text: str, nonce: str) -> _Query:
-        return _Query(job=_job(operator, options, text), nonce=nonce, keeps_rows=True)
+    def plan(options: Options, text: str, nonce: str) -> Query:
+        return Query(job=_job(operator, options, text), nonce=nonce, keeps_rows=True)
 
     policy = Policy(retry=retry) if (retry := retry_of(operator)) else None
     key, query = _steps(operator, plan, policy)
@@ -71,7 +49,7 @@ def lower_td(operator: Operator) -> Lowered:
     place, flags = operator.place, dict.fromkeys(("preview", "store_last_results"), truth)
     operator.keys.check({**flags, "insert_into": Table.parse, "create_table": Table.parse, "download_file": word})
 
-    def plan(options: Options, text: str, nonce: str) -> _Query:
+    def plan(options: Options, text: str, nonce: str) -> Query:
         if len(given := [name for name in _TARGETS if options.source(name) is not None]) > 1:
             raise options.error(given[1], f"it cannot go with {given[0]}. Remove one.")
         table, replaces = options.get("create_table", Table.parse), "create_table" in given
@@ -81,7 +59,7 @@ def lower_td(operator: Operator) -> Lowered:
         name = options.get("download_file", word)
         if name and not (place.folder / name).resolve().is_relative_to(place.project.files.root.resolve()):
             raise options.error("download_file", f"{name} lies outside the project.")
-        query = _Query(
+        query = Query(
             job=_job(operator, options, statements.header(options, place.project.workflow) + text),
             nonce=nonce,
             needs_table=table if engine == "hive" or not replaces else None,
@@ -95,7 +73,7 @@ def lower_td(operator: Operator) -> Lowered:
     return Lowered(in_order(*_steps(operator, plan, None)), stores=True)
 
 
-def _steps(operator: Operator, plan: Callable[[Options, str, str], _Query], policy: Policy | None) -> list[Step]:
+def _steps(operator: Operator, plan: Callable[[Options, str, str], Query], policy: Policy | None) -> list[Step]:
     operator.keys.check(treasure.PARSERS)
     find, digest = _query_text(operator)
     on_treasure = not operator.place.project.connection
@@ -104,14 +82,14 @@ def _steps(operator: Operator, plan: Callable[[Options, str, str], _Query], poli
         scope[HOST].observed()
         return uuid.uuid4().hex[:12]
 
-    def request(scope: Scope) -> _Query:
+    def request(scope: Scope) -> Query:
         options = Options(operator.keys, scope)
         hive = on_treasure and treasure.setting(options, "engine") == "hive"
         return plan(options, statements.render(options.parts(find(options)), hive=hive), scope["steps"][key.id])
 
-    async def perform(query: _Query, context: Context) -> dict[str, Any]:
+    async def perform(query: Query, context: Context) -> dict[str, Any]:
         try:
-            return await _perform(query, cast(Context, _Rekeyed(context, query.nonce)))
+            return await jobs.perform(query, context)
         except Failure as failure:
             failure.args = (f"{operator.keys.at}: {failure}",)
             raise
@@ -133,7 +111,7 @@ def _query_text(operator: Operator) -> tuple[Callable[[Options], Any], int]:
     if isinstance(command, dict) and command.keys() == {"data"}:
         inline = command["data"]
     elif command is None or (isinstance(command, Text) and not command.parts):
-        if "query" not in keys.local and "query" not in operator.place.exported:
+        if "query" not in keys.local and operator.place.exported.isdisjoint(("query", "td.query")):
             raise WorkflowError(f"{keys.key} needs the path of a query file, or the key 'query'.", keys.at)
         return lambda options: options.source("query"), digest
     else:
@@ -148,41 +126,6 @@ def _job(operator: Operator, options: Options, text: str) -> JobOptions | sql.Sq
     if options.keys.key == "td>" and options.source("result_url") is not None:
         raise options.error("result_url", "only Treasure Data exports results, so it cannot go with --td-on.")
     return sql.SqlOptions(query=text, on=on)
-
-
-async def _perform(query: _Query, context: Context) -> dict[str, Any]:
-    if isinstance(query.job, JobOptions):
-        output, source = await _on_treasure(query, query.job, context)
-    else:
-        output = {"id": str(zlib.crc32(context.idempotency_key.encode())), "num_records": None}
-        source = await sql.open_source(query.job, context)
-    if source is None:
-        return output | ({"first": {}} if query.keeps_first else {})
-    file, count = await rows.keep(source, context)
-    columns = source.layout.columns or []
-    if query.keeps_rows or output["num_records"] is None:
-        output["num_records"] = count
-    if query.keeps_first:
-        output["first"] = next(rows.read(file), {})
-    if query.previews:
-        context.log(rows.preview(file, columns))
-    if query.download:
-        await asyncio.to_thread(rows.download, file, columns, query.download)
-    return output | {"rows": file}
-
-
-async def _on_treasure(query: _Query, options: JobOptions, context: Context) -> tuple[Variables, items.Source | None]:
-    if table := query.needs_table:
-        await Client(options, context).create_table(table.database or options.database, table.name)
-    job = await run_job(options, context)
-    output = {"id": job["job_id"], "num_records": job["num_records"]}
-    try:
-        if query.keeps_rows or query.keeps_first:
-            return output, await open_result(options, job, context, None if query.keeps_rows else 1)
-    except Failure as failure:
-        if query.keeps_rows or failure.status != 404:  # a statement such as INSERT has no result
-            raise
-    return output, None
 
 
 def _params(scope: Scope, output: dict[str, Any]) -> Variables:

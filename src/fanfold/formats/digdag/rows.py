@@ -12,7 +12,7 @@ import msgspec
 
 from fanfold import items
 from fanfold.errors import Failure
-from fanfold.formats.digdag.view import to_text
+from fanfold.formats.digdag.pieces import to_text
 from fanfold.tasks import Context
 from fanfold.values import File
 

@@ -10,10 +10,11 @@ from typing import Any
 
 from fanfold.errors import DataError, Failure, WorkflowError
 from fanfold.formats.digdag.frame import export, store
-from fanfold.formats.digdag.options import Options, word
+from fanfold.formats.digdag.options import Options
+from fanfold.formats.digdag.parsers import unpacked, word
+from fanfold.formats.digdag.pieces import is_scalar, joined, spliced, to_text
 from fanfold.formats.digdag.place import Lowered, Operator, in_order
 from fanfold.formats.digdag.tasks import fields_of, lower_task
-from fanfold.formats.digdag.view import is_scalar, joined, spliced, to_text
 from fanfold.plan import Action, Expand, Task
 from fanfold.tasks import Context, run
 from fanfold.templates import Destination
@@ -100,7 +101,7 @@ def _fits_environment(name: str, text: str) -> bool:
 
 
 def _program(value: Any) -> list[str]:
-    value = json.loads(value) if isinstance(value, str) and value.startswith("[") else value
+    value = unpacked(value) if isinstance(value, str) and value.startswith("[") else value
     return [to_text(each) for each in value] if isinstance(value, list) and value else [word(value)]
 
 

@@ -4,13 +4,14 @@ import datetime as dt
 import math
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 from zoneinfo import ZoneInfo, available_timezones
 
 from fanfold import units
 from fanfold.errors import UsageError, suggest
 from fanfold.formats.digdag.frame import Session
-from fanfold.formats.digdag.options import truth
+from fanfold.formats.digdag.parsers import truth
 from fanfold.formats.digdag.text import vouched
 from fanfold.formats.document import Fields
 from fanfold.plan import Schedule
@@ -75,9 +76,10 @@ def _period(kind: str, value: Any) -> tuple[str | None, int | None, int]:
 
 
 def _date(value: Any, zone: dt.tzinfo) -> dt.datetime:
-    if not re.fullmatch(r"\d{4}-\d\d-\d\d( \d\d:\d\d:\d\d)?", str(value)):
-        raise ValueError(f"{value!r} is not a date. Write it like 2031-03-04 or '2031-03-04 10:00:00'.")
-    return dt.datetime.fromisoformat(str(value)).replace(tzinfo=zone)
+    with suppress(ValueError):
+        if re.fullmatch(r"\d{4}-\d\d-\d\d( \d\d:\d\d:\d\d)?", str(value)):
+            return dt.datetime.fromisoformat(str(value)).replace(tzinfo=zone)
+    raise ValueError(f"{value!r} is not a date. Write it like 2031-03-04 or '2031-03-04 10:00:00'.")
 
 
 def boundary(schedule: Schedule, time: dt.datetime, *, before: bool) -> dt.datetime:
@@ -97,14 +99,14 @@ def chooser(when: str, zone: dt.tzinfo, schedule: Schedule | None) -> Callable[[
     if when in ("schedule", "last") and schedule:
         return lambda now: boundary(schedule, dt.datetime.fromtimestamp(int(now) + 1, zone), before=True)
     if when in ("hourly", "daily", "last"):
-        zeros: dict[str, Any] = dict.fromkeys(
-            ("minute", "second") if when == "hourly" else ("hour", "minute", "second"), 0
-        )
+        zeros: dict[str, Any] = {"minute": 0, "second": 0} | ({} if when == "hourly" else {"hour": 0})
         return lambda now: dt.datetime.fromtimestamp(int(now), zone).replace(**zeros)
     try:
         time = _date(when, zone)
     except ValueError as error:
         raise UsageError(f"--session: {error} It also takes daily, hourly, schedule and last.") from None
+    if not 1000 <= time.year < 9000:  # its neighbours have to be dates too
+        raise UsageError(f"--session: the year {time.year} is out of range.")
     return lambda now: time
 
 

@@ -3,8 +3,8 @@
 import re
 
 from fanfold.formats.digdag.options import Options
+from fanfold.formats.digdag.pieces import Piece, spliced
 from fanfold.formats.digdag.treasure import Table
-from fanfold.formats.digdag.view import Piece, spliced
 from fanfold.templates import Destination
 
 _INSERT_LINE = re.compile(r"^[ \t]*--[ \t]*DIGDAG_INSERT_LINE\b.*$", re.MULTILINE)

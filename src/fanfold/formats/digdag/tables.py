@@ -4,7 +4,8 @@ from typing import Any
 
 from fanfold.errors import Failure
 from fanfold.formats.digdag import treasure
-from fanfold.formats.digdag.options import Options, word
+from fanfold.formats.digdag.options import Options
+from fanfold.formats.digdag.parsers import word
 from fanfold.formats.digdag.place import Lowered, Operator
 from fanfold.formats.digdag.treasure import Table
 from fanfold.plan import Task

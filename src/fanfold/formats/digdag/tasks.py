@@ -7,14 +7,15 @@ from typing import Any
 
 from fanfold.errors import Position, WorkflowError, suggest
 from fanfold.formats import lowering
-from fanfold.formats.digdag import policy
+from fanfold.formats.digdag import parsers
 from fanfold.formats.digdag.files import merge_into
-from fanfold.formats.digdag.frame import FRAME, Frame, Variables, join, merge, store
-from fanfold.formats.digdag.options import Keys, Options, truth
+from fanfold.formats.digdag.frame import FRAME, Frame, Variables, merge, store
+from fanfold.formats.digdag.options import Keys, Options
+from fanfold.formats.digdag.order import arrange
 from fanfold.formats.digdag.place import Lowered, Operator, Place, in_order
-from fanfold.formats.digdag.text import BODIES, is_fixed, written
+from fanfold.formats.digdag.text import is_fixed, written
 from fanfold.formats.document import Fields, Map, located, where
-from fanfold.plan import Action, Parallel, Policy, Retry, Sequence, Step
+from fanfold.plan import Policy, Retry, Sequence, Step
 from fanfold.values import Scope
 
 # Each is the function of its name in that module, which takes an `Operator`.
@@ -28,7 +29,13 @@ OPERATORS = {
 }
 TOP_KEYS = ("timezone", "schedule", "sla", "_export", "_parallel", "_retry", "_error", "_check")
 GROUP_KEYS = (*TOP_KEYS, "_secrets", "_after", "_background", "_disable")
-_NOT_VARIABLES = (*BODIES, "_export", "_after", "_background", "_disable", "_type", "_command")
+_DIRECTIVES = ("_export", "_error", "_check", "_after", "_background", "_disable", "_type", "_command")
+_NOT_VARIABLES = (*_DIRECTIVES, "_do", "_else_do")
+_OPERATOR_KEYS = (*_DIRECTIVES, "_parallel", "_retry", "_secrets", "_env")
+_OWN_BODIES = {
+    **dict.fromkeys(("for_each>", "for_range>", "loop>", "td_for_each>"), ("_do",)),
+    "if>": ("_do", "_else_do"),
+}
 _MAY_BE_EMPTY = ("echo>", "fail>", "http>", "td>", "td_for_each>", "td_ddl>")
 _REFUSED = {"sh>": "docker", "py>": "docker", "http>": "proxy", "td>": "result_connection"}
 LAST = 1 << 30  # the place of what `_check` stores
@@ -49,13 +56,13 @@ def fields_of(source: Any, at: Position, what: str) -> Fields:
 
 def lower_task(fields: Fields, place: Place, arrival: str | Arrival, order: int = 0) -> tuple[Step, bool]:
     """The step, and whether it can store params. `order` is its place among its siblings."""
-    if fields.parsed("_disable", truth):
+    if fields.parsed("_disable", parsers.truth):
         return Step(id=place.id, at=fields.at, action=Sequence(())), False
     exported = fields.map("_export").source
     exports = {key: written(value, fields.at) for key, value in exported.items()}
     if "_secrets" in fields:
         exports["_secrets"] = written(fields.get("_secrets"), fields.at)
-    place = replace(place, exported=place.exported | {key for key in exported if exported[key]})
+    place = replace(place, exported=place.exported | _set_names(exported))
     retry: Retry | Callable[[Scope], Retry | None] | None
     if operator := _operator(fields, place):
         place, key = operator.place, operator.keys.key
@@ -98,7 +105,14 @@ def lower_body(fields: Fields, key: str, place: Place, name: str, order: int = 0
 def retry_of(operator: Operator) -> Callable[[Scope], Retry | None] | None:
     if "_retry" not in operator.fields:
         return None
-    return lambda scope: Options(operator.keys, scope).get("_retry", policy.retry)
+    return lambda scope: Options(operator.keys, scope).get("_retry", parsers.retry)
+
+
+def _set_names(variables: Variables) -> set[str]:
+    """Those that have a value, and as `a.b` those in a map."""
+    maps = {name: value for name, value in variables.items() if isinstance(value, dict)}
+    inner = {f"{name}.{key}" for name, members in maps.items() for key in members if members[key]}
+    return inner | {name for name in variables if variables[name]}
 
 
 def _entering(arrival: str | Arrival, exports: Variables) -> Callable[[Scope, str], Scope]:
@@ -131,14 +145,19 @@ def _operator(fields: Fields, place: Place) -> Operator | None:
         raise WorkflowError(f"unknown operator {key}. {suggest(key, OPERATORS, 'operators')}", at)
     if source[key] is None and key not in _MAY_BE_EMPTY:
         raise WorkflowError(f"{key} needs a value after the colon.", at)
-    if (refused := _REFUSED.get(key, "")) and (source.get(refused) or refused in place.exported):
+    if (refused := _REFUSED.get(key)) and {refused, f"{key[:-1]}.{refused}"} & (place.exported | _set_names(source)):
         raise WorkflowError(f"{key} does not support {refused!r} here. Remove it to run without.", at)
+    known = (*_OPERATOR_KEYS, *_OWN_BODIES.get(key, ()))
+    for name in source:  # any other key is a variable, so a slip cannot be refused
+        if name.startswith("_") and name not in known:
+            hint = suggest(name, known, "keys")
+            place.project.notice(fields.position(name), f"{name} does nothing for {key}. {hint}")
     own = {name: value for name, value in source.items() if name not in _NOT_VARIABLES}
     # The arguments of `add_subtask(function, ...)` are data.
     data = {name for name in own if place.generated and key == "py>" and not place.trusted and _is_argument(name)}
     local = own | written({name: own[name] for name in own if name not in data}, at)
     keys = Keys(local, key, at, place.trusted, place.project.find_secret)
-    keys.check({"_retry": policy.retry, "_parallel": policy.parallelism})
+    keys.check({"_retry": parsers.retry, "_parallel": parsers.parallelism})
     own.pop("_retry", None)  # more tries, or fewer at once, are no reason to run recorded work again
     own.pop("_parallel", None)
     return Operator(fields, keys, replace(place, id=place.id or "_do"), lowering.digest(own))
@@ -159,44 +178,11 @@ def _group(fields: Fields, place: Place) -> Lowered:
             place.project.notice(fields.position(key), f"{key} {reason}.")
     children = {str(name): fields_of(fields.source[name], fields.position(name), name) for name in names}
     lowered = [lower_task(children[name], place.under(name), name, order) for order, name in enumerate(children)]
-    return Lowered(_arrange(fields, children, [step for step, _ in lowered]), any(stores for _, stores in lowered))
-
-
-def _arrange(fields: Fields, children: dict[str, Fields], steps: list[Step]) -> Action:
-    if not is_fixed(written(fields.get("_parallel"), fields.at)):
-        raise fields.error("_parallel", "on a group, _parallel cannot hold ${...}. Write the value out.")
-    together, wave = fields.parsed("_parallel", policy.parallelism) or policy.Parallelism()
-    ids = {name: step.id for name, step in zip(children, steps, strict=True)}
-    needs: dict[str, tuple[str, ...]] = {}
-    awaited: list[str] = []  # by the next task that is not in the background
-    for name, child in children.items():
-        background = child.parsed("_background", truth)
-        if background and together:
-            raise child.error("_background", "_background has no meaning under a parallel group. Remove it.")
-        if "_after" in child and not together:
-            raise child.error("_after", "_after needs a parallel group around it. Add _parallel: true there.")
-        earlier = [other for other in ids if ids[other] in needs]
-        for other in (after := [child.get("_after")] if isinstance(child.get("_after"), str) else child.list("_after")):
-            if other not in earlier:
-                raise child.error(
-                    "_after", f"there is no task {other} above {name}. {suggest(other, earlier, 'tasks')}"
-                )
-        needs[ids[name]] = tuple(ids[other] for other in after) if together or background else tuple(awaited)
-        awaited = [*awaited, ids[name]] if background else [ids[name]]
-    if not steps or not (together or any(child.parsed("_background", truth) for child in children.values())):
-        return in_order(*steps)
-
-    def side_by_side(some: list[Step]) -> Step:
-        within = {step.id for step in some}  # earlier waves have ended anyway
-        edges = {id: tuple(need for need in needs[id] if need in within) for id in within}
-        return Step(id="", at=fields.at, action=Parallel(tuple(some), edges, keep_going=True, join=join))
-
-    width = wave or len(steps)
-    return in_order(*(side_by_side(steps[start : start + width]) for start in range(0, len(steps), width)))
+    return Lowered(arrange(fields, children, [step for step, _ in lowered]), any(stores for _, stores in lowered))
 
 
 def _group_retry(fields: Fields, place: Place) -> Retry | None:
     if is_fixed(written(fields.get("_retry"), fields.at)):
-        return fields.parsed("_retry", policy.retry)
+        return fields.parsed("_retry", parsers.retry)
     place.project.notice(fields.position("_retry"), "on a group, a _retry that holds ${...} is dropped.")
     return None

@@ -10,8 +10,6 @@ from fanfold.formats.document import List, located, where
 from fanfold.templates.access import MISSING
 from fanfold.templates.tree import Site
 
-BODIES = ("_do", "_else_do", "_error", "_check")
-
 
 class Secret(NamedTuple):
     name: tuple["Part", ...]

@@ -6,7 +6,8 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from fanfold import units
-from fanfold.formats.digdag.options import Options, truth, word
+from fanfold.formats.digdag.options import Options
+from fanfold.formats.digdag.parsers import truth, word
 from fanfold.formats.document import one_of
 from fanfold.formats.inputs import as_int
 from fanfold.tasks.sql.treasure import Account, JobOptions

@@ -4,40 +4,21 @@ A variable is rendered when it is read. Which definition wins is only known then
 export. If the winner is a `Text` it is expanded in place; anything else is a hole that `templates.splice` fills.
 """
 
-import json
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 from fanfold.errors import DataError, Located, suggest
 from fanfold.formats.digdag.frame import FRAME, Frame, merge
 from fanfold.formats.digdag.javascript import Code, Json
+from fanfold.formats.digdag.parsers import unpacked
+from fanfold.formats.digdag.pieces import Piece, as_javascript, is_scalar, joined, spliced, to_text
 from fanfold.formats.digdag.text import Part, Secret, Text, vouched
 from fanfold.templates import HOST, Destination
 from fanfold.templates.access import MISSING
 from fanfold.templates.faults import explain, quoting
-from fanfold.templates.splice import splice
-from fanfold.templates.splice.layout import HOLE, Encoded, Refusal
 from fanfold.templates.tree import Site
-from fanfold.values import Scope, to_json
-
-Piece = str | tuple[str, Site]  # the author's text, or data and the expression that gave it
-
-
-def to_text(value: Any) -> str:
-    """A string as it is, null as nothing, and the rest as JavaScript writes JSON."""
-    if isinstance(value, str):
-        return value
-    return "" if value is None else str(value) if type(value) is int else to_json(_as_javascript(value)).decode()
-
-
-def _as_javascript(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {str(key): _as_javascript(member) for key, member in value.items() if member is not None}
-    if isinstance(value, list):
-        return [_as_javascript(member) for member in value]
-    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 1e21 else value
+from fanfold.values import Scope
 
 
 class View:
@@ -175,7 +156,7 @@ class View:
         if isinstance(source, dict) and path[1:]:
             self._copy(source.get(path[1], MISSING), path[1:], target.setdefault(path[0], {}))
         else:
-            target[path[0]] = _as_javascript(self.value(source)) if isinstance(source, dict) else self.value(source)
+            target[path[0]] = as_javascript(self.value(source)) if isinstance(source, dict) else self.value(source)
 
     def judged(self, source: Any) -> tuple[Any, bool]:
         """The value, and whether all its text is the author's."""
@@ -188,36 +169,5 @@ class View:
             return source
         pieces = self.pieces(source) if isinstance(source, Text) else None
         text = source if pieces is None else spliced(pieces, Destination.JSON if pieces[1:] else Destination.TEXT)
-        try:
-            parsed = json.loads(str(text))
-        except ValueError:
-            raise ValueError(f"{str(text)[:80]!r} is not a list or a map, nor the JSON of one.") from None
+        parsed = unpacked(str(text))
         return vouched(parsed) if self.judged(source)[1] else parsed
-
-
-def is_scalar(text: str) -> bool:
-    """Whether it is a printed number or boolean. Whose those are is not tracked, so they count as data."""
-    return type(text) is Json and text[:1] not in ("", "[", "{", '"')
-
-
-def joined(pieces: list[Piece]) -> str:
-    return "".join([piece if type(piece) is str else piece[0] for piece in pieces])
-
-
-def spliced(pieces: list[Piece], into: Destination) -> str:
-    data = [(_typed(*piece, into), piece[1]) for piece in pieces if not isinstance(piece, str)]
-    try:
-        return str(splice(into, to_text, "".join(piece if isinstance(piece, str) else HOLE for piece in pieces), data))
-    except Refusal as refusal:
-        refusal.args = (str(refusal).replace("pass it through `| raw`, or ", "").replace("STEP", "+TASK"),)
-        raise explain(refusal, data[0][1]) if data else DataError(str(refusal)) from None
-
-
-def _typed(text: str, site: Site, into: Destination) -> Any:
-    """What is encoded already is not encoded again."""
-    if into is Destination.JSON and (type(text) is Json or site.source.startswith("${JSON.stringify(")):
-        with suppress(ValueError):
-            return json.loads(text or "null")
-    if into is Destination.URL and site.source.startswith("${encodeURIComponent("):
-        return Encoded(text) if re.fullmatch(r"[\w.~!*'()%-]*", text, re.ASCII) else text
-    return text

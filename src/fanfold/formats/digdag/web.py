@@ -1,18 +1,19 @@
 """`http>`, on the HTTP task."""
 
-from base64 import b64encode
 from typing import Any
 
 from fanfold import units
 from fanfold.formats.digdag.frame import Variables
-from fanfold.formats.digdag.options import Options, truth, word
+from fanfold.formats.digdag.options import Options
+from fanfold.formats.digdag.parsers import truth, word
+from fanfold.formats.digdag.pieces import joined, spliced
 from fanfold.formats.digdag.place import Lowered, Operator, in_order, storing
-from fanfold.formats.digdag.view import joined, spliced
 from fanfold.formats.document import one_of
 from fanfold.plan import Policy, Retry, Task
 from fanfold.tasks import http
+from fanfold.tasks.http.auth import Auth, Basic
 from fanfold.tasks.http.request import HttpOptions
-from fanfold.templates import HOST, Destination
+from fanfold.templates import Destination
 from fanfold.values import Scope
 
 EXTRA_TRIES = 8  # about two minutes
@@ -50,6 +51,8 @@ def _method(options: Options) -> str:
 
 def _request(options: Options) -> HttpOptions:
     url = options.optional_secret("http.uri") or options.into(Destination.URL, options.source("http>"))
+    if not url:
+        raise options.error("http>", "it needs a URL, or the secret http.uri.")
     request = HttpOptions(
         url=url,
         method=_method(options),
@@ -57,6 +60,10 @@ def _request(options: Options) -> HttpOptions:
         follow_redirects=options.get("follow_redirects", truth, True),
         verify=not options.get("insecure", truth),
     )
+    if authorization := options.optional_secret("http.authorization"):
+        request.headers["Authorization"] = authorization
+    elif user := options.optional_secret("http.user"):
+        request.auth = Auth(basic=Basic(user=user, password=options.optional_secret("http.password") or ""))
     query = options.source("query")
     if isinstance(query, dict) or joined(options.parts(query)).startswith("{"):
         request.query = options.value(options.members("query", dict))
@@ -93,10 +100,4 @@ def _headers(options: Options) -> dict[str, str]:
         for name, value in options.members("headers", dict, entry).items():
             text = options.into(Destination.HEADER, value)
             headers[str(name)] = f"{headers[name]}, {text}" if name in headers else text
-    if authorization := options.optional_secret("http.authorization"):
-        headers["Authorization"] = authorization
-    elif user := options.optional_secret("http.user"):
-        token = b64encode(f"{user}:{options.optional_secret('http.password') or ''}".encode()).decode()
-        options.scope[HOST].hide(token)
-        headers["Authorization"] = f"Basic {token}"
     return headers

@@ -1,15 +1,35 @@
-"""What `_parallel` and `_retry` say. The parsers raise ValueError."""
+"""Readers of options, each of which also takes its value as text. They raise ValueError."""
 
 import json
 from typing import Any, NamedTuple
 
 from fanfold import units
 from fanfold.errors import suggest
-from fanfold.formats.digdag.options import truth
+from fanfold.formats.digdag.pieces import to_text
 from fanfold.formats.document import one_of
 from fanfold.formats.inputs import as_int
 from fanfold.formats.lowering import constant
 from fanfold.plan import Retry
+
+
+def truth(value: Any) -> bool:
+    if (word := to_text(value).strip().lower()) not in ("true", "false"):
+        raise ValueError(f"{to_text(value)[:80]!r} is neither true nor false.")
+    return word == "true"
+
+
+def word(value: Any) -> str:
+    if isinstance(value, dict | list) or not (text := to_text(value).strip()):
+        raise ValueError("it takes text that is not empty.")
+    return text
+
+
+def unpacked(value: Any) -> Any:
+    """A list or map, which a template can only give as JSON text."""
+    try:
+        return json.loads(value) if isinstance(value, str) else value
+    except (ValueError, RecursionError):
+        raise ValueError(f"{value[:80]!r} is not a list or a map, nor the JSON of one.") from None
 
 
 class Parallelism(NamedTuple):
@@ -18,7 +38,7 @@ class Parallelism(NamedTuple):
 
 
 def parallelism(value: Any) -> Parallelism:
-    if not isinstance(value := _unpacked(value, ("limit",)), dict):
+    if not isinstance(value := _map_or_plain(value, ("limit",)), dict):
         return Parallelism(truth(value))
     if "limit" not in value:
         raise ValueError("write true, false or a map with a 'limit'.")
@@ -26,7 +46,7 @@ def parallelism(value: Any) -> Parallelism:
 
 
 def retry(value: Any) -> Retry:
-    value = _unpacked(value, ("limit", "interval", "interval_type", "max_interval"))
+    value = _map_or_plain(value, ("limit", "interval", "interval_type", "max_interval"))
     keys = value if isinstance(value, dict) else {"limit": value}
     if "limit" not in keys:
         raise ValueError("write a number, or a map with a 'limit'.")
@@ -42,9 +62,9 @@ def retry(value: Any) -> Retry:
     )
 
 
-def _unpacked(value: Any, known: tuple[str, ...]) -> Any:
+def _map_or_plain(value: Any, known: tuple[str, ...]) -> Any:
     if isinstance(value, str) and value.lstrip().startswith("{"):
-        value = json.loads(value)
+        value = unpacked(value)
     for key in value if isinstance(value, dict) else ():
         if key not in known:
             raise ValueError(f"unknown key {key!r}. {suggest(key, known, 'keys')}")
