@@ -100,3 +100,18 @@ def test_a_global_is_an_input_or_a_secret_and_is_needed_before_anything_runs(cli
     assert "-i global.base-url=VALUE" in cli.run("run", path, code=2).stderr
     assert cli.json("run", path, env={"FANFOLD_SECRET_GLOBAL_BASE_URL": "hush-hush-1"})["state"] == "success"
     assert not files_holding(home, "hush-hush-1")
+
+
+@pytest.mark.parametrize(
+    ("expression", "said"),
+    [
+        ('SUM(1, "one")', "expected a number, but got 'one'"),
+        ("PUSH(1, 2)", "expected an array, but got a number"),
+        ('FORMATDATE("May", "yyyy", "yy")', "does not match the date pattern"),
+        ('MATCHES("a", "(")', "missing )"),
+    ],
+)
+def test_a_function_that_cannot_be_computed_is_an_error_with_its_line(expression, said):
+    error = run(pipeline(generate(f"{{{{ {expression} }}}}", failOnError=True))).outputs["error"]
+    assert error.startswith("pipeline.json:")
+    assert said in error

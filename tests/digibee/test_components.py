@@ -34,6 +34,11 @@ def test_an_unmet_assert_raises_or_reports():
     assert lenient.outputs == {"error": "no", "internalErrorMessage": "why", "code": 400, "success": False}
 
 
+def test_a_lenient_assert_also_reports_a_condition_that_cannot_be_computed():
+    done = run(pipeline(check("{{ DIVIDE(1, 0) }}", failOnError=False)))
+    assert (done.state, done.outputs["success"], done.outputs["code"]) == ("success", False, 500)
+
+
 def test_a_generator_reports_its_error_unless_told_to_fail():
     lenient, strict = (run(pipeline(generate("{{ DIVIDE(1, 0) }}", **flag))) for flag in ({}, {"failOnError": True}))
     assert (lenient.state, lenient.outputs["success"], strict.state) == ("success", False, "failed")
@@ -93,7 +98,8 @@ def test_a_track_that_is_used_twice_runs_twice_also_across_a_crash(cli, server):
 
 def test_do_while_hands_each_pass_the_last_ones_output():
     assert run(pipeline(do_while(), one=[COUNT_UP])).outputs == {"n": 10}
-    assert run(pipeline(do_while(iteration="{{ message.times }}"), one=[COUNT_UP]), {"times": 3}).outputs == {"n": 3}
+    path = pipeline(do_while(iteration="{{ SUM(message.times, 1) }}"), one=[COUNT_UP])
+    assert run(path, {"times": 2}).outputs == {"n": 3}
 
 
 def test_do_while_shows_its_index_and_ends_on_loop_break():

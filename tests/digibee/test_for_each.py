@@ -7,6 +7,8 @@ from digibee.pipelines import (
     SUCCEED,
     block,
     check,
+    choice,
+    do_while,
     for_each,
     generate,
     log,
@@ -118,6 +120,55 @@ def test_parallel_is_a_sliding_window_of_ten(server):
 def test_without_parallel_one_runs_at_a_time(server):
     run(pipeline(for_each(), one=[rest(server.url + "/{{ message.$ }}")]), [3, 1, 2])
     assert (server.paths, server.peak) == (["/3", "/1", "/2"], 1)
+
+
+@pytest.mark.parametrize(
+    "around",
+    [
+        block("loop"),
+        choice({"jsonPath": "$", "target": "loop"}),
+        do_while("loop", iteration=1),
+        block("risky", onException="loop"),
+        for_each("risky", failOnError=True, onException="loop"),
+    ],
+)
+def test_a_loop_works_in_every_position(around):
+    loop = [generate(["a", "b"]), for_each()]
+    done = run(pipeline(around, loop=loop, risky=[throw()], one=[log("{{ message.$ }}"), SUCCEED]), [1])
+    assert (logged(done), done.outputs) == (["a", "b"], tally(2, 2))
+
+
+def test_elements_that_look_like_templates_arrive_unchanged():
+    elements = ["{{ 6*7 }}", "${1+1}", "{% x"]
+    path = pipeline(
+        for_each(), one=[generate('{"v": "{{ message.$ }}"}'), block("show")], show=[log("{{ message.v }}")]
+    )
+    assert logged(run(path, elements)) == elements
+
+
+@pytest.mark.parametrize(("scoped", "seen"), [(False, ["", "1"]), (True, ["", ""])])
+def test_iterations_share_a_session_unless_it_is_scoped(scoped, seen):
+    steps = [session("GET", "was", scoped=scoped), log("{{ message.was }}"), generate({"was": 1})]
+    path = pipeline(for_each(), one=[*steps, session("PUT", "was", scoped=scoped)])
+    assert logged(run(path, [{}, {}])) == seen
+
+
+def test_a_scoped_session_forgets_what_is_deleted():
+    steps = [session("PUT", "a", "b", scoped=True), session("DELETE", "a", scoped=True), generate({})]
+    done = run(pipeline(for_each(), one=[*steps, session("GET", "a", "b", scoped=True)]), [{"a": 1, "b": 2}])
+    assert [row.result for row in done.results()] == [{"b": 2}]
+
+
+def test_an_error_in_the_handler_goes_to_that_of_an_enclosing_block():
+    path = pipeline(
+        block("loop", onException="outer"),
+        loop=[for_each(onException="oops"), log("not reached")],
+        one=[log("{{ message.$ }}"), throw("first")],
+        oops=[throw("second")],
+        outer=[generate("{{ message.error }}")],
+    )
+    done = run(path, [1, 2])
+    assert (logged(done), done.outputs) == (["1"], "second")
 
 
 def test_a_track_that_ends_on_an_inner_loop_has_failed_even_if_its_count_is_one():

@@ -57,6 +57,7 @@ def test_a_path_gives_a_value_or_a_list_of_matches(path, value):
         ("@.big == 9007199254740992", []),
         ("@.zone =~ /n/i", [1]),
         ("@.zone =~ /Sou/", []),
+        ("@.zone =~ /(?<initial>S).*/", [2]),
         ("@.zone nin ['N']", [2, 3]),
         ('@.zone in ["N", "x.[y"]', [1]),
         ("@.zone contains 'out'", [2]),

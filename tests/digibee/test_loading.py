@@ -5,6 +5,7 @@ from digibee.pipelines import block, choice, connector, do_while, for_each, gene
 from support import write
 
 import fanfold
+from fanfold import api
 
 
 @pytest.mark.parametrize(
@@ -16,7 +17,10 @@ import fanfold
         ([for_each("")], "needs 'onProcess'"),
         ([for_each(paralel=True)], "unknown key 'paralel'.*Did you mean 'parallel'"),
         ([for_each(parallel="maybe")], "parallel: 'maybe' is neither"),
-        ([connector("jslt-connector")], "the component 'jslt-connector' .* is not supported"),
+        ([connector("jslt-connector")], "the connector 'jslt-connector' .* is not supported. These are: assert"),
+        ([connector("foreach-connector")], "Did you mean 'for-each-connector'"),
+        ([connector("session-management")], 'is a type of step.* Write "type": "session-management"'),
+        ([{"name": "choice", "when": []}], 'is a type of step.* Write "type": "choice"'),
         ([{"type": "parallel"}], "'parallel' is not known"),
         (["text"], "a step must be a map"),
         ([block("start")], "the tracks go in a circle: start -> start"),
@@ -27,6 +31,8 @@ import fanfold
         ([do_while(iteration=0)], "iteration: "),
         ([log("{{ CONCATT(1) }}")], "unknown function CONCATT. Did you mean 'CONCAT'"),
         ([log("{{ DEFAULT(1) }}")], r"DEFAULT takes \(value, fallback\)"),
+        ([log("{{ IF(true, 1) }}")], r"write it as IF\(condition"),
+        ([log("{{ [1, x] }}")], "expected a value"),
         ([log("{{ message.a + 1 }}")], "there are no operators"),
         ([log("{{ message.a ")], "found the end"),
         ([log("{{ mesage.a }}")], "Did you mean 'message'"),
@@ -68,3 +74,11 @@ def test_the_message_is_an_empty_object_by_default_and_the_policy_is_checked():
     assert fanfold.run(pipeline()).outputs == {}
     with pytest.raises(fanfold.UsageError, match="Did you mean 'current'"):
         run(pipeline(), policy="curent")
+
+
+def test_what_has_no_effect_is_pointed_out():
+    steps = ({**rest("http://127.0.0.1"), "accountLabel": "crm"}, generate("{oops"))
+    account, text, trigger = api.prepare(pipeline(*steps, top={"triggerSpec": {"type": "scheduler"}})).plan.notices
+    assert "the account 'crm' is not applied" in account
+    assert "'{oops' is not JSON" in text
+    assert "the scheduler trigger has no effect" in trigger

@@ -1,15 +1,13 @@
-"""The components without effects: JSON Generator, Log, Assert, Throw Error and Session Management."""
+"""The components that need only the message: JSON Generator, Log, Assert and Throw Error."""
 
 from typing import Any
 
 from fanfold.errors import DataError
-from fanfold.formats import lowering
 from fanfold.formats.digibee import message
-from fanfold.formats.digibee.component import STEP_KEYS, Component
+from fanfold.formats.digibee.component import Component
 from fanfold.formats.digibee.functions import is_true
 from fanfold.formats.document import one_of
-from fanfold.plan import Log, Step, Value
-from fanfold.templates import HOST
+from fanfold.plan import Expr, Log, Step, Value
 from fanfold.values import Scope, to_text
 
 _LEVELS = {"INFO": "info", "WARN": "warning", "ERROR": "error"}
@@ -18,14 +16,7 @@ _LEVELS = {"INFO": "info", "WARN": "warning", "ERROR": "error"}
 def json_generator(component: Component) -> Step:
     raises = component.takes("json", "failOnError").flag("failOnError")
     generate = component.json("json")
-
-    def leniently(scope: Scope) -> Any:
-        try:
-            return generate(scope)
-        except DataError as error:
-            return message.error_as_output({**scope, "error": error.describe()})
-
-    return component.step(Value(generate if raises else leniently), publish=message.becomes_message)
+    return component.step(Value(generate if raises else _leniently(generate)), publish=message.becomes_message)
 
 
 def log(component: Component) -> Step:
@@ -41,13 +32,8 @@ def assertion(component: Component) -> Step:
     code = component.count("errorCode", 500)
 
     def check(scope: Scope) -> Any:
-        try:
-            if is_true(holds(scope)):
-                return None
-        except DataError as error:
-            if raises:
-                raise
-            return message.error_as_output({**scope, "error": error.describe()})
+        if is_true(holds(scope)):
+            return None
         error_text, detail = text(scope), internal(scope)
         if not raises:
             return {"error": error_text, "internalErrorMessage": detail, "code": code(scope), "success": False}
@@ -57,7 +43,9 @@ def assertion(component: Component) -> Step:
     def report(here: dict[str, Any], unmet: Any) -> None:
         here["message"] = unmet or here["message"]
 
-    return component.step(Value(check), publish=None if raises else message.publishing(report))
+    if raises:
+        return component.step(Value(check))
+    return component.step(Value(_leniently(check)), publish=message.publishing(report))
 
 
 def throw_error(component: Component) -> Step:
@@ -77,52 +65,11 @@ def throw_error(component: Component) -> Step:
     return component.step(Value(throw))
 
 
-def session(component: Component) -> Step:
-    fields = component.fields.only((*STEP_KEYS, "operation", "fields", "sessionType", "scoped"))
-    if fields.parsed("sessionType", one_of("LOCAL", "GLOBAL")) == "GLOBAL":
-        raise fields.error("sessionType", "a GLOBAL session is not supported: a run shares nothing. Use LOCAL.")
-    fields.need("operation")
-    operation = fields.parsed("operation", one_of("PUT", "GET", "DELETE"))
-    names = [str(name) for name in fields.list("fields")]
-    store = _own_session if fields.flag("scoped") and component.in_loop else _shared_session
-    return store(component, operation, names)
+def _leniently(compute: Expr) -> Expr:
+    def attempt(scope: Scope) -> Any:
+        try:
+            return compute(scope)
+        except DataError as error:
+            return message.error_as_output({**scope, "error": error.describe()})
 
-
-def _own_session(component: Component, operation: str | None, names: list[str]) -> Step:
-    def apply(here: dict[str, Any], _: Any) -> None:
-        if operation == "GET":
-            _merge(here, _picked(here["session"], names))
-        elif operation == "PUT":
-            here["session"] = here["session"] | _picked(here["message"], names)
-        else:
-            here["session"] = {name: value for name, value in here["session"].items() if name not in names}
-
-    return component.step(Value(lowering.constant(None)), publish=message.publishing(apply))
-
-
-def _shared_session(component: Component, operation: str | None, names: list[str]) -> Step:
-    """A value is kept inside a list, since keeping null would delete it."""
-
-    def get(scope: Scope) -> dict[str, Any]:
-        return {name: kept[0] for name in names if (kept := scope[HOST].recall(f"session.{name}"))}
-
-    def put(scope: Scope) -> None:
-        for name, value in _picked(message.current(scope), names).items():
-            scope[HOST].keep(f"session.{name}", [value])
-
-    def delete(scope: Scope) -> None:
-        for name in names:
-            scope[HOST].keep(f"session.{name}", None)
-
-    if operation == "GET":
-        return component.step(Value(get), publish=message.publishing(_merge))
-    return component.step(Value(put if operation == "PUT" else delete))
-
-
-def _picked(source: Any, names: list[str]) -> dict[str, Any]:
-    return {name: source[name] for name in names if name in source} if isinstance(source, dict) else {}
-
-
-def _merge(here: dict[str, Any], saved: dict[str, Any]) -> None:
-    if saved:
-        here["message"] = here["message"] | saved if isinstance(here["message"], dict) else saved
+    return attempt

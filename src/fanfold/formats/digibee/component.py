@@ -13,6 +13,7 @@ from fanfold.formats.digibee import braces
 from fanfold.formats.digibee.functions import from_json
 from fanfold.formats.digibee.message import becomes_message, error_message
 from fanfold.formats.document import Fields
+from fanfold.formats.inputs import as_int
 from fanfold.plan import Action, Expr, Sequence, Step, Value
 from fanfold.templates import Compiler, Destination, Template
 from fanfold.values import Scope, to_text
@@ -50,7 +51,7 @@ class Component:
 
     def count(self, key: str, default: int, least: int = 1) -> Expr:
         template, at = self.template(key, default=default), self.params.position(key)
-        return lowering.setting(template, lambda value: units.count(_whole(value), least), key, at)
+        return lowering.setting(template, lambda value: units.count(as_int(value), least), key, at)
 
     def json(self, key: str, default: str | None = None) -> Expr:
         """A parameter that is JSON text once it is rendered."""
@@ -89,7 +90,3 @@ class Component:
 
 def _set_only(fields: Fields) -> Fields:
     return Fields({key: value for key, value in fields.source.items() if value != ""}, fields.at, fields.what)
-
-
-def _whole(value: Any) -> Any:
-    return int(value) if isinstance(value, float) and value.is_integer() else value  # arithmetic gives floats

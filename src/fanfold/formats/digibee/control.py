@@ -30,12 +30,10 @@ def choice(component: Component) -> Step:
     return component.step(Branch(choose, arms))
 
 
-def _condition(fields: Fields) -> Callable[[Any], Any]:
+def _condition(fields: Fields) -> Any:
     key = "simple" if fields.get("simple") and not fields.get("jsonPath") else "jsonPath"
     fields.need(key)
-    test = fields.parsed(key, lambda text: (_simple if key == "simple" else compile_path)(to_text(text)))
-    assert test
-    return test
+    return fields.parsed(key, lambda text: (_simple if key == "simple" else compile_path)(to_text(text)))
 
 
 def _simple(condition: str) -> Callable[[Any], Any]:

@@ -9,6 +9,7 @@ from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from fanfold.errors import suggest
+from fanfold.formats import java_regex
 from fanfold.formats.digibee.comparisons import OPERATORS
 from fanfold.formats.digibee.scanner import Scanner
 from fanfold.templates.access import MISSING
@@ -175,26 +176,23 @@ def _test(scanner: Scanner) -> Operand:
 
 def _operand(scanner: Scanner) -> Operand:
     if start := scanner.take("([@$])"):
-        path = segments(scanner)
-        return partial(_relative if start[1] == "@" else _absolute, path, all(segment.definite for segment in path))
+        path, from_root = segments(scanner), start[1] == "$"
+        definite = all(segment.definite for segment in path)
+
+        def find(value: Any, root: Any) -> Any:
+            found = follow(path, root if from_root else value, root)
+            return found if definite or found else MISSING
+
+        return find
     if (constant := scanner.literal()) is MISSING:
         raise scanner.expected("a path from @ or $, or a value")
     return lambda value, root: constant
 
 
-def _relative(path: list[Segment], definite: bool, value: Any, root: Any) -> Any:
-    found = follow(path, value, root)
-    return found if definite or found else MISSING
-
-
-def _absolute(path: list[Segment], definite: bool, value: Any, root: Any) -> Any:
-    return _relative(path, definite, root, root)
-
-
 def _pattern(scanner: Scanner) -> Operand:
     found = scanner.need(r"/((?:[^/\\]|\\.)*)/([imsx]*)", "a regular expression such as /a.*/i")
     try:
-        pattern = re.compile(f"(?{found[2]}){found[1]}" if found[2] else found[1])
+        pattern = java_regex.regex(f"(?{found[2]}){found[1]}" if found[2] else found[1])
     except re.error as error:
         raise ValueError(f"bad regular expression: {error}.") from None
     return lambda value, root: pattern

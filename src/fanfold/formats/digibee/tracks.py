@@ -12,6 +12,7 @@ from fanfold.formats.digibee.for_each import for_each
 from fanfold.formats.digibee.message import HERE
 from fanfold.formats.digibee.rest import rest
 from fanfold.formats.digibee.roots import Roots
+from fanfold.formats.digibee.session import session
 from fanfold.formats.document import Fields, one_of
 from fanfold.plan import Sequence, Step
 from fanfold.values import Scope, to_text
@@ -19,7 +20,7 @@ from fanfold.values import Scope, to_text
 MOST_STEPS = 20_000  # a track is lowered once for each way to it, and those can multiply
 
 _Lower = Callable[[Component], Step]
-_TYPES: dict[str, _Lower] = {"choice": control.choice, "session-management": basics.session}
+_TYPES: dict[str, _Lower] = {"choice": control.choice, "session-management": session}
 _CONNECTORS: dict[str, _Lower] = {
     "for-each-connector": for_each,
     "json-generator-connector": basics.json_generator,
@@ -74,9 +75,10 @@ class Tracks:
         component = Component(self._claim(written, fields), fields, self, in_loop=in_loop, trusted=self._trusted)
         step = lower(component)
         self._trusted = outer
-        if component.alias:
-            self.roots.aliases["step"].add(component.alias)
-        return _aliased(step, component.alias) if component.alias else step
+        if not component.alias:
+            return step
+        self.roots.aliases["step"].add(component.alias)
+        return _aliased(step, component.alias)
 
     def _claim(self, written: str, fields: Fields) -> str:
         """Records are found by id, so each use of a track needs ids of its own."""
@@ -91,10 +93,18 @@ def _lowering(fields: Fields) -> _Lower:
     kind = fields.parsed("type", one_of("connector", *_TYPES)) or "connector"
     if kind in _TYPES:
         return _TYPES[kind]
-    name = to_text(fields.only((*STEP_KEYS, "params")).need("name"))
+    name = to_text(fields.need("name"))
+    if name in _TYPES:
+        advice = f'Write "type": "{name}", with its settings beside that and no "params".'
+        raise fields.error("name", f"{name!r} is a type of step, not the name of a connector. {advice}")
+    fields.only((*STEP_KEYS, "params"))
     if name not in _CONNECTORS:
-        supported = ", ".join(sorted([*_CONNECTORS, *_TYPES]))
-        raise fields.error("name", f"the component {name!r} of {fields.what} is not supported. These are: {supported}.")
+        import difflib
+
+        # All names end alike, so a loose match would offer another component as if this one were a slip.
+        near = difflib.get_close_matches(name, _CONNECTORS, n=1, cutoff=0.9)
+        hint = f"Did you mean {near[0]!r}?" if near else f"These are: {', '.join(sorted(_CONNECTORS))}."
+        raise fields.error("name", f"the connector {name!r} of {fields.what} is not supported. {hint}")
     return _CONNECTORS[name]
 
 
