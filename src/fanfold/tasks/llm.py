@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import nullcontext
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NoReturn, cast
+from typing import Any, NoReturn
 from urllib.parse import urlsplit, urlunsplit
 
 import msgspec
@@ -16,7 +16,7 @@ from fanfold import units
 from fanfold.errors import DataError, Failure, Halt
 from fanfold.tasks import http
 from fanfold.tasks.base import Context, Options, TaskType
-from fanfold.tasks.http.request import HttpOptions
+from fanfold.tasks.http.request import HttpOptions, Unreachable
 from fanfold.tasks.limits import excerpt
 from fanfold.values import to_json, to_text
 
@@ -86,17 +86,6 @@ class _Usage(msgspec.Struct):
 class _Completion(msgspec.Struct):
     choices: list[_Choice]
     usage: _Usage | None = None
-
-
-class _Patient:
-    """The attempt as the `http` task sees it: with a time limit, so that the task applies none of its own."""
-
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self.timeout = context.timeout or DEFAULT_TIMEOUT_SECONDS
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._context, name)
 
 
 async def perform(options: LlmOptions, context: Context) -> dict[str, Any]:
@@ -182,7 +171,7 @@ async def _send(request: HttpOptions, context: Context) -> dict[str, Any]:
     reached: set[str] = await context.shared(__name__, lambda: nullcontext(set()))
     try:
         async with asyncio.timeout(None if context.timeout else DEFAULT_TIMEOUT_SECONDS):
-            reply = await http.perform(request, cast(Context, _Patient(context)))
+            reply = await http.perform(request, context, patient=True)
     except TimeoutError:
         message = f"no reply in {DEFAULT_TIMEOUT_SECONDS:g}s. Give the step a longer `timeout`."
         raise Failure(message, kind="timeout") from None
@@ -200,12 +189,8 @@ async def _send(request: HttpOptions, context: Context) -> dict[str, Any]:
 
 def _advice(failure: Failure, request: HttpOptions) -> str | None:
     """What to do about a failure that has nothing to do with the item."""
-    from aiohttp import ClientConnectorError
-
     model = request.json["model"]
-    if failure.kind == "network" and isinstance(
-        failure.__context__, ClientConnectorError
-    ):  # not a reply that broke off
+    if isinstance(failure, Unreachable):
         return f"Start an LLM server (`ollama serve`, then `ollama pull {model}`), or set FANFOLD_LLM_URL to one."
     if failure.status == 404:
         return f"Check the URL, and that the server has the model {model!r} (for Ollama: `ollama pull {model}`)."

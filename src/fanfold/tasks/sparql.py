@@ -4,7 +4,6 @@ Data never enters a query's text through a template. It comes as `bindings`, eac
 """
 
 import datetime as dt
-import math
 import re
 from collections.abc import Iterator, Mapping
 from decimal import Decimal
@@ -112,20 +111,11 @@ def _quoted(value: Any) -> str:
     return '"' + to_text(value).translate(_ESCAPES).replace("\\u", "\\\\u0075").replace("\\U", "\\\\u0055") + '"'
 
 
-class _Patient:
-    """A context in which a request has no time limit, since a query may be silent for long."""
-
-    timeout = math.inf
-
-    def __init__(self, context: Context) -> None:
-        self.shared, self.new_folder = context.shared, context.new_folder
-
-
 async def _ask(options: SparqlOptions, query: str, context: Context) -> Path:
     headers = {"Accept": "application/sparql-results+json", **options.headers}
     request = HttpOptions(url=options.on, form={"query": query}, headers=headers, download=True)
     try:
-        return Path((await http.perform(request, _Patient(context)))["file"])  # type: ignore[arg-type]
+        return Path((await http.perform(request, context, patient=True))["file"])  # a query may be long silent
     except Failure as failure:
         raise SourceError(f"the SPARQL query failed: {failure}") from None
 

@@ -12,23 +12,24 @@ if TYPE_CHECKING:
     from fanfold.tasks.http.client import Client
 
 
-async def perform(options: HttpOptions, context: Context) -> dict[str, Any]:
-    request = prepare(options)
+async def perform(options: HttpOptions, context: Context, *, patient: bool = False) -> dict[str, Any]:
+    """With `patient`, or if the step has a time-out, the request has none of its own."""
+    request, patient = prepare(options), patient or context.timeout is not None
     client = await context.shared(__name__, _open_client)
     if options.auth is None:
-        return await client.fetch(request, options, context)
+        return await client.fetch(request, options, context, patient)
 
     async def post(url: str, headers: dict[str, str], form: dict[str, Any]) -> dict[str, Any]:
         return await perform(HttpOptions(url=url, headers=headers, form=form, verify=options.verify), context)
 
     request.headers["Authorization"] = used = await authorization(options.auth, context, post)
     try:
-        return await client.fetch(request, options, context)
+        return await client.fetch(request, options, context, patient)
     except Failure as failure:
         if failure.status != 401 or not options.auth.oauth2:
             raise
     request.headers["Authorization"] = await authorization(options.auth, context, post, refused=used)
-    return await client.fetch(request, options, context)
+    return await client.fetch(request, options, context, patient)
 
 
 def _open_client() -> AbstractAsyncContextManager["Client"]:

@@ -17,7 +17,7 @@ from yarl import URL
 from fanfold.errors import DataError, Failure
 from fanfold.tasks.base import Context
 from fanfold.tasks.http import reply
-from fanfold.tasks.http.request import HttpOptions, Request
+from fanfold.tasks.http.request import HttpOptions, Request, Unreachable
 from fanfold.tasks.limits import allow_many_files, excerpt
 from fanfold.values import File
 
@@ -68,10 +68,8 @@ class Client:
     async def __aexit__(self, *_: object) -> None:
         await self._session.close()
 
-    async def fetch(self, request: Request, options: HttpOptions, context: Context) -> dict[str, Any]:
-        timeout = self._never_silent if options.download else self._in_time
-        if context.timeout is not None:
-            timeout = self._unlimited
+    async def fetch(self, request: Request, options: HttpOptions, context: Context, patient: bool) -> dict[str, Any]:
+        timeout = self._unlimited if patient else self._never_silent if options.download else self._in_time
         try:
             for _ in range(_MOST_REDIRECTS + 1):
                 with ExitStack() as files:
@@ -101,7 +99,8 @@ class Client:
         except aiohttp.ClientError as error:
             # The text of a response error holds the URL, or the proxy's, with its password.
             reason = error.message if isinstance(error, aiohttp.ClientResponseError) else str(error)
-            raise Failure(f"{request} failed: {excerpt(reason) or type(error).__name__}", kind="network") from None
+            fault = Unreachable if isinstance(error, aiohttp.ClientConnectorError) else Failure
+            raise fault(f"{request} failed: {excerpt(reason) or type(error).__name__}", kind="network") from None
         except OSError as error:
             raise Failure(f"{request} failed: {error}", kind="file", retryable=False) from None
         raise Failure(f"{request} was redirected over {_MOST_REDIRECTS} times.", kind="redirect", retryable=False)

@@ -8,7 +8,7 @@ from urllib.parse import quote, urlencode, urljoin, urlsplit
 
 import msgspec
 
-from fanfold.errors import DataError
+from fanfold.errors import DataError, Failure
 from fanfold.tasks.base import Options
 from fanfold.tasks.http.auth import Auth
 from fanfold.tasks.limits import excerpt, too_large
@@ -20,6 +20,10 @@ _USERINFO = re.compile(r"(?<=//)[^/?#]*@")
 _HARMLESS_HEADERS = ("accept", "accept-encoding", "accept-language", "content-type", "range", "user-agent")
 
 Fields = list[tuple[str, Any]]
+
+
+class Unreachable(Failure):
+    """No connection was made, so nothing was sent."""
 
 
 class HttpOptions(Options):
