@@ -47,6 +47,8 @@ class Insight:
         self.run = run
         self.status = run.status()
         self.live = self.status["state"] == "running"
+        self.needs_budget = bool(self.status["halt"] and self.status["halt"]["budget"])
+        self.can_retry = not (self.live or self.needs_budget)
         self._reader = InsightReader(run.folder.database)
         self._running = self._reader.fact("running", []) if self.live else []
         self.fanouts = self._reader.outermost_fanouts()
