@@ -57,6 +57,7 @@ def located(text, line):
         ("item.items", [3, 1, 2]),
         ("[item.id, item.first_name, item['first-name']]", ["007", "Ada", "Ada"]),
         ("(item.items[-1], item.items.0, item.items[1:], item.id[::-1])", [2, 3, [1, 2], "700"]),
+        ("'9007199254740993.0' | int", 9007199254740993),
         ("item.id | int + 2 * 3 - 2 ** 2 // 3 % 5", 12),
         ("item.price * 2.0", Decimal(3)),
         ("'%03d-%s' % (7, 'a') ~ '-' * 2 ~ none ~ true", "007-a--true"),

@@ -50,7 +50,7 @@ def _int(value: Any, default: Any = MISSING, base: int = 10) -> Any:
         try:
             return int(value, base) if isinstance(value, str) else int(value)
         except ValueError:
-            return int(float(value))
+            return int(Decimal(value) if math.isfinite(float(value)) else float(value))  # a float would lose digits
     except (TypeError, ValueError, OverflowError):
         return _unless_default(value, default, "int", "a number")
 
