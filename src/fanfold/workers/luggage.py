@@ -18,7 +18,8 @@ from fanfold.workers.messages import Call, landmarks, leaves
 
 _LONGEST_SCRIPT = 1 << 17  # longer text is not searched for the names of files
 _UNQUOTED = re.compile(r"""[^'"$`\\]*""")  # the start of a path that every kind of quoting leaves as it is
-_APPENDED_TO = re.compile(r""">>\s*((?:"[^"]*"|'[^']*'|[^\s"'\\;&|()<>])+)""")
+_QUOTED = re.compile(r"""(["'])(.*?)\1""")
+_APPENDED_TO = re.compile(r""">>\s*((?:"[^"]*"|'[^']*'|[^\s\0"'\\;&|()<>])+)""")
 
 
 def list_needs(call: Call, context: Context) -> None:
@@ -40,7 +41,7 @@ def _for_command(call: Call, context: Context) -> set[Path]:
     call.landmarks = {name: text for name, text in landmarks().items() if text in whole}
 
     cwd = Path(os.path.normpath(context.folder / (call.options.cwd or "")))
-    targets = (shlex.split(word)[0] for text in texts for word in _APPENDED_TO.findall(text[:_LONGEST_SCRIPT]))
+    targets = (_QUOTED.sub(r"\2", word) for word in _APPENDED_TO.findall(whole))
     call.appends = {os.path.normpath(cwd / target) for target in targets}
     mentioned = {cwd, *(Path(os.path.normpath(cwd / word)) for word in words)}
     # An environment that lies under the workflow's folder is for this machine alone.
