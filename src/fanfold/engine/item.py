@@ -1,5 +1,6 @@
 """One item of a fan-out, from its `skip` to its outcome."""
 
+import asyncio
 import time
 from contextlib import suppress
 from typing import Any
@@ -31,6 +32,8 @@ class Items:
         self.body = RUNNERS[type(each.body)]
         self.pace = Pace(rate, parent.run.last_active) if rate else None
         self.reuser = each.reuse and Reuser(each, each.reuse, fanout, parent, scope)
+        self.turns: asyncio.Semaphore | None = None  # if there are more lanes than items may be at work
+        self._holding: set[Cursor] = set()
         self.waves = bool(each.waves and each.waves(scope))
         self.stop_at = max(1, each.stop_after.of(fanout.shape.total)) if each.stop_after else float("inf")
         if fanout.tally.chosen_only:
@@ -71,11 +74,11 @@ class Items:
                 cursor.began = time.time()
             pristine = {**scope, "steps": dict(scope["steps"])} if each.succeeds_when and cursor.records else None
             result = await self.body(each.body, self.step, cursor, scope)
-            if cursor.detached:
-                await cursor.await_detached()
             if each.result:
                 scope["result"] = result
                 result = each.result(scope)
+            if cursor.detached:
+                await self._await_detached(cursor)
             path, output = cursor.last_effect
             packed = path if result is output else self.journal.codec.pack(result)
             if each.succeeds_when and not cursor.settle(
@@ -91,6 +94,28 @@ class Items:
         except Failure as failure:
             return await self._fail(failure, packed, cursor, scope)
         return State.WARNED if cursor.warned else State.SUCCESS, packed, None
+
+    async def run_in_turn(self, cursor: Cursor, scope: Scope) -> Outcome:
+        assert self.turns
+        cursor.began = 0  # it is pending until its turn
+        await self.turns.acquire()
+        self._holding.add(cursor)
+        try:
+            if self.holds_back(cursor):
+                return None
+            cursor.began = time.time()
+            return await self.run(cursor, scope)
+        finally:
+            self._hand_on(cursor)
+
+    def _hand_on(self, cursor: Cursor) -> None:
+        if self.turns and cursor in self._holding:
+            self._holding.remove(cursor)
+            self.turns.release()
+
+    async def _await_detached(self, cursor: Cursor) -> None:
+        self._hand_on(cursor)
+        await cursor.await_detached()
 
     async def _fail(self, failure: Failure, packed: bytes | str, cursor: Cursor, scope: Scope) -> Outcome:
         each, codec, handled = self.each, self.journal.codec, None

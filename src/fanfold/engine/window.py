@@ -19,6 +19,7 @@ from fanfold.plan import Each, Step, never_waits
 from fanfold.values import Scope
 
 DEFAULT_CONCURRENCY = 8  # or enough to keep all workers busy
+HANDED_ON = 256  # items that have freed their turn and not yet ended
 WINDOW_BYTES = 256 << 20  # of items in flight
 ITEMS_PER_TURN = 256  # items that never wait still let commits, timers and other fan-outs have the loop
 
@@ -43,6 +44,8 @@ class Window:
         self.rate: float | None = (outermost and settings.rate) or (each.rate(scope) if each.rate else None)
         self.items = Items(each, step, fanout, parent, self.scope, self.rate)
         self.isolated = False
+        if each.hands_on and each.hands_on(scope):
+            self.items.turns = asyncio.Semaphore(self.concurrency)
 
     async def run(self, *, fresh: bool) -> None:
         fanout = self.fanout
@@ -69,7 +72,8 @@ class Window:
             await asyncio.sleep(0)
 
     async def _run_lanes(self, queue: Queue) -> None:
-        lanes = min(self.concurrency, self.fanout.pending, WINDOW_BYTES // max(1, self.fanout.shape.item_bytes))
+        wanted = self.concurrency + (HANDED_ON if self.items.turns else 0)
+        lanes = min(wanted, self.fanout.pending, WINDOW_BYTES // max(1, self.fanout.shape.item_bytes))
         if lanes > 1 and (self.each.on_item_error or not never_waits(self.each.body)):
             await together(self.lane(queue) for _ in range(lanes))
         else:
@@ -95,14 +99,14 @@ class Window:
         fanout, journal, items, name = self.fanout, self.journal, self.items, self.each.name
         base, counts, outputs = item_key(fanout.id), fanout.tally.counts, self.scope["steps"]
         outer = {**self.scope, name: None, "index": 0}  # so that a copy need not grow
-        now = time()
+        now, run = time(), items.run_in_turn if items.turns else items.run
         for turn, (index, item, begun) in enumerate(queue, 1):
             cursor.begin(base + index, index, journal.steps(base + index) if begun else NO_RECORDS, now)
             if counts[State.FAILED] and items.holds_back(cursor):
                 return
             scope = outer.copy()
             scope[name], scope["index"], scope["steps"] = item, index, outputs.copy()
-            if (outcome := await items.run(cursor, scope)) is None:
+            if (outcome := await run(cursor, scope)) is None:
                 return
             state, result, cause = outcome
             journal.end_item(fanout, index, state, result, cause, cursor.began, now := time())

@@ -149,6 +149,7 @@ class Each:
     reuse: Reuse | None = None
     concurrency: Expr  # None for the default
     waves: Expr | None = None  # if it holds, the next `concurrency` items start only when the last have all ended
+    hands_on: Expr | None = None  # if it holds, an item that only waits for its detached steps frees its turn
     rate: Expr | None = None  # starts per second
     skip: Expr | None = None
     result: Expr | None = None

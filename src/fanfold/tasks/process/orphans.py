@@ -1,10 +1,13 @@
 """The program that a watchdog becomes when its owner has died. It exits once the owner's children are gone."""
 
+import json
 import os
 import signal
 import sys
 import time
+from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path
 
 _PATIENCE_SECONDS = 10  # a process that is stuck in the kernel must not block a resume for ever
 
@@ -36,5 +39,17 @@ def _living(groups: set[int], marker: str, unnamed: set[str]) -> set[int]:
     return living
 
 
+def undo(notes: Iterable[Path]) -> None:
+    """Each holds the command that removes what a task has outside its process group, such as a container."""
+    import subprocess
+
+    for note in notes:
+        with suppress(OSError, ValueError, subprocess.TimeoutExpired):  # a note that is cut short came before its task
+            command = json.loads(note.read_bytes())
+            subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=30, check=False)
+        note.unlink(missing_ok=True)
+
+
 if __name__ == "__main__":
-    end_orphans(int(sys.argv[1]), *sys.argv[2:])
+    end_orphans(int(sys.argv[1]), *sys.argv[2:4])
+    undo(Path(sys.argv[4]).glob("undo-*"))

@@ -10,6 +10,8 @@ import os
 import sys
 from pathlib import Path
 
+from fanfold.tasks.process.orphans import undo
+
 MARKER = "FANFOLD_CHILD"
 _SCRIPT = "trap '' HUP INT TERM; read _; exec \"$@\""
 _watching: set["Watchdog"] = set()
@@ -26,7 +28,7 @@ class Watchdog:
         listening, self._alive = os.pipe()
         orphans = [sys.executable, "-P", str(Path(__file__).with_name("orphans.py"))]
         self._process = subprocess.Popen(
-            ["/bin/sh", "-c", _SCRIPT, "fanfold-watchdog", *orphans, str(self._table), MARKER, self._name],
+            ["/bin/sh", "-c", _SCRIPT, "fanfold-watchdog", *orphans, str(self._table), MARKER, self._name, run_folder],
             stdin=listening,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -74,3 +76,4 @@ def wait_for_orphans(run_folder: Path) -> None:
         with path.open("rb") as table:
             fcntl.flock(table, fcntl.LOCK_EX)
         path.unlink()
+    undo(run_folder.glob("undo-*"))  # what is left if the watchdog died too
