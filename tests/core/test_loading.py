@@ -55,6 +55,42 @@ def test_a_fault_is_refused_with_its_place_and_a_hint(flow, rest, line, said):
     assert fanfold.runs() == []
 
 
+@pytest.mark.parametrize(
+    ("text", "line", "said"),
+    [
+        ("```yaml\nsteps: [{log: a}]\n```", 1, "Markdown code fence"),
+        ("steps:\n  - log: a\n```", 3, "Markdown code fence"),
+        ("id:\u00a0a\nsteps: [{log: a}]", 1, "no-break"),
+        ("steps:\n  - log:\u00a0a", 2, "no-break"),
+        ("vars:\n\u00a0\u00a0a: 1\nsteps: [{log: a}]", 2, "no-break"),
+        ("steps:\n  - log: a\u00a0", 2, "no-break"),
+        ("steps:\n  - log: \u201chello\u201d", 2, "curly quotes"),
+        ("steps:\n  - log: \u201cnote: hello\u201d", 2, "curly quotes"),
+        ("steps:\n  - run: [\u2018ls\u2019]", 2, "curly quotes"),
+        ('steps:\n  - log: "C:\\Users"', 2, "single quotes"),
+        ("steps:\n  - log: @all", 2, "starts with @"),
+        ("steps:\n\t- log: a", 2, "not tabs"),
+        ("id: \u00e9\u00e9\u00e9\nsteps:\n  - log: \x1b", 3, "#x001b"),
+    ],
+)
+def test_what_pasting_puts_into_a_workflow_is_named(text, line, said):
+    Path("flow.yaml").write_bytes(text.encode())
+    with pytest.raises(fanfold.WorkflowError, match=f"^flow.yaml:{line}: .*{said}"):
+        fanfold.run("flow.yaml")
+
+
+def test_curly_quotes_and_odd_spaces_stay_inside_prose_and_straight_quotes(flow):
+    texts = ["\u201ca\u201d or \u201cb\u201d", "10\u00a0km", "\u201cc\u201d\u00a0"]
+    run = flow(f"steps: [{{log: a}}]\noutputs:\n  a: {texts[0]}\n  b: {texts[1]}\n  c: '{texts[2]}'")
+    assert list(run.outputs.values()) == texts
+
+
+def test_a_workflow_that_is_indented_as_a_whole_keeps_its_format():
+    lines = ["id: a", "namespace: b", "tasks: [{id: c, type: io.kestra.plugin.core.log.Log, message: d}]"]
+    Path("flow.yaml").write_text("".join(f"    {line}\n" for line in lines))
+    assert fanfold.run("flow.yaml").state == "success"
+
+
 def test_a_fault_in_a_workflow_that_may_never_be_called_is_refused_too(flow):
     write("child.yaml", "id: child\nsteps:\n  - lgo: a")
     with pytest.raises(fanfold.WorkflowError, match=r"child.yaml:3: .*'log'"):

@@ -26,7 +26,7 @@ CASES = {
     "semicolons": (Layout("csv", ["id", "x;y, z"], delimiter=";"), table),
     "tsv": (Layout("tsv", ["id", "x;y, z"], delimiter="\t"), table),
     "one column": (Layout("csv", ["id"]), st.fixed_dictionaries({"id": text.filter(str.strip)})),
-    "no header": (Layout("csv", header=False), cells),
+    "no header": (Layout("csv"), cells),
     "json": (Layout("json"), plain),
     "jsonl": (Layout("jsonl"), plain),
     "ion": (Layout("ion"), typed),
@@ -37,7 +37,8 @@ CASES = {
 
 def read_back(path, layout):
     separator = layout.separator if layout.format == "lines" else None
-    return list(chain.from_iterable(read_file(path, header=layout.header, separator=separator).chunks))
+    source = read_file(path, format=layout.format, header=bool(layout.columns), separator=separator)
+    return list(chain.from_iterable(source.chunks))
 
 
 def sizes(spans, total):
@@ -82,7 +83,7 @@ def test_a_parquet_batch_has_the_types_of_its_source(tmp_path):
 
 @pytest.mark.parametrize("header", [True, False])
 def test_a_workbook_batch_reads_back_equal(header, tmp_path):
-    row = [7, 1.5, "=1+1", None, True, dt.date(2024, 3, 1), dt.datetime(2024, 3, 1, 8, 30), dt.time(8), " x "]
-    layout = Layout("xlsx", list("abcdefghi") if header else None, header=header)
+    row = [2**53, 1.5, "=1+1", None, True, dt.date(2024, 3, 1), dt.datetime(2024, 3, 1, 8, 30), dt.time(8), " x "]
+    layout = Layout("xlsx", list("abcdefghi") if header else None)
     records = [dict(zip("abcdefghi", row, strict=True)) if header else row] * 2
     assert read_back(write_batch(tmp_path / "0", records, layout), layout) == records

@@ -50,6 +50,49 @@ def test_a_reply_gives_its_status_and_fields_but_never_its_headers(tmp_path):
     assert list(write(tmp_path / "o.csv", succeeded(reply))[0]) == ["id", "status", "plan", "state", "error"]
 
 
+def command(stdout, stderr="", exit_code=0):
+    return {"stdout": stdout, "stderr": stderr, "exit_code": exit_code, "files": []}
+
+
+def test_a_command_gives_what_it_printed_without_the_last_line_break(tmp_path):
+    assert write(tmp_path / "o.csv", succeeded(command("a\n b \n"), command(""))) == [
+        {"id": "0", "stdout": "a\n b ", "state": "success", "error": ""},
+        {"id": "1", "stdout": "", "state": "success", "error": ""},
+    ]
+
+
+def test_a_commands_other_fields_are_columns_once_a_row_has_something_in_them(tmp_path):
+    table = write(tmp_path / "o.csv", succeeded(command("a"), command("", "odd\n", 1)))
+    assert [list(row.values())[1:-2] for row in table] == [["a", "", "0"], ["", "odd", "1"]]
+
+
+@pytest.mark.parametrize("suffix", TABLES)
+def test_a_field_that_first_appears_on_a_late_page_gets_its_column(tmp_path, suffix):
+    rows = succeeded({"a": "1", "b": "2"}, {"a": "3", "b": "4"}, {"a": "5", "c": "6"}, {"d": "7"})
+    items.write_results(path := tmp_path / f"o.{suffix}", lambda: ([row] for row in rows), items.Layout())
+    table = [record for chunk in items.read_file(path).chunks for record in chunk]
+    assert [{key: row[key] for key in "abcd" if row[key]} for row in table] == [row.result for row in rows]
+
+
+def test_rows_with_the_same_fields_are_read_once_but_for_the_first_page(tmp_path):
+    served = []
+
+    def pages():
+        for row in succeeded(*range(4)):
+            served.append(row.index)
+            yield [row]
+
+    items.write_results(tmp_path / "o.csv", pages, items.Layout())
+    assert served == [0, 0, 1, 2, 3]
+
+
+def test_a_workbook_gives_a_spreadsheet_nothing_to_round(tmp_path):
+    midnight = dt.datetime(2031, 3, 4, 23, 59, 59, 999_999)
+    table = write(path := tmp_path / "o.xlsx", succeeded(10**15 - 1, 10**15 + 1, midnight))
+    assert [row["result"] for row in table] == [10**15 - 1, str(10**15 + 1), midnight.replace(microsecond=999_000)]
+    assert openpyxl.load_workbook(path).active["B2"].number_format == "0"
+
+
 def test_a_batch_gives_a_row_for_each_record(tmp_path):
     rows = [Row(0, [{"id": "a"}, {"id": "b"}], "success", [1, 2], None), Row(1, [{"id": "c"}], "failed", None, "no")]
     table = write(tmp_path / "o.csv", rows, batched=True)

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from fanfold.errors import Located, Position, WorkflowError, suggest
 from fanfold.formats.definition import MAX_FILE_BYTES
+from fanfold.items import slips
 from fanfold.values import type_name
 
 T = TypeVar("T")
@@ -13,6 +14,23 @@ T = TypeVar("T")
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _INTEGER = re.compile(r"-?(0|[1-9]\d{0,99})")
 _FLOAT = re.compile(r"-?((0|[1-9]\d*)\.\d+([eE][-+]?\d+)?|[1-9]\d*[eE][-+]\d+)")
+
+# Each is looked for in the line where the parser stopped and the one above, followed by NUL and what it said.
+_HINTS = (
+    (r"^ *```.*\0", slips.FENCE_ADVICE),
+    (slips.ODD_SPACE, slips.ODD_SPACE_ADVICE),
+    (r"[:,\[{-] *" + slips.CURLY_QUOTE, slips.CURLY_QUOTE_ADVICE),
+    (r"\0.*(escape|hexdecimal)", "In double quotes a backslash starts an escape. Use single quotes."),
+    (r"[:-] +\{\{|: +[^\"'|>\s].*: ", "Put quotes around a value that starts with {{ or holds ': '."),
+    (r"^ +- .*\0.*expected key", "Check its indentation. A list inside a map needs a key above it."),
+    (r"\t", "Indent with spaces, not tabs."),
+    (r"[:-] +[@`%].*\0", "Put quotes around a value that starts with @, ` or %."),
+)
+# To YAML these are letters like any other, so it would read something else than was meant, and say nothing.
+_MISREAD = (
+    (rf"^-?{slips.ODD_SPACE}|{slips.ODD_SPACE}$|^[\w>+.-]+:{slips.ODD_SPACE}", slips.ODD_SPACE_ADVICE),
+    (f"^{slips.CURLY_QUOTE}[^\u201c\u201d]*{slips.CURLY_QUOTE}$", slips.CURLY_QUOTE_ADVICE),
+)
 
 
 class Map(dict[str, Any]):
@@ -42,20 +60,17 @@ def parse(text: str, file: str, *, scalar: Callable[[str], Any] = plain_scalar, 
     import yaml
 
     try:
-        events = yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        events = yaml.parse(text, yaml.CSafeLoader)
         builder = _Builder(events, file, scalar, key_tags or {})
         documents = [builder.value(next(events)) for event in events if isinstance(event, yaml.DocumentStartEvent)]
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 0
         near = "\n".join(text.split("\n")[max(0, line - 2) : line])
-        hint = "Indent with spaces, not tabs." if "\t" in near else ""
-        if re.search(r"(?m)^ +- ", near.rpartition("\n")[2]) and "expected key" in str(error.problem):
-            hint = "Check its indentation. A list inside a map needs a key above it."
-        if re.search(r"[:-] +\{\{|: +[^\"'|>\s].*: ", near):
-            hint = "Put quotes around a value that starts with {{ or holds ': '."
+        hint = next((hint for sign, hint in _HINTS if re.search(sign, f"{near}\0{error.problem}", re.MULTILINE)), "")
         raise WorkflowError(f"bad YAML: {error.problem}. {hint}".strip(), Position(file, line)) from None
-    except yaml.YAMLError as error:
-        raise WorkflowError(f"bad YAML: {str(error).splitlines()[0]}.", Position(file)) from None
+    except yaml.reader.ReaderError as error:
+        at = Position(file, text.encode().count(b"\n", 0, error.position) + 1)
+        raise WorkflowError(f"bad YAML: {str(error).splitlines()[0]}. Remove it.", at) from None
     documents = [document for document in documents if document is not None]
     if len(documents) > 1:
         raise WorkflowError("a second document starts here. Keep one in a file.", where(documents[1], Position(file)))
@@ -89,6 +104,7 @@ class _Builder:
         return value
 
     def _scalar(self, event: Any, at: Position) -> Any:
+        _refuse_misread(event, at)
         self._size += len(event.value)
         value = event.value if event.style or event.tag else self._plain(event.value)
         if not isinstance(value, str):
@@ -112,6 +128,7 @@ class _Builder:
             key_at = Position(self._file, event.start_mark.line + 1)
             if type(event).__name__ != "ScalarEvent":
                 raise WorkflowError('a value that starts with {{ needs quotes: "{{ ... }}".', key_at)
+            _refuse_misread(event, key_at)
             if event.tag in self._key_tags:
                 self._key_tags[event.tag](members, self.value(next(self._events)), key_at)
                 continue
@@ -129,6 +146,12 @@ class _Builder:
         for other in merged:
             members.update({key: value for key, value in other.items() if key not in members})
         return members
+
+
+def _refuse_misread(event: Any, at: Position) -> None:
+    for sign, advice in () if event.style or event.value.isascii() else _MISREAD:
+        if re.search(sign, event.value):
+            raise WorkflowError(f"{event.value[:40]!r}: {advice} If it is meant so, put it in straight quotes.", at)
 
 
 def located(text: str, at: Position) -> Located:

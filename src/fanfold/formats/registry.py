@@ -4,6 +4,7 @@ Each is a package here with `load(definition) -> Plan`, imported only for a file
 """
 
 import re
+import textwrap
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -66,4 +67,5 @@ FORMATS = {
 
 def recognise(text: str, path: Path) -> str:
     """A file that looks like nothing is taken as native, whose messages say what a workflow looks like."""
+    text = textwrap.dedent(text)  # as when it was copied out of a page
     return next((name for name, format in FORMATS.items() if format.recognises(text, path)), "native")

@@ -44,17 +44,17 @@ def batches_by_bytes(records: Iterable[Any], layout: Layout, limit: int) -> Iter
 def write_batch(stem: Path, records: Iterable[Any], layout: Layout) -> Path:
     """Write the records to `stem` plus the format's suffix, and return that path."""
     path = stem.with_name(stem.name + (layout.suffix or (".txt" if layout.format == "lines" else f".{layout.format}")))
+    pages = (_columns(chunk, layout) for chunk in chunked(records))
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         if layout.format == "parquet" and layout.columns and layout.types:
             from fanfold.items import parquet
 
-            pages = (_columns(chunk, layout) for chunk in chunked(records))
             parquet.write_typed(path, layout.columns, layout.types, pages)
         elif layout.format == "xlsx":
             from fanfold.items import sheets
 
-            sheets.write_table(path, layout.columns, (_columns(chunk, layout) for chunk in chunked(records)))
+            sheets.write_batch(path, layout.columns, pages)
         else:
             _write_text(path, records, _text_form(layout))
     except (OSError, UnicodeError) as error:
@@ -73,7 +73,7 @@ class _TextForm(NamedTuple):
 
 def _text_form(layout: Layout) -> _TextForm:
     if layout.format in ("csv", "tsv"):
-        from fanfold.items.delimited import row_text, rows_text
+        from fanfold.items.delimited_writer import row_text, rows_text
 
         mark = layout.delimiter
         if not layout.columns:

@@ -1,25 +1,18 @@
-"""CSV and TSV: find the delimiter, read cells as text, and write them so that they read back the same."""
+"""Reading CSV and TSV: find the delimiter, and read cells as text."""
 
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from io import StringIO
 from itertools import chain
-from pathlib import Path
-from typing import Any
 
 from fanfold.items.header import Page, tabulate
 from fanfold.items.opened import Opened, first_line
-from fanfold.items.source import CHUNK_BYTES, CHUNK_RECORDS, Layout, Reading
-from fanfold.values import MAX_VALUE_BYTES, to_text
+from fanfold.items.source import CHUNK_BYTES, CHUNK_RECORDS, DELIMITERS, Layout, Reading
+from fanfold.values import MAX_VALUE_BYTES
 
-_DELIMITERS = ",;\t|"
 _QUOTED = re.compile(r'(?<![^,;\t|\r\n]) *"[^"]*(?:""[^"]*)*(?:"|\Z)')
-_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
-_HARMLESS = re.compile(r"[+-](?:\d[\d.,]*|\.\d+)(?:[eE][+-]?\d+)?%?|[+-]|-inf")
-_IN_NUMBERS = frozenset("-0123456789")
-_FORMULA_IN_COLUMN = re.compile(r"\0[\s=+\-@]")
 
 
 def read(file: Opened) -> Reading:
@@ -38,8 +31,8 @@ def _find_delimiter(file: Opened, head: str, line: int) -> str:
     usual = "\t" if file.options.format == "tsv" else ","
     rows = [row for row in re.split(r"[\r\n]+", _QUOTED.sub("q", head), maxsplit=200)[:200] if row.strip(" ,;\t|")]
     if not rows:
-        return max(usual + _DELIMITERS, key=head.count)
-    counts = {mark: [row.rstrip(mark + " ").count(mark) for row in rows] for mark in _DELIMITERS}
+        return max(usual + DELIMITERS, key=head.count)
+    counts = {mark: [row.rstrip(mark + " ").count(mark) for row in rows] for mark in DELIMITERS}
     steady = {
         mark: sum(
             row.count(mark) == rows[0].count(mark) or n == counts[mark][0] for row, n in zip(rows, found, strict=True)
@@ -56,7 +49,7 @@ def _find_delimiter(file: Opened, head: str, line: int) -> str:
         return usual if usual in best else best[0]
 
     # The first row is one cell: either the file has one column, or that row is a title.
-    unused = next((mark for mark in usual + _DELIMITERS if not any(mark in row for row in rows)), usual)
+    unused = next((mark for mark in usual + DELIMITERS if not any(mark in row for row in rows)), usual)
     for mark, found in counts.items():
         below = found[next((at for at, count in enumerate(found[:10]) if count), len(found)) :]
         width, count = Counter(below).most_common(1)[0] if below else (0, 0)
@@ -111,46 +104,3 @@ def _unpadded(block: str, delimiter: str, *, in_quotes: bool) -> str:
     edge = re.escape(delimiter) + r"\r\n"
     pattern = rf'((?<![^{edge}]) *+"[^"]*+(?:""[^"]*+)*+"?)|(?<! ) ++(?![^{edge}])'
     return re.sub(pattern, r"\1", '"' * in_quotes + block)[in_quotes:]
-
-
-def _written(values: Sequence[Any], marks: str, *, exact: bool = True) -> Sequence[str]:
-    """Cells as they stand in a file. They are looked at together, because few need any change."""
-    try:
-        joined = "\0" + "\0".join(cells := values)
-    except TypeError:
-        if set(map(type, values)) == {int} and _IN_NUMBERS.isdisjoint(marks):
-            return list(map(str, values))
-        joined = "\0" + "\0".join(cells := ["" if value is None else to_text(value) for value in values])
-    if not exact and _FORMULA_IN_COLUMN.search(joined):
-        cells = ["'" + cell if _FORMULA.match(cell) and not _HARMLESS.fullmatch(cell) else cell for cell in cells]
-    marks += '"\r\n'
-    starts = (" ", "\ufeff", "sep=")  # which a reader drops unless they are quoted
-    if joined.endswith(" ") or any(mark in joined for mark in (*marks, " \0", *("\0" + start for start in starts))):
-        special = re.compile(f"[{re.escape(marks)}]").search
-        return [
-            '"' + cell.replace('"', '""') + '"'
-            if special(cell) or cell.startswith(starts) or cell.endswith(" ")
-            else cell
-            for cell in cells
-        ]
-    return cells
-
-
-def row_text(values: Sequence[Any], delimiter: str, *, exact: bool = True) -> str:
-    """A row from which a reader may have to tell the delimiter, so every other candidate is quoted."""
-    return delimiter.join(_written(values, delimiter + _DELIMITERS, exact=exact))
-
-
-def rows_text(columns: Sequence[Sequence[Any]], delimiter: str, *, exact: bool = True) -> Iterator[str]:
-    """The rows under a header, from their columns."""
-    marks = delimiter if len(columns) > 1 else delimiter + _DELIMITERS
-    return map(delimiter.join, zip(*(_written(column, marks, exact=exact) for column in columns), strict=True))
-
-
-def write_table(
-    path: Path, names: list[str], pages: Iterable[Sequence[Sequence[Any]]], delimiter: str, *, exact: bool
-) -> None:
-    with path.open("w", encoding="utf-8", newline="") as file:
-        file.write(row_text(names, delimiter, exact=exact) + "\n")
-        for columns in pages:
-            file.write("\n".join(rows_text(columns, delimiter, exact=exact)) + "\n")

@@ -4,35 +4,33 @@ import os
 import re
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import msgspec
 
-from fanfold import units
 from fanfold.errors import Position, SourceError, suggest
+from fanfold.items.opened import Opened, Options
 from fanfold.items.source import Reading, Source
 
-if TYPE_CHECKING:
-    from fanfold.items.opened import Options
-
 _TEXT = ("encoding", "skip_rows")
+_TABLE = ("skip_rows", "header_rows", "skip_footer")
 _READERS = {  # the module that reads a format, and the options that mean something to it
-    "csv": ("delimited", (*_TEXT, "delimiter")),
-    "tsv": ("delimited", (*_TEXT, "delimiter")),
+    "csv": ("delimited", (*_TABLE, "encoding", "delimiter")),
+    "tsv": ("delimited", (*_TABLE, "encoding", "delimiter")),
     "json": ("json_array", ("encoding", "path")),
     "jsonl": ("lines", _TEXT),
     "ion": ("ion", ("encoding",)),
     "parquet": ("parquet", ()),
-    "xlsx": ("workbook", ("sheet", "skip_rows")),
+    "xlsx": ("workbook", (*_TABLE, "sheet")),
     "lines": ("lines", (*_TEXT, "separator")),
 }
 FORMATS = tuple(_READERS)
+_OPTIONAL = {option for _, options in _READERS.values() for option in options}
 _ALIASES = {"ndjson": "jsonl", "xlsm": "xlsx", "txt": "lines"}
 _ESCAPES = {r"\t": "\t", r"\n": "\n", r"\r": "\r", r"\0": "\0"}
-GZIP_MAGIC = b"\x1f\x8b"
+_GZIP_MAGIC = b"\x1f\x8b"
 
 
-def format_named(name: str) -> str | None:
+def _format_named(name: str) -> str | None:
     """The format that a name or a suffix stands for."""
     name = name.lower().lstrip(".")
     return name if name in FORMATS else _ALIASES.get(name)
@@ -40,7 +38,7 @@ def format_named(name: str) -> str | None:
 
 def guess_format(head: bytes) -> str:
     """The format of a stream without a name, from its first bytes."""
-    if head.startswith(GZIP_MAGIC):
+    if head.startswith(_GZIP_MAGIC):
         import zlib
 
         try:
@@ -72,40 +70,55 @@ def read_file(
     delimiter: str | None = None,
     separator: str | None = None,
     skip_rows: int | None = None,
+    header_rows: int | None = None,
+    skip_footer: int | None = None,
     name: str | None = None,
 ) -> Source:
     """The records of a file. A fault raises SourceError, here or from the chunks; `name` is the file in messages."""
-    from fanfold.items.opened import Options
-
     at = Position(name or os.fspath(path))
     suffix = os.path.splitext(os.fspath(path).lower().removesuffix(".gz"))[1]
-    chosen = format_named(format or suffix)
+    chosen = _format_named(format or suffix)
     if format and not chosen:
         raise SourceError(f"unknown format {format!r}. {suggest(format, FORMATS, 'formats')}", at)
+    if suffix in (".xls", ".ods", ".numbers") and not format and delimiter is None:
+        raise SourceError(f"a workbook is not read as {suffix}. Save it as .xlsx or CSV, or set `format`.", at)
     if separator is not None and chosen not in ("parquet", "xlsx"):
         chosen = "lines"
     elif path_in_json is not None and chosen in (None, "lines", "jsonl"):
         chosen = "json"
     elif chosen in (None, "lines"):
         chosen = "lines" if delimiter is None else "csv"
-        suffix = ".txt" if format_named(suffix) else suffix
+        suffix = ".txt" if _format_named(suffix) else suffix
     assert chosen
 
-    given = {"encoding": encoding, "sheet": sheet, "path": path_in_json, "skip_rows": skip_rows or None}
-    for option, value in (given | {"delimiter": delimiter, "separator": separator}).items():
-        if value is not None and option not in _READERS[chosen][1]:
-            raise SourceError(f"`{option}` does not apply to the format {chosen}. Remove it, or set `format`.", at)
-    try:
-        skipped = units.count(skip_rows or 0, least=0)
-    except ValueError as error:
-        raise SourceError(f"`skip_rows`: {error}", at) from None
-    delimiter, separator = _unescaped("\t" if delimiter == "tab" else delimiter), _unescaped(separator)
-    if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
-        raise SourceError(f"`delimiter` is one character, such as ';' or '\\t', not {delimiter!r}.", at)
-    if separator == "":
-        raise SourceError("`separator` is empty. Give the text that stands between records.", at)
-    options = Options(chosen, suffix, header, encoding, sheet, path_in_json, delimiter, separator or "\n", skipped)
+    options = Options(
+        format=chosen,
+        format_given=bool(format),
+        suffix=suffix,
+        header=header,
+        encoding=encoding,
+        sheet=sheet,
+        path=path_in_json,
+        delimiter=_unescaped("\t" if delimiter == "tab" else delimiter),
+        separator=_unescaped(separator),
+        skip_rows=skip_rows or None,
+        header_rows=header_rows,
+        skip_footer=skip_footer,
+    )
+    if fault := _fault(options):
+        raise SourceError(fault, at)
     return Source.start(_reading(Path(path), at.file, options))
+
+
+def _fault(options: Options) -> str | None:
+    for option in sorted(_OPTIONAL.difference(_READERS[options.format][1])):
+        if getattr(options, option) is not None:
+            return f"`{option}` does not apply to the format {options.format}. Remove it, or set `format`."
+    if options.header_rows and not options.header:
+        return "`header_rows` and `header: false` contradict each other. Remove one."
+    if (delimiter := options.delimiter) is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
+        return f"`delimiter` is one character, such as ';' or '\\t', not {delimiter!r}."
+    return "`separator` is empty. Give the text that stands between records." if options.separator == "" else None
 
 
 def _unescaped(text: str | None) -> str | None:
@@ -113,17 +126,15 @@ def _unescaped(text: str | None) -> str | None:
     return None if text is None else re.sub(r"\\[tnr0]", lambda found: _ESCAPES[found[0]], str(text))
 
 
-def _reading(path: Path, name: str, options: "Options") -> Reading:
+def _reading(path: Path, name: str, options: Options) -> Reading:
     import gzip
     import zlib
-
-    from fanfold.items.opened import Opened
 
     at = Position(name)
     try:
         with path.open("rb") as raw:
             head = raw.peek(2)
-            packed = head.startswith(GZIP_MAGIC) or (bool(head) and path.suffix.lower() == ".gz")
+            packed = head.startswith(_GZIP_MAGIC) or (bool(head) and path.suffix.lower() == ".gz")
             with gzip.GzipFile(fileobj=raw) if packed else raw as stream:
                 opened = Opened(stream, None if packed or not raw.seekable() else path, name, options)
                 yield from import_module(f"fanfold.items.{_READERS[options.format][0]}").read(opened)

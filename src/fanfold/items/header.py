@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from itertools import chain, repeat
+from itertools import repeat
 from typing import Any
 
 from msgspec.structs import replace
 
 from fanfold.errors import SourceError
+from fanfold.items import doubts
 from fanfold.items.opened import Opened
 from fanfold.items.source import Layout, Reading
 from fanfold.values import to_text
@@ -18,19 +19,37 @@ _NO_HEADER = "or `header: false` (--no-header) to get each row as a list"
 
 
 def tabulate(file: Opened, pages: Iterator[Page], layout: Layout) -> Reading:
+    options = file.options
+    if options.skip_footer:
+        pages = _without_last(options.skip_footer, pages)
     pages = (page for page in pages if page[0])
-    if not file.options.header:
-        yield replace(layout, header=False)
+    if not options.header:
+        yield layout
         yield from (rows for rows, _ in pages)
         return
-    nothing: Page = ([[]], [0])
-    rows, lines = next(pages, nothing)
-    header = _Header(file, rows[0], lines[0], rows[1:])
+    height = options.header_rows or 1
+    rows, lines = next(pages, None) or ([[]], [0])
+    while len(rows) < height and (more := next(pages, None)):
+        rows, lines = rows + more[0], lines + more[1]
+    header = _Header(file, rows[0], lines[0], rows[height:])
+    first = header.records(rows[height:], lines[height:])  # a row that does not fit says more than a doubt does
+    if options.header_rows is None:
+        doubts.check_top(file, rows, lines)
     yield replace(layout, columns=header.columns)
-    rest: Page = (rows[1:], lines[1:])
-    for page in chain([rest], pages):
-        if records := header.records(*page):
-            yield records
+    if first:
+        yield first
+    for rows, lines in pages:
+        yield header.records(rows, lines)
+    if options.skip_footer is None and lines[-1] != header.line:
+        doubts.check_last(file, rows[-1], lines[-1])
+
+
+def _without_last(count: int, pages: Iterator[Page]) -> Iterator[Page]:
+    rows: list[list[Any]] = []
+    lines: list[int] = []
+    for more in pages:
+        rows, lines = rows[-count:] + more[0], lines[-count:] + more[1]
+        yield rows[:-count], lines[:-count]
 
 
 class _Header:
@@ -66,7 +85,8 @@ class _Header:
         if self.kept and len(row) <= self.kept[-1]:
             raise self.file.error(
                 f"this row has {len(row)} of the {self.kept[-1] + 1} cells that the header on line {self.line} names. "
-                f"Complete or remove it, or set `delimiter`, {_NO_HEADER}.",
+                f"Complete or remove it, or set `delimiter`, `skip_footer` if it is a note below the table, "
+                f"{_NO_HEADER}.",
                 line,
             )
         cells = [row[position] for position in self.kept]

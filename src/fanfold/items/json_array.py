@@ -8,12 +8,14 @@ from typing import Any
 import msgspec
 
 from fanfold.errors import DataError, SourceError, suggest
+from fanfold.items import slips
 from fanfold.items.opened import Opened, count_lines
 from fanfold.items.source import Layout, Reading, chunked
 from fanfold.values import to_json, type_name
 
 _TOKEN = re.compile(r"[^ \t\r\n]")
 _CUT_MARGIN = 16  # a number, word or escape that is cut by the buffer's end misreads within this distance of it
+_IF_LINES = "If each line is a record, set `format` to jsonl."
 _decode = json.JSONDecoder().raw_decode
 
 
@@ -31,7 +33,7 @@ def read(file: Opened) -> Reading:
             raise cursor.error("a string at or before this line has a broken \\u escape. Repair it.") from None
         yield from chunked(records)
     if cursor.peek():
-        raise cursor.error("more follows the JSON value. If each line is a record, set `format` to jsonl.")
+        raise cursor.error(f"more follows the JSON value. {slips.in_json(cursor.text, cursor.at) or _IF_LINES}")
 
 
 def _array_paths(value: Any, prefix: str = "") -> Iterator[str]:
@@ -54,7 +56,8 @@ class _Cursor:
     def malformed(self, cause: str) -> SourceError:
         if not self.peek():
             return self.error("the JSON ends too early. The file may have been cut short; fetch it again.")
-        return self.error(f"not valid JSON ({cause}) at {self.text[self.at : self.at + 20]!r}. Repair it.")
+        advice = slips.in_json(self.text, self.at) or "Repair it."
+        return self.error(f"not valid JSON ({cause}) at {self.text[self.at : self.at + 20]!r}. {advice}")
 
     def refill(self) -> bool:
         held = len(self.text) - self.at

@@ -2,28 +2,31 @@
 
 import json
 from collections.abc import Iterator
+from itertools import repeat
 from typing import Any
 
 import msgspec
 
 from fanfold.errors import DataError
+from fanfold.items import slips
 from fanfold.items.opened import Opened
 from fanfold.items.source import Layout, Reading, chunked
 from fanfold.values import to_json
 
+_PADDING = " \u00a0"  # not tabs, which may stand around empty fields
 _decoder = msgspec.json.Decoder()
 
 
 def read(file: Opened) -> Reading:
     options = file.options
     if options.format == "jsonl":
-        yield Layout("jsonl")
-        for line, block in file.blocks():
-            yield from chunked(_json_records(file, line, block))
+        yield from _json_lines(file)
         return
-    yield Layout("lines", separator=options.separator, suffix=options.suffix or None)
-    for pieces in (_split(block) for _, block in file.blocks()) if options.separator == "\n" else _separated(file):
-        yield from chunked(filter(str.strip, pieces))
+    separator = options.separator or "\n"
+    yield Layout("lines", separator=separator, suffix=options.suffix or None)
+    for pieces in (_split(block) for _, block in file.blocks()) if separator == "\n" else _separated(file, separator):
+        records = filter(str.strip, pieces)
+        yield from chunked(records if options.separator else map(str.strip, records, repeat(_PADDING)))
 
 
 def _split(block: str) -> list[str]:
@@ -31,14 +34,25 @@ def _split(block: str) -> list[str]:
     return (block.replace("\r\n", "\n").replace("\r", "\n") if "\r" in block else block).split("\n")
 
 
-def _separated(file: Opened) -> Iterator[list[str]]:
-    rest, skip = "", file.options.skip_rows
+def _separated(file: Opened, separator: str) -> Iterator[list[str]]:
+    rest, skip = "", file.options.skip_rows or 0
     while text := file.text(len(rest)):
-        *pieces, rest = (rest + text).split(file.options.separator)
+        *pieces, rest = (rest + text).split(separator)
         file.check_size(len(rest), file.line, "Check `separator`.")
         yield pieces[skip:]
         skip = max(0, skip - len(pieces))
     yield [rest.rstrip("\r\n")][skip:]
+
+
+def _json_lines(file: Opened) -> Reading:
+    yield Layout("jsonl")
+    count, last = 0, None
+    for line, block in file.blocks():
+        for chunk in chunked(_json_records(file, line, block)):
+            count, last = count + len(chunk), chunk[-1]
+            yield chunk
+    if count == 1 and not file.options.format_given and isinstance(last, list) and set(map(type, last)) == {dict}:
+        raise file.error("its only line is an array. Set `format`: json if that holds the items, jsonl if it is one.")
 
 
 def _json_records(file: Opened, first: int, block: str) -> list[Any]:
@@ -59,10 +73,9 @@ def _json_record(file: Opened, line: int, text: str) -> Any:
         record = json.loads(text)  # takes the NaN that Python programs write, and explains a fault better
         to_json(record)  # half a surrogate pair could not be stored
     except (ValueError, DataError) as error:
-        cause = f"{error.msg}: column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
-        raise file.error(
-            f"this line is not one JSON value ({cause}). Repair it, or set `format`: "
-            "json if values span lines, lines for plain text.",
-            line,
-        ) from None
+        cause, slip = str(error), None
+        if isinstance(error, json.JSONDecodeError):
+            cause, slip = f"{error.msg}: column {error.colno}", slips.in_json(text, error.pos)
+        advice = slip or "Repair it, or set `format`: json if values span lines, lines for plain text."
+        raise file.error(f"this line is not one JSON value ({cause}). {advice}", line) from None
     return record

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from fanfold.errors import Position, SourceError
+from fanfold.items import slips
 from fanfold.values import MAX_VALUE_BYTES
 
 if TYPE_CHECKING:
@@ -20,18 +21,22 @@ _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n|\Z)")
 
 class Options(NamedTuple):
     format: str
+    format_given: bool  # and not taken from the name
     suffix: str
     header: bool
     encoding: str | None
     sheet: str | int | None
     path: str | None
     delimiter: str | None
-    separator: str
-    skip_rows: int
+    separator: str | None
+    skip_rows: int | None
+    header_rows: int | None
+    skip_footer: int | None
 
 
 def count_lines(text: str) -> int:
-    return text.count("\n") or text.count("\r")
+    end = "\n" if "\n" in text else "\r"
+    return text.count(end, text.find(end)) if end in text else 0  # finding is far quicker than counting
 
 
 def first_line(text: str) -> str:
@@ -74,21 +79,29 @@ class Opened:
         if not self._started:
             self._started = True
             text = text.removeprefix("\ufeff")
-            if "\0" in text[:1024] and "\0" not in self.options.separator:
-                raise self._not_text(1 + count_lines(text.partition("\0")[0]), ": it holds a NUL byte")
+            self._check_start(text[:1024])
         self.line += count_lines(text)
         return text
 
+    def _check_start(self, text: str) -> None:
+        separator = self.options.separator
+        if "\0" in text and "\0" not in (separator or ""):
+            cause = ": it holds a NUL byte. Remove it, or set `separator` to '\\0' if it ends each record"
+            raise self._not_text(1 + count_lines(text.partition("\0")[0]), cause)
+        if slips.FENCE.match(text) and separator is None and not self.options.skip_rows:
+            keep = " To keep every line as it is, set `separator` to '\\n'." * (self.options.format == "lines")
+            raise self.error(slips.FENCE_ADVICE + keep, 1)
+
     def _not_text(self, line: int, cause: str = "") -> SourceError:
         return self.error(
-            f"this is not {self.options.encoding or 'UTF-8'} text{cause}. Set `encoding` (Windows programs write "
-            "cp1252 or utf-16) or, if it is a Parquet or xlsx file, `format`.",
+            f"this is not {self.options.encoding or 'UTF-8'} text{cause}. Set `encoding` for another one (Windows "
+            "programs write cp1252 or utf-16), or `format` for Parquet or xlsx.",
             line,
         )
 
     def blocks(self) -> Iterator[tuple[int, str]]:
         """Runs of whole lines after `skip_rows`, each with the number of its first line."""
-        line, skip, rest, more = 1, self.options.skip_rows, "", True
+        line, skip, rest, more = 1, self.options.skip_rows or 0, "", True
         while more:
             more = bool(text := self.text(len(rest)))
             rest += text

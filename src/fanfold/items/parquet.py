@@ -14,10 +14,9 @@ import msgspec
 from fanfold.errors import DataError
 from fanfold.items import duck
 from fanfold.items.opened import Opened
-from fanfold.items.source import Layout, Reading
+from fanfold.items.source import Columns, Layout, Reading
 from fanfold.values import to_text
 
-Columns = Sequence[Sequence[Any]]
 _TYPES = {bool: "BOOLEAN", float: "DOUBLE", bytes: "BLOB", dt.date: "DATE"}
 _MAX_DIGITS = 38  # of a DECIMAL
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import chain, starmap
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ import msgspec
 
 from fanfold.errors import DataError, UsageError
 from fanfold.items.source import Layout, chunked
+from fanfold.items.table import Pages, Table
 from fanfold.values import LazyList, Row, simplify, to_json
 
 _SUFFIXES = (".jsonl", ".ndjson", ".csv", ".tsv", ".parquet", ".xlsx")
@@ -47,43 +49,41 @@ def check_target(path: Path) -> None:
         raise UsageError(f"{path} cannot be written: the folder {folder} is read-only. Choose another place.")
 
 
-def write_results(
-    path: Path, pages: Callable[[], Iterable[list[Row]]], layout: Layout, *, batched: bool = False, exact: bool = False
-) -> None:
-    """Write every row to `path`, in the format of its suffix. A table calls `pages` twice."""
+def write_results(path: Path, pages: Pages, layout: Layout, *, batched: bool = False, exact: bool = False) -> None:
+    """Write every row to `path`, in the format of its suffix. A table calls `pages` more than once."""
     suffix = path.suffix.lower()
     try:
         check_target(path)
-    except UsageError as error:
-        raise DataError(str(error)) from None
-    try:
         with _replacing(Path(os.path.realpath(path))) as draft:
             if suffix in (".jsonl", ".ndjson"):
-                with draft.open("wb") as file:
-                    for page in pages():
-                        file.writelines(
-                            chain.from_iterable(map(_batch_line, page)) if batched else [result_lines(page)]
-                        )
-                return
-            from fanfold.items.table import Table
-
-            table = Table(pages, layout, batched=batched, ignore_case=suffix == ".parquet")
-            if suffix == ".parquet":
-                from fanfold.items import parquet
-
-                parquet.write_table(draft, table.names, table.columns())
-            elif suffix == ".xlsx":
-                from fanfold.items import sheets
-
-                sheets.write_table(draft, table.names, table.columns())
+                _write_lines(draft, pages(), batched=batched)
             else:
-                from fanfold.items import delimited
-
-                delimited.write_table(
-                    draft, table.names, table.columns(), "," if suffix == ".csv" else "\t", exact=exact
-                )
+                table = Table(pages, layout, batched=batched, ignore_case=suffix == ".parquet")
+                table.write(partial(_table_writer(suffix, exact=exact), draft))
+    except UsageError as error:
+        raise DataError(str(error)) from None
     except (OSError, ValueError) as error:
         raise DataError(f"{path} cannot be written: {getattr(error, 'strerror', None) or error}.") from None
+
+
+def _table_writer(suffix: str, *, exact: bool) -> Callable[..., None]:
+    if suffix == ".parquet":
+        from fanfold.items import parquet
+
+        return parquet.write_table
+    if suffix == ".xlsx":
+        from fanfold.items import sheets
+
+        return sheets.write_table
+    from fanfold.items import delimited_writer
+
+    return partial(delimited_writer.write_table, delimiter="," if suffix == ".csv" else "\t", exact=exact)
+
+
+def _write_lines(path: Path, pages: Iterable[list[Row]], *, batched: bool) -> None:
+    with path.open("wb") as file:
+        for page in pages:
+            file.writelines(chain.from_iterable(map(_batch_line, page)) if batched else [result_lines(page)])
 
 
 def _batch_line(row: Row) -> Iterator[bytes]:

@@ -20,19 +20,21 @@ from xlsxwriter import Workbook
 from xlsxwriter.utility import xl_col_to_name, xl_rowcol_to_cell
 
 from fanfold.errors import DataError
-from fanfold.items.workbook import MAX_INT
+from fanfold.items.source import Columns
 from fanfold.values import to_text
-
-Columns = Sequence[Sequence[Any]]
 
 MAX_ROWS = 1_048_576
 _MAX_COLUMNS = 16_384
 _MAX_CHARACTERS = 32_767  # of a cell, counted in UTF-16
+_PLAIN_BELOW = 10**11  # from here on, Excel shows a whole number without a format as 1.2E+11
+_EXACT_BELOW = 10**15  # spreadsheets keep 15 digits, and would change a longer id when they save it
 _MEASURED_ROWS = 200  # that settle the widths of the columns
 _EPOCH = dt.datetime(1899, 12, 30)  # of Excel's day numbers from March 1900 on
-_DAY = dt.timedelta(days=1)
+_MOMENTS = (dt.datetime, dt.date, dt.time, dt.timedelta)
+_MILLISECOND, _MILLISECONDS_A_DAY = dt.timedelta(milliseconds=1), 86_400_000
 _STYLES: dict[object, dict[str, Any]] = {
     "header": {"bold": True},
+    int: {"num_format": "0"},
     dt.datetime: {"num_format": "yyyy-mm-dd hh:mm:ss"},
     dt.date: {"num_format": "yyyy-mm-dd"},
     dt.time: {"num_format": "hh:mm:ss"},
@@ -69,6 +71,15 @@ def write_table(path: Path, names: list[str] | None, pages: Iterable[Columns]) -
                         sheet.fill(empty.read(name), part)
                 else:
                     book.writestr(name, empty.read(name))
+
+
+def write_batch(path: Path, names: list[str] | None, pages: Iterable[Columns]) -> None:
+    """Records of a workbook. Their long whole numbers came from number cells, and go back into such."""
+
+    def cell(value: Any) -> Any:
+        return float(value) if type(value) is int and abs(value) >= _EXACT_BELOW else value
+
+    write_table(path, names, ([list(map(cell, column)) for column in page] for page in pages))
 
 
 class _Sheet:
@@ -122,7 +133,7 @@ def _empty_book(sheets: list[_Sheet], *, frozen: bool) -> ZipFile:
 def _cells(letter: str, numbers: list[str], values: Sequence[Any], style: str) -> list[str]:
     """A column's cells. Most columns are of one kind and need no escaping, which is found out for all at once."""
     kinds, rows = set(map(type, values)), zip(numbers, values, strict=True)
-    if kinds == {int} and max(map(abs, values)) <= MAX_INT:
+    if kinds == {int} and max(map(abs, values)) < _PLAIN_BELOW:
         return [f'<c r="{letter}{number}"><v>{value}</v></c>' for number, value in rows]
     if kinds == {str} and max(map(len, values)) <= _MAX_CHARACTERS // 2 and not _SPECIAL.search("".join(values)):
         return [f'<c r="{letter}{number}"{style}{_TEXT}{value}{_END_TEXT}' for number, value in rows]
@@ -137,9 +148,11 @@ def _content(value: Any) -> str:
     if kind is bool:
         return f' t="b"><v>{value:d}</v></c>'
     if _fits_as_number(value):
-        return f"><v>{int(value) if isinstance(value, int) else float(value)}</v></c>"
-    if kind in _STYLE and not getattr(value, "tzinfo", None) and getattr(value, "year", 1901) > 1900:
-        return f"{_STYLE[kind]}><v>{_since_epoch(value) / _DAY}</v></c>"
+        style = _STYLE[int] if kind is int and abs(value) >= _PLAIN_BELOW else ""
+        return f"{style}><v>{int(value) if isinstance(value, int) else float(value)}</v></c>"
+    if kind in _MOMENTS and not getattr(value, "tzinfo", None) and getattr(value, "year", 1901) > 1900:
+        # Cut to a spreadsheet's precision, or it would round 23:59:59.999999 into the next day.
+        return f"{_STYLE[kind]}><v>{_since_epoch(value) // _MILLISECOND / _MILLISECONDS_A_DAY}</v></c>"
     return _text(to_text(value))
 
 
@@ -167,7 +180,7 @@ def _since_epoch(value: dt.date | dt.time | dt.timedelta) -> dt.timedelta:
 
 def _fits_as_number(value: Any) -> bool:
     if isinstance(value, int):
-        return abs(value) <= MAX_INT
+        return abs(value) < _EXACT_BELOW
     if isinstance(value, Decimal):
         return value.is_finite() and Decimal(f"{float(value):.15g}") == value
     return isinstance(value, float) and math.isfinite(value)

@@ -1,7 +1,9 @@
 """What a source is, and the sources that are not one file: globs and iterables."""
 
+import datetime as dt
 import os
-from collections.abc import Generator, Iterable, Iterator
+import stat
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -9,10 +11,14 @@ from typing import Any
 
 import msgspec
 
+from fanfold.errors import Position, SourceError
 from fanfold.values import File, frame_records
 
 CHUNK_RECORDS = 1000
 CHUNK_BYTES = 1 << 20
+DELIMITERS = ",;\t|"  # among which a table's own is found
+
+Columns = Sequence[Sequence[Any]]  # some rows of a table, as its writers take them
 
 
 class Layout(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -21,7 +27,6 @@ class Layout(msgspec.Struct, frozen=True, omit_defaults=True):
     format: str = "jsonl"
     columns: list[str] | None = None  # of a table with a header
     types: list[str] | None = None  # DuckDB's, one for each column of a Parquet file
-    header: bool = True
     delimiter: str = ","
     separator: str = "\n"
     suffix: str | None = None  # of a batch file, if not the format's usual one
@@ -57,12 +62,16 @@ def read_glob(pattern: str, folder: Path) -> Source:
     import glob
 
     def files() -> Iterator[File]:
-        names = glob.iglob(os.path.expanduser(pattern), root_dir=folder, recursive=True)
-        for path in sorted({os.path.abspath(os.path.join(folder, name)) for name in names}):
-            if os.path.isfile(path):
-                try:
-                    yield File.at(path)
-                except FileNotFoundError:  # removed this very moment
-                    continue
+        base = os.path.join(os.path.abspath(folder), "")
+        names = glob.iglob(os.path.expanduser(pattern), root_dir=base, recursive=True)
+        for path in sorted({os.path.normpath(name if name.startswith("/") else base + name) for name in names}):
+            try:
+                found = os.stat(path)
+            except FileNotFoundError:  # a broken link, or removed this very moment
+                continue
+            except OSError as error:
+                raise SourceError(f"cannot be read: {error.strerror}.", Position(path)) from None
+            if stat.S_ISREG(found.st_mode):
+                yield File(path, found.st_size, dt.datetime.fromtimestamp(found.st_mtime, dt.UTC))
 
     return read_iterable(files())
