@@ -1,5 +1,6 @@
 """Everything that Fanfold raises on purpose. A message says where, what, and what to do."""
 
+import sys
 from collections.abc import Iterable
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -118,4 +119,8 @@ def require(module: str, extra: str) -> Any:
     try:
         return import_module(module)
     except ImportError as error:
-        raise DataError(f"{error}. Install it with: pip install 'fanfold[{extra}]'", kind="install") from None
+        import shlex
+
+        # Another `pip` on the PATH would not have this Fanfold, and would fetch a package of that name.
+        command = shlex.join([sys.executable, "-m", "pip", "install", f"fanfold[{extra}]"])
+        raise DataError(f"{error}. Install it with: {command}", kind="install") from None

@@ -126,7 +126,7 @@ class Display:
     def _printed(self, result: Any) -> bytes:
         if isinstance(result, dict):
             if self._action == "run" and "stdout" in result:
-                return to_text(result["stdout"]).encode()
+                return result.get("stdout_bytes") or to_text(result["stdout"]).encode()
             if self._action in ("http", "llm") and "text" in result:
                 result = result["text"]
             elif self._action == "call" and not result:

@@ -87,7 +87,8 @@ def summary(status: Status, seconds: float | None = None) -> str:
         )
         lines.append(
             f"  This was a sample, and nothing was saved. All {sample['of']:,} items of {sample['step']} would take "
-            f"about {elapsed(sample['projected_seconds'])}{spending}."
+            f"about {elapsed(sample['projected_seconds'])}{spending}.\n"
+            "  A full run repeats these items, with their effects, unless both runs have `reuse`."
         )
     if status["stale"]:
         lines.append(f"  Stale, since they ran on results that have changed: {', '.join(status['stale'])}")

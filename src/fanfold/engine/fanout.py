@@ -1,5 +1,7 @@
 """A fan-out as a step: store the items, run those that have no row yet, save, and judge the counts."""
 
+import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,7 @@ from fanfold.engine.splitting import SplittingWindow
 from fanfold.engine.threads import call_in_thread
 from fanfold.engine.window import Window
 from fanfold.errors import Failure
-from fanfold.journal import FanOut, Reader, Results, Rows, State
+from fanfold.journal import FanOut, Reader, Results, Rows, Shape, State
 from fanfold.plan import Each, Step, has_effects
 from fanfold.templates import HOST
 from fanfold.values import Scope
@@ -82,6 +84,10 @@ def _reopen(each: Each, step: Step, path: str, cursor: Cursor) -> FanOut | None:
         return None
     fanout = journal.fanout(found["fanout"])
     tally = fanout.tally
+    if not cursor.fanout and _source_has_changed(fanout.shape):
+        cursor.log(
+            "warning", path, f"{fanout.shape.file} has changed. This run keeps its items; a new run reads today's."
+        )
     if tally.considered < cursor.round and (fanout.failed or fanout.cancelled or fanout.pending):
         tally.considered, tally.good_before = max(cursor.round, cursor.floor), fanout.success + fanout.skipped
         tally.stop, tally.chosen_only = None, False
@@ -93,17 +99,25 @@ def _reopen(each: Each, step: Step, path: str, cursor: Cursor) -> FanOut | None:
     return fanout
 
 
+def _source_has_changed(shape: Shape) -> bool:
+    with suppress(OSError):  # one that has gone has no items to miss
+        return shape.file is not None and os.stat(shape.file).st_mtime > shape.started
+    return False
+
+
 async def _save(fanout: FanOut, target: Path, exact: bool, path: str, cursor: Cursor) -> None:
     journal = cursor.run.journal
     if cursor.recall_marker(path) == (saved := [str(target), fanout.id, *fanout.tally.counts]):
         return
 
-    def write() -> None:
+    def write() -> bool:
         with Reader(journal.path) as reader:  # without a vault, so secrets are masked
             export_rows(reader, fanout, target, exact=exact)
+            return reader.codec.has_masked
 
     await journal.committed()
-    await call_in_thread(write)
+    if await call_in_thread(write):
+        cursor.log("warning", path[:-1], f"{target.name} has *** where a value held the text of a secret.")
     cursor.mark(path, saved)
     if not cursor.fanout:
         journal.set_fact("saved", list(dict.fromkeys([*journal.fact("saved", []), str(target)])))

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from fanfold.engine.execution import Execution
-from fanfold.journal import Vault
+from fanfold.journal import SHORTEST_SECRET, Vault
 
 
 class Host:
@@ -36,6 +36,8 @@ class Host:
         if name not in run.secrets_read:
             run.secrets_read.append(name)
             run.journal.set_fact("secrets_read", run.secrets_read)
+            if len(secret) < SHORTEST_SECRET:
+                run.journal.log("warning", "", None, f"the secret {name!r} is too short to be masked.")
         return secret
 
     def hide(self, secret: str) -> None:

@@ -34,7 +34,9 @@ async def take_in(each: Each, path: str, cursor: Cursor, scope: Scope) -> Shape:
         records = journal.new_list()
         try:
             if isinstance(source, Feed):
-                file, (layout, size) = source.file, await _read(source, each, records, journal)
+                # What is in a file before the run's first effect is the user's data, even if it looks like a secret.
+                seal = not source.file or cursor.run.has_effects
+                file, (layout, size) = source.file, await _read(source, each, records, journal, seal)
             else:
                 size = await _fill(records, source, journal)
         except (SourceError, asyncio.CancelledError):
@@ -93,7 +95,7 @@ def _check_keys(key: Expr, name: str, all_items: Iterable[Any], outer: Scope) ->
         raise SourceError(f"items {first} and {second} have the same key, {text!r}. Remove one, or use another key.")
 
 
-async def _read(feed: Feed, each: Each, records: StoredList, journal: Journal) -> tuple[items.Layout, int]:
+async def _read(feed: Feed, each: Each, records: StoredList, journal: Journal, seal: bool) -> tuple[items.Layout, int]:
     opened: list[items.Source] = []
 
     def chunks() -> Iterator[list[Any]]:
@@ -104,7 +106,7 @@ async def _read(feed: Feed, each: Each, records: StoredList, journal: Journal) -
     size = checked = 0
     async with aclosing(read_in_thread(chunks)) as reading:
         async for chunk in reading:
-            size += journal.extend(records, chunk)
+            size += journal.extend(records, chunk, seal=seal)
             if size - checked > BYTES_PER_DISK_CHECK:
                 checked = size
                 check_disk(journal.path)

@@ -76,6 +76,7 @@ async def _run_detached(step: Step, cursor: Cursor, scope: Scope) -> None:
         await _run_published(step, cursor, scope)
     except Failure as failure:
         blame(failure, step, cursor, scope)
+        cursor.log("warning", cursor.prefix + step.id, f"nothing waited for it, and it failed: {failure}")
     cursor.save()
 
 

@@ -42,6 +42,6 @@ async def read_in_thread(open: Callable[[], Iterable[T]]) -> AsyncGenerator[T]:
         requests.put(None)
 
 
-async def call_in_thread(function: Callable[[], object]) -> None:
-    async for _ in read_in_thread(lambda: [function()]):
-        pass
+async def call_in_thread(function: Callable[[], T]) -> T:
+    (result,) = [result async for result in read_in_thread(lambda: [function()])]
+    return result

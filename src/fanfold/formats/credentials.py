@@ -9,11 +9,13 @@ CREDENTIAL = re.compile(
     r"(proxy-)?authorization|cookie|bearer|.*(api[-_]?key|token|secret|secret[-_]?(access[-_]?)?key|password)",
     re.IGNORECASE,
 )
+_URL = re.compile(r"([\w+:]+://|\{\{[^{}]*\}\}/)[^\n]*$")
+_IN_QUERY = re.compile(r"[?&]([\w-]+)=([^&#\s{}]+)(?=[&#]|$)")
 _URL_PASSWORD = re.compile(r"^[\w+:]+://[^/:@\s]*:([^/\s{}]+)@")
 
 
 def written_credentials(value: Any, name: str = "") -> Iterator[str]:
-    """Text under a key that names a credential, and passwords in URLs. Templates are left to `secret()`."""
+    """Text under a key that names a credential, also in a URL, and its password. Templates are left to `secret()`."""
     if isinstance(value, dict):
         for key, member in value.items():
             yield from written_credentials(member, key)
@@ -21,6 +23,9 @@ def written_credentials(value: Any, name: str = "") -> Iterator[str]:
         for member in value:
             yield from written_credentials(member, name)
     elif isinstance(value, str):
+        if _URL.match(value):
+            for key, member in _IN_QUERY.findall(value):
+                yield from written_credentials([member, unquote(member)], key)
         if found := _URL_PASSWORD.match(value):
             yield from dict.fromkeys((found[1], unquote(found[1])))
         elif name.lower().endswith("token") and len(value) < 8:

@@ -6,12 +6,13 @@ from fanfold.journal.folder import RunFolder, sync_tree
 from fanfold.journal.reader import Reader, find_fanout
 from fanfold.journal.records import Cause, FanOut, LogLine, Shape, State, StepRecord, Tally, item_key
 from fanfold.journal.reuse import ReuseRecords, first_duplicate
-from fanfold.journal.vault import Vault
+from fanfold.journal.vault import SHORTEST_SECRET, Vault
 from fanfold.journal.views import Results, Rows, StoredList
 from fanfold.journal.writer import Journal
 
 __all__ = [
     "NOTHING",
+    "SHORTEST_SECRET",
     "Catalogue",
     "Cause",
     "Entry",

@@ -42,12 +42,13 @@ class Codec:
         self._follow = follow
         self._vault = vault
         self.extended = False  # the last value packed held a file, a lazy list or a secret
+        self.has_masked = False
         self._needles = vault.needles if vault else []
         # This encoder, unlike msgspec's, hands dates and decimals over rather than turning them into text.
         self._encode = msgpack.Packer(default=self._extend, strict_types=True, buf_size=1024).pack
         self.unpack: Callable[[bytes], Any] = msgspec.msgpack.Decoder(ext_hook=self._restore).decode
 
-    def pack(self, value: Any, limit: int = MAX_VALUE_BYTES) -> bytes:
+    def pack(self, value: Any, limit: int = MAX_VALUE_BYTES, seal: bool = True) -> bytes:
         self.extended = False
         try:
             data: bytes = self._encode(value)
@@ -56,7 +57,7 @@ class Codec:
         if len(data) > limit:
             raise DataError(f"a value of {len(data) >> 20} MiB is over the limit of {limit >> 20} MiB. Use a file.")
         for needle in self._needles:
-            if needle in data:
+            if seal and needle in data:
                 return self._encode(self._seal(self.unpack(data)))  # type: ignore[no-any-return]
         return data
 
@@ -89,8 +90,11 @@ class Codec:
         return text.encode("latin-1", "replace") if binary else text
 
     def _reveal(self, name: str, spelling: int) -> str:
+        if not self._vault:
+            self.has_masked = True
+            return MASK
         try:
-            return self._vault.resolve(name, spelling) if self._vault else MASK
+            return self._vault.resolve(name, spelling)
         except DataError as error:
             raise JournalError(f"the run's records refer to a secret, but {error}") from None
 

@@ -10,7 +10,7 @@ from fanfold.errors import DataError
 from fanfold.values import SECRET_PREFIX, secret_variable
 
 MASK = "***"
-SHORTEST = 4  # masking anything shorter would garble ordinary text, and hide nothing
+SHORTEST_SECRET = 4  # masking anything shorter would garble ordinary text, and hide nothing
 
 Reference = tuple[str, int]  # a secret's name, and which of its spellings
 
@@ -26,6 +26,7 @@ class Vault:
         self.given: dict[str, str] = {}
         self.elsewhere: Callable[[str], str | None] = lambda name: None
         self.needles: list[bytes] = []
+        self._passwords: dict[str, str] = {}  # of connections, by their variables
         self._references: dict[str, Reference] = {}
         self._pattern: re.Pattern[str] | None = None
         # Commands inherit the environment, so they can print a secret that no template asked for.
@@ -33,7 +34,8 @@ class Vault:
             if name.startswith(SECRET_PREFIX):
                 self._watch(name.removeprefix(SECRET_PREFIX), secret)
             elif name.startswith("FANFOLD_CONNECTION_") and (password := re.search(r"://[^/:@]*:(.+)@", secret)):
-                self.hide(unquote(password[1]))
+                self._passwords[name] = unquote(password[1])
+                self._watch(name, self._passwords[name])
         self.give(given or {})
 
     def give(self, secrets: Mapping[str, str]) -> None:
@@ -65,12 +67,12 @@ class Vault:
         return [self._references[piece] if place % 2 else piece for place, piece in enumerate(pieces)]
 
     def resolve(self, name: str, spelling: int) -> str:
-        known = spellings(self.read(name)) if name else [MASK]
+        known = spellings(self._passwords.get(name) or self.read(name)) if name else [MASK]
         return known[spelling if spelling < len(known) else 0]
 
     def _watch(self, name: str, secret: str) -> None:
         for number, spelling in enumerate(spellings(secret.encode(errors="replace").decode())):
-            if len(spelling) >= SHORTEST:
+            if len(spelling) >= SHORTEST_SECRET:
                 self._references.setdefault(spelling, (name, number))
         if longest_first := sorted(self._references, key=len, reverse=True):
             self.needles[:] = [spelling.encode() for spelling in longest_first]

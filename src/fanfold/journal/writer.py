@@ -20,6 +20,7 @@ from fanfold.journal.reader import Reader
 from fanfold.journal.records import INDEX_BITS, Cause, FanOut, Shape, State, Tally, item_key
 from fanfold.journal.vault import Vault
 from fanfold.journal.views import StoredList
+from fanfold.values import MAX_VALUE_BYTES
 
 BACKLOG_BYTES = 2 << 20
 CHUNK_BYTES = 2 << 20
@@ -69,15 +70,15 @@ class Journal(Reader):
         self._last_id += 1
         return StoredList(self, self._last_id, 0, 0)
 
-    def extend(self, stored: StoredList, elements: list[Any]) -> int:
-        """Append to a stored list. Gives the bytes that it took."""
+    def extend(self, stored: StoredList, elements: list[Any], *, seal: bool = True) -> int:
+        """Append to a stored list. Gives the bytes that it took. Without `seal`, no secrets are looked for."""
         try:
-            data = self.codec.pack(elements, CHUNK_BYTES) if len(elements) > 1 else self.codec.pack(elements)
+            data = self.codec.pack(elements, CHUNK_BYTES if len(elements) > 1 else MAX_VALUE_BYTES, seal)
         except DataError as error:
             if len(elements) == 1:
                 raise SourceError(f"item {len(stored)}: {error}") from None
             half = len(elements) // 2  # too large for one chunk, or the bad element is yet to be found
-            return self.extend(stored, elements[:half]) + self.extend(stored, elements[half:])
+            return sum(self.extend(stored, part, seal=seal) for part in (elements[:half], elements[half:]))
         self._add("chunks", item_key(stored.id, stored.stop), len(elements), data)
         if not stored.stop and len(data) <= SMALL_BYTES:
             _remember(self._small_lists, stored.id, data)

@@ -36,11 +36,11 @@ class RunOptions(Options):
 class _Capture:
     """Keeps and logs what a command prints, and kills one that prints more than a value can hold."""
 
-    __slots__ = ("_kept", "_lines", "child", "size")
+    __slots__ = ("_lines", "child", "kept", "size")
     child: Child
 
     def __init__(self, context: Context) -> None:
-        self._kept = (bytearray(), bytearray())
+        self.kept = (bytearray(), bytearray())
         self._lines = (Lines(context.log, "stdout"), Lines(context.log, "stderr"))
         self.size = 0
 
@@ -49,7 +49,7 @@ class _Capture:
         if self.size > MAX_VALUE_BYTES:
             self.child.kill()
         else:
-            self._kept[stream].extend(data)
+            self.kept[stream].extend(data)
             self._lines[stream].write(data)
 
     def stderr(self, data: bytes) -> None:
@@ -62,7 +62,7 @@ class _Capture:
     def texts(self) -> list[str]:
         if self.size > MAX_VALUE_BYTES:
             raise too_large("what the command printed", "Redirect it to a file, and name that in `files`.")
-        return [kept.decode(errors="replace") for kept in self._kept]
+        return [kept.decode(errors="replace") for kept in self.kept]
 
 
 @portable
@@ -87,6 +87,8 @@ async def perform(options: RunOptions, context: Context) -> dict[str, Any]:
     stdout, stderr = capture.texts()
     files = _find_files(_listed(options.files), cwd) if options.files else []
     output = {"stdout": stdout, "stderr": stderr, "exit_code": code, "files": files}
+    if "\ufffd" in stdout and stdout.encode() != capture.kept[0]:  # it is not UTF-8, so the text has lost something
+        output["stdout_bytes"] = bytes(capture.kept[0])
     if options.allow_failure or code in (options.ok_codes or (0,)):
         return output
     reason = excerpt((stderr.rstrip() or stdout.rstrip()).rpartition("\n")[2])

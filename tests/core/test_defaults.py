@@ -1,0 +1,122 @@
+"""What is easy to write must not give a wrong result, lose data or leak without a word."""
+
+import gzip
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from support import counts, crash, files_holding, read_csv, write, write_ids
+
+import fanfold
+from fanfold.errors import DataError, require
+
+
+def test_a_cell_that_looks_like_a_secret_is_saved_as_it_is(cli, monkeypatch):
+    monkeypatch.setenv("FANFOLD_SECRET_PIN", "1234")
+    write("users.csv", "id\n12345\n7\n")
+    said = cli.run("each", "users.csv", "-o", "out.csv", "--result", "item.id | length", "--", "true").stderr
+    assert [row["id"] for row in read_csv("out.csv")] == ["12345", "7"]
+    assert "***" not in said
+
+
+def test_a_saved_file_in_which_something_is_masked_is_reported(cli, monkeypatch):
+    monkeypatch.setenv("FANFOLD_SECRET_PIN", "1234")
+    write("users.csv", "id\n12345\n")
+    said = cli.run("each", "users.csv", "-o", "out.csv", "--result", "item.id", "--", "true").stderr
+    assert read_csv("out.csv")[0]["result"] == "***5"
+    assert "out.csv has *** where a value held the text of a secret" in said
+
+
+def test_a_secret_that_a_step_wrote_to_a_source_is_not_stored(flow, home, monkeypatch):
+    monkeypatch.setenv("FANFOLD_SECRET_KEY", "marked-key")
+    run = flow("""
+        steps:
+          - run: "echo {{ secret('key') }} > keys.txt"
+          - {each: keys.txt, steps: [{set: "{{ item | length }}"}]}
+    """)
+    assert [row.result for row in run.results()] == [10]
+    assert not files_holding(home, "marked-key")
+
+
+def test_steps_see_data_that_looks_like_a_connections_password(flow, home, monkeypatch):
+    monkeypatch.setenv("FANFOLD_CONNECTION_SHOP", "postgresql://shop:postgres@127.0.0.1/shop")
+    run = flow("""
+        steps:
+          - {id: made, run: "printf 'post%s' gres"}
+        outputs: {letters: "{{ steps.made.stdout | length }}"}
+    """)
+    assert run.outputs == {"letters": 8}
+    assert not files_holding(home, "postgres")
+
+
+@pytest.mark.parametrize("query", ["api_key=hunter2hunter2", "id={{ item.id }}&access_token=hunter2hunter2&page=1"])
+def test_a_key_in_a_url_is_a_secret(cli, home, server, query):
+    cli.run("each", write_ids("ids.csv", 1), "--http", f"{server.url}/x?{query}")
+    assert "hunter2hunter2" in server.paths[0]
+    assert not files_holding(home, "hunter2")
+
+
+def test_a_secret_that_is_too_short_to_mask_is_reported(flow, monkeypatch):
+    monkeypatch.setenv("FANFOLD_SECRET_PIN", "913")
+    run = flow("""steps: [{each: [1, 2], steps: [{set: "{{ secret('pin') | length }}"}]}]""")
+    assert [line.text for line in run.logs()] == ["the secret 'pin' is too short to be masked."]
+
+
+def test_output_that_is_not_text_is_printed_byte_for_byte(cli):
+    texts = [b"first \xe9\n", b"second\n"]
+    for number, text in enumerate(texts):
+        Path(f"{number}.txt").write_bytes(text)
+    with open("all.gz", "wb") as output:
+        command = [sys.executable, "-m", "fanfold", "each", "*.txt", "-q", "--", "gzip", "-c", "{{ item }}"]
+        subprocess.run(command, stdout=output, check=True)
+    assert gzip.decompress(Path("all.gz").read_bytes()) == b"".join(texts)
+
+
+def test_only_output_that_is_not_text_comes_as_bytes_too(flow):
+    run = flow(r"""steps: [{each: ['\351', '\357\277\275'], steps: [{run: [printf, "{{ item }}"]}]}]""")
+    assert [row.result.get("stdout_bytes") for row in run.results()] == [b"\xe9", None]
+
+
+def test_the_failure_of_a_step_that_nothing_waits_for_is_shown(cli):
+    said = cli.run("run", write("flow.yaml", "steps: [{id: late, run: exit 3, wait: false}]")).stderr
+    assert "late (warning): nothing waited for it, and it failed: exited with status 3" in said
+
+
+@pytest.mark.parametrize("changed", [False, True])
+def test_a_resume_says_when_the_source_has_changed(cli, server, changed):
+    command = ("each", write_ids("ids.csv", 3), "--resume", "--http", server.url + "/{{ item.id }}")
+    gate = server.hold()
+    crash(cli.start(*command), gate)
+    if changed:
+        os.utime(write_ids("ids.csv", 5), (time.time() + 1,) * 2)
+    assert ("ids.csv has changed" in cli.run(*command).stderr) == changed
+    assert counts(fanfold.get().status()) == {"success": 3}
+
+
+def test_prune_keeps_a_run_whose_stale_steps_could_still_be_run(flow, server):
+    server.reply("/b", lambda request: 404 if request.nth == 1 else 200)
+    flow("""
+        steps:
+          - {id: all, each: [a, b], tolerate: 1, steps: [{http: "{{ env('SERVER') }}/{{ item }}"}]}
+          - http: "{{ env('SERVER') }}/total/{{ steps.all.success }}"
+    """)
+    assert fanfold.retry().status()["stale"]
+    assert fanfold.prune() == []
+    run = fanfold.retry(downstream=True)
+    assert fanfold.prune() == [run.id]
+
+
+def test_a_full_run_reuses_a_sample_as_the_summary_says(cli, server):
+    command = ("each", write_ids("ids.csv", 3), "--reuse", "--http", server.url + "/{{ item.id }}")
+    assert "unless both runs have `reuse`" in cli.run(*command, "--sample", 1).stderr
+    cli.run(*command)
+    assert len(server.paths) == 3
+
+
+def test_a_missing_extra_is_installed_by_this_pythons_own_pip():
+    with pytest.raises(DataError) as raised:
+        require("no_such_driver", "s3")
+    assert f"{sys.executable} -m pip install 'fanfold[s3]'" in str(raised.value)
