@@ -321,3 +321,54 @@ def test_plugin_defaults_variables_and_labels():
     """)
     assert logs(ended, "warning") == ["default", "forced\nhello {{ flow.id }}\nhello main"]
     assert ended.status()["labels"] == {"stage": "forced"}
+
+
+CALLS = """
+    inputs: [{id: path, type: STRING}]
+    tasks: [{id: get, type: .http.Request, uri: "{{ envs.server }}/child/{{ inputs.path }}"}]
+"""
+
+
+def submitting(loop="ForEach", value="taskrun.value", last="{id: last, type: .debug.Return}"):
+    save("child", CALLS)
+    return f"""
+        tasks:
+          - id: loop
+            type: .flow.{loop}
+            values: [a, b, c]
+            tasks:
+              - {{id: sub, type: .flow.Subflow, namespace: shop.ops, flowId: child, wait: false,
+                 inputs: {{path: "{{{{ {value} }}}}"}}}}
+              - {{id: tell, type: .http.Request, uri: "{{{{ envs.server }}}}/told/{{{{ {value} }}}}"}}
+              - {last}
+    """
+
+
+@pytest.mark.parametrize(("loop", "value"), [("ForEach", "taskrun.value"), ("Loop", "item.value")])
+def test_a_child_that_is_not_waited_for_holds_no_turn_even_after_a_crash(cli, server, loop, value):
+    env, children = {"KESTRA_SERVER": server.url}, server.hold("/child.*")
+    first = server.hold("/told/b")
+    running = cli.start("run", save("main", submitting(loop, value)), env=env)
+    first.wait()
+    assert sorted(children.wait(2)) == ["/child/a", "/child/b"]
+    crash(running, first)
+    resumed = cli.start("resume", "--json", env=env)
+    assert sorted(children.wait(5)[2:]) == ["/child/a", "/child/b", "/child/c"]
+    children.release()
+    assert counts(resumed.wait().json) == {"success": 3}
+    assert [path for path in server.paths if "told" in path] == ["/told/a", "/told/b", "/told/b", "/told/c"]
+
+
+def test_a_value_sees_the_outputs_of_one_whose_child_still_runs(server, monkeypatch):
+    monkeypatch.setenv("KESTRA_SERVER", server.url)
+    children = server.hold("/child.*")
+    server.reply("/seen/3", lambda request: children.release() or 200)
+    said(submitting(last='{id: last, type: .http.Request, uri: "{{ envs.server }}/seen/{{ outputs.tell | length }}"}'))
+    assert [path for path in server.paths if "seen" in path] == ["/seen/1", "/seen/2", "/seen/3"]
+
+
+def test_a_failure_stops_a_loop_whose_children_are_not_waited_for(server, monkeypatch):
+    monkeypatch.setenv("KESTRA_SERVER", server.url)
+    server.reply("/told/b", 500)
+    assert counts(run(submitting()).status()) == {"success": 1, "failed": 1, "pending": 1}
+    assert sorted(server.paths) == ["/child/a", "/child/b", "/told/a", "/told/b"]

@@ -253,7 +253,9 @@ def test_each_batch_may_have_its_own_date():
     save("child", ECHO)
     date = dt.datetime.now(dt.UTC) + dt.timedelta(seconds=0.6)
     dates = f"{date.isoformat()}\n2020-01-01T00:00:00+01:00[Europe/Oslo]\n"
-    assert logs(over(dates, parent('scheduleDate: "{{ read(taskrun.items) }}"'))) == dates.split()[::-1]
+    times = {line.text: line.time for line in over(dates, parent('scheduleDate: "{{ read(taskrun.items) }}"')).logs()}
+    assert times.keys() == set(dates.split())
+    assert times[date.isoformat()] >= date.timestamp()
 
 
 @pytest.mark.parametrize(("inherit", "seen"), [("null", "child 1 none true"), ("true", "child 1 north true")])

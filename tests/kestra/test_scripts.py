@@ -224,3 +224,16 @@ def test_a_working_folder_is_removed_when_its_files_cannot_be_staged(temporary):
     files = """{a: "{{ secret('key') }}", a/b: x}"""
     ended = run(f"tasks: [{{id: sh, type: ~scripts.shell.Script, script: ls, inputFiles: {files}}}]")
     assert (ended.state, os.listdir(temporary)) == ("failed", [])
+
+
+def test_a_kill_leaves_no_secret_anywhere_without_a_resume(cli, server, temporary, tmp_path):
+    crash(cli.start("run", save("main", with_secrets(server))), server.hold())
+    wait_until(lambda: not cli.processes(), "the watchdog to end")
+    assert (files_holding(tmp_path, SECRET), os.listdir(temporary)) == ([], [])
+
+
+def test_a_kill_ends_the_container_without_a_resume(cli, engine):
+    running = cli.start("run", save("main", STUBBORN))
+    container = engine.started()
+    running.kill()
+    wait_until(lambda: not is_alive(container), "the container to end")

@@ -77,6 +77,7 @@ def loop(spec: Spec) -> Action:
         name=_ITEM,
         body=Sequence((iteration,)),
         concurrency=spec.setting("concurrencyLimit", properties.limit, 1),
+        hands_on=lambda scope: spec.flow.project.detaches,
         stop_after=Share(1) if transmits else None,
         tolerate=None if transmits else properties.ALL,
     )

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from fanfold.formats import lowering
-from fanfold.formats.kestra import properties, types
+from fanfold.formats.kestra import properties
 from fanfold.formats.kestra.context import FAMILY, LEDGER, STATE, Ended
 from fanfold.formats.kestra.pebble import to_text
 from fanfold.formats.kestra.spec import Around, Spec
@@ -85,7 +85,8 @@ def _each(spec: Spec, key: str, concurrency: Expr, width: int = 1) -> Action:
         source=source,
         name=_ITEM,
         body=Sequence((spec.step("", body, enter=enter_item),)),
-        concurrency=lowering.constant(properties.WINDOW) if _only_submits(spec) else concurrency,
+        concurrency=concurrency,
+        hands_on=lambda scope: spec.flow.project.detaches,
         result=result,
         failure_result=lambda scope: scope[_OWN],
         stop_after=Share(1),
@@ -102,11 +103,3 @@ def _reads_other_items(spec: Spec, inside: Around) -> bool:
     """Whether a template in the loop may read another value's output. Few do, and the rest keep a flat cost."""
     found = re.findall(rf"{_OUTPUT}((?:{_OWN_VALUE})*)", str(spec.get("tasks")))
     return any((name or quoted) in inside.notes and own.count("value") < inside.loops for name, quoted, own in found)
-
-
-def _only_submits(spec: Spec) -> bool:
-    """An item lasts as long as the subflows that it starts, so a loop that waits for none must not hold them back."""
-    tasks = [task for task in spec.list("tasks") if isinstance(task, dict)]
-    return all(
-        types.canonical(str(task.get("type"))) == "core.flow.Subflow" and task.get("wait") is False for task in tasks
-    )

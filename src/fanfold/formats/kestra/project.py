@@ -24,6 +24,7 @@ class Project:
         self.definition = definition
         self.revisions = revisions.Revisions(definition)
         self.reads: set[tuple[str, ...]] = set()  # the first two keys of every path that a template reads
+        self.detaches = False  # whether any task has `wait: false`
         self.secrets: dict[str, str] = {}
         self.notices: list[str] = []
         self._problems: list[str] = []

@@ -28,6 +28,7 @@ class Callee:
     def __init__(self, spec: Spec) -> None:
         self.spec, self.project = spec, spec.flow.project
         self.waits, self.transmits = spec.flag("wait", True), spec.flag("transmitFailed", True)
+        self.project.detaches |= not self.waits
         self._revision, self._inherits = spec.parsed("revision", count), spec.flag("inheritLabels")
         names = [spec.template(spec.need(key), key) for key in ("namespace", "flowId")]
         self._namespace, self._id = (spec.setting(key, properties.filled) for key in ("namespace", "flowId"))

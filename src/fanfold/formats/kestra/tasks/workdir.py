@@ -20,7 +20,7 @@ from fanfold.formats.kestra.context import short_id
 from fanfold.formats.kestra.pebble import to_text
 from fanfold.formats.kestra.spec import Spec
 from fanfold.formats.kestra.tasks.files import in_thread
-from fanfold.formats.kestra.tasks.undo import undo_all, undone_by
+from fanfold.formats.kestra.tasks.undo import undone_by
 from fanfold.plan import Expr
 from fanfold.tasks import Context
 from fanfold.templates import HOST, Destination
@@ -63,7 +63,6 @@ def input_files(spec: Spec) -> Expr:
 
 @asynccontextmanager
 async def _temporary(link: Path, context: Context) -> AsyncIterator[None]:
-    await in_thread(context, undo_all, context.run_folder)
     folder = tempfile.mkdtemp(prefix="fanfold-")
     async with undone_by(context, "/bin/rm", "-rf", folder, str(link)):
         link.unlink(missing_ok=True)
