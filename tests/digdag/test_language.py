@@ -295,6 +295,12 @@ def test_the_command_line_takes_digdags_flags(cli):
     assert "Did you mean '+g+y'" in cli.run("run", "flow.dig", "+g+yy", *flags, code=2).stderr
 
 
+def test_an_input_is_a_param_and_the_width_of_a_serial_loop_may_be_overridden(cli):
+    meet = "touch ${i}; until test -e 0 -a -e 1; do sleep 0.01; done; echo ${a.b}"
+    write("main.dig", f"+a:\n  loop>: 2\n  _do:\n    sh>: {meet}")
+    assert cli.run("run", "main.dig", "-i", "a.b=met", "-j", "2", "--no-save").stderr.count(": met") == 2
+
+
 def test_a_scheduled_runs_session_is_the_time_that_was_due():
     job = api.prepare(
         write("main.dig", "timezone: Asia/Tokyo\nschedule: {hourly>: '05:00'}\n+a:\n  echo>: ${session_time}")

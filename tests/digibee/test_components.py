@@ -207,3 +207,10 @@ def test_credentials_reach_the_server_but_no_record(server, home, monkeypatch):
         "Bearer written-out-key",
     )
     assert not files_holding(home, "from-the-account") + files_holding(home, "written-out-key")
+
+
+def test_credentials_in_a_generator_or_a_track_out_of_reach_are_not_kept_either(server, home):
+    spare = [rest("http://me:spare-password@127.0.0.1")]
+    run(pipeline(generate({"password": "generated-one"}), post(server.url), spare=spare))
+    assert server.requests[0].json == {"password": "generated-one"}
+    assert not files_holding(home, "generated-one") + files_holding(home, "spare-password")

@@ -117,6 +117,18 @@ def test_parallel_is_a_sliding_window_of_ten(server):
     assert (running.result().outputs, server.peak) == (tally(25, 25), 10)
 
 
+def test_the_width_may_be_overridden(server):
+    gate = server.hold()
+    path = pipeline(for_each(parallel=True), one=[rest(server.url + "/{{ message.$ }}"), SUCCEED])
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(run, path, list(range(20)), concurrency=12)
+        try:
+            gate.wait(12)
+        finally:
+            gate.release()
+    assert (running.result().outputs, server.peak) == (tally(20, 20), 12)
+
+
 def test_without_parallel_one_runs_at_a_time(server):
     run(pipeline(for_each(), one=[rest(server.url + "/{{ message.$ }}")]), [3, 1, 2])
     assert (server.paths, server.peak) == (["/3", "/1", "/2"], 1)

@@ -7,6 +7,7 @@ from typing import Any
 
 from fanfold.errors import Position, UsageError, WorkflowError, suggest
 from fanfold.formats import document
+from fanfold.formats.credentials import written_credentials
 from fanfold.formats.definition import Definition, shown
 from fanfold.formats.digibee import message
 from fanfold.formats.digibee.roots import Roots
@@ -17,6 +18,7 @@ from fanfold.formats.inputs import TYPES, Input, Inputs
 from fanfold.plan import Plan, Sequence, Step, Value, Workflow
 from fanfold.values import Scope, to_text
 
+_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
 _POLICIES = ("reference", "current")
 _KEYS = (
     *("flowSpec", "name", "id", "description", "version", "versionMajor", "versionMinor", "triggerSpec"),
@@ -26,7 +28,8 @@ _KEYS = (
 
 def load(definition: Definition) -> Plan:
     path = Path(definition.entry or "")
-    fields = Fields(_parse(definition.read(path), shown(path)), Position(shown(path), 1), "a pipeline").only(_KEYS)
+    text = definition.read(path)
+    fields = Fields(_parse(text, shown(path)), Position(shown(path), 1), "a pipeline").only(_KEYS)
     fields.need("flowSpec")
     if (policy := definition.options.get("digibee_policy", "reference")) not in _POLICIES:
         raise UsageError(f"--digibee-policy: {policy!r} is not known. {suggest(policy, _POLICIES, 'policies')}")
@@ -57,7 +60,7 @@ def load(definition: Definition) -> Plan:
             failure_outputs=message.error_message,
         ),
         admit=inputs.admit,
-        secrets={f"written.{number}": text for number, text in enumerate(dict.fromkeys(tracks.credentials), 1)},
+        secrets={f"written.{number}": secret for number, secret in enumerate(_credentials(text), 1)},
         notices=tuple(dict.fromkeys(tracks.notices)),
         triggers=(route(name, wraps=trigger in ("rest", "http"), statuses=tracks.statuses),),
     )
@@ -73,6 +76,13 @@ def _version(fields: Fields) -> dict[str, int]:
     return {"versionMajor": major or 1, "versionMinor": minor}
 
 
+def _credentials(text: str) -> list[str]:
+    """Those written anywhere, since a run keeps the whole file. A param is no JSON until it is rendered."""
+    strings = [json.loads(string) for string in _STRING.findall(text)]
+    pairs = [{name: value} for name, value in re.findall(r'"([^"\\]+)"\s*:\s*"([^"\\]+)"', "\n".join(strings))]
+    return list(dict.fromkeys(written_credentials([*strings, *pairs])))
+
+
 def _parse(text: str, file: str) -> Any:
     """The YAML reader knows the line of every value. It gets JSON without the spellings that YAML lacks."""
     try:
@@ -84,4 +94,4 @@ def _parse(text: str, file: str) -> Any:
         plain = json.loads(found[0])
         return '"' + re.sub(r'[^ -~]|["\\]', lambda character: f"\\U{ord(character[0]):08x}", plain) + '"'
 
-    return document.parse(re.sub(r'"(?:[^"\\]|\\.)*+"', respelled, text).replace("\t", " "), file, scalar=json.loads)
+    return document.parse(_STRING.sub(respelled, text).replace("\t", " "), file, scalar=json.loads)

@@ -7,7 +7,6 @@ from typing import Any
 
 from fanfold import units
 from fanfold.errors import DataError, suggest
-from fanfold.formats.credentials import written_credentials
 from fanfold.formats.digibee import message
 from fanfold.formats.digibee.component import Component
 from fanfold.formats.document import Fields, one_of
@@ -34,7 +33,6 @@ def rest(component: Component) -> Step:
             f"{component.fields.at}: the account {label!r} is not applied, since an export does not tell its type. "
             f"Write the header yourself, with {{{{ account.{label}.FIELD }}}}."
         )
-    component.tracks.credentials += _credentials(params)
     stops = {4: params.flag("stopOnClientError"), 5: params.flag("stopOnServerError")}
     retry = _retry(params)
 
@@ -66,13 +64,6 @@ def _checked(params: Fields) -> Fields:
         if not (key in _PARAMS or value in _OFF or _TUNING.search(key)):
             raise params.error(key, f"{key!r} is not supported. Turn it off. {suggest(key, _PARAMS, 'params')}")
     return params
-
-
-def _credentials(params: Fields) -> list[str]:
-    """Those that are written out. The text around them is no JSON until it is rendered."""
-    texts = " ".join(to_text(params.get(key)) for key in ("headers", "queryParams", "body"))
-    pairs = [{name: value} for name, value in re.findall(r'"([^"\\]+)"\s*:\s*"([^"\\]+)"', texts)]
-    return list(written_credentials([params.get("url"), *pairs]))
 
 
 def _retry(params: Fields) -> Retry | None:

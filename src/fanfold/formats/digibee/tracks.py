@@ -37,7 +37,6 @@ class Tracks:
     def __init__(self, flow: Fields, roots: Roots, policy: str, trust_data: Collection[str]) -> None:
         self.roots, self.policy = roots, policy
         self.notices: list[str] = []
-        self.credentials: list[str] = []
         self.statuses: dict[str, int] = {}  # of the steps that throw an error without a `code` in it
         self.ids: Counter[str] = Counter()
         self._steps = 0
