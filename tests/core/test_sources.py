@@ -144,3 +144,12 @@ def test_standard_input_takes_a_format_and_commands_do_not_read_it(cli):
     status = cli.json("each", "-", "--format", "csv", "--", "cat", stdin="id\n1\n2\n")
     assert counts(status) == {"success": 2}
     assert [(row.item, row.result["stdout"]) for row in fanfold.get().results()] == [({"id": n}, "") for n in "12"]
+
+
+def test_units_and_totals_stop_the_run_until_options_say_what_they_are(cli):
+    write("a.csv", "part,weight\n,kg\npens,4\nink,2\nTotal,6\n")
+    echo = ("--", "echo", "{{ item.part }}")
+    assert "header_rows" in cli.run("each", "a.csv", *echo, code=2).stderr
+    assert "--skip-footer 1" in cli.run("each", "a.csv", "--header-rows", "2", *echo, code=2).stderr
+    assert cli.run("each", "a.csv", "--header-rows", "2", "--skip-footer", "1", *echo).stdout == "pens\nink\n"
+    assert cli.run("each", "a.csv", "--header-rows", "1", "--skip-footer", "0", *echo).stdout.endswith("Total\n")

@@ -70,6 +70,8 @@ class _Each(click.Command):
 @click.option("--delimiter", metavar="CHAR", help="What stands between cells.")
 @click.option("--separator", metavar="TEXT", help="What stands between items of plain text. Default: a line end.")
 @click.option("--skip-rows", type=click.IntRange(min=0), metavar="N", help="Rows above the table's header.")
+@click.option("--header-rows", type=click.IntRange(min=1), metavar="N", help="Rows of its header; the first has names.")
+@click.option("--skip-footer", type=click.IntRange(min=0), metavar="N", help="Rows at its end that are no items.")
 @click.option("--sheet", metavar="NAME", help="The workbook's sheet.")
 @click.option("--path", metavar="A.B", help="Where the array is in a JSON document.")
 def each(source: str | None, **given: Any) -> int:
@@ -94,7 +96,18 @@ def each(source: str | None, **given: Any) -> int:
         fanout["result"] = result if "{{" in result else "{{ " + result + " }}"
     read = {
         key: given[key]
-        for key in ("format", "encoding", "delimiter", "separator", "skip_rows", "sheet", "path", "min_age")
+        for key in (
+            "format",
+            "encoding",
+            "delimiter",
+            "separator",
+            "skip_rows",
+            "header_rows",
+            "skip_footer",
+            "sheet",
+            "path",
+            "min_age",
+        )
     }
     with Display(quiet=given["quiet"], as_json=given["as_json"]) as display:
         run = api.each_step(

@@ -15,6 +15,7 @@ from fanfold.formats.digibee.route import route
 from fanfold.formats.digibee.tracks import Tracks
 from fanfold.formats.document import Fields
 from fanfold.formats.inputs import TYPES, Input, Inputs
+from fanfold.items import slips
 from fanfold.plan import Plan, Sequence, Step, Value, Workflow
 from fanfold.values import Scope, to_text
 
@@ -88,7 +89,8 @@ def _parse(text: str, file: str) -> Any:
     try:
         json.loads(text)
     except ValueError as error:
-        raise WorkflowError(f"bad JSON: {error}.", Position(file, getattr(error, "lineno", 0))) from None
+        advice = slips.in_json(text, getattr(error, "pos", 0)) or "Repair it."
+        raise WorkflowError(f"bad JSON: {error}. {advice}", Position(file, getattr(error, "lineno", 0))) from None
 
     def respelled(found: re.Match[str]) -> str:
         plain = json.loads(found[0])

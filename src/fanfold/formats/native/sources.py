@@ -32,6 +32,8 @@ _FILE_OPTIONS: dict[str, Callable[[Any], Any]] = {
     "delimiter": to_text,
     "separator": to_text,
     "skip_rows": lambda value: units.count(value, least=0),
+    "header_rows": units.count,
+    "skip_footer": lambda value: units.count(value, least=0),
     "name": to_text,
 }
 _MIME_TYPES = {"text/csv": "csv", "application/json": "json", "application/x-plugin-excel": "xlsx"}
