@@ -9,6 +9,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+import httpx
 import pytest
 from project.manual import PAGES, ROOT, Command, commands
 from real.ollama import ollama, ollama_server  # noqa: F401
@@ -18,7 +19,7 @@ from real.s3 import bucket, s3_server  # noqa: F401
 from support import Reply
 from workers.conftest import cluster  # noqa: F401
 
-SAMPLES = Path(__file__).with_name("samples")  # the files that stand for the reader's own
+SAMPLES = Path(__file__).with_name("samples")  # for the reader's own files, and fewer tickets for the slow model
 NEEDS = {"connections.md": ["shop", "parks", "scans"], "llm.md": ["model"], "scaling.md": ["scheduler"]}
 PATIENCE_SECONDS = 280
 
@@ -57,8 +58,11 @@ def scans(addresses, bucket):  # noqa: F811
 
 
 @pytest.fixture
-def model(addresses, ollama):  # noqa: F811
-    """After `addresses`, whose default it replaces."""
+def model(addresses, ollama, ollama_server, monkeypatch):  # noqa: F811
+    """So small a model may ramble for minutes, and its threads spin when the cores are busy."""
+    brief = {"model": "brief", "from": ollama, "parameters": {"num_predict": 10, "num_thread": 1}}
+    httpx.post(ollama_server.replace("/v1", "/api/create"), json=brief, timeout=None).raise_for_status()
+    monkeypatch.setenv("FANFOLD_LLM_MODEL", "brief")
 
 
 @pytest.fixture
@@ -84,8 +88,8 @@ def test_a_page_runs_from_top_to_bottom(page, home, addresses, monkeypatch, requ
     def local(text):
         return re.sub("|".join(map(re.escape, addresses)), lambda found: addresses[found[0]], text)
 
-    shutil.copytree(SAMPLES, ".", dirs_exist_ok=True)
     shutil.copytree(ROOT / "examples", "examples", ignore=shutil.ignore_patterns(".*", "__*", "*.xlsx", "*.duckdb"))
+    shutil.copytree(SAMPLES, ".", dirs_exist_ok=True)
     for file in filter(Path.is_file, Path("examples").rglob("*")):
         file.write_text(local(file.read_text(encoding="utf-8")), encoding="utf-8")
     run(list(commands(local(page.read_text(encoding="utf-8")))), home.parent)
