@@ -25,7 +25,7 @@ _NO_ANSWER = ("network", "timeout", "certificate", "redirect")
 def _lower(fields: Fields, place: Place) -> Task:
     language = place.language
     url = language.template(fields.need("url"), fields.position("url"), Destination.URL)
-    method = language.value(fields, "method", Destination.TEXT, "GET")
+    method = language.setting(fields, "method", to_text, "GET")
     follows = language.setting(fields, "followRedirects", boolean, True)
     headers, data = language.headers(fields), _data(fields, place)
     if "{{" not in to_text(fields.get("url")):
