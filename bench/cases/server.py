@@ -42,12 +42,12 @@ Fetch = Callable[[aiohttp.ClientSession, str, int], Awaitable[list[object]]]
 
 
 def measure(bench: Bench) -> Iterator[Figure]:
-    with loopback_server() as backend, serving(bench, backend) as (url, process):
-        best = uvloop.run(take_turns(url, backend, 1000, 3 * bench.repeats, min))
+    with loopback_server() as backend, serving(bench, FLOW, backend) as (url, process):
+        best = uvloop.run(take_turns(served, url, backend, 1000, 3 * bench.repeats, min))
         ratio = Target(best["Fanfold"] / best["bare aiohttp"], "times bare aiohttp", 1.25, at_most=True)
         yield Figure(f"A request of 1,000 items of 20 ms, {HTTP_AT_ONCE} at once", "ms", best, [ratio])
 
-        usual = uvloop.run(take_turns(url, backend, 1, 30 * bench.repeats, statistics.median))
+        usual = uvloop.run(take_turns(served, url, backend, 1, 30 * bench.repeats, statistics.median))
         added = Target(usual["Fanfold"] - usual["bare aiohttp"], "ms added", 20, at_most=True)
         yield Figure("A request of one item of 20 ms (median)", "ms", usual, [added])
 
@@ -60,9 +60,9 @@ def measure(bench: Bench) -> Iterator[Figure]:
 
 
 @contextmanager
-def serving(bench: Bench, backend: str) -> Iterator[tuple[str, psutil.Process]]:
+def serving(bench: Bench, flow: str, backend: str) -> Iterator[tuple[str, psutil.Process]]:
     with tempfile.TemporaryDirectory(dir=bench.folder) as name, Path(name, "log").open("w") as log:
-        Path(name, "fetch.yaml").write_text(FLOW.replace("AT_ONCE", str(HTTP_AT_ONCE)).replace("BACKEND", backend))
+        Path(name, "fetch.yaml").write_text(flow.replace("AT_ONCE", str(HTTP_AT_ONCE)).replace("BACKEND", backend))
         command = [FANFOLD, "serve", "fetch.yaml", "--port", "0"]
         with subprocess.Popen(command, cwd=name, env=environment(), stderr=log) as server:
             try:
@@ -102,12 +102,11 @@ async def timed(fetch: Fetch, session: aiohttp.ClientSession, url: str, count: i
     return milliseconds
 
 
-async def take_turns(url: str, backend: str, count: int, rounds: int, pick: Callable) -> dict[str, float]:
+async def take_turns(ours: Fetch, url: str, backend: str, count: int, rounds: int, pick: Callable) -> dict[str, float]:
     async with aiohttp.ClientSession() as session:
-        await served(session, url, 1)  # the first request pays for imports
+        await ours(session, url, 1)  # the first request pays for imports
         times = [
-            (await timed(served, session, url, count), await timed(bare, session, backend, count))
-            for _ in range(rounds)
+            (await timed(ours, session, url, count), await timed(bare, session, backend, count)) for _ in range(rounds)
         ]
     return dict(zip(("Fanfold", "bare aiohttp"), map(pick, zip(*times, strict=True)), strict=True))
 

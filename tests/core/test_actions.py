@@ -149,6 +149,24 @@ def test_calls_nest_32_deep_and_no_deeper(flow, depth, state, around):
     assert state == "success" or "32" in run.error
 
 
+def test_calls_nest_32_deep_with_many_steps_between_them(flow):
+    text = """
+        id: down
+        inputs: {n: int}
+        steps:
+          - each: [1]
+            timeout: 1m
+            steps:
+              - if: inputs.n > 0
+                retry: 1
+                then:
+                  - each: [1]
+                    when: "true"
+                    steps: [{call: down, inputs: {n: "{{ inputs.n - 1 }}"}, timeout: 1m}]
+    """
+    assert flow(text, {"n": 32}).state == "success"
+
+
 @pytest.mark.parametrize(("status", "tries"), [(500, 3), (503, 3), (408, 3), (404, 1)])
 def test_http_is_tried_again_only_if_it_can_pass(flow, server, status, tries):
     server.reply(".*", status)

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
-from support import counts, crash, files_holding, read_csv, write, write_ids
+from support import Reply, counts, crash, files_holding, read_csv, write, write_ids
 
 import fanfold
 from fanfold.errors import DataError, require
@@ -120,3 +120,34 @@ def test_a_missing_extra_is_installed_by_this_pythons_own_pip():
     with pytest.raises(DataError) as raised:
         require("no_such_driver", "s3")
     assert f"{sys.executable} -m pip install 'fanfold[s3]'" in str(raised.value)
+
+
+def test_a_cell_that_says_false_does_not_skip_its_row(cli):
+    write("users.csv", "id,done\n0,false\n1,true\n")
+    status = cli.json("each", "users.csv", "--key", "item.id", "--skip", "item.done", "--", "true", code=1)
+    assert counts(status) == {"failed": 1, "skipped": 1}
+    assert "| bool" in status["fanouts"][0]["causes"][0]["message"]
+
+
+@pytest.mark.parametrize(
+    ("status", "option", "arrives"),
+    [(301, "", None), (302, "", None), (302, "true", "GET"), (303, "", "GET"), (308, "", "POST")],
+)
+def test_a_redirect_that_would_drop_the_body_fails_unless_it_is_asked_for(flow, server, status, option, arrives):
+    server.reply("/old", Reply(status, headers={"Location": "/new"}))
+    more = option and f", follow_redirects: {option}"
+    run = flow(f"steps: [{{http: {{url: '{server.url}/old', body: hello{more}}}}}]")
+    assert [request.method for request in server.requests[1:]] == [arrives] * bool(arrives)
+    assert run.state == "success" if arrives else "its body would not be sent" in run.error
+
+
+@pytest.mark.parametrize(
+    "command", [["sh", "convert.sh", "{{ item }}"], ["sh ./convert.sh {{ item }} | tee -a seen.log"]]
+)
+def test_reuse_ends_when_a_script_that_the_command_names_is_edited(cli, command):
+    arguments = ("each", write("items.txt", "a\n"), "--reuse", "--", *command)
+    write("convert.sh", "echo old")
+    assert counts(cli.json(*arguments)) == {"success": 1}
+    assert counts(cli.json(*arguments)) == {"skipped": 1}
+    write("convert.sh", "echo new")
+    assert cli.run(*arguments).stdout == "new\n"

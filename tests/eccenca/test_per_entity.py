@@ -59,6 +59,12 @@ def test_rows_of_a_file_and_bare_values_are_entities():
     assert received(fanfold.run(parent([3, "rows.csv"]))) == [{"value": "3"}, {"value": "rows.csv"}]
 
 
+def test_maps_among_bare_values_have_the_path_value_too():
+    child(SAY)
+    run = fanfold.run(parent([{"a": 1}, 2, {"b": 3}]))
+    assert said(run) == ['{"a":"1","value":"","b":""}', '{"a":"","value":"2","b":""}', '{"a":"","value":"","b":"3"}']
+
+
 def test_an_empty_source_succeeds():
     child(SAY)
     run = fanfold.run(parent([], forward_entities=True))

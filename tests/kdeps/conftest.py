@@ -2,6 +2,7 @@ import json
 
 import pytest
 from llm.standin import model, nowhere  # noqa: F401
+from real.postgres import postgres, postgres_server  # noqa: F401
 from server.conftest import serve, spawn  # noqa: F401
 from support import write
 

@@ -263,6 +263,15 @@ def test_sql_finds_its_connection_in_the_settings_and_cuts_at_1000_rows(data):
     assert (table["rowsAffected"], len(table["data"])) == (1000, 1000)
 
 
+@pytest.mark.parametrize("on", ["duckdb", pytest.param("postgres", marks=pytest.mark.servers)])
+def test_a_transaction_gives_the_output_of_every_query(data, monkeypatch, request, on):
+    url = ":memory:" if on == "duckdb" else request.getfixturevalue("postgres").url
+    monkeypatch.setenv("KDEPS_SQL_CONNECTIONS_DB_CONNECTION", url)
+    texts = ["create table t (n int)", "insert into t values (1), (2)", "select max(n) as n from t", "delete from t"]
+    outputs = data(action("sql", connectionName="db", transaction=True, queries=[{"query": text} for text in texts]))
+    assert [output.get("rowsAffected", output) for output in outputs] == [0, 2, {"n": 2}, 2]
+
+
 def test_a_transaction_is_undone_whole_if_one_query_fails(data):
     def sql(id, **options):
         return {"actionId": id, "sql": {"connectionName": "db", **options}, "onError": {"action": "continue"}}

@@ -130,6 +130,8 @@ def test_a_budget_stops_the_run_and_a_larger_one_lets_it_go_on(model, ask, optio
 
 def test_a_budget_in_money_needs_a_price(model, ask):
     assert "needs a `price`" in only(ask(budget="$5")).error
+    unbudgeted = write("free.yaml", "steps: [{llm: hello}]")
+    assert "needs a `price`" in fanfold.run(unbudgeted, budget="$5").error
     assert not model.requests
 
 

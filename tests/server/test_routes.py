@@ -1,5 +1,6 @@
 """The routes of workflows, and the guard."""
 
+import socket
 import stat
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -129,6 +130,21 @@ def test_a_server_that_others_can_reach_opens_only_public_routes(serve):
     assert api.anonymous.post("/shops/a").status_code == 401
     assert api.post("/shops/a", headers={"Host": "flows.example"}).status_code == 200
     assert api.anonymous.post("/open").status_code == 202
+
+
+@pytest.mark.parametrize("header", ["Forwarded", "X-Forwarded-For", "X-Real-IP", "Via"])
+def test_a_request_through_a_proxy_opens_only_public_routes(serve, header):
+    api, proxied = serve(ECHO), {header: "203.0.113.9"}
+    assert api.anonymous.post("/shops/a", headers=proxied).status_code == 401
+    assert api.post("/shops/a", headers=proxied).status_code == 200
+    assert api.anonymous.post("/open", headers=proxied).status_code == 202
+
+
+def test_a_request_in_the_http_version_of_a_proxy_needs_the_token(serve):
+    url = serve(ECHO).base_url
+    with socket.create_connection((url.host, url.port)) as proxy:
+        proxy.sendall(f"GET /shops/a HTTP/1.0\r\nHost: {url.host}:{url.port}\r\n\r\n".encode())
+        assert proxy.makefile().readline().split()[1] == "401"
 
 
 def test_a_foreign_host_or_origin_is_refused(serve):

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from fanfold.engine.cursor import Cursor
-from fanfold.errors import Halt
+from fanfold.errors import DataError, Halt
 from fanfold.templates import HOST
 from fanfold.units import Budget
 from fanfold.values import File, Scope, files_in
@@ -65,11 +65,17 @@ class Attempt:
     def hide(self, credential: str) -> None:
         self._run.journal.vault.hide(credential)
 
-    def afford(self, budget: Budget | None) -> None:
+    def afford(self, budget: Budget | None, *, priced: bool = True) -> None:
         if own := self._run.settings.budget:
             budget = Budget(own[0], own[1] or (budget.unit if budget else None))
         if budget:
             usage, unit = self._run.usage, budget.unit or "tokens"
+            if unit == "cost" and not priced:
+                raise DataError(
+                    "a budget in money needs a `price` in the step, such as {input: 0.15, output: 0.6} per million "
+                    "tokens. Without one, give the budget in tokens.",
+                    kind="request",
+                )
             if (spent := usage.get(unit, 0)) >= budget.amount:
                 raise OverBudget(f"{spent:,.6g} of a budget of {budget.amount:,.6g} ({unit}) is spent")
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from typing import Any
 
 from fanfold.engine.attempts import pause
@@ -17,6 +17,7 @@ from fanfold.templates import HOST
 from fanfold.values import Scope
 
 DEEPEST_CALL = 32
+CALLS_PER_STACK = 4  # then a task of its own, or calls with many steps between them would overrun Python's stack
 PASSES_PER_TURN = 256  # a loop that never waits still lets others run
 
 
@@ -61,16 +62,10 @@ async def run_branch(branch: Branch, step: Step, cursor: Cursor, scope: Scope) -
 
 @runs(Expand)
 async def run_expand(expand: Expand, step: Step, cursor: Cursor, scope: Scope) -> Any:
-    outer, action = cursor.prefix, expand.build(scope)
+    action = expand.build(scope)
     if cursor.depth >= DEEPEST_CALL:
         raise DataError(f"steps are generated over {DEEPEST_CALL} deep. Does this one generate itself?", step.at)
-    cursor.prefix += f"{step.id}."
-    cursor.depth += 1
-    try:
-        return await run_action(action, step, cursor, scope)
-    finally:
-        cursor.prefix = outer
-        cursor.depth -= 1
+    return await _descend(run_action(action, step, cursor, scope), step, cursor)
 
 
 @runs(Parallel)
@@ -141,19 +136,26 @@ async def run_repeat(repeat: Repeat, step: Step, cursor: Cursor, scope: Scope) -
 
 @runs(Call)
 async def run_call(call: Call, step: Step, cursor: Cursor, scope: Scope) -> Any:
-    outer, path = cursor.prefix, cursor.prefix + step.id
     workflow = cursor.run.plan.workflows[call.workflow(scope)]
-    inputs = cursor.decide(path, step.digest, call.inputs, scope)
+    inputs = cursor.decide(cursor.prefix + step.id, step.digest, call.inputs, scope)
     if cursor.depth >= DEEPEST_CALL:
         raise DataError(
             f"calls are nested over {DEEPEST_CALL} deep. Does {workflow.id!r} call itself without end?", step.at
         )
-    cursor.prefix = f"{path}."
+    inherited = {name: scope[name] for name in workflow.inherits}
+    return await _descend(run_workflow(workflow, workflow.bind(inputs), cursor, inherited), step, cursor)
+
+
+async def _descend(work: Awaitable[Any], step: Step, cursor: Cursor) -> Any:
+    """Await steps whose addresses lie under this one's."""
+    outer = cursor.prefix
+    cursor.prefix = f"{outer}{step.id}."
     cursor.depth += 1
     try:
-        return await run_workflow(
-            workflow, workflow.bind(inputs), cursor, {name: scope[name] for name in workflow.inherits}
-        )
+        if cursor.depth % CALLS_PER_STACK == 0:
+            cursor.save()
+            work = asyncio.ensure_future(work)
+        return await work
     finally:
         cursor.prefix = outer
         cursor.depth -= 1

@@ -42,8 +42,11 @@ async def take_in(each: Each, path: str, cursor: Cursor, scope: Scope) -> Shape:
         except (SourceError, asyncio.CancelledError):
             journal.drop(records)
             raise
-    if each.check_item or each.columns_as:
-        layout = _check_items(each, records, layout)
+    fields: dict[str, Any] = {}
+    if each.check_item:
+        fields = dict.fromkeys(layout.columns or ())
+        for index, record in enumerate(records):
+            fields.update(each.check_item(record, index))
     stored, batches = records, None
     if each.batching:
         await _fill(batches := journal.new_list(), _batches(each.batching, records, layout, scope), journal)
@@ -61,20 +64,11 @@ async def take_in(each: Each, path: str, cursor: Cursor, scope: Scope) -> Shape:
         started=time.time(),
         cuts=batches.id if batches is not None and stored is records else None,
         sample_of=len(stored) if sample else None,
+        fields=list(fields),
     )
     if each.key:
         _check_keys(each.key, each.name, journal.items(FanOut(0, shape, Tally(0, 0)), 0, len(stored)), scope)
     return shape
-
-
-def _check_items(each: Each, records: StoredList, layout: items.Layout) -> items.Layout:
-    keys: dict[str, Any] = {}
-    for index, record in enumerate(records):
-        if each.check_item:
-            each.check_item(record, index)
-        if layout.columns is None and isinstance(record, dict):
-            keys.update(record)
-    return msgspec.structs.replace(layout, columns=list(keys)) if each.columns_as and keys else layout
 
 
 def _check_keys(key: Expr, name: str, all_items: Iterable[Any], outer: Scope) -> None:

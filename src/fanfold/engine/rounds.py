@@ -69,7 +69,7 @@ def _find_cause(fanouts: list[FanOut], number: int) -> tuple[FanOut, int]:
 
 
 def _matching(journal: Journal, fanout: FanOut, where: str) -> Iterator[int]:
-    template = Compiler().expression(where, Position("--where"))
+    template = Compiler().condition(where, Position("--where"))
     for read in template.reads:
         if read.path[0] not in _ROW:
             raise UsageError(f"--where: unknown name {read.path[0]!r}. It sees {', '.join(_ROW)}.")

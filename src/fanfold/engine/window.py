@@ -36,7 +36,7 @@ class Window:
         self.journal = parent.run.journal
         self.scope = {**scope, "parent": each.parent(scope)} if each.parent else dict(scope)
         if each.columns_as:
-            self.scope[each.columns_as] = fanout.shape.layout.get("columns", [])
+            self.scope[each.columns_as] = fanout.shape.fields
         settings, outermost = parent.run.settings, not parent.fanout
         asked = (outermost and settings.concurrency) or each.concurrency(scope)
         slots = settings.cluster.slots if settings.cluster else settings.workers or 0

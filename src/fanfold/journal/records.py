@@ -63,6 +63,7 @@ class Shape(msgspec.Struct, frozen=True):
     started: float
     cuts: int | None = None  # the id of the list of batches, if those are split on failure and the items are rows
     sample_of: int | None = None  # how many items the source has, if only the first run
+    fields: list[str] = []  # all that `Each.check_item` met
 
 
 class CrashWatch(msgspec.Struct, array_like=True):

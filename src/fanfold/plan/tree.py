@@ -142,8 +142,9 @@ class Each:
     name: str = "item"
     parent: Expr | None = None  # what the body sees of the enclosing fan-out
     columns: Mapping[str, Position] = field(default_factory=dict)  # the fields that every item's body reads
-    check_item: Callable[[Any, int], None] | None = None  # with its index, before any starts; raises SourceError
-    columns_as: str | None = None  # the body sees the source's columns, or else all keys met, under this name
+    # Given each item and its index before any starts. It gives the item's fields, or raises SourceError.
+    check_item: Callable[[Any, int], Mapping[str, Any]] | None = None
+    columns_as: str | None = None  # the body sees the source's columns, and then all those fields, under this name
     batching: Batching | None = None
     key: Expr | None = None  # an item's identity; no two may have the same
     reuse: Reuse | None = None

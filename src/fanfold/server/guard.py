@@ -48,7 +48,7 @@ class Guard:
             raise HTTPException(403, "a link or an image on another site cannot start a run.")
         if origin not in route.origins and not ("*" in route.origins and (preflight or self.has_token(request))):
             self._check_origin(request)
-        if self.exposed and not route.public and not preflight:
+        if (self.exposed or _is_forwarded(request)) and not route.public and not preflight:
             self._check_token(request)
 
     def has_token(self, request: Request) -> bool:
@@ -100,6 +100,14 @@ class Guard:
                 "The token is the server's $FANFOLD_TOKEN, or else the file 'token' in its home.",
                 {"WWW-Authenticate": "Bearer"},
             )
+
+
+def _is_forwarded(request: Request) -> bool:
+    """A proxy on this machine lets in other machines. It says so in a header, or speaks HTTP/1.0 as nginx does."""
+    named = any(
+        name in ("forwarded", "via", "x-real-ip") or name.startswith("x-forwarded-") for name in request.headers
+    )
+    return named or request.scope["http_version"] == "1.0"
 
 
 def _host_name(header: str) -> str:

@@ -73,7 +73,7 @@ class Context(Protocol):
     def hide(self, credential: str) -> None:
         """Mask a credential that the task has made or fetched, wherever it turns up. It is never stored."""
 
-    def afford(self, budget: Budget | None) -> None:
+    def afford(self, budget: Budget | None, *, priced: bool = True) -> None:
         """Call before spending. If the run has used up this budget, or its own, it is interrupted here."""
 
     def spend(self, *, input_tokens: int = 0, output_tokens: int = 0, cost: float = 0) -> None:

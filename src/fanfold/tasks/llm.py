@@ -90,12 +90,12 @@ class _Completion(msgspec.Struct):
 
 async def perform(options: LlmOptions, context: Context) -> dict[str, Any]:
     try:
-        budget = _budget(options)
+        budget = None if options.budget is None else units.budget(options.budget)
         validator = None if options.schema is None else _validator(to_json(options.schema))
         request = _request(options, context)
     except ValueError as error:
         raise DataError(str(error), kind="request") from None
-    context.afford(budget)
+    context.afford(budget, priced=options.price is not None)
     reply = await _send(request, context)
     try:
         completion = msgspec.convert(reply["json"], _Completion)
@@ -113,13 +113,6 @@ def check(options: Mapping[str, Any], folder: Path) -> None:
         units.budget(options["budget"])
     if options.get("schema") is not None:
         _validator(to_json(options["schema"]))
-
-
-def _budget(options: LlmOptions) -> units.Budget | None:
-    budget = None if options.budget is None else units.budget(options.budget)
-    if budget and budget.unit == "cost" and options.price is None:
-        raise ValueError("a budget in money needs a `price`, such as {input: 0.15, output: 0.6} per million tokens.")
-    return budget
 
 
 @lru_cache(maxsize=32)

@@ -41,8 +41,11 @@ class Compiler:
         return self._compile(source, at, lambda writer: writer.whole(source, Destination(into)))
 
     def expression(self, source: Any, at: Position) -> Template:
-        """A condition, or any other single expression, with or without its marks."""
-        return self._compile(source, at, lambda writer: writer.condition(source))
+        """A single expression, with or without its marks."""
+        return self._compile(source, at, lambda writer: writer.single(source, as_condition=False))
+
+    def condition(self, source: Any, at: Position) -> Template:
+        return self._compile(source, at, lambda writer: writer.single(source, as_condition=True))
 
     def _compile(self, source: Any, at: Position, write: Callable[["_Writer"], str]) -> Template:
         writer = self._writer(Site(source if isinstance(source, str) else type_name(source), at))
@@ -65,10 +68,11 @@ class _Writer(TextWriter):
     def value(self, source: Any) -> str:
         return self._leaves(source, Destination.VALUE)
 
-    def condition(self, source: Any) -> str:
+    def single(self, source: Any, *, as_condition: bool) -> str:
         if not isinstance(source, str):
             return self.value(source)
-        return self._evaluated(self.dialect.parse_expression(*self.site_of(source)))
+        value, site = self.dialect.parse_expression(*self.site_of(source))
+        return self._evaluated(Output(self.dialect.truth(value) if as_condition else value, site))
 
     def whole(self, source: Any, into: Destination) -> str:
         if isinstance(source, str):

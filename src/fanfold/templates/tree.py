@@ -139,6 +139,7 @@ class Dialect:
     to_text: Callable[[Any], str]  # how a value that is not text prints
     field: Callable[[Any, Any, str], Any]  # (value, key, what to call the value), unless a dict has that very key
     unknown: Callable[[Scope, str], Any]  # the value of a name that is not in scope
+    truth: Callable[[Expr], Expr] = lambda value: value  # an expression as a condition
     # The author's variables are plain text outside an `Expand`, and neither they nor their names are checked at load.
     lazy_variables: bool = False
 

@@ -159,7 +159,7 @@ class _Context:
     def files(self) -> list[File]:
         return []
 
-    def afford(self, budget: object) -> NoReturn:
+    def afford(self, budget: object, *, priced: bool = True) -> NoReturn:
         raise Halt("a task on a worker cannot check the run's budget. Give its TaskType `stays=True`.")
 
     def _ask(self, name: str, *args: Any, **kwargs: Any) -> None:

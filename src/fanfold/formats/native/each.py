@@ -39,7 +39,7 @@ def lower_each(fields: Fields, place: Place, lower_steps: Callable[[Fields, str,
     )
     if fields.flag("split_failed") and ("batch" not in fields or fields.get("reuse") or "key" in fields):
         raise fields.error("split_failed", "'split_failed' needs 'batch', and does not go with 'key' or 'reuse'.")
-    key = inside.condition(fields, "key")
+    key = inside.expression(fields, "key")
     skip = inside.condition(fields, "skip")
     loop.reads.clear()  # neither is part of the body
     inside = inside.perhaps() if skip else inside

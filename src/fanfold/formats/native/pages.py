@@ -49,8 +49,8 @@ def paginated(step: Step, paging: Fields, place: Place) -> Step:
         raise paging.error("link", "'paginate' needs one of 'link: true', 'next' and 'cursor'.")
     place, task, policy = place.seeing("page"), step.action, step.policy or Policy()
     assert isinstance(task, Task)
-    find_next = _next_link if ways == ["link"] else place.condition(paging, ways[0])
-    find_items = place.condition(paging, "items") or _only_list
+    find_next = _next_link if ways == ["link"] else place.expression(paging, ways[0])
+    find_items = place.expression(paging, "items") or _only_list
     param = to_text(paging.get("param", "cursor")) if ways == ["cursor"] else None
 
     def request(scope: Scope) -> HttpOptions:

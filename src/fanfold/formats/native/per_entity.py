@@ -131,18 +131,18 @@ def _refuse_cycle(child: Path, options: Fields, place: Place) -> None:
         ways += [[*way, path] for path in further]
 
 
-def _checker(kind: str, sends_files: bool, input: str, options: Fields) -> Callable[[Any, int], None]:
+def _checker(kind: str, sends_files: bool, input: str, options: Fields) -> Callable[[Any, int], Mapping[str, str]]:
     at = options.position("entities")
 
-    def check(entity: Any, index: int) -> None:
+    def check(entity: Any, index: int) -> Mapping[str, str]:
         try:
             if isinstance(entity, File):
                 if sends_files and kind == "json":
                     raise ValueError(f"input_mime_type sends the file itself. Remove it, or give {input} the type file")
-            elif kind == "file":
+                return {}
+            if kind == "file":
                 raise ValueError(f"it is {type_name(entity)}, not a file. Use a glob, or give {input} the type json")
-            else:
-                _flat(entity, ())
+            return _flat(entity, ())
         except ValueError as error:
             raise SourceError(f"entity {index}: {error}.", at) from None
 

@@ -89,6 +89,11 @@ class Place:
     def condition(self, fields: Fields, key: str) -> Expr | None:
         if key not in fields:
             return None
+        return self._checked(self._compiler().condition(fields.get(key), fields.position(key))).render
+
+    def expression(self, fields: Fields, key: str) -> Expr | None:
+        if key not in fields:
+            return None
         return self._checked(self._compiler().expression(fields.get(key), fields.position(key))).render
 
     def setting(self, fields: Fields, key: str, parser: Callable[[Any], Any]) -> Expr | None:

@@ -5,8 +5,9 @@ import marshal
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
-from hashlib import sha256
+from hashlib import file_digest, sha256
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from fanfold.values import File, Scope
 _BODY_KEYS = ("call", "inputs", "as", "result", "succeeds_when")
 _TUNING = ("retry", "timeout", "rate", "concurrency", "description")  # these change no result
 _NAMED = re.compile(r"""\b(env|read|exists|file)\(\s*\\?["']([^"'\\]+)""")
+_SCRIPTS = re.compile(r"(?<![\w./~-])[\w./~-]+\.(?:sh|bash|py|js|mjs|ts|rb|pl|php|R|jl|awk|sed|jq|sql)\b")
 
 
 def lower_reuse(fields: Fields, loop: Loop, place: Place) -> Reuse | None:
@@ -40,6 +42,7 @@ def lower_reuse(fields: Fields, loop: Loop, place: Place) -> Reuse | None:
 
     def body(scope: Scope) -> list[Any]:
         outside = [_outside(kind, name, place.folder) for kind, name in _NAMED.findall(text)]
+        outside += [_content(place.folder / name) for name in _SCRIPTS.findall(text)]
         return [text, code, outside, [_at(scope, path) for path in reads]]
 
     # Without a file there is no name to go by, so each action keeps records of its own.
@@ -101,6 +104,13 @@ def _outside(kind: str, name: str, folder: Path) -> Any:
     if kind == "env":
         return os.environ.get(name)
     return File.at(folder / name) if (folder / name).is_file() else None
+
+
+def _content(script: Path) -> str | None:
+    """Other files that a command names may be its output, which changes with every run."""
+    with suppress(OSError), script.open("rb") as file:
+        return file_digest(file, "sha256").hexdigest()
+    return None
 
 
 def _enclosing(parent: Any) -> list[Any]:

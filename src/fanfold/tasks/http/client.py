@@ -84,10 +84,12 @@ class Client:
                         ssl=options.verify and (url.scheme == "http" or self._trust),
                         timeout=timeout,
                     ) as response:
-                        redirects = response.status in _REDIRECTS and options.follow_redirects
+                        redirects = response.status in _REDIRECTS and options.follow_redirects is not False
                         if not (redirects and "Location" in response.headers):
                             return await reply.read(response, request, options, context)
-                        request = request.redirected(response.status, response.headers["Location"])
+                        request = request.redirected(
+                            response.status, response.headers["Location"], may_drop_body=bool(options.follow_redirects)
+                        )
         except TimeoutError:
             raise Failure(f"{request} timed out. Give the step a longer `timeout`.", kind="timeout") from None
         except aiohttp.ClientConnectorCertificateError as error:

@@ -35,7 +35,7 @@ class HttpOptions(Options):
     body: Any = None
     form: dict[str, Any] | None = None
     multipart: bool = False  # even if the form holds no file
-    follow_redirects: bool = True
+    follow_redirects: bool | None = None  # by default, all but those that would drop the body
     verify: bool = True
     ok_status: list[int] = []  # noqa: RUF012
     allow_failure: bool = False
@@ -52,10 +52,17 @@ class Request(NamedTuple):
     def __str__(self) -> str:
         return f"{self.method} {excerpt(_USERINFO.sub('', self.url, count=1))}"
 
-    def redirected(self, status: int, location: str) -> "Request":
+    def redirected(self, status: int, location: str, *, may_drop_body: bool) -> "Request":
         method, url, headers, body = self
         target = _encoded(urljoin(url, location))
         if (status == 303 and method != "HEAD") or (status in (301, 302) and method == "POST"):
+            if body and status != 303 and not may_drop_body:  # as from http to https: nothing would be delivered
+                raise Failure(
+                    f"{self} is redirected ({status}) to {excerpt(target)}, where its body would not be sent. "
+                    "Use that URL, or set `follow_redirects: true` to go on with a GET.",
+                    kind="redirect",
+                    retryable=False,
+                )
             method, body = "GET", None
             headers = {name: value for name, value in headers.items() if not name.lower().startswith("content-")}
         if _origin(target) != _origin(url):

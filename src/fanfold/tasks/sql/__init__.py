@@ -1,6 +1,7 @@
 """The `sql` task and the `sql` source, over every database. A database's module is imported at its first query."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,10 +13,10 @@ from fanfold.items import Source
 from fanfold.tasks.base import Context, Options, TaskType
 from fanfold.tasks.sql import connection, statements
 from fanfold.tasks.sql.connection import Connection
-from fanfold.tasks.sql.result import Result
+from fanfold.tasks.sql.result import Result, Rows
 from fanfold.tasks.sql.statements import Request
 
-__all__ = ["TASK", "Connection", "SqlOptions", "open_source", "perform"]
+__all__ = ["TASK", "Connection", "SqlOptions", "open_source", "perform", "perform_each"]
 
 _ON_AND_DATABASE = "give only one of `on` and `database`. A connection's URL names its database."
 
@@ -36,6 +37,17 @@ async def perform(options: SqlOptions, context: Context) -> dict[str, Any]:
     return output
 
 
+async def perform_each(options: SqlOptions, context: Context) -> list[dict[str, Any]]:
+    """An output for every statement, not only for the last."""
+    earlier: list[dict[str, Any]] = []
+
+    def take_earlier(rows: Rows) -> None:
+        earlier.append(Result(nullcontext(rows), options.max_rows).output())
+
+    last = await _execute(options, context, streams=False, take_earlier=take_earlier)
+    return [*earlier, last]
+
+
 async def open_source(options: SqlOptions, context: Context) -> Source:
     """The rows of the query's last statement, streamed. Read or close `chunks` to free its connection."""
     try:
@@ -45,7 +57,9 @@ async def open_source(options: SqlOptions, context: Context) -> Source:
     return source
 
 
-async def _execute(options: SqlOptions, context: Context, *, streams: bool) -> Any:
+async def _execute(
+    options: SqlOptions, context: Context, *, streams: bool, take_earlier: Callable[[Rows], None] | None = None
+) -> Any:
     on = _connection(options, context)
     transaction = options.transaction
     if transaction is None and statements.is_several(options.query):
@@ -57,6 +71,7 @@ async def _execute(options: SqlOptions, context: Context, *, streams: bool) -> A
         streams=streams,
         pool_size=options.pool_size,
         folder=context.folder,
+        take_earlier=take_earlier,
     )
     take = Result.source if streams else Result.output
     return await import_module(f"{__name__}.{on.kind}").execute(on, request, context, take)

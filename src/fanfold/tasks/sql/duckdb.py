@@ -78,16 +78,13 @@ class _Database(Pool):
                 transaction = len(kinds) > 1 and _TRANSACTIONAL.issuperset(kinds)
             if transaction:
                 connection.begin()
-            for parsed, values in steps:
+            for number, (parsed, values) in enumerate(steps):
+                if number and request.take_earlier:
+                    request.take_earlier(_rows(connection, kinds[number - 1]))
                 execution.give_up_if_interrupted()
                 numbers = (int(name) for name in parsed.named_parameters if name.isdigit())
                 connection.execute(parsed, {str(n): values[n - 1] for n in numbers if 0 < n <= len(values)})
-            if not steps:
-                yield Rows()
-            elif kinds[-1] != "SELECT" and duck.column_names(connection) in _STATUS_COLUMNS:
-                yield Rows(changed=sum(count or 0 for (count,) in connection.fetchall()))
-            else:
-                yield Rows.of(connection)
+            yield _rows(connection, kinds[-1]) if steps else Rows()
             if transaction:
                 connection.commit()
 
@@ -118,6 +115,12 @@ class _Database(Pool):
     def close(self) -> None:
         if self._keeper is not None:
             self._keeper.close()
+
+
+def _rows(connection: Any, kind: str) -> Rows:
+    if kind != "SELECT" and duck.column_names(connection) in _STATUS_COLUMNS:
+        return Rows(changed=sum(count or 0 for (count,) in connection.fetchall()))
+    return Rows.of(connection)
 
 
 def _mentions(request: Request, pattern: re.Pattern[str]) -> bool:

@@ -56,7 +56,9 @@ class _Server(pool.Pool):
                 cleanup.enter_context(connection.transaction())
             for statement in earlier:
                 execution.give_up_if_interrupted()
-                connection.execute(*_bound(statement, connection))
+                cursor = connection.execute(*_bound(statement, connection))
+                if request.take_earlier:
+                    request.take_earlier(_rows(cursor))
             execution.give_up_if_interrupted()
             if declares:
                 cleanup.enter_context(connection.transaction())  # a cursor lives in one
@@ -65,8 +67,7 @@ class _Server(pool.Pool):
             elif last.is_select:
                 yield _streamed(connection, last, cleanup)
             else:
-                cursor = connection.execute(*_bound(last, connection))
-                yield Rows.of(cursor) if cursor.description else Rows(changed=cursor.rowcount)
+                yield _rows(connection.execute(*_bound(last, connection)))
 
     @contextmanager
     def _borrowed(self, request: Request, execution: pool.Execution) -> Iterator[Any]:
@@ -121,6 +122,10 @@ class _Server(pool.Pool):
     def close(self) -> None:
         while self._idle:
             self._idle.pop().close()
+
+
+def _rows(cursor: Any) -> Rows:
+    return Rows.of(cursor) if cursor.description else Rows(changed=cursor.rowcount)
 
 
 def _reset(connection: Any, request: Request) -> bool:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fanfold.errors import DataError, suggest
+from fanfold.tasks.sql.result import Rows
 from fanfold.templates.splice.sql_text import Token, tokens
 from fanfold.values import File, LazyList, type_name
 
@@ -37,6 +38,7 @@ class Request:
     streams: bool
     pool_size: int
     folder: Path  # what relative paths in the statements are relative to
+    take_earlier: Callable[[Rows], None] | None = None  # is given the rows of each statement but the last
 
 
 class _Shape(NamedTuple):

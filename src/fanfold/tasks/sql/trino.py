@@ -55,11 +55,13 @@ class _Server(pool.Pool):
             with execution.stopped_by(cursor.cancel), _closing(cursor):
                 for statement in request.statements:
                     if cursor.query is not None:
+                        if request.take_earlier:
+                            request.take_earlier(_rows(cursor))
                         for _row in cursor:  # a statement ends only once it has been read
                             pass
                     execution.give_up_if_interrupted()
                     cursor.execute(statement.text(lambda number, value: "?"), statement.values)
-                yield Rows(changed=cursor.rowcount) if cursor.update_type else _rows(cursor)
+                yield _rows(cursor)
                 execution.give_up_if_interrupted()  # a cancelled query may end as if it had no more rows
             connection.commit()
         finally:
@@ -96,6 +98,8 @@ def _closing(cursor: Any) -> Iterator[None]:
 
 
 def _rows(cursor: Any) -> Rows:
+    if cursor.update_type:
+        return Rows(changed=cursor.rowcount)
     rows = Rows.of(cursor)
     if any("row(" in column.type_code for column in cursor.description):
         rows.rows = map(_plain, rows.rows)

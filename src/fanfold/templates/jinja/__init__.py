@@ -4,6 +4,7 @@ import re
 
 from fanfold.errors import Position, WorkflowError
 from fanfold.templates import access
+from fanfold.templates.jinja.cells import truth
 from fanfold.templates.tree import Body, Const, Dialect, Expr, Field, Name, Output, Site
 from fanfold.values import to_text
 
@@ -56,5 +57,10 @@ def _to_text(value: object) -> str:
 
 
 JINJA = Dialect(
-    parse=_parse, parse_expression=_parse_expression, to_text=_to_text, field=access.field, unknown=access.unknown
+    parse=_parse,
+    parse_expression=_parse_expression,
+    to_text=_to_text,
+    field=access.field,
+    unknown=access.unknown,
+    truth=truth,
 )

@@ -16,6 +16,7 @@ from jinja2 import filters as builtin
 
 from fanfold.errors import DataError
 from fanfold.templates.access import MISSING, members
+from fanfold.templates.jinja.cells import WORDS
 from fanfold.templates.jinja.functions import pick_at_random
 from fanfold.templates.jinja.lists import LIST_FILTERS
 from fanfold.templates.splice.layout import shown
@@ -23,7 +24,6 @@ from fanfold.templates.tree import Function
 from fanfold.values import LazyList, to_json, to_text, type_name
 
 _ENVIRONMENT = jinja2.Environment()  # some of Jinja's filters read their defaults from one
-_WORDS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0", ""), False)
 
 
 def _on_text(call: Callable[..., Any]) -> Callable[..., Any]:
@@ -63,7 +63,7 @@ def _float(value: Any, default: Any = MISSING) -> Any:
 
 
 def _bool(value: Any, default: Any = MISSING) -> Any:
-    word = _WORDS.get(value.strip().lower()) if isinstance(value, str) else bool(value)
+    word = WORDS.get(value.strip().lower()) if isinstance(value, str) else bool(value)
     return _unless_default(value, default, "bool", "true or false") if word is None else word
 
 

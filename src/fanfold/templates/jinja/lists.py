@@ -8,6 +8,7 @@ from typing import Any
 
 from fanfold.errors import DataError
 from fanfold.templates.access import MISSING, Miss, attempt, field, members
+from fanfold.templates.jinja.cells import holds
 from fanfold.templates.jinja.operators import add
 from fanfold.templates.jinja.predicates import TESTS
 from fanfold.templates.tree import Function
@@ -51,7 +52,7 @@ def _map(value: Any, function: Function | None = None, *arguments: Any, **named:
 
 def _select_by(keep: bool, value: Any, attribute: Any, test: Function | None = None, *arguments: Any) -> Iterator[Any]:
     get = partial(attempt, _getter(attribute)) if test in _ASK_FOR_MISSES else _getter(attribute)
-    passes = _applying(test, arguments, {}) if test else bool
+    passes = _applying(test, arguments, {}) if test else holds
     return (member for member in members(value) if bool(passes(get(member))) is keep)
 
 

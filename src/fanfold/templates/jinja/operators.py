@@ -7,10 +7,12 @@ from typing import Any
 
 from fanfold.errors import DataError
 from fanfold.templates.faults import mismatch
+from fanfold.templates.jinja import cells
 from fanfold.templates.tree import Call, Const, Expr, Function, ListOf
 from fanfold.values import MAX_VALUE_BYTES, LazyList, to_text, type_name
 
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "lteq": "<=", "gt": ">", "gteq": ">=", "in": "in", "notin": "not in"}
+_REPEATABLE = (str, list)
 _LARGEST_POWER_BITS = 1 << 16
 
 
@@ -21,7 +23,7 @@ def _arithmetic(verb: str, apply: Callable[[Any, Any], Any]) -> Callable[[Any, A
         except TypeError:
             if {type(left), type(right)} == {float, Decimal}:
                 return apply(Decimal(str(left)), Decimal(str(right)))
-            if apply is operator.add and isinstance(left, list | LazyList) and isinstance(right, list | LazyList):
+            if apply is cells.add and isinstance(left, list | LazyList) and isinstance(right, list | LazyList):
                 return [*left, *right]
             kinds = type_name(left), type_name(right)
             advice = " Convert text with `| int` or `| float`." if kinds == ("text", "text") else ""
@@ -31,7 +33,7 @@ def _arithmetic(verb: str, apply: Callable[[Any, Any], Any]) -> Callable[[Any, A
 
 
 def _multiply(left: Any, right: Any) -> Any:
-    if isinstance(left, str | list) or isinstance(right, str | list):  # "12" * 2 would be "1212"
+    if isinstance(left, _REPEATABLE) or isinstance(right, _REPEATABLE):  # "12" * 2 would be "1212"
         raise TypeError
     return left * right
 
@@ -70,7 +72,8 @@ def _slice(value: Any, start: Any, stop: Any, step: Any) -> Any:
     return value[start:stop:step]
 
 
-add = _arithmetic("add", operator.add)
+add = _arithmetic("add", cells.add)
+_join = _arithmetic("add", operator.add)  # to text that the author wrote
 remainder = _arithmetic("divide", _remainder)
 _BINARY = {
     "+": add,
@@ -91,14 +94,18 @@ def binary(symbol: str, left: Expr, right: Expr) -> Expr:
             return Call(Function(_repeat), (left, right))
         case "*", _, Const(str()) | ListOf():
             return Call(Function(_repeat), (right, left))
+        case ("+", Const(str()), _) | ("+", _, Const(str())):
+            return Call(Function(_join), (left, right))
         case "%", Const(str()), _:
             return Call(Function(_format), (left, right))
     return Call(Function(_BINARY[symbol]), (left, right))
 
 
 def unary(symbol: str, operand: Expr) -> Expr:
-    return Call(Function(symbol + " {0}"), (operand,))
+    return Call(Function(symbol + " {0}"), (cells.truth(operand) if symbol == "not" else operand,))
 
 
 def comparison(names: list[str]) -> Function:
+    if len(names) == 1:
+        return Function(cells.COMPARISONS[_COMPARISONS[names[0]]])
     return Function("{} " + " ".join(_COMPARISONS[name] + " {}" for name in names))

@@ -12,6 +12,7 @@ from fanfold.errors import Position, WorkflowError, suggest
 from fanfold.templates import tree
 from fanfold.templates.faults import quoting
 from fanfold.templates.jinja import COMMENT, line_of, operators
+from fanfold.templates.jinja.cells import truth
 from fanfold.templates.jinja.filters import FILTERS
 from fanfold.templates.jinja.functions import FUNCTIONS
 from fanfold.templates.jinja.lists import LOOP
@@ -81,7 +82,7 @@ class _Converter:
                 arguments = [self._expression(node.iter)]
                 if node.test:
                     names = (target,) if isinstance(target, str) else tuple(map(str, target))
-                    arguments += [tree.Lambda(names, self._expression(node.test)), Const(len(names) > 1)]
+                    arguments += [tree.Lambda(names, truth(self._expression(node.test))), Const(len(names) > 1)]
                 members = Call(LOOP, tuple(arguments))
                 return (tree.For(("loop", target), members, self.body(node.body), self.body(node.else_), site),)
             case nodes.Assign():
@@ -103,7 +104,7 @@ class _Converter:
     def _if(self, branches: list[nodes.If], otherwise: list[nodes.Node]) -> tree.If:
         first, *rest = branches
         site = self._next_site()
-        test, then = self._expression(first.test), self.body(first.body)
+        test, then = truth(self._expression(first.test)), self.body(first.body)
         return tree.If(test, then, (self._if(rest, otherwise),) if rest else self.body(otherwise), site)
 
     def _target(self, node: nodes.Node) -> tree.Target:
@@ -133,7 +134,7 @@ class _Converter:
             case nodes.Dict():
                 return tree.MapOf(tuple((convert(pair.key), convert(pair.value)) for pair in node.items))
             case nodes.CondExpr():
-                return tree.Choice(convert(node.test), convert(node.expr1), convert(node.expr2))
+                return tree.Choice(truth(convert(node.test)), convert(node.expr1), convert(node.expr2))
             case nodes.And() | nodes.Or():
                 return tree.Logic(node.operator, convert(node.left), convert(node.right))
             case nodes.BinExpr():

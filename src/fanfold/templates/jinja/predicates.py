@@ -6,6 +6,7 @@ from decimal import Decimal
 from typing import Any
 
 from fanfold.templates.access import MISSING
+from fanfold.templates.jinja.cells import COMPARISONS
 from fanfold.templates.jinja.operators import remainder
 from fanfold.templates.tree import Function
 from fanfold.values import File, LazyList, to_text
@@ -31,14 +32,14 @@ _TESTS: dict[str, Callable[..., Any]] = {
     "upper": lambda value: to_text(value).isupper(),
     "match": lambda value, pattern: re.match(pattern, to_text(value)) is not None,
     "search": lambda value, pattern: re.search(pattern, to_text(value)) is not None,
-    "in": lambda value, seq: value in seq,
-    "contains": lambda value, member: member in value,
+    "in": COMPARISONS["in"],
+    "contains": lambda value, member: COMPARISONS["in"](member, value),
     "sameas": lambda value, other: value is other,
-    "eq equalto ==": lambda value, other: value == other,
-    "ne !=": lambda value, other: value != other,
-    "lt lessthan <": lambda value, other: value < other,
-    "le <=": lambda value, other: value <= other,
-    "gt greaterthan >": lambda value, other: value > other,
-    "ge >=": lambda value, other: value >= other,
+    "eq equalto ==": COMPARISONS["=="],
+    "ne !=": COMPARISONS["!="],
+    "lt lessthan <": COMPARISONS["<"],
+    "le <=": COMPARISONS["<="],
+    "gt greaterthan >": COMPARISONS[">"],
+    "ge >=": COMPARISONS[">="],
 }
 TESTS = {name: Function(test) for names, test in _TESTS.items() for name in names.split()}

@@ -67,12 +67,14 @@ def _connection(name: str, place: Place) -> str:
 async def _perform(shape: Shape, most: int, as_list: bool, options: sql.SqlOptions, context: Context) -> Any:
     for password in written_credentials(options.on):
         context.hide(password)
-    result = await sql.perform(options, context)
-    if len(result["rows"]) > most:
-        context.log(f"the result is cut to {most} rows. Raise 'maxRows' to get more.", "warning")
-        del result["rows"][most:]
-    last = shape(result) if result["columns"] else {"success": True, "rowsAffected": result["count"], "lastInsertID": 0}
-    return [*[{"success": True}] * (len(options.query) - 1), last] if as_list else last
+    outputs = []
+    for result in await sql.perform_each(options, context) if as_list else [await sql.perform(options, context)]:
+        if len(result["rows"]) > most:
+            context.log(f"the result is cut to {most} rows. Raise 'maxRows' to get more.", "warning")
+            del result["rows"][most:]
+        written = {"success": True, "rowsAffected": result["count"], "lastInsertID": 0}
+        outputs.append(shape(result) if result["columns"] else written)
+    return outputs if as_list else outputs[0]
 
 
 def _as_json(result: dict[str, Any]) -> Any:

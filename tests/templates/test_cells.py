@@ -1,0 +1,67 @@
+"""Text that reads as a number or a boolean gives the right answer or an error, never a wrong one."""
+
+import pytest
+from templates.support import AT, render
+
+from fanfold.errors import DataError
+from fanfold.templates import Compiler
+
+ROW = {"id": "7", "code": "007", "ten": "10", "nine": "9", "no": "No", "yes": "true", "zero": "0", "none": "", "n": 7}
+
+
+@pytest.mark.parametrize(
+    ("expression", "advice"),
+    [
+        ("id == 7", "| int"),
+        ("7.0 != id", "| int"),
+        ("code == 7", "| int"),
+        ("n == '7'", "| int"),
+        ("id in [1, 7]", "| int"),
+        ("n not in ['7']", "| int"),
+        ("id is eq 7", "| int"),
+        ("[id] | select('in', [7]) | list", "| int"),
+        ("ten > nine", "| int"),
+        ("nine <= '18'", "| int"),
+        ("ten + nine", "~"),
+        ("yes == true", "| bool"),
+        ("not no", "| bool"),
+        ("1 if yes and zero else 2", "| bool"),
+        ("[no] | select | list", "| bool"),
+    ],
+)
+def test_an_answer_that_hangs_on_the_type_is_refused(expression, advice):
+    with pytest.raises(DataError) as raised:
+        render("{{ " + expression + " }}", **ROW)
+    assert advice in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("expression", "value"),
+    [
+        ("id | int == 7", True),
+        ("id == 8", False),
+        ("id == '7'", True),
+        ("id == code", False),
+        ("id in [1, 2]", False),
+        ("id in ['7']", True),
+        ("nine > id", True),
+        ("'2026-10-01' > '2026-09-30'", True),
+        ("ten ~ nine", "109"),
+        ("'0' + nine", "09"),
+        ("no + nine", "No9"),
+        ("none == false", False),
+        ("not none", True),
+        ("not no | bool", True),
+        ("zero or 'unset'", "0"),
+    ],
+)
+def test_any_other_is_given(expression, value):
+    assert render("{{ " + expression + " }}", **ROW) == value
+
+
+@pytest.mark.parametrize("condition", ["no", "{{ zero }}", "none or no"])
+def test_a_condition_refuses_text_that_says_no(condition):
+    with pytest.raises(DataError, match="any text is true"):
+        Compiler().condition(condition, AT).render(ROW)
+    with pytest.raises(DataError, match="any text is true"):
+        render("{% if " + condition.strip("{}") + " %}x{% endif %}", **ROW)
