@@ -137,11 +137,12 @@ def test_children_end_with_an_owner_that_is_killed(tmp_path, kill):
 
 def test_a_child_ends_though_its_owner_died_before_noting_it(tmp_path):
     script = """
-spawn = os.posix_spawn
+from fanfold.tasks.process.spawn import Spawner
+spawn = Spawner.spawn
 def spawn_and_die(*args, **kwargs):
     print(spawn(*args, **kwargs), flush=True)
     os.kill(os.getpid(), signal.SIGKILL)
-os.posix_spawn = spawn_and_die
+Spawner.spawn = spawn_and_die
 run('run', command=['sleep', '600'])
 """
     with owner(tmp_path, script) as process:

@@ -21,10 +21,14 @@ class Child:
     pipes a background process holds open. So it takes neither a thread nor a signal handler to reap one.
     """
 
-    __slots__ = ("_code", "_gone", "_loop", "_patient", "_pipes", "_timer", "ended", "pid", "running")
+    __slots__ = (
+        "_code", "_failure", "_gone", "_loop", "_patient", "_pipes", "_timer", "ended", "pid", "running", "unwanted",
+    )  # fmt: skip
 
-    def __init__(self, pid: int, pipes: dict[int, Sink], gone: Callable[["Child"], None]) -> None:
-        self.pid = pid
+    def __init__(self, pipes: dict[int, Sink], gone: Callable[["Child"], None]) -> None:
+        self.pid = 0  # until it has started
+        self.unwanted = False  # it was signalled, perhaps before it had started
+        self._failure: Exception | None = None
         self.running = True
         self._pipes = pipes
         self._gone = gone
@@ -37,15 +41,28 @@ class Child:
             os.set_blocking(pipe, False)
             loop.add_reader(pipe, self._on_readable, pipe)
 
+    def started(self, pid: int) -> None:
+        """From any thread. This and `_signal` each write before they read, so one of them sees the other."""
+        self.pid = pid
+        if self.unwanted:
+            self._signal(signal.SIGKILL)
+
+    def never_starts(self, failure: Exception) -> None:
+        """From any thread."""
+        self._failure, self._code = failure, 127
+
     async def wait(self) -> int:
-        """The exit code. If cancelled, it ends the group first."""
+        """The exit code, or why it could not start. If cancelled, it ends the group first."""
         try:
-            return await self.ended
+            code = await self.ended
         except asyncio.CancelledError:
             if self.running:
                 self.ended = self._loop.create_future()
                 await self.stop()
             raise
+        if self._failure:
+            raise self._failure
+        return code
 
     async def stop(self) -> None:
         """Ask the group to end, and kill it after a short grace, or at once if this is cancelled as well."""
@@ -115,6 +132,8 @@ class Child:
             self.ended.set_result(self._code)
 
     def _reap(self) -> None:
+        if not self.pid:
+            return
         try:
             pid, status = os.waitpid(self.pid, os.WNOHANG | os.WUNTRACED)
         except ChildProcessError:  # the host program ignores SIGCHLD or reaps for itself, so the status is lost
@@ -128,8 +147,10 @@ class Child:
             self._code = -os.WSTOPSIG(status)
 
     def _signal(self, number: int) -> None:
-        with suppress(ProcessLookupError, PermissionError):  # macOS gives the latter for a group of zombies
-            os.killpg(self.pid, number)
+        self.unwanted = True
+        if self.pid:  # or it would be the owner's own group
+            with suppress(ProcessLookupError, PermissionError):  # macOS gives the latter for a group of zombies
+                os.killpg(self.pid, number)
 
 
 def describe_exit(code: int) -> str:

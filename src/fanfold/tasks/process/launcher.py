@@ -1,23 +1,40 @@
-"""Starts a run's programs, each in a process group of its own, under the run's watchdog."""
+"""Starts a run's programs, each in a process group of its own, under the run's watchdog.
+
+The loop only queues a start. Threads carry it out, and the loop hears of the child again through its pipes.
+"""
 
 import asyncio
 import errno
 import os
 import shutil
-import signal
+import threading
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Self
+from queue import SimpleQueue
+from typing import NamedTuple, Self
 
 from fanfold.errors import Failure
 from fanfold.tasks.base import Context
 from fanfold.tasks.limits import allow_many_files
 from fanfold.tasks.process.child import Child, Sink
+from fanfold.tasks.process.spawn import Spawner
 from fanfold.tasks.process.watchdog import MARKER, Watchdog
 
+STARTERS = 2  # threads. While one waits for a program to load, the other prepares the next
 _EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM)
-_ENTER_FOLDER = ("/bin/sh", "-c", 'cd -P "$0" && exec "$@"')  # posix_spawn cannot change the folder
+_ROOM_SECONDS = 0.02  # between looks for room, when the system has none
+
+
+class _Start(NamedTuple):
+    child: Child
+    slot: int
+    program: str
+    argv: Sequence[str]
+    cwd: str | None
+    env: Mapping[str, str]
+    streams: list[int]  # the child's ends
 
 
 class Launcher:
@@ -25,14 +42,14 @@ class Launcher:
         allow_many_files()
         _keep_descriptors_to_ourselves()
         self._watchdog = Watchdog(run_folder)
+        self._spawner = Spawner()
         self._nothing = os.open(os.devnull, os.O_RDONLY)
-        self._environment: dict[bytes, bytes] = dict(os.environb)
         self._programs: dict[tuple[str, str | None, str], str] = {}
         self._slots: dict[Child, int] = {}
         self._free_slots: list[int] = []
-        # A handler is reset by starting a program. Only a signal that is ignored would be inherited.
-        self._ignored = [each for each in signal.valid_signals() if signal.getsignal(each) in (signal.SIG_IGN, None)]
-        self._ignored += [signal.SIGPIPE]
+        self._starts = SimpleQueue[_Start | None]()
+        for _ in range(STARTERS):
+            threading.Thread(target=self._serve, name="fanfold-start", daemon=True).start()
 
     @staticmethod
     async def of(context: Context) -> "Launcher":
@@ -43,6 +60,8 @@ class Launcher:
 
     async def __aexit__(self, *_: object) -> None:
         await asyncio.gather(*(child.stop() for child in self._slots))
+        for _thread in range(STARTERS):
+            self._starts.put(None)
         self._watchdog.dismiss()
         os.close(self._nothing)
 
@@ -52,56 +71,66 @@ class Launcher:
         """`env` adds to the owner's environment. If the system is out of room, this waits for other children."""
         while True:
             try:
-                return self._start(argv, cwd, env, self._nothing if stdin is None else stdin, stdout, stderr)
-            except OSError as error:
-                if error.errno not in _EXHAUSTED or not self._slots:
-                    raise _cannot_start(argv[0], error.strerror, retryable=error.errno in _EXHAUSTED) from None
-            except ValueError as error:  # a null byte, or `=` in a variable's name
-                raise _cannot_start(argv[0], str(error)) from None
-            await asyncio.sleep(0.02)
+                return self._queue(argv, cwd, dict(env), stdin, stdout, stderr)
+            except (OSError, ValueError) as error:
+                if not self._room_may_come(error):
+                    raise _failure(argv[0], error) from None
+            await asyncio.sleep(_ROOM_SECONDS)
 
-    def _start(
-        self, argv: Sequence[str], cwd: str, env: Mapping[str, str], stdin: int, stdout: Sink, stderr: Sink
+    def _queue(
+        self, argv: Sequence[str], cwd: str, env: dict[str, str], stdin: int | None, stdout: Sink, stderr: Sink
     ) -> Child:
         program = self._locate(argv[0], env.get("PATH"), cwd)
-        if cwd != os.getcwd():
+        if elsewhere := cwd != os.getcwd():
             if not os.path.isdir(cwd):
                 raise _cannot_start(argv[0], f"there is no folder {cwd}")
-            dropped_by_sh = [f"{name}={value}" for name, value in env.items() if not name.isidentifier()]
-            argv = [*_ENTER_FOLDER, cwd, *(["/usr/bin/env", *dropped_by_sh] if dropped_by_sh else []), *argv]
-            program = argv[0]
-        slot = self._free_slots.pop() if self._free_slots else len(self._slots)
-        reading: list[int] = []
-        writing: list[int] = []
+            env["PWD"] = cwd
+        slot = self._free_slots[-1] if self._free_slots else len(self._slots)
+        env[MARKER] = self._watchdog.expect(slot)
+        opened: list[int] = []
         try:
-            for _ in range(2):
-                read_end, write_end = os.pipe()
-                reading.append(read_end)
-                writing.append(write_end)
-            environment = self._environment.copy()
-            for name, value in (*env.items(), (MARKER, self._watchdog.expect(slot))):
-                environment[os.fsencode(name)] = os.fsencode(value)
-            pid = os.posix_spawn(
-                program,
-                list(argv),
-                environment,
-                file_actions=[(os.POSIX_SPAWN_DUP2, ours, theirs) for theirs, ours in enumerate((stdin, *writing))],
-                setpgroup=0,
-                setsigmask=(),
-                setsigdef=self._ignored,
-            )
-        except BaseException:
-            self._free_slots.append(slot)
-            for end in reading:
+            opened += os.pipe()
+            opened += os.pipe()
+            stdin = self._nothing if stdin is None else os.dup(stdin)  # the caller may close its own at once
+        except OSError:
+            for end in opened:
                 os.close(end)
             raise
-        finally:
-            for end in writing:
-                os.close(end)
-        child = Child(pid, {reading[0]: stdout, reading[1]: stderr}, self._forget)
+        child = Child({opened[0]: stdout, opened[2]: stderr}, self._forget)
         self._slots[child] = slot
-        self._watchdog.watch(slot, pid)
+        del self._free_slots[-1:]
+        self._starts.put(_Start(child, slot, program, argv, cwd if elsewhere else None, env, [stdin, *opened[1::2]]))
         return child
+
+    def _serve(self) -> None:
+        while start := self._starts.get():
+            try:
+                self._spawn(start)
+            except Exception as error:
+                start.child.never_starts(_failure(start.argv[0], error))
+            for end in start.streams:  # last, since it is what tells the loop of a child that has ended already
+                if end != self._nothing:
+                    os.close(end)
+            del start
+
+    def _spawn(self, start: _Start) -> None:
+        while not start.child.unwanted:
+            try:
+                pid = self._spawner.spawn(start.program, start.argv, start.cwd, start.env, start.streams)
+            except OSError as error:
+                if not self._room_may_come(error, started=True):
+                    raise
+                time.sleep(_ROOM_SECONDS)
+            else:
+                with suppress(OSError):  # it is still known by its marker
+                    self._watchdog.watch(start.slot, pid)
+                return start.child.started(pid)
+        return start.child.never_starts(_cannot_start(start.argv[0], "it was stopped"))
+
+    def _room_may_come(self, error: Exception, *, started: bool = False) -> bool:
+        """Whether a child that ends would help. With `started`, those that wait in the queue do not count."""
+        exhausted = getattr(error, "errno", None) in _EXHAUSTED
+        return exhausted and any(child.pid or not started for child in list(self._slots))
 
     def _forget(self, child: Child) -> None:
         slot = self._slots.pop(child)
@@ -123,6 +152,12 @@ class Launcher:
                 self._programs.clear()
             self._programs[name, path, cwd] = found
         return found
+
+
+def _failure(name: str, error: Exception) -> Failure:
+    if isinstance(error, OSError):
+        return _cannot_start(name, error.strerror, retryable=error.errno in _EXHAUSTED)
+    return _cannot_start(name, str(error))  # a null byte, or `=` in a variable's name
 
 
 def _cannot_start(name: str, reason: str | None, retryable: bool = False) -> Failure:

@@ -1,0 +1,71 @@
+"""The C library's `posix_spawn`, which waits until the program is loaded: about half of a small command's time.
+
+`os.posix_spawn` holds the interpreter lock meanwhile, and `subprocess` costs a tenth of such a command on top.
+"""
+
+import ctypes
+import os
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+_NEW_GROUP, _DEFAULT_SIGNALS, _SIGNAL_MASK = 2, 4, 8  # the same on Linux and macOS
+_Opaque = ctypes.c_int64 * 64  # room for any of the library's own structures
+_waiting, _libc = ctypes.CDLL(None), ctypes.PyDLL(None)  # calls through the first give up the interpreter lock
+_CAN_ENTER_FOLDER = hasattr(_libc, "posix_spawn_file_actions_addchdir_np")  # glibc 2.29 and later
+
+
+class Spawner:
+    """Starts each program in a new process group, with default signals and today's environment. For any thread."""
+
+    def __init__(self) -> None:
+        self._environment = dict(os.environ)
+        self._variables = lru_cache(maxsize=64)(self._variables_without)
+        self._attributes, signals = _Opaque(), _Opaque()
+        _libc.posix_spawnattr_init(self._attributes)
+        _libc.posix_spawnattr_setflags(self._attributes, _NEW_GROUP | _DEFAULT_SIGNALS | _SIGNAL_MASK)
+        _libc.sigemptyset(signals)
+        _libc.posix_spawnattr_setsigmask(self._attributes, signals)
+        _libc.sigfillset(signals)
+        _libc.posix_spawnattr_setsigdefault(self._attributes, signals)
+
+    def spawn(
+        self, program: str, argv: Sequence[str], cwd: str | None, env: Mapping[str, str], streams: Sequence[int]
+    ) -> int:
+        """Gives the process id. `streams` become its descriptors 0, 1 and 2."""
+        if cwd and not _CAN_ENTER_FOLDER:
+            program, argv, cwd = "/usr/bin/env", ["env", "-C", cwd, "--", *argv], None
+        if "=" in "".join(env):
+            raise ValueError("the name of a variable holds '='")
+        arguments = (ctypes.c_char_p * (len(argv) + 1))(*_encoded(argv))
+        inherited = self._variables(tuple(env))
+        variables = type(inherited).from_buffer_copy(inherited)
+        variables[: len(env)] = _encoded([f"{name}={value}" for name, value in env.items()])
+        actions, pid = _Opaque(), ctypes.c_int()
+        _libc.posix_spawn_file_actions_init(actions)
+        try:
+            for theirs, ours in enumerate(streams):
+                _check(_libc.posix_spawn_file_actions_adddup2(actions, ours, theirs))
+            if cwd:
+                _check(_libc.posix_spawn_file_actions_addchdir_np(actions, os.fsencode(cwd)))
+            path = os.fsencode(program)
+            _check(_waiting.posix_spawn(ctypes.byref(pid), path, actions, self._attributes, arguments, variables))
+        finally:
+            _libc.posix_spawn_file_actions_destroy(actions)
+        return pid.value
+
+    def _variables_without(self, names: tuple[str, ...]) -> Any:
+        """An array of the other variables, after an empty place for each of these."""
+        others = [os.fsencode(f"{name}={value}") for name, value in self._environment.items() if name not in names]
+        return (ctypes.c_char_p * (len(names) + len(others) + 1))(*[None] * len(names), *others)
+
+
+def _encoded(texts: Sequence[str]) -> list[bytes]:
+    if len(encoded := os.fsencode("\0".join(texts)).split(b"\0")) != len(texts):
+        raise ValueError("embedded null byte")
+    return encoded
+
+
+def _check(error: int) -> None:
+    if error:
+        raise OSError(error, os.strerror(error))
