@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import msgspec
+from msgspec import Struct
 
 from fanfold.errors import DataError, suggest
 from fanfold.formats.document import boolean
@@ -16,16 +16,14 @@ class Argument(str):
     """An input as it was typed on the command line: text to be parsed by its type, or `@FILE`."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Input:
+class Input(Struct, frozen=True, kw_only=True):
     type: str  # "file" and "json" are read specially from outside
     convert: Callable[[Any], Any]  # raises ValueError
     default: Callable[[], Any] | None = None
     required: bool = True
 
 
-@dataclass(frozen=True, slots=True)
-class Inputs:
+class Inputs(Struct, frozen=True):
     workflow: str
     declared: Mapping[str, Input]
 

@@ -4,7 +4,6 @@ import datetime as dt
 import os
 import stat
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -36,8 +35,7 @@ class Layout(msgspec.Struct, frozen=True, omit_defaults=True):
 Reading = Generator[Any, None, None]
 
 
-@dataclass
-class Source:
+class Source(msgspec.Struct):
     chunks: Iterator[list[Any]]
     layout: Layout
 

@@ -6,14 +6,17 @@ fan-out; `iteration` inside a repeat; `attempt` and `idempotency_key` for a task
 ended; and `error` (see `Failure.describe`) in a handler. A format adds its own through `enter` and `publish`.
 
 A step's id is its address, so it is unique among the steps of one item, one call or one pass of a repeat.
+
+These are structs because a dataclass takes most of a millisecond to define, at every start.
 """
 
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
+
+from msgspec import Struct
 
 from fanfold.errors import Position
 from fanfold.plan.triggers import Trigger
@@ -23,45 +26,39 @@ from fanfold.values import Scope
 Expr = Callable[[Scope], Any]
 
 
-@dataclass(frozen=True, slots=True)
-class Value:
+class Value(Struct, frozen=True):
     """A step without effects: its output is computed from the scope, or it raises a Failure."""
 
     compute: Expr
 
 
-@dataclass(frozen=True, slots=True)
-class Log:
+class Log(Struct, frozen=True):
     message: Expr
     level: str = "info"
 
 
-@dataclass(frozen=True, slots=True)
-class Sleep:
+class Sleep(Struct, frozen=True):
     seconds: Expr
 
 
-@dataclass(frozen=True, slots=True)
-class Task:
+class Task(Struct, frozen=True):
     """An effect. `request` renders it, and `perform(request, context)` carries it out."""
 
     request: Expr
     perform: Callable[[Any, Any], Awaitable[Any]]
 
 
-@dataclass(frozen=True, slots=True)
-class Sequence:
+class Sequence(Struct, frozen=True):
     """Steps one after another. Its output is the last one's."""
 
     steps: tuple[Step, ...]
 
 
-@dataclass(frozen=True, slots=True)
-class Parallel:
+class Parallel(Struct, frozen=True):
     """Steps side by side, each once those that it `needs` have succeeded. Its output is theirs, by id."""
 
     steps: tuple[Step, ...]
-    needs: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    needs: Mapping[str, tuple[str, ...]] = {}
     limit: int | None = None
     keep_going: bool = False  # after a failure, steps that do not need the failed one still start
     # Each step has a copy of the scope. This takes what ended steps left in theirs, in written order, into that of a
@@ -69,16 +66,14 @@ class Parallel:
     join: Callable[[Scope, list[Scope]], None] | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Branch:
+class Branch(Struct, frozen=True):
     """Runs the arm whose key `choose` gives, or nothing if there is none."""
 
     choose: Expr
     arms: Mapping[Any, Action]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Repeat:
+class Repeat(Struct, frozen=True, kw_only=True):
     body: Action
     times: Expr | None = None  # with a condition, reaching it is a failure
     while_: Expr | None = None  # asked before each pass
@@ -86,37 +81,32 @@ class Repeat:
     pause_seconds: float = 0
 
 
-@dataclass(frozen=True, slots=True)
-class Call:
+class Call(Struct, frozen=True):
     workflow: Expr  # gives a key of `Plan.workflows`
     inputs: Expr
 
 
-@dataclass(frozen=True, slots=True)
-class Expand:
+class Expand(Struct, frozen=True):
     """Steps that are known only at run time. `build` must give the same ones for the same scope."""
 
     build: Callable[[Scope], Action]
 
 
-@dataclass(frozen=True, slots=True)
-class Feed:
+class Feed(Struct, frozen=True):
     """Items that have to be read from somewhere. `open` gives an `items.Source`, and may block."""
 
     open: Callable[[], Any]
     file: str | None = None  # results are never saved over it
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Batching:
+class Batching(Struct, frozen=True, kw_only=True):
     by: Literal["rows", "bytes", "partitions"]
     amount: Expr
     as_file: bool = False  # whether the body reads `batch.file`
     split_failed: bool = False  # halve a failed batch until the bad rows stand alone; the counts are then of rows
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Reuse:
+class Reuse(Struct, frozen=True, kw_only=True):
     """Take the result of an earlier run's success. `within` and `body` are asked once, in the fan-out's scope."""
 
     name: str  # records are shared by fan-outs of the same name
@@ -126,22 +116,20 @@ class Reuse:
     by_key_alone: bool = False
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Save:
+class Save(Struct, frozen=True, kw_only=True):
     path: Expr
     digest: int = 0  # of how the path is written
     exact: bool = False
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Each:
+class Each(Struct, frozen=True, kw_only=True):
     """A fan-out. Counting an item as failed, stopping the loop and failing the step are three separate policies."""
 
     source: Callable[[Scope, Any], Awaitable[Any]]  # (scope, context) to a list or a Feed
     body: Action
     name: str = "item"
     parent: Expr | None = None  # what the body sees of the enclosing fan-out
-    columns: Mapping[str, Position] = field(default_factory=dict)  # the fields that every item's body reads
+    columns: Mapping[str, Position] = {}  # the fields that every item's body reads
     # Given each item and its index before any starts. It gives the item's fields, or raises SourceError.
     check_item: Callable[[Any, int], Mapping[str, Any]] | None = None
     columns_as: str | None = None  # the body sees the source's columns, and then all those fields, under this name
@@ -205,8 +193,7 @@ def has_effects(each: Each) -> bool:
     return any(isinstance(action, Task | Call | Expand) for action in actions)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Retry:
+class Retry(Struct, frozen=True, kw_only=True):
     extra_tries: int
     delay_seconds: float = 0.5
     factor: float = 2
@@ -219,8 +206,7 @@ class Retry:
     warns: bool = False  # a late success is a warning
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Lock:
+class Lock(Struct, frozen=True, kw_only=True):
     """At most `limit` steps hold a lock of this name at once, across all runs of the home."""
 
     name: Expr
@@ -228,8 +214,7 @@ class Lock:
     wait: bool = True  # or else fail, with the kind "lock"
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Policy:
+class Policy(Struct, frozen=True, kw_only=True):
     when: Expr | None = None
     lock: Lock | None = None
     retry: Retry | Callable[[Scope], Retry | None] | None = None
@@ -244,8 +229,7 @@ class Policy:
     detached: bool = False
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Step:
+class Step(Struct, frozen=True, kw_only=True):
     id: str
     at: Position
     action: Action
@@ -258,8 +242,7 @@ class Step:
     publish: Callable[[Scope, Scope, str, Any], None] | None = None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Workflow:
+class Workflow(Struct, frozen=True, kw_only=True):
     id: str
     folder: Path
     bind: Callable[[Mapping[str, Any]], dict[str, Any]]  # checks inputs and adds defaults
@@ -269,17 +252,16 @@ class Workflow:
     inherits: tuple[str, ...] = ()  # the caller's variables that it sees
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Plan:
+class Plan(Struct, frozen=True, kw_only=True):
     entry: Workflow
     admit: Callable[[Mapping[str, Any]], dict[str, Any]]  # reads inputs that come from outside the run
-    workflows: Mapping[str, Workflow] = field(default_factory=dict)  # all that it could call
-    secrets: Mapping[str, str] = field(default_factory=dict)  # credentials that were written as values
+    workflows: Mapping[str, Workflow] = {}  # all that it could call
+    secrets: Mapping[str, str] = {}  # credentials that were written as values
     secret_inputs: tuple[str, ...] = ()
     find_secret: Callable[[str], str | None] = lambda name: None  # the format's own places, after the environment
-    labels: Mapping[str, str] = field(default_factory=dict)
+    labels: Mapping[str, str] = {}
     notices: tuple[str, ...] = ()  # what was accepted but has no effect here
     triggers: tuple[Trigger, ...] = ()
     serves_on: int | None = None  # running it means answering its routes, on this port
     aliases: tuple[str, ...] = ()  # other names that a server knows it by
-    about: Mapping[str, Any] = field(default_factory=dict)  # for people: description, version, declared inputs
+    about: Mapping[str, Any] = {}  # for people: description, version, declared inputs

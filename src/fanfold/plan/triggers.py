@@ -2,21 +2,20 @@
 
 import datetime as dt
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
+
+from msgspec import Struct
 
 from fanfold.values import Scope
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Trigger:
+class Trigger(Struct, frozen=True, kw_only=True):
     id: str
     inputs: Callable[[Scope], Mapping[str, Any]] = lambda scope: {}  # the scope has `trigger`, and secrets
-    labels: Mapping[str, str] = field(default_factory=dict)
+    labels: Mapping[str, str] = {}
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Schedule(Trigger):
+class Schedule(Trigger, frozen=True, kw_only=True):
     """`trigger` is {id, date, previous, next}: the time that was due, and its neighbours."""
 
     cron: str | None = None  # five fields, or six with the seconds first
@@ -36,8 +35,7 @@ class Reply(NamedTuple):
     headers: Mapping[str, str] = {}
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Route(Trigger):
+class Route(Trigger, frozen=True, kw_only=True):
     """`trigger` is {id, method, path, params, query, headers, body, files, ip}.
 
     `query` holds lists, header names are lower case, and `body` is parsed if it is JSON or a form. Each of `files`
@@ -55,8 +53,7 @@ class Route(Trigger):
     refusal: Callable[[int, str, Mapping[str, Any]], Any] | None = None  # (status, reason, trigger so far) to a body
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Poll(Trigger):
+class Poll(Trigger, frozen=True, kw_only=True):
     """Lists a store now and then, and starts one run for the objects that are new or changed.
 
     `trigger` is {id, objects}. The listing is a task whose output has `objects`, each with a `key` and an `etag`.

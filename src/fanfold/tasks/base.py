@@ -2,12 +2,12 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass, field
 from functools import partial, wraps
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
-import msgspec
+from msgspec import Struct
+from msgspec.structs import force_setattr
 
 from fanfold.units import Budget
 from fanfold.values import File
@@ -16,7 +16,7 @@ T = TypeVar("T")
 Perform = Callable[[Any, "Context"], Awaitable[Any]]
 
 
-class Options(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
+class Options(Struct, kw_only=True, forbid_unknown_fields=True):
     """Base of a task's long form. A field without a default is required."""
 
 
@@ -89,15 +89,14 @@ class Context(Protocol):
         """The run's one resource under `key` (a pool, a session): made at first use, closed when the run ends."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class TaskType:
+class TaskType(Struct, frozen=True, kw_only=True):
     """A kind of effect. Other packages offer theirs under the entry point group `fanfold.tasks`."""
 
     options: type[Options]
     perform: Callable[[Any, Context], Awaitable[Any]]
     short: str  # the option that the short form fills
     # Where data lands in an option (a name from `templates.Destination`). Options left out take plain values.
-    destinations: Mapping[str, str] = field(default_factory=dict)
+    destinations: Mapping[str, str] = {}
     # Called at load with the options that hold no template, and the workflow's folder. Raises ValueError.
     check: Callable[[Mapping[str, Any], Path], None] | None = None
     # On a cluster too it runs in the run's own process: it needs the budget, this disk, or one resource for the run.
@@ -106,7 +105,7 @@ class TaskType:
     def __post_init__(self) -> None:
         # Formats call a built-in task's `perform` directly, so those that can move are marked `portable` instead.
         if not self.stays and not getattr(self.perform, "__module__", "").startswith("fanfold."):
-            object.__setattr__(self, "perform", partial(_wherever, self.perform))
+            force_setattr(self, "perform", partial(_wherever, self.perform))
 
 
 def _wherever(perform: Perform, options: Any, context: Context) -> Awaitable[Any]:

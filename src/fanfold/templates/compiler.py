@@ -1,9 +1,10 @@
 """Compiles a value of a workflow file, of any shape, to one function."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
+
+from msgspec import Struct
 
 from fanfold.errors import DataError, Position, WorkflowError
 from fanfold.templates import tree
@@ -20,8 +21,7 @@ _DATA = "<data>"
 _WHOLE = "<whole>"  # a name for a value that must not be evaluated twice
 
 
-@dataclass(frozen=True, slots=True)
-class Template:
+class Template(Struct, frozen=True):
     render: Callable[[Scope], Any]
     constant: bool  # render({}) works, and always gives the same
     reads: tuple[Read, ...]

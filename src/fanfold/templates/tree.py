@@ -1,8 +1,9 @@
 """The tree that every template language is parsed into. What differs between languages sits in its `Function`s."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+from msgspec import Struct
 
 from fanfold.errors import Position
 from fanfold.values import Scope
@@ -130,8 +131,7 @@ Body = tuple[str | Output | If | For | Set, ...]  # text is the author's own
 Target = str | tuple["Target", ...]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Dialect:
+class Dialect(Struct, frozen=True, kw_only=True):
     """A template language. Its parsers raise WorkflowError."""
 
     parse: Callable[[str, Position], Body]

@@ -2,9 +2,10 @@
 
 import asyncio
 import zlib
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
+
+from msgspec import Struct
 
 from fanfold import items
 from fanfold.errors import Failure
@@ -15,8 +16,7 @@ from fanfold.tasks import Context, sql
 from fanfold.tasks.sql.treasure import Client, JobOptions, open_result, run_job
 
 
-@dataclass(slots=True, kw_only=True)
-class Query:
+class Query(Struct, kw_only=True):
     job: JobOptions | sql.SqlOptions
     nonce: str
     needs_table: Table | None = None

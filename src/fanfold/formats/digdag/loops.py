@@ -2,10 +2,11 @@
 
 import itertools
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 from urllib.parse import quote_plus
+
+from msgspec.structs import replace
 
 from fanfold import units
 from fanfold.formats.digdag import carry

@@ -1,9 +1,11 @@
 """Where in a project a task is being lowered, and what lowering one gives."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from fanfold.errors import DataError, Position, WorkflowError
 from fanfold.formats.digdag.frame import Variables, store
@@ -22,8 +24,7 @@ class Lowered(NamedTuple):
     stores: bool = False  # whether it, or anything in it, can store params
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Place:
+class Place(Struct, frozen=True, kw_only=True):
     project: "Project"
     folder: Path  # the working directory
     id: str = ""  # of the step: the task's name from the nearest loop or call on
@@ -37,8 +38,7 @@ class Place:
         return replace(self, id=self.id + name, name=full, trusted=self.project.trusts(full) or self.trusted)
 
 
-@dataclass(frozen=True, slots=True)
-class Operator:
+class Operator(Struct, frozen=True):
     fields: Fields
     keys: Keys
     place: Place

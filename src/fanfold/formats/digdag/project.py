@@ -3,9 +3,10 @@
 import datetime as dt
 import os
 import uuid
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+from msgspec.structs import replace
 
 from fanfold.errors import Position, UsageError, WorkflowError, suggest
 from fanfold.formats.definition import Definition, shown

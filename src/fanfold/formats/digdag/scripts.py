@@ -4,9 +4,10 @@ import json
 import re
 import sys
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+from msgspec.structs import replace
 
 from fanfold.errors import DataError, Failure, WorkflowError
 from fanfold.formats.digdag.frame import export, store

@@ -1,9 +1,10 @@
 """A task, whether operator or group: its variables, its children, and the keys that any task may have."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from importlib import import_module
 from typing import Any
+
+from msgspec.structs import replace
 
 from fanfold.errors import Position, WorkflowError, suggest
 from fanfold.formats import lowering

@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection
-from dataclasses import replace
 from typing import Any
+
+from msgspec.structs import replace
 
 from fanfold.errors import Position, WorkflowError, suggest
 from fanfold.formats.digibee import basics, control

@@ -1,9 +1,10 @@
 """What a resource does, once or for each item: `before`, its action, `after` and `apiResponse`."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 from typing import Any
+
+from msgspec.structs import replace
 
 from fanfold.errors import WorkflowError
 from fanfold.formats.document import Fields, where

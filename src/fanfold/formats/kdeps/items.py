@@ -1,8 +1,9 @@
 """A resource with `items`: one fan-out, whose output is a list of the items' results."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
+
+from msgspec.structs import replace
 
 from fanfold import units
 from fanfold.errors import Failure

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from fanfold.errors import Position, WorkflowError
 from fanfold.formats.document import Fields, Map, located, one_of
@@ -24,8 +25,7 @@ _UNSUPPORTED = (
 )
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Resource:
+class Resource(Struct, frozen=True, kw_only=True):
     id: str
     fields: Fields  # the keys of the flat dialect
     requires: list[str]

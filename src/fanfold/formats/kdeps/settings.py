@@ -1,7 +1,8 @@
 """A workflow's `settings`: its routes, and what its actions share."""
 
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from fanfold import units
 from fanfold.formats.document import Fields, one_of
@@ -16,8 +17,7 @@ _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS")
 _LISTENING = ("hostIp", "portNum")
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Settings:
+class Settings(Struct, frozen=True, kw_only=True):
     routes: tuple[Route, ...]  # at least one: a run without a server goes to the first
     port: int | None  # None if the workflow only ever runs once
     env: dict[str, str]

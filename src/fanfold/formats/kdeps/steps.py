@@ -1,8 +1,9 @@
 """A resource as a step: its validations, and then its body, once or as a fan-out."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from fanfold.formats.definition import Definition
 from fanfold.formats.kdeps.actions import Place
@@ -21,15 +22,12 @@ from fanfold.plan import Policy, Sequence, Step
 from fanfold.values import Scope
 
 
-@dataclass
-class Lowering:
+class Lowering(Struct):
     definition: Definition
     settings: Settings
     ids: Collection[str]  # at any depth
     paged: bool
-
-    def __post_init__(self) -> None:
-        self.languages: dict[int, Language] = {}
+    languages: dict[int, Language] = {}
 
     def language(self, resource: Resource) -> Language:
         trusted = resource.id in self.definition.trust_data

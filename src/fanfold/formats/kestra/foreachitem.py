@@ -4,9 +4,10 @@ The split is the only effect per file. A batch is a URI for a byte range, so a c
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import islice
 from typing import Any
+
+from msgspec.structs import replace
 
 from fanfold import items
 from fanfold.errors import UsageError

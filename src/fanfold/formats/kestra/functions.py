@@ -1,9 +1,10 @@
 """Pebble with the functions that need a flow or its storage."""
 
-import dataclasses
 from functools import cache
 from pathlib import Path, PurePath
 from typing import Any, NoReturn
+
+from msgspec.structs import replace
 
 from fanfold.errors import DataError
 from fanfold.formats.kestra import pebble, storage
@@ -64,4 +65,4 @@ def dialect() -> Dialect:
         "errorLogs": Function(_error_logs, scoped=True),
         "loopOutputs": Function(_loop_outputs),
     }
-    return dataclasses.replace(pebble.dialect(functions), unknown=_unknown)
+    return replace(pebble.dialect(functions), unknown=_unknown)

@@ -2,8 +2,9 @@
 
 import shutil
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, NamedTuple
+
+from msgspec.structs import replace
 
 from fanfold.formats.inputs import Input, Inputs
 from fanfold.formats.kestra import properties, storage

@@ -1,8 +1,9 @@
 """ForEach and its older forms, which run tasks once for each value and nest their outputs by it."""
 
 import re
-from dataclasses import replace
 from typing import Any
+
+from msgspec.structs import replace
 
 from fanfold.formats import lowering
 from fanfold.formats.kestra import properties

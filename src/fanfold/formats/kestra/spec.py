@@ -2,8 +2,10 @@
 
 import time
 from collections.abc import Awaitable, Callable, Collection, Mapping
-from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from fanfold.errors import Position
 from fanfold.formats import lowering
@@ -24,14 +26,13 @@ HOLDS_TASKS = ("tasks", "errors", "finally", "then", "else", "cases", "defaults"
 Perform = Callable[[dict[str, Any], Scope, Context], Awaitable[Any]]
 
 
-@dataclass(frozen=True, slots=True)
-class Around:
+class Around(Struct, frozen=True):
     """What a task takes from the tasks that enclose it."""
 
     retry: Retry | None = None
     trusted: bool = False
     loops: int = 0
-    notes: set[str] = field(default_factory=set)  # the ledger keys of the tasks in the nearest loop
+    notes: set[str] = set()  # the ledger keys of the tasks in the nearest loop
 
 
 class Spec(Fields):

@@ -3,8 +3,9 @@
 import math
 import sys
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
 
 from fanfold import units
 from fanfold.errors import Position, WorkflowError

@@ -1,8 +1,9 @@
 """The `each` step."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
+
+from msgspec.structs import replace
 
 from fanfold import units
 from fanfold.errors import UsageError, WorkflowError

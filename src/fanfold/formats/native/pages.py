@@ -1,11 +1,11 @@
 """`paginate`: a request that is repeated for each page. Every page is an effect of its own, so each is recorded."""
 
 import re
-from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import urljoin
 
-import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
 
 from fanfold import units
 from fanfold.errors import DataError
@@ -21,12 +21,11 @@ _STATE = "<pages>"
 _LINK = re.compile(r"<([^>]*)>((?:\s*;\s*[\w*]+\s*=\s*(?:\"[^\"]*\"|[^,;]*))*)")
 
 
-@dataclass
-class _Pages:
+class _Pages(Struct):
     request: HttpOptions | None = None  # for the next page
-    last: dict[str, Any] = field(default_factory=dict)
-    items: list[Any] = field(default_factory=list)
-    seen: set[str] = field(default_factory=set)
+    last: dict[str, Any] = {}
+    items: list[Any] = []
+    seen: set[str] = set()
     count: int = 0
 
 
@@ -93,7 +92,7 @@ def _turn(pages: _Pages, sent: HttpOptions, scope: Scope, find_items: Expr, find
     if following:
         pages.seen.add(following)
         if param:
-            pages.request = msgspec.structs.replace(sent, query=sent.query | {param: following})
+            pages.request = replace(sent, query=sent.query | {param: following})
         else:
             pages.request = at_url(sent, urljoin(sent.url, following))
 

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from fanfold.errors import Position, WorkflowError, suggest
 from fanfold.formats import lowering
@@ -36,20 +38,18 @@ def _names(text: str, variable: str) -> bool:
     return bool(re.search(rf"\bvars(\.{re.escape(variable)}\b|\b(?!\.))", text, re.IGNORECASE))
 
 
-@dataclass
-class Loop:
+class Loop(Struct):
     """What the body of a fan-out turns out to read."""
 
     name: str
-    columns: dict[str, Position] = field(default_factory=dict)
+    columns: dict[str, Position] = {}
     reads_batch_file: bool = False
-    reads: set[tuple[str, ...]] = field(default_factory=set)
-    calls: list[Path] = field(default_factory=list)
-    code: list[str] = field(default_factory=list)  # digests of its Python functions
+    reads: set[tuple[str, ...]] = set()
+    calls: list[Path] = []
+    code: list[str] = []  # digests of its Python functions
 
 
-@dataclass(frozen=True, kw_only=True)
-class Place:
+class Place(Struct, frozen=True, kw_only=True):
     project: Project
     folder: Path
     workflow: Path
@@ -58,8 +58,8 @@ class Place:
     compilers: tuple[Compiler, Compiler]  # the second trusts data
     inputs: frozenset[str]
     variables: frozenset[str] = frozenset({"inputs", "steps", "trigger", ONCE})
-    earlier: set[str] = field(default_factory=set)  # steps whose output can be read here
-    taken: set[str] = field(default_factory=set)  # ids that share this place's records
+    earlier: set[str] = set()  # steps whose output can be read here
+    taken: set[str] = set()  # ids that share this place's records
     loops: tuple[Loop, ...] = ()
     certain: bool = True  # every item gets here
     trusted: bool = False

@@ -3,8 +3,9 @@
 import inspect
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
 from itertools import count
+
+from msgspec import Struct
 
 from fanfold.errors import WorkflowError, suggest
 from fanfold.formats.kdeps.language import operators, variables
@@ -26,12 +27,11 @@ _MEMBER = Name("#")
 _TRUTH = Function(operators.truth)
 
 
-@dataclass
-class Uses:
+class Uses(Struct):
     """What expressions turn out to do."""
 
-    names: set[str] = field(default_factory=set)  # that they look up, and that may be ids
-    functions: set[str] = field(default_factory=set)
+    names: set[str] = set()  # that they look up, and that may be ids
+    functions: set[str] = set()
     remembers: bool = False  # they set a value for the whole request
     item: bool = False  # they may differ from one item to the next
     other_items: bool = False  # they need the whole list of items
