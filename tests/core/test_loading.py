@@ -85,7 +85,7 @@ def test_curly_quotes_and_odd_spaces_stay_inside_prose_and_straight_quotes(flow)
     assert list(run.outputs.values()) == texts
 
 
-def test_a_workflow_that_is_indented_as_a_whole_keeps_its_format():
+def test_a_workflow_that_is_indented_as_a_whole_keeps_its_format(home):
     lines = ["id: a", "namespace: b", "tasks: [{id: c, type: io.kestra.plugin.core.log.Log, message: d}]"]
     Path("flow.yaml").write_text("".join(f"    {line}\n" for line in lines))
     assert fanfold.run("flow.yaml").state == "success"

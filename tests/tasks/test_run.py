@@ -1,7 +1,10 @@
+import asyncio
+import errno
 import os
 import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import psutil
@@ -9,6 +12,7 @@ import pytest
 from tasks.harness import is_gone, until
 
 from fanfold import tasks
+from fanfold.tasks.process.spawn import Spawner
 from fanfold.values import File
 
 
@@ -163,3 +167,74 @@ run.close()
     with owner(tmp_path, script) as process:
         assert process.stdout.read() == "50\n"
     assert list((tmp_path / "run").iterdir()) == []
+
+
+@pytest.mark.parametrize("has_started", [False, True])
+def test_a_command_that_is_cancelled_while_it_starts_does_not_live_on(run, monkeypatch, has_started):
+    pids, asked, go_on, spawn = [], threading.Event(), threading.Event(), Spawner.spawn
+
+    def slow_spawn(*arguments):
+        if has_started:
+            pids.append(spawn(*arguments))
+        asked.set()
+        go_on.wait()
+        if not has_started:
+            pids.append(spawn(*arguments))
+        return pids[0]
+
+    monkeypatch.setattr(Spawner, "spawn", slow_spawn)
+    attempt = run.start("run", command="trap '' TERM; sleep 600")
+    asked.wait()
+    attempt.cancel()
+    run.wait(asyncio.sleep(0.01))
+    go_on.set()
+    assert attempt.result() == "cancelled"
+    assert is_gone(pids[0])
+
+
+def test_commands_wait_when_the_system_has_no_more_processes_to_give(run, monkeypatch):
+    living, spawn = [], Spawner.spawn
+
+    def one_at_a_time(*arguments):
+        with lock:
+            if any(map(psutil.pid_exists, living)):
+                raise BlockingIOError(errno.EAGAIN, "no more processes")
+            living.append(spawn(*arguments))
+            return living[-1]
+
+    lock = threading.Lock()
+    monkeypatch.setattr(Spawner, "spawn", one_at_a_time)
+    attempts = [run.start("run", command=["sleep", "0.02"]) for _ in range(6)]
+    assert [attempt.result()["exit_code"] for attempt in attempts] == [0] * 6
+
+
+def test_a_command_fails_if_there_is_no_room_and_nothing_to_wait_for(run, monkeypatch):
+    def refuse(*_):
+        raise BlockingIOError(errno.EAGAIN, "no more processes")
+
+    monkeypatch.setattr(Spawner, "spawn", refuse)
+    failure = run.failure("run", command=["true"])
+    assert (str(failure), failure.retryable) == ("cannot start 'true': no more processes", True)
+
+
+@pytest.mark.parametrize("library_can", [True, False])
+def test_a_command_enters_its_folder_with_any_c_library(run, monkeypatch, library_can):
+    monkeypatch.setattr("fanfold.tasks.process.spawn._CAN_ENTER_FOLDER", library_can)
+    (folder := run.folder / "a b").mkdir()
+    assert run("run", command=["pwd", "-P"], cwd="a b")["stdout"] == f"{folder.resolve()}\n"
+    assert run("run", command=["printenv", "a.b", "PWD"], cwd="a b", env={"a.b": 1})["stdout"] == f"1\n{folder}\n"
+
+
+@pytest.mark.parametrize("options", [{"env": {"A": "\0"}}, {"env": {"A=B": "c"}}])
+def test_text_that_a_program_cannot_be_given_is_never_cut_short(run, options):
+    assert run.failure("run", command=["true"], **options).kind == "start"
+
+
+def test_a_command_does_not_inherit_an_ignored_signal(tmp_path):
+    script = """
+signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+print(run.failure('run', command='kill -USR1 $$; echo alive'))
+run.close()
+"""
+    with owner(tmp_path, script) as process:
+        assert process.stdout.read() == "was killed by SIGUSR1\n"

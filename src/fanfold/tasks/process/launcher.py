@@ -73,7 +73,7 @@ class Launcher:
             try:
                 return self._queue(argv, cwd, dict(env), stdin, stdout, stderr)
             except (OSError, ValueError) as error:
-                if not self._room_may_come(error):
+                if getattr(error, "errno", None) not in _EXHAUSTED or not self._slots:
                     raise _failure(argv[0], error) from None
             await asyncio.sleep(_ROOM_SECONDS)
 
@@ -114,11 +114,13 @@ class Launcher:
             del start
 
     def _spawn(self, start: _Start) -> None:
+        alone = 0  # refusals in a row with no child whose end would make room. One may have ended just then
         while not start.child.unwanted:
             try:
                 pid = self._spawner.spawn(start.program, start.argv, start.cwd, start.env, start.streams)
             except OSError as error:
-                if not self._room_may_come(error, started=True):
+                alone = 0 if any(child.pid for child in list(self._slots)) else alone + 1
+                if error.errno not in _EXHAUSTED or alone > 5:
                     raise
                 time.sleep(_ROOM_SECONDS)
             else:
@@ -126,11 +128,6 @@ class Launcher:
                     self._watchdog.watch(start.slot, pid)
                 return start.child.started(pid)
         return start.child.never_starts(_cannot_start(start.argv[0], "it was stopped"))
-
-    def _room_may_come(self, error: Exception, *, started: bool = False) -> bool:
-        """Whether a child that ends would help. With `started`, those that wait in the queue do not count."""
-        exhausted = getattr(error, "errno", None) in _EXHAUSTED
-        return exhausted and any(child.pid or not started for child in list(self._slots))
 
     def _forget(self, child: Child) -> None:
         slot = self._slots.pop(child)
