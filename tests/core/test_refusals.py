@@ -54,3 +54,11 @@ def test_two_workflows_with_one_id_are_both_named(home):
         write(f"{name}.yaml", "id: child\nsteps: [{log: a}]")
     with pytest.raises(fanfold.WorkflowError, match=r"a\.yaml and b\.yaml have the same id"):
         fanfold.check(write("flow.yaml", "steps: [{call: child}]"))
+
+
+def test_a_copy_in_a_hidden_folder_is_no_second_workflow(flow):
+    for folder in ("lib", "lib/.backup", "lib/node_modules"):
+        write(f"{folder}/child.yaml", f"id: child\nsteps: [{{log: a}}]\noutputs: {{found: {folder}}}")
+    assert flow("steps: [{call: child}]\noutputs: {child: '{{ steps.call.found }}'}", flows="lib").outputs == {
+        "child": "lib"
+    }

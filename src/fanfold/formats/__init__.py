@@ -1,6 +1,7 @@
 """From workflow files to a plan. Each format has a folder, and only lowers: it runs nothing."""
 
-from fanfold.formats.definition import Definition, load, workflow_files
+from fanfold.formats.definition import Definition, load
+from fanfold.formats.files import workflow_files
 from fanfold.formats.inputs import Argument
 from fanfold.formats.registry import FORMATS
 

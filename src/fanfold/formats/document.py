@@ -1,15 +1,13 @@
-"""YAML or JSON as plain values that know their line, and a checked way to take a map apart."""
+"""YAML or JSON as plain values that know their line."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
-from fanfold.errors import Located, Position, WorkflowError, suggest
-from fanfold.formats.definition import MAX_FILE_BYTES
+from fanfold.errors import Located, Position, WorkflowError
+from fanfold.formats.files import MAX_FILE_BYTES
 from fanfold.items import slips
 from fanfold.values import type_name
-
-T = TypeVar("T")
 
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _INTEGER = re.compile(r"-?(0|[1-9]\d{0,99})")
@@ -137,9 +135,7 @@ class _Builder:
             self._size += len(event.value)
             value = self.value(next(self._events))
             if event.value == "<<" and not event.style:
-                merged += [
-                    Fields(each, key_at, "<<").source for each in (value if isinstance(value, list) else [value])
-                ]
+                merged += [as_map(each, key_at, "<<") for each in (value if isinstance(value, list) else [value])]
             else:
                 members[located(event.value, key_at)] = value
                 written.add(event.value)
@@ -164,68 +160,7 @@ def where(value: object, otherwise: Position) -> Position:
     return value.at if isinstance(value, Located | Map | List) else otherwise
 
 
-class Fields:
-    """A map from a workflow file. A key that is null counts as absent."""
-
-    def __init__(self, source: object, at: Position, what: str) -> None:
-        self.at = where(source, at)
-        self.what = what
-        if not isinstance(source, dict):
-            raise WorkflowError(f"{what} must be a map of keys to values, not {type_name(source)}.", self.at)
-        self.source: dict[str, Any] = source
-
-    def __contains__(self, key: str) -> bool:
-        return self.source.get(key) is not None
-
-    def only(self, known: Collection[str]) -> "Fields":
-        for key in self.source:
-            if key not in known:
-                raise self.error(key, f"unknown key {key!r} in {self.what}. {suggest(key, known, 'keys')}")
-        return self
-
-    def position(self, key: str) -> Position:
-        return next((where(own, self.at) for own in self.source if own == key), self.at)
-
-    def error(self, key: str, message: str) -> WorkflowError:
-        return WorkflowError(message, self.position(key))
-
-    def need(self, key: str) -> Any:
-        if key not in self:
-            raise self.error(key, f"{self.what} needs {key!r}.")
-        return self.source[key]
-
-    def get(self, key: str, default: Any = None) -> Any:
-        return self.source[key] if key in self else default
-
-    def parsed(self, key: str, parser: Callable[[Any], T]) -> T | None:
-        """The value as `parser` reads it. That raises ValueError to refuse it."""
-        try:
-            return parser(self.source[key]) if key in self else None
-        except ValueError as error:
-            raise self.error(key, f"{key}: {error}") from None
-
-    def flag(self, key: str, default: bool = False) -> bool:
-        return default if key not in self else bool(self.parsed(key, boolean))
-
-    def map(self, key: str) -> "Fields":
-        return Fields(self.get(key, {}), self.position(key), repr(key))
-
-    def list(self, key: str) -> list[Any]:
-        if not isinstance(value := self.get(key, []), list):
-            raise self.error(key, f"{key!r} must be a list, not {type_name(value)}. Start each entry with '- '.")
-        return value
-
-
-def boolean(value: object) -> bool:
-    if (word := str(value).strip().lower()) in ("true", "yes", "on", "1", "false", "no", "off", "0"):
-        return word in ("true", "yes", "on", "1")
-    raise ValueError(f"{value!r} is neither true nor false.")
-
-
-def one_of(*choices: str) -> Callable[[Any], str]:
-    def choose(value: object) -> str:
-        if value not in choices:
-            raise ValueError(f"{value!r} is not known. {suggest(value, choices, 'values')}")
-        return str(value)
-
-    return choose
+def as_map(value: object, at: Position, what: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise WorkflowError(f"{what} must be a map of keys to values, not {type_name(value)}.", where(value, at))
+    return value

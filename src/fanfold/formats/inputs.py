@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from fanfold.errors import DataError, suggest
-from fanfold.formats.document import boolean
+from fanfold.formats.fields import boolean
 from fanfold.values import MAX_VALUE_BYTES, File, LazyList, to_text, type_name
 
 

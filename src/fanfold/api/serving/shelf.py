@@ -11,7 +11,7 @@ from fanfold.api.serving.reports import log
 from fanfold.api.workflows import prepare
 from fanfold.errors import FanfoldError, UsageError, suggest
 from fanfold.formats import FORMATS, workflow_files
-from fanfold.formats.definition import read_text, shown
+from fanfold.formats.files import SUFFIXES, is_searched, read_text, shown
 from fanfold.formats.registry import recognise
 from fanfold.journal import Vault
 from fanfold.plan import Poll, Route, Schedule, Trigger
@@ -40,7 +40,7 @@ class Served:
             "name": self.name,
             "workflow": plan.entry.id,
             "format": self.job.definition.format,
-            "file": shown(Path(self.job.definition.entry or "")),
+            "file": shown(self.job.definition.path),
             "triggers": [{"id": trigger.id, "on": mask(_occasion(trigger))} for trigger in plan.triggers],
             "notices": list(plan.notices),
         }
@@ -96,7 +96,7 @@ class Shelf:
 
     def _is_current(self, served: Served, before: Mapping[str, Stamp]) -> bool:
         """A file that came or went may change which one a call finds."""
-        if before.keys() != self._stamps.keys() or shown(Path(served.job.definition.entry or "")) in self.broken:
+        if before.keys() != self._stamps.keys() or shown(served.job.definition.path) in self.broken:
             return False
         return all(before[file] == self._stamps[file] for file in served.job.definition.texts)
 
@@ -108,11 +108,11 @@ class Shelf:
             # What mends a lone file may be one beside it.
             for folder, folders, names in os.walk(root.parent if self.broken and root.is_file() else root):
                 folders[:] = [name for name in folders if root.is_dir() and self._is_open(Path(folder, name))]
-                suffixes = (*_SUFFIXES, ".py", ".sql") if self.broken else _SUFFIXES
+                suffixes = (*SUFFIXES, ".py", ".sql") if self.broken else SUFFIXES
                 yield from (f"{folder}/{name}" for name in names if name.lower().endswith(suffixes))
 
     def _is_open(self, folder: Path) -> bool:
-        return not folder.name.startswith(".") and folder.name != "node_modules" and folder.resolve() != self._home
+        return is_searched(folder.name) and folder.resolve() != self._home
 
     def _files(self) -> list[Path]:
         """Those that are being served come first, so that they win a clash, and stay even if an edit disguises one."""
@@ -141,9 +141,6 @@ class Shelf:
                 log.info("%s %s from %s%s", "reloaded" if old else "loaded", served.name, shown(path), occasions)
                 for notice in about["notices"]:
                     log.warning("%s", notice)
-
-
-_SUFFIXES = (".yaml", ".yml", ".json", ".dig")
 
 
 def _stamp(path: str) -> Stamp:

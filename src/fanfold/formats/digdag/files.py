@@ -7,8 +7,9 @@ from typing import Any
 
 from fanfold.errors import Position, WorkflowError
 from fanfold.formats.credentials import written_credentials
-from fanfold.formats.definition import MAX_FILE_BYTES, Definition, shown
-from fanfold.formats.document import Fields, Map, parse
+from fanfold.formats.definition import Definition
+from fanfold.formats.document import Map, as_map, parse
+from fanfold.formats.files import MAX_FILE_BYTES, files_under, shown
 
 _WORDS = {"true": True, "True": True, "false": False, "False": False} | dict.fromkeys(("", "~", "null", "Null", "NULL"))
 _INTEGERS = {10: r"0|[1-9]\d{0,99}(_\d+)*", 8: "0[0-7]+", 16: "0x[0-9a-fA-F]+"}
@@ -43,7 +44,7 @@ def _without_redirects(value: Any) -> Any:
 class Files:
     def __init__(self, definition: Definition) -> None:
         self._definition = definition
-        entry, current = Path(definition.entry or ""), Path(definition.folder)
+        entry, current = definition.path, Path(definition.folder)
         usual = current if entry.is_relative_to(current) else entry.parent
         self.root = Path(os.path.abspath(definition.options.get("project", usual)))
         self.credentials: list[str] = []  # that are written out in the documents read so far
@@ -72,7 +73,7 @@ class Files:
             raise WorkflowError("with its includes expanded, the file is over the limit of 4 MiB.", at)
         source = parse(text, shown(path), scalar=scalar, key_tags={"!include": include})
         self.credentials += written_credentials(_without_redirects(source))
-        return Fields({} if source is None else source, Position(shown(path), 1), "the file").source
+        return as_map({} if source is None else source, Position(shown(path), 1), "the file")
 
     def matching(self, folder: Path, pieces: list[str], suffixes: tuple[str, ...]) -> list[Path]:
         """The project's files whose path from `folder` is the pieces with anything between them."""
@@ -83,11 +84,7 @@ class Files:
             pattern = f"(?=.*({'|'.join(map(re.escape, suffixes))})$){pattern}(\\.\\w+)?"
 
         def search() -> list[str]:
-            found = []
-            for root, folders, names in os.walk(base) if base.is_relative_to(self.root) else ():
-                folders[:] = [name for name in folders if not name.startswith(".") and name != "node_modules"]
-                paths = (os.path.join(root, name) for name in names)
-                found += [path for path in paths if re.fullmatch(pattern, os.path.relpath(path, base))]
-            return sorted(found)
+            paths = files_under(base) if base.is_relative_to(self.root) else ()
+            return sorted(str(path) for path in paths if re.fullmatch(pattern, os.path.relpath(path, base)))
 
         return [Path(path) for path in self._definition.look_up(f"{base}:{pattern}", search)]

@@ -5,7 +5,7 @@ from fanfold.formats.digdag.frame import join
 from fanfold.formats.digdag.parsers import Parallelism, parallelism, truth
 from fanfold.formats.digdag.place import in_order
 from fanfold.formats.digdag.text import is_fixed, written
-from fanfold.formats.document import Fields
+from fanfold.formats.fields import Fields
 from fanfold.plan import Action, Parallel, Step
 
 
@@ -23,7 +23,7 @@ def arrange(fields: Fields, children: dict[str, Fields], steps: list[Step]) -> A
         if "_after" in child and not together:
             raise child.error("_after", "_after needs a parallel group around it. Add _parallel: true there.")
         earlier = [other for other in ids if ids[other] in needs]
-        for other in (after := [child.get("_after")] if isinstance(child.get("_after"), str) else child.list("_after")):
+        for other in (after := child.listed("_after")):
             if other not in earlier:
                 hint = suggest(other, earlier, "tasks")
                 raise child.error("_after", f"there is no task {other} above {name}. {hint}")

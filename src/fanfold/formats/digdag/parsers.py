@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from fanfold import units
 from fanfold.errors import suggest
 from fanfold.formats.digdag.pieces import to_text
-from fanfold.formats.document import one_of
+from fanfold.formats.fields import one_of
 from fanfold.formats.inputs import as_int
 from fanfold.formats.lowering import constant
 from fanfold.plan import Retry

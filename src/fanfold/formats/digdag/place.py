@@ -11,7 +11,7 @@ from fanfold.errors import DataError, Position, WorkflowError
 from fanfold.formats.digdag.frame import Variables, store
 from fanfold.formats.digdag.options import Keys
 from fanfold.formats.digdag.text import Text, is_fixed
-from fanfold.formats.document import Fields
+from fanfold.formats.fields import Fields
 from fanfold.plan import Action, Policy, Sequence, Step
 from fanfold.values import Scope
 

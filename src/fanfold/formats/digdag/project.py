@@ -9,7 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from fanfold.errors import Position, UsageError, WorkflowError, suggest
-from fanfold.formats.definition import Definition, shown
+from fanfold.formats.definition import Definition
 from fanfold.formats.digdag import config, params, session
 from fanfold.formats.digdag.files import Files
 from fanfold.formats.digdag.frame import FRAME, Frame, merge
@@ -17,7 +17,8 @@ from fanfold.formats.digdag.place import Place, in_order
 from fanfold.formats.digdag.selection import ends_with, only
 from fanfold.formats.digdag.tasks import OPERATORS, TOP_KEYS, lower_task
 from fanfold.formats.digdag.text import vouched
-from fanfold.formats.document import Fields
+from fanfold.formats.fields import Fields
+from fanfold.formats.files import shown
 from fanfold.formats.lowering import constant
 from fanfold.plan import Plan, Schedule, Step, Value, Workflow
 from fanfold.templates import HOST
@@ -28,7 +29,7 @@ class Project:
     def __init__(self, definition: Definition) -> None:
         self.definition = definition
         self.files = Files(definition)
-        self.workflow = Path(definition.entry or "").stem
+        self.workflow = definition.path.stem
         self.connection, self._password = _connection(definition)
         self.find_secret = config.secret_finder(definition.options.get("config"))
         self._notices: dict[str, None] = {}
@@ -36,7 +37,7 @@ class Project:
         self._called: dict[tuple[Path, bool], list[Step]] = {}
 
     def plan(self) -> Plan:
-        path, options = Path(self.definition.entry or ""), self.definition.options
+        path, options = self.definition.path, self.definition.options
         fields = self._document(path, None)
         zone, schedule = _clock(fields)
         name = f"+{self.workflow}"
@@ -44,10 +45,8 @@ class Project:
             fields, name = only(fields, name, options["task"])
         place = Place(project=self, folder=path.parent).under(name)
         tasks, _ = lower_task(fields, replace(place, id=""), name)
-        for wanted in self.definition.trust_data:
-            if not any(ends_with(name, wanted) for name in self._names):
-                known = {"+" + name.rpartition("+")[2] for name in self._names}
-                raise UsageError(f"--trust-data: there is no task {wanted!r}. {suggest(wanted, known, 'tasks')}")
+        met = [wanted for wanted in self.definition.trust_data if any(ends_with(name, wanted) for name in self._names)]
+        self.definition.check_trusted({*met, *("+" + name.rpartition("+")[2] for name in self._names)}, "task")
         body = Step(id="", at=fields.at, action=in_order(self._session(zone, schedule, fields.at), tasks))
         written = dict.fromkeys(filter(None, (self._password, *self.files.credentials)))
         return Plan(

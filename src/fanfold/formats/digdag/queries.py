@@ -8,7 +8,6 @@ from typing import Any
 
 from fanfold import items
 from fanfold.errors import Failure, Position, WorkflowError
-from fanfold.formats.definition import shown
 from fanfold.formats.digdag import jobs, statements, treasure
 from fanfold.formats.digdag.frame import Variables
 from fanfold.formats.digdag.jobs import Query
@@ -19,6 +18,7 @@ from fanfold.formats.digdag.place import Lowered, Operator, in_order, storing
 from fanfold.formats.digdag.tasks import retry_of
 from fanfold.formats.digdag.text import Text, parse
 from fanfold.formats.digdag.treasure import Table
+from fanfold.formats.files import shown
 from fanfold.plan import Feed, Policy, Step, Task, Value
 from fanfold.tasks import Context, sql
 from fanfold.tasks.sql.treasure import JobOptions

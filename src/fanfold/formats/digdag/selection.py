@@ -2,7 +2,7 @@
 
 from fanfold.errors import UsageError, suggest
 from fanfold.formats.digdag.tasks import fields_of
-from fanfold.formats.document import Fields
+from fanfold.formats.fields import Fields
 
 
 def ends_with(name: str, wanted: str) -> bool:

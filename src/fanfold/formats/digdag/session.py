@@ -13,7 +13,7 @@ from fanfold.errors import UsageError, suggest
 from fanfold.formats.digdag.frame import Session
 from fanfold.formats.digdag.parsers import truth
 from fanfold.formats.digdag.text import vouched
-from fanfold.formats.document import Fields
+from fanfold.formats.fields import Fields
 from fanfold.plan import Schedule
 
 _CLOCK = r"(?P<h>[01]?\d|2[0-3]):(?P<m>[0-5]?\d):(?P<s>[0-5]?\d)"

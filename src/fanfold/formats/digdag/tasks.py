@@ -15,7 +15,8 @@ from fanfold.formats.digdag.options import Keys, Options
 from fanfold.formats.digdag.order import arrange
 from fanfold.formats.digdag.place import Lowered, Operator, Place, in_order
 from fanfold.formats.digdag.text import is_fixed, written
-from fanfold.formats.document import Fields, Map, located, where
+from fanfold.formats.document import Map, as_map, located, where
+from fanfold.formats.fields import Fields
 from fanfold.plan import Policy, Retry, Sequence, Step
 from fanfold.values import Scope
 
@@ -51,7 +52,7 @@ def fields_of(source: Any, at: Position, what: str) -> Fields:
         members, source = source, Map()
         source.at = where(members, at)
         for member in members:
-            merge_into(source, Fields(member, at, what).source)
+            merge_into(source, as_map(member, at, what))
     return Fields({} if source is None else source, at, what)
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from fanfold import units
 from fanfold.formats.digdag.options import Options
 from fanfold.formats.digdag.parsers import truth, word
-from fanfold.formats.document import one_of
+from fanfold.formats.fields import one_of
 from fanfold.formats.inputs import as_int
 from fanfold.tasks.sql.treasure import Account, JobOptions
 from fanfold.templates import Destination

@@ -8,7 +8,7 @@ from fanfold.formats.digdag.options import Options
 from fanfold.formats.digdag.parsers import truth, word
 from fanfold.formats.digdag.pieces import joined, spliced
 from fanfold.formats.digdag.place import Lowered, Operator, in_order, storing
-from fanfold.formats.document import one_of
+from fanfold.formats.fields import one_of
 from fanfold.plan import Policy, Retry, Task
 from fanfold.tasks import http
 from fanfold.tasks.http.auth import Auth, Basic

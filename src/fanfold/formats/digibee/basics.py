@@ -6,7 +6,7 @@ from fanfold.errors import DataError
 from fanfold.formats.digibee import message
 from fanfold.formats.digibee.component import Component
 from fanfold.formats.digibee.functions import is_true
-from fanfold.formats.document import one_of
+from fanfold.formats.fields import one_of
 from fanfold.plan import Expr, Log, Step, Value
 from fanfold.values import Scope, to_text
 

@@ -12,7 +12,7 @@ from fanfold.formats import lowering
 from fanfold.formats.digibee import braces
 from fanfold.formats.digibee.functions import from_json
 from fanfold.formats.digibee.message import becomes_message, error_message
-from fanfold.formats.document import Fields
+from fanfold.formats.fields import Fields
 from fanfold.formats.inputs import as_int
 from fanfold.plan import Action, Expr, Sequence, Step, Value
 from fanfold.templates import Compiler, Destination, Template

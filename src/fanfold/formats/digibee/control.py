@@ -7,7 +7,7 @@ from typing import Any
 from fanfold.formats.digibee import message
 from fanfold.formats.digibee.component import STEP_KEYS, Component
 from fanfold.formats.digibee.jsonpath import compile_path
-from fanfold.formats.document import Fields
+from fanfold.formats.fields import Fields
 from fanfold.plan import Action, Branch, Policy, Repeat, Sequence, Step, Value
 from fanfold.templates.access import MISSING
 from fanfold.values import Scope, to_text

@@ -2,18 +2,18 @@
 
 import json
 import re
-from pathlib import Path
 from typing import Any
 
 from fanfold.errors import Position, UsageError, WorkflowError, suggest
 from fanfold.formats import document
 from fanfold.formats.credentials import written_credentials
-from fanfold.formats.definition import Definition, shown
+from fanfold.formats.definition import Definition
 from fanfold.formats.digibee import message
 from fanfold.formats.digibee.roots import Roots
 from fanfold.formats.digibee.route import route
 from fanfold.formats.digibee.tracks import Tracks
-from fanfold.formats.document import Fields
+from fanfold.formats.fields import Fields
+from fanfold.formats.files import shown
 from fanfold.formats.inputs import TYPES, Input, Inputs
 from fanfold.items import slips
 from fanfold.plan import Plan, Sequence, Step, Value, Workflow
@@ -28,7 +28,7 @@ _KEYS = (
 
 
 def load(definition: Definition) -> Plan:
-    path = Path(definition.entry or "")
+    path = definition.path
     text = definition.read(path)
     fields = Fields(_parse(text, shown(path)), Position(shown(path), 1), "a pipeline").only(_KEYS)
     fields.need("flowSpec")
@@ -39,9 +39,7 @@ def load(definition: Definition) -> Plan:
     tracks = Tracks(fields.map("flowSpec"), roots, policy, definition.trust_data)
     steps = tracks.entry().steps
     roots.check_aliases()
-    for step in definition.trust_data:
-        if step not in tracks.ids:
-            raise UsageError(f"--trust-data: there is no step {step!r}. {suggest(step, tracks.ids, 'steps')}")
+    definition.check_trusted(tracks.ids, "step")
 
     declared = {"message": Input(type="json", convert=TYPES["json"], default=dict, required=False)}
     declared |= {name: Input(type="string", convert=TYPES["string"], required=False) for name in roots.globals}

@@ -9,7 +9,7 @@ from fanfold import units
 from fanfold.errors import DataError, suggest
 from fanfold.formats.digibee import message
 from fanfold.formats.digibee.component import Component
-from fanfold.formats.document import Fields, one_of
+from fanfold.formats.fields import Fields, one_of
 from fanfold.plan import Expr, Policy, Retry, Sequence, Step, Task, Value
 from fanfold.tasks import Context, http
 from fanfold.tasks.http.request import HttpOptions, check, prepare

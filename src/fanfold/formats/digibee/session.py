@@ -5,7 +5,7 @@ from typing import Any
 from fanfold.formats import lowering
 from fanfold.formats.digibee import message
 from fanfold.formats.digibee.component import STEP_KEYS, Component
-from fanfold.formats.document import one_of
+from fanfold.formats.fields import one_of
 from fanfold.plan import Step, Value
 from fanfold.templates import HOST
 from fanfold.values import Scope

@@ -14,7 +14,7 @@ from fanfold.formats.digibee.message import HERE
 from fanfold.formats.digibee.rest import rest
 from fanfold.formats.digibee.roots import Roots
 from fanfold.formats.digibee.session import session
-from fanfold.formats.document import Fields, one_of
+from fanfold.formats.fields import Fields, one_of
 from fanfold.plan import Sequence, Step
 from fanfold.values import Scope, to_text
 

@@ -7,9 +7,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from fanfold.errors import WorkflowError
-from fanfold.formats.document import Fields, where
+from fanfold.formats.document import where
+from fanfold.formats.fields import Fields
 from fanfold.formats.kdeps.actions import KINDS, Place, http, lower_action
-from fanfold.formats.kdeps.language import listed
 from fanfold.formats.kdeps.language.variables import ITEM_VALUES, keep_for_item, output_key
 from fanfold.formats.kdeps.recovery import Recovery
 from fanfold.formats.kdeps.resources import RESPONSE, Resource, checked
@@ -82,7 +82,7 @@ def _tolerant(step: Step, recovery: Recovery) -> Step:
 
 
 def _around(resource: Resource, key: str, place: Place) -> Iterator[Step]:
-    for number, source in enumerate(listed(resource.fields, key), 1):
+    for number, source in enumerate(resource.fields.listed(key), 1):
         at = resource.fields.position(key)
         if isinstance(source, dict):
             yield _inline(Fields(source, at, f"an entry of {key!r}"), f"{resource.id}:{key}{number}", place)

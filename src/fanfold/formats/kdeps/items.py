@@ -11,7 +11,7 @@ from fanfold.formats.kdeps import replies, rules
 from fanfold.formats.kdeps.actions import Place
 from fanfold.formats.kdeps.body import as_output, checking, group, lower_response, lower_work, value_step
 from fanfold.formats.kdeps.entries import entries_of
-from fanfold.formats.kdeps.language import Language, listed
+from fanfold.formats.kdeps.language import Language
 from fanfold.formats.kdeps.language.operators import LIST, to_text
 from fanfold.formats.kdeps.language.parser import Uses
 from fanfold.formats.kdeps.language.variables import ALL, output, output_of, state_key
@@ -82,7 +82,7 @@ def lower_items(
 def _items(resource: Resource, language: Language) -> Expr:
     fields = resource.fields
     render, is_list = language.loose(fields, "items"), isinstance(fields.get("items"), list)
-    names = [to_text(each).strip("{} ").removeprefix("input.") for each in listed(fields, "items")]
+    names = [to_text(each).strip("{} ").removeprefix("input.") for each in fields.listed("items")]
 
     def items(scope: Scope) -> Any:
         entries = render(scope) if is_list else [render(scope)]

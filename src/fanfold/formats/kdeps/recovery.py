@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from fanfold import units
-from fanfold.formats.document import one_of
+from fanfold.formats.fields import one_of
 from fanfold.formats.kdeps import replies
 from fanfold.formats.kdeps.actions import KINDS, http
 from fanfold.formats.kdeps.language import Language

@@ -7,8 +7,8 @@ from typing import Any
 from msgspec import Struct
 
 from fanfold.errors import Position, WorkflowError
-from fanfold.formats.document import Fields, Map, located, one_of
-from fanfold.formats.kdeps.language import listed
+from fanfold.formats.document import Map, located
+from fanfold.formats.fields import Fields, one_of
 
 ACTIONS = ("httpClient", "exec", "python", "sql", "chat")
 RESPONSE = "apiResponse"
@@ -55,7 +55,7 @@ def _merged(like: Fields, entries: Iterable[tuple[str, Fields, str]]) -> Fields:
         if name in source and name not in ("skip", "before", "after", "requires", "rules"):
             raise fields.error(key, f"{key!r} says what {name!r} says. Keep one of them.")
         source[located(name, fields.position(key))] = (
-            [*listed(Fields(source, like.at, ""), name), *listed(fields, key)] if name in source else value
+            [*Fields(source, like.at, "").listed(name), *fields.listed(key)] if name in source else value
         )
     return Fields(source, like.at, like.what)
 
@@ -88,7 +88,7 @@ def read(source: Any, at: Position) -> Resource:
     return Resource(
         id=id,
         fields=fields,
-        requires=listed(fields, "requires"),
+        requires=fields.listed("requires"),
         action=next(iter(actions), None),
         inner=[read(inner, fields.position("resources")) for inner in fields.list("resources")],
         paged=any(key in written.source for key in _PAGE),

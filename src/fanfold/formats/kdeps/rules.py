@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from fanfold import units
-from fanfold.formats.document import Fields, one_of
+from fanfold.formats.fields import Fields, one_of
 from fanfold.formats.inputs import as_float
 from fanfold.formats.kdeps.language.operators import LIST, equal, field, is_number, to_text, whole
 from fanfold.values import Scope

@@ -5,9 +5,8 @@ from typing import Any
 from msgspec import Struct
 
 from fanfold import units
-from fanfold.formats.document import Fields, one_of
+from fanfold.formats.fields import Fields, one_of
 from fanfold.formats.kdeps import replies
-from fanfold.formats.kdeps.language import listed
 from fanfold.formats.kdeps.resources import checked
 from fanfold.plan import Route
 from fanfold.values import to_text
@@ -64,7 +63,7 @@ def _route(route: Fields, number: int, server: Fields) -> Route:
         path=path,
         methods=route.parsed("methods", methods) or ("POST",),
         public=route.flag("public"),
-        origins=tuple(map(str, listed(server.map("cors"), "allowOrigins"))),
+        origins=tuple(map(str, server.map("cors").listed("allowOrigins"))),
         max_body_bytes=server.parsed("maxBodyBytes", units.size) or 10 << 20,
         needs_json=True,
         reply=replies.of_run,

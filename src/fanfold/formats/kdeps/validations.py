@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from fanfold.formats.document import Fields
+from fanfold.formats.fields import Fields
 from fanfold.formats.kdeps import replies, rules, settings
-from fanfold.formats.kdeps.language import Language, listed
+from fanfold.formats.kdeps.language import Language
 from fanfold.formats.kdeps.language.operators import to_text
 from fanfold.plan import Expr, match_path
 from fanfold.templates import Destination
@@ -27,7 +27,7 @@ def lower_validations(fields: Fields, language: Language, *, has_items: bool, ne
     def split(key: str, per_item: bool) -> tuple[list[Expr], list[Expr]]:
         """Those that are tested once, and those that are tested for each item."""
         parts: tuple[list[Expr], list[Expr]] = ([], [])
-        for source in listed(fields, key):
+        for source in fields.listed(key):
             at = fields.position(key)
             parts[per_item and language.reads_item(source, at)].append(language.condition(source, at))
         return parts
@@ -36,7 +36,7 @@ def lower_validations(fields: Fields, language: Language, *, has_items: bool, ne
     check, check_item = split("check", has_items and not nested)
     if methods := fields.parsed("methods", settings.methods):
         skip.insert(0, lambda scope: scope["request"]["method"] not in methods)
-    if routes := listed(fields, "routes"):
+    if routes := fields.listed("routes"):
         skip.insert(
             0, lambda scope: not any(match_path(str(route), scope["request"]["path"]) is not None for route in routes)
         )
@@ -74,7 +74,7 @@ def _preflight(error: Fields, language: Language) -> Callable[[list[Expr]], Expr
 
 def _input_check(fields: Fields, language: Language) -> Expr | None:
     of_fields = rules.lower_rules(fields)
-    conditions = list(zip(listed(fields, "expr"), language.conditions(fields, "expr"), strict=True))
+    conditions = list(zip(fields.listed("expr"), language.conditions(fields, "expr"), strict=True))
 
     def check(scope: Any) -> None:
         problems = [problem for rule in of_fields for problem in rule(scope)] or [

@@ -5,10 +5,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fanfold.errors import Failure, Position, UsageError, WorkflowError, suggest
+from fanfold.errors import Failure, Position, WorkflowError, suggest
 from fanfold.formats.credentials import written_credentials
-from fanfold.formats.definition import Definition, shown
-from fanfold.formats.document import Fields, one_of, parse
+from fanfold.formats.definition import Definition
+from fanfold.formats.document import parse
+from fanfold.formats.fields import Fields, one_of
+from fanfold.formats.files import shown
 from fanfold.formats.kdeps import replies, request, resources, settings
 from fanfold.formats.kdeps.language import Language
 from fanfold.formats.kdeps.language.variables import RUN, RunFacts, output, state_key
@@ -24,7 +26,7 @@ _REPLY = ":reply"
 
 
 def load(definition: Definition) -> Plan:
-    path = Path(definition.entry or "")
+    path = definition.path
     fields = Fields(parse(definition.read(path), shown(path)), Position(shown(path), 1), "a KDeps workflow")
     if fields.get("kind") == "Resource":
         raise fields.error("kind", "this is one resource. Run the workflow.yaml above its folder.")
@@ -40,7 +42,8 @@ def load(definition: Definition) -> Plan:
     check_ids(group)
     target, paged = _target(metadata, group), any(each.paged for each in group)
     shared = settings.read(fields.map("settings"), paged=paged or fields.source.keys() == {"resources"})
-    lowering = Lowering(definition, shared, _ids(definition, group), paged)
+    definition.check_trusted(ids := {each.id for each in resources.every(group)}, "resource")
+    lowering = Lowering(definition, shared, ids, paged)
     named = target.id if "targetActionId" in metadata else None
     work = arrange([lowering.lower(each) for each in group], side_by_side=paged, target=named)
     reply = _reply(target, lowering.language(target))
@@ -87,13 +90,6 @@ def _beside(definition: Definition, path: Path) -> list[tuple[Any, Position]]:
 
     files = map(Path, definition.look_up(str(folder), search))
     return [(parse(definition.read(file), shown(file)), Position(shown(file), 1)) for file in files]
-
-
-def _ids(definition: Definition, group: list[Resource]) -> set[str]:
-    ids = {each.id for each in resources.every(group)}
-    for id in set(definition.trust_data) - ids:
-        raise UsageError(f"--trust-data: there is no resource {id!r}. {suggest(id, ids, 'ids')}")
-    return ids
 
 
 def _target(metadata: Fields, group: list[Resource]) -> Resource:

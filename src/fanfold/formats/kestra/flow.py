@@ -10,8 +10,9 @@ from fanfold import units
 from fanfold.errors import Failure, Position
 from fanfold.formats import lowering
 from fanfold.formats.credentials import written_credentials
-from fanfold.formats.definition import shown
-from fanfold.formats.document import one_of, parse
+from fanfold.formats.document import parse
+from fanfold.formats.fields import one_of
+from fanfold.formats.files import shown
 from fanfold.formats.kestra import properties, types
 from fanfold.formats.kestra.context import CALL, CORRELATION, FAMILY, INPUTS, LABELS, Ledger, instant, nested
 from fanfold.formats.kestra.functions import dialect

@@ -3,7 +3,7 @@
 from typing import Any
 
 from fanfold import items
-from fanfold.formats.document import one_of
+from fanfold.formats.fields import one_of
 from fanfold.formats.kestra import properties, storage
 from fanfold.formats.kestra.context import LEDGER
 from fanfold.formats.kestra.pebble import to_text

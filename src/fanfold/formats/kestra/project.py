@@ -7,8 +7,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from fanfold.errors import DataError, UsageError, WorkflowError, suggest
-from fanfold.formats.definition import Definition, read_text, shown
+from fanfold.errors import DataError, WorkflowError, suggest
+from fanfold.formats.definition import Definition
+from fanfold.formats.files import shown
 from fanfold.formats.kestra import revisions
 from fanfold.formats.kestra.flow import Flow
 from fanfold.formats.kestra.tasks.files import in_thread
@@ -35,16 +36,14 @@ class Project:
         self._waiting: list[tuple[Flow, bool]] = []  # to be lowered, and whether it is sure to be needed
 
     def plan(self) -> Plan:
-        entry = self._flow_at(Path(self.definition.entry or ""))
+        entry = self._flow_at(self.definition.path)
         entry.lower()
         triggers, first = self.attempt(lower_triggers, entry) or ((), [])
         self._lower_subflows(entry)
         if self._problems:
             raise WorkflowError("\n".join(dict.fromkeys(self._problems)))
         subflows = [flow for flows in self._callable.values() for flow in flows if flow.key not in self._broken]
-        ids = {id for flow in (entry, *subflows) for id in flow.ids}
-        for id in set(self.definition.trust_data) - ids:
-            raise UsageError(f"--trust-data: there is no task {id!r}. {suggest(id, ids, 'tasks')}")
+        self.definition.check_trusted({id for flow in (entry, *subflows) for id in flow.ids}, "task")
         description = plain(entry.spec.get("description"))
         return Plan(
             entry=entry.as_entry([self._keep_revisions(entry, subflows), *first]),
@@ -139,14 +138,8 @@ class Project:
     def _search(self, folder: Path) -> list[list[str]]:
         """The path, namespace and id of each flow there. A file that is never called need not be valid."""
         found = []
-        for path in self.definition.neighbours(folder, ".yaml", ".yml"):
-            below = () if path.parent == folder else path.relative_to(self.definition.flows or "").parts
-            if any(part.startswith(".") for part in below):  # such as the copies among a run's files
-                continue
-            try:
-                keys = dict(re.findall(r"""^["']?(id|namespace)["']? *: *["']?([\w.-]+)""", read_text(path), re.M))
-            except WorkflowError:
-                continue
+        for path, text in self.definition.neighbours(folder, ".yaml", ".yml"):
+            keys = dict(re.findall(r"""^["']?(id|namespace)["']? *: *["']?([\w.-]+)""", text, re.MULTILINE))
             found += [[str(path), keys["namespace"], keys["id"]]] if len(keys) == 2 else []
         return found
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from fanfold.errors import Position
 from fanfold.formats import lowering
-from fanfold.formats.document import Fields
+from fanfold.formats.fields import Fields
 from fanfold.formats.kestra.context import instant
 from fanfold.formats.kestra.pebble import to_text
 from fanfold.plan import Action, Expr, Retry, Step, Task

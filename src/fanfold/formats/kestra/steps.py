@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from fanfold import units
 from fanfold.errors import Position, WorkflowError
-from fanfold.formats.document import Fields, Map, one_of
+from fanfold.formats.document import Map
+from fanfold.formats.fields import Fields, one_of
 from fanfold.formats.kestra import properties, types
 from fanfold.formats.kestra.context import LEDGER, STATE, entering
 from fanfold.formats.kestra.spec import HOLDS_TASKS, Around, Spec

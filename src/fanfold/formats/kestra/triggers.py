@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from fanfold import units
-from fanfold.formats.document import one_of
+from fanfold.formats.fields import one_of
 from fanfold.formats.kestra import properties, types
 from fanfold.formats.kestra.context import add_labels
 from fanfold.formats.kestra.spec import Around, Spec

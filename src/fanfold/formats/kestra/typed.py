@@ -11,7 +11,8 @@ from fanfold import units
 from fanfold.errors import DataError, WorkflowError
 from fanfold.formats import inputs as shared
 from fanfold.formats import java_regex
-from fanfold.formats.document import one_of, parse
+from fanfold.formats.document import parse
+from fanfold.formats.fields import one_of
 from fanfold.formats.kestra import properties, storage
 from fanfold.formats.kestra.properties import as_text
 from fanfold.formats.kestra.spec import Spec

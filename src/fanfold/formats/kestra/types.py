@@ -5,7 +5,7 @@ from importlib import import_module
 from typing import Any
 
 from fanfold.errors import suggest
-from fanfold.formats.document import Fields
+from fanfold.formats.fields import Fields
 
 PLUGIN = "io.kestra.plugin."
 

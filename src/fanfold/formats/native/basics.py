@@ -3,8 +3,7 @@
 from fanfold import units
 from fanfold.errors import Failure
 from fanfold.formats import lowering
-from fanfold.formats.document import Fields, one_of
-from fanfold.formats.native.forms import options_of
+from fanfold.formats.fields import Fields, one_of
 from fanfold.formats.native.place import Place
 from fanfold.plan import Action, Log, Sleep, Value
 from fanfold.values import Scope, to_text
@@ -15,7 +14,7 @@ def lower_set(fields: Fields, place: Place) -> Action:
 
 
 def lower_log(step: Fields, place: Place) -> Action:
-    fields = options_of(step, "log", "message", "level")
+    fields = step.options("log", "message", "level")
     fields.need("message")
     render = place.value(fields, "message")
     level = fields.parsed("level", one_of("debug", "info", "warning", "error")) or "info"
@@ -23,7 +22,7 @@ def lower_log(step: Fields, place: Place) -> Action:
 
 
 def lower_assert(step: Fields, place: Place) -> Action:
-    fields = options_of(step, "assert", "that", "message")
+    fields = step.options("assert", "that", "message")
     written = to_text(fields.need("that"))
     holds = place.condition(fields, "that")
     default = lowering.constant(f"{fields.at.file and f'{fields.at}: '}assertion failed: {written}")

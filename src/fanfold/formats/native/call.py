@@ -5,7 +5,7 @@ from typing import Any
 
 from fanfold.errors import suggest
 from fanfold.formats import lowering
-from fanfold.formats.document import Fields
+from fanfold.formats.fields import Fields
 from fanfold.formats.inputs import Inputs
 from fanfold.formats.native.place import Place
 from fanfold.plan import Call, Expr

@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fanfold.formats.document import Fields, one_of
+from fanfold.formats.fields import Fields, one_of
 from fanfold.formats.inputs import TYPES, Input, Inputs
 from fanfold.templates import Compiler
 from fanfold.values import File, loaded

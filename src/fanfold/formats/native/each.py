@@ -8,9 +8,8 @@ from msgspec.structs import replace
 from fanfold import units
 from fanfold.errors import UsageError, WorkflowError
 from fanfold.formats import lowering
-from fanfold.formats.document import Fields
+from fanfold.formats.fields import Fields
 from fanfold.formats.native.call import lower_call
-from fanfold.formats.native.forms import long_form
 from fanfold.formats.native.place import Loop, Place
 from fanfold.formats.native.reuse import lower_reuse
 from fanfold.formats.native.sources import lower_path, lower_source
@@ -30,7 +29,7 @@ def lower_each(fields: Fields, place: Place, lower_steps: Callable[[Fields, str,
     if "inputs" in fields and "call" not in fields:
         raise fields.error("inputs", "'inputs' goes with 'call'.")
     loop = Loop(fields.parsed("as", _name) or "item")
-    batch = long_form(fields, "batch", "rows").only((*_BATCH_BY, "separator"))
+    batch = fields.long_form("batch", "rows").only((*_BATCH_BY, "separator"))
     source = lower_source(fields, "each", place, batch.get("separator"))
     inside = replace(
         place, loops=(*place.loops, loop), earlier=set(place.earlier), taken=set(), certain=True, item=loop.name
@@ -107,7 +106,7 @@ def _batching(batch: Fields, loop: Loop, place: Place, split_failed: bool) -> Ba
 def _save(step: Fields, place: Place) -> Save | None:
     if "save" not in step:
         return None
-    fields = long_form(step, "save", "file")
+    fields = step.long_form("save", "file")
     path = fields.only(("file", "exact")).need("file")
     if isinstance(path, str) and "{" not in path:
         from fanfold.items import check_target

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from fanfold import units
 from fanfold.errors import DataError
 from fanfold.formats import lowering
-from fanfold.formats.document import Fields
+from fanfold.formats.fields import Fields
 from fanfold.formats.native.place import Place
 from fanfold.plan import Expr, Policy, Repeat, Sequence, Step, Task, Value
 from fanfold.tasks.http.request import HttpOptions, at_url

@@ -9,8 +9,8 @@ from typing import Any
 from fanfold import units
 from fanfold.errors import SourceError, WorkflowError
 from fanfold.formats import lowering
-from fanfold.formats.definition import shown
-from fanfold.formats.document import Fields
+from fanfold.formats.fields import Fields
+from fanfold.formats.files import shown
 from fanfold.formats.inputs import as_int
 from fanfold.formats.native import sources
 from fanfold.formats.native.place import Place

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from fanfold.errors import Position, WorkflowError, suggest
 from fanfold.formats import lowering
-from fanfold.formats.document import Fields
+from fanfold.formats.fields import Fields
 from fanfold.plan import Expr
 from fanfold.templates import Compiler, Destination, Read, Template, find_field
 

@@ -4,8 +4,7 @@ from functools import partial
 from typing import Any
 
 from fanfold import units
-from fanfold.formats.document import Fields, one_of
-from fanfold.formats.native.forms import long_form
+from fanfold.formats.fields import Fields, one_of
 from fanfold.formats.native.place import Place
 from fanfold.plan import Lock, Policy, Retry
 
@@ -26,7 +25,7 @@ def lower_policy(step: Fields, place: Place) -> Policy:
 
 
 def _lock(step: Fields, place: Place) -> Lock:
-    lock = long_form(step, "lock", "name").only(("name", "limit", "wait"))
+    lock = step.long_form("lock", "name").only(("name", "limit", "wait"))
     lock.need("name")
     return Lock(
         name=place.value(lock, "name"), limit=lock.parsed("limit", units.count) or 1, wait=lock.flag("wait", True)

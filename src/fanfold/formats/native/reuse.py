@@ -11,7 +11,7 @@ from hashlib import file_digest, sha256
 from pathlib import Path
 from typing import Any
 
-from fanfold.formats.document import Fields
+from fanfold.formats.fields import Fields
 from fanfold.formats.native.place import Loop, Place
 from fanfold.plan import Reuse
 from fanfold.templates import find_field
@@ -29,11 +29,8 @@ def lower_reuse(fields: Fields, loop: Loop, place: Place) -> Reuse | None:
         raise fields.error("reuse", "'reuse' is true, false or key.")
     if not fields.get("reuse"):
         return None
-    project, steps = place.project, fields.get("steps", [])
-    steps = [
-        {key: value for key, value in step.items() if key not in _TUNING}
-        for step in ([steps] if isinstance(steps, dict) else steps)
-    ]
+    project = place.project
+    steps = [{key: value for key, value in step.items() if key not in _TUNING} for step in fields.listed("steps")]
     source = [steps, [fields.get(key) for key in _BODY_KEYS]]
     called = sorted(project.reachable(loop.calls))
     text = repr(_plain([source, place.vars_in(source), [project.definition.texts[str(path)] for path in called]]))

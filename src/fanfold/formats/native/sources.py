@@ -12,8 +12,8 @@ from typing import Any
 
 from fanfold import items, units
 from fanfold.errors import DataError, Position, SourceError
-from fanfold.formats.definition import shown
-from fanfold.formats.document import Fields, boolean, one_of
+from fanfold.formats.fields import Fields, boolean, one_of
+from fanfold.formats.files import shown
 from fanfold.formats.inputs import as_int
 from fanfold.formats.native.place import Place
 from fanfold.formats.native.task import lower_effect

@@ -10,11 +10,10 @@ from msgspec.structs import replace
 from fanfold import tasks, units
 from fanfold.errors import WorkflowError, suggest
 from fanfold.formats import lowering
-from fanfold.formats.document import Fields
+from fanfold.formats.fields import Fields
 from fanfold.formats.native import basics
 from fanfold.formats.native.call import lower_call
 from fanfold.formats.native.each import EACH_KEYS, lower_each
-from fanfold.formats.native.forms import options_of
 from fanfold.formats.native.pages import paginated, take_paging
 from fanfold.formats.native.place import Place
 from fanfold.formats.native.policy import lower_policy
@@ -127,13 +126,11 @@ def _if(fields: Fields, place: Place) -> Action:
 
 
 def _parallel(step: Fields, place: Place) -> Action:
-    fields = options_of(step, "parallel", "steps", "concurrency")
+    fields = step.options("parallel", "steps", "concurrency")
     sees: dict[str, set[str]] = {}
     steps, needs = [], {}
     for source in _step_list(fields, "steps"):
-        wanted = tuple(
-            map(str, [source.get("needs")] if isinstance(source.get("needs"), str) else source.list("needs"))
-        )
+        wanted = tuple(map(str, source.listed("needs")))
         for need in set(wanted) - sees.keys():
             raise source.error("needs", f"no step {need!r} stands above it here. {suggest(need, sees, 'steps')}")
         branch = replace(place, earlier=place.earlier.union(*(sees[need] for need in wanted)))
@@ -144,7 +141,7 @@ def _parallel(step: Fields, place: Place) -> Action:
 
 
 def _repeat(step: Fields, place: Place) -> Action:
-    fields = options_of(step, "repeat", "times", *_REPEAT_KEYS)
+    fields = step.options("repeat", "times", *_REPEAT_KEYS)
     fields.need("steps")
     if not any(key in fields for key in ("times", "until", "while")):
         raise step.error("repeat", "a repeat needs a number of times, 'until' or 'while', or it would never end.")

@@ -8,8 +8,7 @@ from fanfold import tasks
 from fanfold.errors import DataError, WorkflowError
 from fanfold.formats import lowering
 from fanfold.formats.credentials import CREDENTIAL
-from fanfold.formats.document import Fields
-from fanfold.formats.native.forms import long_form
+from fanfold.formats.fields import Fields
 from fanfold.formats.native.place import Place
 from fanfold.formats.native.reuse import code_digest
 from fanfold.plan import Expr, Task
@@ -34,7 +33,7 @@ def lower_task(name: str, step: Fields, place: Place) -> Task:
     """Options stand in a map under the action, or beside it."""
     step.need(name)
     kind = task_type(name)
-    fields = long_form(step, name, kind.short, set(option_names(name)) - _STEP_KEYS)
+    fields = step.long_form(name, kind.short, set(option_names(name)) - _STEP_KEYS)
     for key in _STEP_KEYS.intersection(fields.source).difference(option_names(name)):
         raise fields.error(key, f"{key!r} belongs to the step. Put it beside {name!r}, not under it.")
     place = place.seeing("attempt", "idempotency_key")

@@ -3,16 +3,14 @@
 import datetime as dt
 import re
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
 from fanfold import units
 from fanfold.errors import WorkflowError, suggest
-from fanfold.formats.document import Fields, one_of
+from fanfold.formats.fields import Fields, one_of
 from fanfold.formats.native.call import lower_input
-from fanfold.formats.native.forms import long_form
 from fanfold.formats.native.place import Place
 from fanfold.formats.native.task import lower_effect, task_type
 from fanfold.plan import Poll, Route, Schedule, Trigger
@@ -56,7 +54,7 @@ def _trigger(fields: Fields, place: Place) -> Trigger:
 
 
 def _inputs(fields: Fields, place: Place) -> Callable[[Any], dict[str, Any]]:
-    workflow, given = place.project.inputs_of(Path(place.project.definition.entry or "")), fields.map("inputs")
+    workflow, given = place.project.inputs_of(place.project.definition.path), fields.map("inputs")
     renderers = {str(name): lower_input(name, given, workflow, place) for name in given.source}
     for name, declared in workflow.declared.items():
         if declared.required and name not in renderers:
@@ -94,7 +92,7 @@ def _timezone(name: Any) -> dt.tzinfo:
 
 
 def _webhook(fields: Fields, place: Place, **common: Any) -> Route:
-    fields = long_form(fields, "webhook", "path", _WEBHOOK).only(_WEBHOOK)
+    fields = fields.long_form("webhook", "path", _WEBHOOK).only(_WEBHOOK)
     fields.need("path")
     return Route(
         path=fields.parsed("path", _path) or "",
@@ -124,6 +122,6 @@ def _body_size(value: Any) -> int:
 
 
 def _s3(fields: Fields, place: Place, **common: Any) -> Poll:
-    listing = lower_effect(task_type("s3"), long_form(fields, "s3", "bucket").only(_LISTING), place)
+    listing = lower_effect(task_type("s3"), fields.long_form("s3", "bucket").only(_LISTING), place)
     interval = fields.parsed("every", _interval) or POLL_SECONDS
     return Poll(interval_seconds=interval, request=listing.request, perform=listing.perform, **common)

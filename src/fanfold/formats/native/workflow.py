@@ -9,11 +9,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from fanfold.errors import Position, UsageError, WorkflowError, suggest
+from fanfold.errors import Position, WorkflowError, suggest
 from fanfold.formats import lowering
 from fanfold.formats.credentials import written_credentials
-from fanfold.formats.definition import Definition, read_text, shown
-from fanfold.formats.document import Fields, parse
+from fanfold.formats.definition import Definition
+from fanfold.formats.document import parse
+from fanfold.formats.fields import Fields
+from fanfold.formats.files import shown
 from fanfold.formats.inputs import Inputs
 from fanfold.formats.native import moments
 from fanfold.formats.native.declarations import declared_inputs, describe_inputs
@@ -49,16 +51,13 @@ class Project:
     def plan(self) -> Plan:
         definition = self.definition
         if definition.entry:
-            path = Path(definition.entry)
-            fields = self._document(path)
+            fields = self._document(path := definition.path)
         else:
             path = Path(definition.folder, "each")
             fields = Fields(definition.document, Position(""), "a workflow").only(KEYS)
         self.entry_id = str(fields.get("id", path.stem))
         entry, inputs = self._lower(fields, path, None), declared_inputs(fields, path)
-        for step in definition.trust_data:
-            if step not in self.ids:
-                raise UsageError(f"--trust-data: there is no step {step!r}. {suggest(step, self.ids, 'steps')}")
+        definition.check_trusted(self.ids, "step")
         secret_inputs = tuple(name for name, declared in inputs.declared.items() if declared.type == "secret")
         return Plan(
             entry=entry,
@@ -122,7 +121,7 @@ class Project:
 
     def _search(self, name: str, folder: Path, at: Position) -> str:
         # Only the id is looked at, so that a broken or foreign neighbour does no harm.
-        ids = {path: _id_in(path) for path in self.definition.neighbours(folder, *SUFFIXES)}
+        ids = {path: _id_in(path, text) for path, text in self.definition.neighbours(folder, *SUFFIXES)}
         found = [path for path, id in ids.items() if id == name]
         found = [path for path in found if path.parent == folder] or found
         if len(found) > 1:
@@ -175,11 +174,7 @@ class Project:
         )
 
 
-def _id_in(path: Path) -> str | None:
-    try:
-        text = read_text(path)
-    except WorkflowError:
-        return None
+def _id_in(path: Path, text: str) -> str | None:
     key = r"""\A\s*\{\s*"id"|^\s{0,4}"id"|^id""" if text.lstrip().startswith("{") else "^id"
     found = re.search(rf"""(?:{key})\s*:\s*["']?([^\s"',]+)""", text, re.MULTILINE)
     return (found[1] if found else path.stem) if "steps" in text else None

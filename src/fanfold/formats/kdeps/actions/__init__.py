@@ -2,7 +2,7 @@
 
 from fanfold import units
 from fanfold.errors import Position
-from fanfold.formats.document import Fields
+from fanfold.formats.fields import Fields
 from fanfold.formats.kdeps.actions import chat, http, process, sql
 from fanfold.formats.kdeps.actions.base import Kind, Place
 from fanfold.formats.kdeps.resources import checked, renamed

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from fanfold.formats.document import Fields
+from fanfold.formats.fields import Fields
 from fanfold.formats.kdeps.language import Language
 from fanfold.formats.kdeps.settings import Settings
 from fanfold.plan import Task

@@ -6,7 +6,7 @@ from typing import Any
 
 from fanfold import units
 from fanfold.errors import Failure
-from fanfold.formats.document import Fields, boolean
+from fanfold.formats.fields import Fields, boolean
 from fanfold.formats.inputs import as_float
 from fanfold.formats.kdeps.actions.base import Kind, Place
 from fanfold.formats.kdeps.language.operators import to_text

@@ -7,7 +7,8 @@ from typing import Any
 
 from fanfold import units
 from fanfold.errors import DataError, Failure, WorkflowError
-from fanfold.formats.document import Fields, boolean, located
+from fanfold.formats.document import located
+from fanfold.formats.fields import Fields, boolean
 from fanfold.formats.kdeps.actions.base import Kind, Place
 from fanfold.formats.kdeps.language.operators import to_text
 from fanfold.formats.kdeps.replies import status_code

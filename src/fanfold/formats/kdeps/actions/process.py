@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from fanfold.errors import Failure, WorkflowError
-from fanfold.formats.document import Fields
+from fanfold.formats.fields import Fields
 from fanfold.formats.kdeps.actions.base import Kind, Place
 from fanfold.formats.kdeps.language.operators import from_json, to_text
 from fanfold.plan import Task

@@ -11,7 +11,7 @@ from typing import Any
 from fanfold import units
 from fanfold.errors import DataError, WorkflowError
 from fanfold.formats.credentials import written_credentials
-from fanfold.formats.document import Fields, one_of
+from fanfold.formats.fields import Fields, one_of
 from fanfold.formats.kdeps.actions.base import Kind, Place
 from fanfold.formats.kdeps.language.operators import LIST, to_text
 from fanfold.plan import Expr, Task

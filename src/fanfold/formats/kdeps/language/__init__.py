@@ -6,7 +6,8 @@ from typing import Any
 
 from fanfold.errors import DataError, Position, WorkflowError
 from fanfold.formats import lowering
-from fanfold.formats.document import Fields, located, where
+from fanfold.formats.document import located, where
+from fanfold.formats.fields import Fields
 from fanfold.formats.kdeps.language import operators, variables
 from fanfold.formats.kdeps.language.parser import Parser, Uses
 from fanfold.plan import Expr
@@ -71,7 +72,7 @@ class Language:
         return self.compiler.expression(source, at).render
 
     def statements(self, fields: Fields, key: str) -> Expr:
-        each = [self.statement(source, fields.position(key)) for source in listed(fields, key)]
+        each = [self.statement(source, fields.position(key)) for source in fields.listed(key)]
         return lambda scope: [statement(scope) for statement in each]
 
     def condition(self, source: Any, at: Position) -> Expr:
@@ -79,7 +80,7 @@ class Language:
         return lambda scope: operators.truth(render(scope))
 
     def conditions(self, fields: Fields, key: str) -> list[Expr]:
-        return [self.condition(source, fields.position(key)) for source in listed(fields, key)]
+        return [self.condition(source, fields.position(key)) for source in fields.listed(key)]
 
     def reads_item(self, source: Any, at: Position) -> bool:
         probe = Language(self.ids)
@@ -122,9 +123,3 @@ class Language:
             case (Output() as output,):
                 return output
         raise WorkflowError(f"`{source}` is text, and so always true. Put all of it inside one {{{{ }}}}.", at)
-
-
-def listed(fields: Fields, key: str) -> list[Any]:
-    """One entry may stand for a list of it."""
-    value = fields.get(key, [])
-    return value if isinstance(value, list) else [value]

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from fanfold.formats.document import one_of
+from fanfold.formats.fields import one_of
 from fanfold.formats.kestra.spec import Spec
 
 _PROCESS = "io.kestra.plugin.core.runner.Process"

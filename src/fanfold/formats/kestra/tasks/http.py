@@ -5,7 +5,7 @@ from typing import Any
 
 from fanfold import units
 from fanfold.errors import Failure
-from fanfold.formats.document import boolean
+from fanfold.formats.fields import boolean
 from fanfold.formats.kestra import properties, storage
 from fanfold.formats.kestra.pebble import to_text
 from fanfold.formats.kestra.spec import Spec

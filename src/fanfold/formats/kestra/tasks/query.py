@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import parse_qsl, quote, urlencode
 
 from fanfold.formats import lowering
-from fanfold.formats.document import boolean, one_of
+from fanfold.formats.fields import boolean, one_of
 from fanfold.formats.kestra import properties, storage
 from fanfold.formats.kestra.pebble import to_text
 from fanfold.formats.kestra.spec import Spec

@@ -6,7 +6,7 @@ from typing import Any
 
 from fanfold import units
 from fanfold.errors import Failure
-from fanfold.formats.document import one_of
+from fanfold.formats.fields import one_of
 from fanfold.formats.kestra import properties, storage
 from fanfold.formats.kestra.spec import Spec
 from fanfold.formats.kestra.tasks.files import in_thread, stored

@@ -10,7 +10,7 @@ from typing import Any
 
 from fanfold import items, units
 from fanfold.errors import Position, SourceError
-from fanfold.formats.document import boolean, one_of
+from fanfold.formats.fields import boolean, one_of
 from fanfold.formats.kestra import properties, storage
 from fanfold.formats.kestra.pebble import dates, to_text
 from fanfold.formats.kestra.spec import Spec
