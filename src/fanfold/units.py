@@ -1,9 +1,12 @@
-"""Durations, sizes, rates and shares as people write them. Each parser raises ValueError with an example."""
+"""Durations, sizes, rates, shares and times as people write them. Each parser raises ValueError with an example."""
 
 import datetime as dt
 import math
 import re
+from functools import lru_cache
 from typing import NamedTuple
+
+from fanfold.errors import suggest
 
 _NUMBER = r"(\d{1,30}(?:\.\d*)?|\.\d+)"
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
@@ -57,6 +60,10 @@ def count(value: object, least: int = 1) -> int:
     raise ValueError(f"{value!r} is not a whole number of at least {least}.")
 
 
+def whole(value: object) -> int:
+    return count(value, 0)
+
+
 class Share(NamedTuple):
     """A number of items, or a percentage of them."""
 
@@ -65,6 +72,9 @@ class Share(NamedTuple):
 
     def of(self, total: int) -> float:
         return self.amount * total / 100 if self.percent else self.amount
+
+
+ALL = Share(100, percent=True)
 
 
 def share(value: object) -> Share:
@@ -91,6 +101,28 @@ def budget(value: object) -> Budget:
         unit = "tokens" if word.startswith("t") else "cost" if sign or word or ("." in number and not scale) else None
         return Budget(float(number) * 1000 ** " km".index(scale or " "), unit)
     raise ValueError(f"{value!r} is not a budget. Write it like 50000, 2M tokens or $5.")
+
+
+def zone(value: object) -> dt.tzinfo:
+    """From a region such as Europe/Paris, or an offset such as +02:00 or GMT+2."""
+    name = str(value).strip()
+    if found := re.fullmatch(r"(?i)Z|UTC|GMT|(?:UTC|GMT)?([+-])([01]?\d|2[0-3])(?::?([0-5]\d))?", name):
+        offset = dt.timedelta(hours=int(found[2] or 0), minutes=int(found[3] or 0))
+        return dt.timezone(-offset if found[1] == "-" else offset)
+    import zoneinfo
+
+    try:
+        return zoneinfo.ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError(f"unknown time zone {name!r}. {_zone_hint(name)}") from None
+
+
+@lru_cache(maxsize=256)  # listing the zones opens hundreds of files, and every item may have the same fault
+def _zone_hint(name: str) -> str:
+    from zoneinfo import available_timezones
+
+    hint = suggest(name, available_timezones())
+    return hint if hint.startswith("Did you mean") else "Write it like Europe/Paris or +02:00."
 
 
 _NAMED_TIMES = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@midnight": "0 0 * * *", "@weekly": "0 0 * * 0"}

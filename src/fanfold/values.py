@@ -19,6 +19,8 @@ from fanfold.errors import DataError
 
 MAX_VALUE_BYTES = 64 << 20  # of one record, reply or output
 
+_NUMBERS = (int, float, Decimal)
+
 SECRET_PREFIX = "FANFOLD_SECRET_"
 
 Scope = dict[str, Any]  # the variables that a step sees
@@ -142,6 +144,15 @@ def loaded(value: Any) -> Any:
     return value
 
 
+def unlocated(source: Any) -> Any:
+    """A copy of a value of a workflow file, in which nothing knows its position."""
+    if isinstance(source, Mapping):
+        return {unlocated(key): unlocated(member) for key, member in source.items()}
+    if isinstance(source, list | tuple):
+        return [unlocated(member) for member in source]
+    return str.__str__(source) if isinstance(source, str) else source
+
+
 def files_in(value: Any) -> Iterator[File]:
     """At any depth, but not in lazy lists."""
     if isinstance(value, File):
@@ -181,6 +192,25 @@ def to_text(value: Any) -> str:
     if isinstance(value, bytes):
         return b64encode(value).decode()
     return to_json(value).decode()
+
+
+def from_json(value: Any) -> Any:
+    """Text is parsed, and all else passes. Raises ValueError."""
+    try:
+        return msgspec.json.decode(str(value)) if isinstance(value, str) else value
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{value[:80]!r} is not JSON: {str(error).removeprefix('JSON is malformed: ')}.") from None
+
+
+def is_number(value: Any) -> bool:
+    """A boolean is none."""
+    return type(value) in _NUMBERS
+
+
+def remainder(left: Any, right: Any) -> Any:
+    """With the sign of the left side, as in Java and Go."""
+    size = abs(left) % abs(right)
+    return -size if left < 0 else size
 
 
 def type_name(value: Any) -> str:

@@ -6,10 +6,11 @@ from decimal import Decimal
 import pytest
 
 from fanfold.errors import DataError, Position, WorkflowError
-from fanfold.formats.java_time import format_time, parse_time, time_zone
+from fanfold.formats.java_time import format_time, parse_time
 from fanfold.formats.kestra.pebble import dialect
 from fanfold.templates import HOST, Compiler, Destination
 from fanfold.templates.tree import Function
+from fanfold.units import zone
 
 VARIABLES = {
     "outer": "<{{ vars.inner }}>",
@@ -230,13 +231,13 @@ def test_the_clock_and_randomness_are_reported_to_the_host(call, shape):
     ],
 )
 def test_java_patterns_write_and_read_a_time(pattern, text):
-    moment = dt.datetime(2024, 12, 30, 15, 4, 5, tzinfo=time_zone("Asia/Kolkata"))
+    moment = dt.datetime(2024, 12, 30, 15, 4, 5, tzinfo=zone("Asia/Kolkata"))
     assert format_time(moment, pattern) == text
     assert parse_time(text, pattern) == moment
 
 
 def test_java_patterns_count_weeks_from_sunday_and_hours_from_one():
-    moment = dt.datetime(2024, 12, 30, 0, 4, tzinfo=time_zone("-03:00"))
+    moment = dt.datetime(2024, 12, 30, 0, 4, tzinfo=zone("-03:00"))
     assert format_time(moment, "YYYY-ww e QQQ kk G O X") == "2025-01 2 Q4 24 AD GMT-3 -03"
 
 

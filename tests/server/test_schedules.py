@@ -35,13 +35,13 @@ def gaps(outputs):
 
 def test_cron_keeps_the_local_hour_across_a_change_of_the_clocks():
     schedule = Schedule(id="s", cron="30 2 * * *", timezone=BERLIN)
-    event = times.event(schedule, times.after(schedule, at("2031-10-25T12:00Z")))
+    event = times.event(schedule, schedule.after(at("2031-10-25T12:00Z")))
     assert [event[name].isoformat() for name in ("previous", "date", "next")] == [
         "2031-10-25T02:30:00+02:00",
         "2031-10-26T02:30:00+02:00",  # the hour that comes twice fires once
         "2031-10-27T02:30:00+01:00",
     ]
-    assert times.after(schedule, at("2031-03-29T12:00Z")) == at("2031-03-30T03:00+02:00")  # the hour that is left out
+    assert schedule.after(at("2031-03-29T12:00Z")) == at("2031-03-30T03:00+02:00")  # the hour that is left out
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """Finds the credentials that are written out in a workflow, so that a run can treat them as secrets."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 from urllib.parse import unquote
 
@@ -32,3 +32,8 @@ def written_credentials(value: Any, name: str = "") -> Iterator[str]:
             return  # such as a page token of "first", which would be masked all over the results
         elif CREDENTIAL.fullmatch(name) and not re.search(r"\{[{%]|\$\{", value):
             yield re.sub(r"^[A-Za-z0-9]{1,10} +(?=\S+$)", "", value.strip())  # without its scheme
+
+
+def numbered(credentials: Iterable[str | None]) -> dict[str, str]:
+    """As `Plan.secrets`."""
+    return {f"written.{number}": text for number, text in enumerate(dict.fromkeys(filter(None, credentials)), 1)}

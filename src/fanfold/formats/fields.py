@@ -85,3 +85,11 @@ def one_of(*choices: str) -> Callable[[Any], str]:
         return str(value)
 
     return choose
+
+
+def http_method(value: object) -> str:
+    return one_of("GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS")(str(value).upper())
+
+
+def http_methods(value: object) -> tuple[str, ...]:
+    return tuple(map(http_method, value if isinstance(value, list) else [value]))

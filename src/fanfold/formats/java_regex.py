@@ -7,6 +7,14 @@ def regex(pattern: str) -> re.Pattern[str]:
     return re.compile(re.sub(r"\(\?<(?=[A-Za-z])", "(?P<", pattern))
 
 
+def checked(written: object) -> re.Pattern[str]:
+    """For one in a workflow file. Raises ValueError."""
+    try:
+        return regex(str(written))
+    except re.error as error:
+        raise ValueError(f"bad regular expression: {error}.") from None
+
+
 def replace_all(text: str, pattern: str, replacement: str) -> str:
     """In the replacement, `$1` and `${name}` are groups, and a backslash quotes."""
 

@@ -5,7 +5,8 @@ import re
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
-from zoneinfo import ZoneInfo
+
+from fanfold import units
 
 _MONTHS = re.findall(r"\w+", "January February March April May June July August September October November December")
 _DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
@@ -38,17 +39,6 @@ def parse_time(text: str, pattern: str) -> dt.datetime:
         return _assemble(**{part.sets: part.read(piece) for part, piece in given if piece is not None})
     except (ValueError, OverflowError) as error:
         raise ValueError(f"{mismatch}: {str(error).rstrip('.')}.") from None
-
-
-def time_zone(name: str) -> dt.tzinfo:
-    """From a region such as Europe/Paris, or an offset such as +02:00 or GMT+2."""
-    if found := re.fullmatch(r"(?i)Z|UTC|GMT|(?:UTC|GMT)?([+-])(\d\d?)(?::?(\d\d))?", name):
-        offset = dt.timedelta(hours=int(found[2] or 0), minutes=int(found[3] or 0))
-        return dt.timezone(-offset if found[1] == "-" else offset)
-    try:
-        return ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
-        raise ValueError(f"unknown time zone {name!r}. Write it like Europe/Paris or +02:00.") from None
 
 
 def _assemble(
@@ -129,10 +119,10 @@ def _field(letter: str, width: int) -> _Part | None:
         case "G":
             return _fixed("AD", "AD")
         case "X" | "x" | "Z" | "O":
-            return _Part(partial(_offset, letter, width), rf"{_OFFSET}|GMT(?:[+-][\d:]+)?", "tzinfo", time_zone)
+            return _Part(partial(_offset, letter, width), rf"{_OFFSET}|GMT(?:[+-][\d:]+)?", "tzinfo", units.zone)
         case "V" | "z":
             write = (lambda t: t.tzname() or "") if letter == "z" else _region
-            return _Part(write, r"[\w/+:-]+", "region", time_zone)
+            return _Part(write, r"[\w/+:-]+", "region", units.zone)
     return None
 
 

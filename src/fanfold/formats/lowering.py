@@ -1,7 +1,7 @@
 """Pieces of a plan that every format builds the same way."""
 
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 import msgspec
@@ -12,9 +12,24 @@ from fanfold.tasks import TaskType
 from fanfold.templates import Template
 from fanfold.values import Scope
 
+UNLIMITED = 256  # the concurrency of a loop that a foreign workflow sets no limit to
+
 
 def constant(value: Any) -> Expr:
     return lambda scope: value
+
+
+def together(renders: Mapping[str, Expr]) -> Expr:
+    return lambda scope: {name: render(scope) for name, render in renders.items()}
+
+
+def source(items: Expr) -> Callable[[Scope, Any], Awaitable[Any]]:
+    """For a fan-out whose items need no waiting for."""
+
+    async def read(scope: Scope, context: Any) -> Any:
+        return items(scope)
+
+    return read
 
 
 def digest(source: Any) -> int:

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import chain, starmap
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any
 import msgspec
 
 from fanfold.errors import DataError, UsageError
+from fanfold.items.drafts import replacing
 from fanfold.items.source import Layout, chunked
 from fanfold.items.table import Pages, Table
 from fanfold.values import LazyList, Row, simplify, to_json
@@ -54,7 +54,7 @@ def write_results(path: Path, pages: Pages, layout: Layout, *, batched: bool = F
     suffix = path.suffix.lower()
     try:
         check_target(path)
-        with _replacing(Path(os.path.realpath(path))) as draft:
+        with replacing(Path(os.path.realpath(path))) as draft:
             if suffix in (".jsonl", ".ndjson"):
                 _write_lines(draft, pages(), batched=batched)
             else:
@@ -96,33 +96,3 @@ def _batch_line(row: Row) -> Iterator[bytes]:
     for number, chunk in enumerate(chunked(row.item)):
         yield b"," * bool(number) + to_json(chunk)[1:-1]
     yield b"]" + after
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[Path]:
-    """A draft that takes the place of `path` once it is whole and on disk.
-
-    It lies in a hidden folder of a fixed name, with its writer's scratch files, so the next write clears what a
-    kill left behind. The lock keeps two live writers from clearing each other's.
-    """
-    import fcntl
-    import shutil
-
-    scratch = path.with_name(f".{path.name[:60]}.partial")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        with suppress(OSError):  # some network file systems cannot lock a folder
-            fcntl.flock(folder, fcntl.LOCK_EX)
-        shutil.rmtree(scratch, ignore_errors=True)
-        scratch.mkdir(mode=0o700)
-        yield (draft := scratch / "draft")
-        with draft.open("rb") as file:
-            os.fsync(file.fileno())
-        with suppress(FileNotFoundError):
-            shutil.copymode(path, draft)
-        draft.replace(path)
-        os.fsync(folder)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
-        os.close(folder)

@@ -24,6 +24,7 @@ from fanfold.units import Share
 from fanfold.values import Scope
 
 Expr = Callable[[Scope], Any]
+Publish = Callable[[Scope, Scope, str, Any], None]
 
 
 class Value(Struct, frozen=True):
@@ -239,7 +240,7 @@ class Step(Struct, frozen=True, kw_only=True):
     # (scope, address) to the scope that the step and all inside it see.
     enter: Callable[[Scope, str], Scope] | None = None
     # (outer scope, the step's scope, state, output), once it has ended as success, warning, skipped or failed.
-    publish: Callable[[Scope, Scope, str, Any], None] | None = None
+    publish: Publish | None = None
 
 
 class Workflow(Struct, frozen=True, kw_only=True):

@@ -1,6 +1,7 @@
 """What starts a workflow under a server. A run sees what started it as `trigger`, which is empty otherwise."""
 
 import datetime as dt
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple
 
@@ -27,6 +28,26 @@ class Schedule(Trigger, frozen=True, kw_only=True):
     catch_up: Literal["all", "last", "none"] = "last"  # of the times that were missed
     late_seconds: float | None = None  # a time that is later than this is dropped
     skip_while_running: bool = False
+
+    def after(self, time: float) -> float:
+        """Its first time that is later than this, in seconds since the epoch; infinity if there is none."""
+        if every := self.every_seconds:
+            return round((math.floor((time + 1e-4) / every) + 1) * every, 6)
+        return self._by_cron(math.floor(time), reverse=False)
+
+    def before(self, time: float) -> float:
+        if every := self.every_seconds:
+            return round((math.ceil((time - 1e-4) / every) - 1) * every, 6)
+        return self._by_cron(math.ceil(time), reverse=True)
+
+    def date(self, time: float) -> dt.datetime:
+        return dt.datetime.fromtimestamp(time, self.timezone)
+
+    def _by_cron(self, time: int, *, reverse: bool) -> float:
+        from cronsim import CronSim
+
+        found = next(CronSim(self.cron or "", self.date(time), reverse=reverse), None)
+        return found.timestamp() if found else -math.inf if reverse else math.inf
 
 
 class Reply(NamedTuple):

@@ -89,6 +89,16 @@ class Context(Protocol):
         """The run's one resource under `key` (a pool, a session): made at first use, closed when the run ends."""
 
 
+class Altered:
+    """A context with some of its members replaced."""
+
+    def __init__(self, context: Context, **changes: Any) -> None:
+        self.__dict__.update(changes, _context=context)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._context, name)
+
+
 class TaskType(Struct, frozen=True, kw_only=True):
     """A kind of effect. Other packages offer theirs under the entry point group `fanfold.tasks`."""
 

@@ -71,6 +71,7 @@ class _Writer(TextWriter):
     def single(self, source: Any, *, as_condition: bool) -> str:
         if not isinstance(source, str):
             return self.value(source)
+        assert self.dialect.parse_expression, "only a language with conditions is asked for one"
         value, site = self.dialect.parse_expression(*self.site_of(source))
         return self._evaluated(Output(self.dialect.truth(value) if as_condition else value, site))
 

@@ -14,6 +14,7 @@ from fanfold.templates.access import MISSING, Miss, attempt, field
 from fanfold.templates.program import Program
 from fanfold.templates.tree import Body, Const, Dialect, Expr, Site, Target
 from fanfold.templates.variables import Variable, Variables
+from fanfold.values import unlocated
 
 
 class Read(NamedTuple):
@@ -211,7 +212,7 @@ class ExpressionWriter(ABC):
             except Miss as miss:
                 raise WorkflowError(str(miss), self.program.site.at) from None
         if rest and (self._levels <= 0 or self._is_plain(source)):  # a look-up table: not built anew for every item
-            return self.program.constant(_unlocated(source)), rest
+            return self.program.constant(unlocated(source)), rest
         if not rest or not isinstance(source, Mapping):
             return f"{self._definition(name, source)}()", rest
         # Only the member that is picked gets rendered: the others may read names that do not exist here.
@@ -242,11 +243,3 @@ class ExpressionWriter(ABC):
             self.program.write(f"return {write()}")
         self.program.site, self.locals = site, outer
         return name
-
-
-def _unlocated(source: Any) -> Any:
-    if isinstance(source, Mapping):
-        return {_unlocated(key): _unlocated(member) for key, member in source.items()}
-    if isinstance(source, list | tuple):
-        return [_unlocated(member) for member in source]
-    return str.__str__(source) if isinstance(source, str) else source

@@ -29,6 +29,11 @@ def quoting(message: object, site: Site) -> str:
     return f"in `{source if len(source) <= 80 else source[:77] + '...'}`: {message}"
 
 
+def bad_syntax(message: str) -> str:
+    advice = "If the braces are meant as text, put them between {% raw %} and {% endraw %}."
+    return f"bad template syntax: {message} {advice}"
+
+
 def explain(error: Exception, site: Site) -> Exception:
     if isinstance(error, JournalError):  # from a lazy list: the run's trouble, not the item's
         return error

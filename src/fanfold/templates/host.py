@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Protocol
+from uuid import uuid4
+
+from fanfold.values import Scope
 
 HOST = "<host>"  # a key of the scope that is no valid name, so no template can read it
 
@@ -44,3 +47,8 @@ class Host(Protocol):
 
     def observed(self) -> None:
         """Note that a value came from the clock, randomness, the environment or a file."""
+
+
+def new_uuid(scope: Scope) -> str:
+    scope[HOST].observed()
+    return str(uuid4())

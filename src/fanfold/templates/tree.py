@@ -135,7 +135,8 @@ class Dialect(Struct, frozen=True, kw_only=True):
     """A template language. Its parsers raise WorkflowError."""
 
     parse: Callable[[str, Position], Body]
-    parse_expression: Callable[[str, Position], Output]  # a condition, whose marks are optional
+    # Of a language that has conditions, whose marks are optional.
+    parse_expression: Callable[[str, Position], Output] | None = None
     to_text: Callable[[Any], str]  # how a value that is not text prints
     field: Callable[[Any, Any, str], Any]  # (value, key, what to call the value), unless a dict has that very key
     unknown: Callable[[Scope, str], Any]  # the value of a name that is not in scope

@@ -13,7 +13,7 @@ from fanfold.formats import Argument
 from fanfold.formats.credentials import CREDENTIAL
 from fanfold.journal import Journal, schema, sync_tree
 from fanfold.plan import Plan, Trigger
-from fanfold.templates import JINJA, tree
+from fanfold.templates import jinja, tree
 from fanfold.values import File
 
 _IN_QUERY = re.compile(r"(access[-_]?)?token|api[-_]?key|secret|password", re.IGNORECASE)  # not a page_token
@@ -69,7 +69,7 @@ def check_condition(where: str) -> None:
             return node.scoped
         return isinstance(node, tuple) and any(map(looks_outside, node))
 
-    if looks_outside(JINJA.parse_expression(where, Position("where"))):
+    if looks_outside(jinja.parse_expression(where, Position("where"))):
         raise UsageError(
             "where: over HTTP a condition sees only its row. It cannot call env, secret, file or the like."
         )

@@ -3,7 +3,7 @@
 import asyncio
 import zlib
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from msgspec import Struct
 
@@ -13,6 +13,7 @@ from fanfold.formats.digdag import rows
 from fanfold.formats.digdag.frame import Variables
 from fanfold.formats.digdag.treasure import Table
 from fanfold.tasks import Context, sql
+from fanfold.tasks.base import Altered
 from fanfold.tasks.sql.treasure import Client, JobOptions, open_result, run_job
 
 
@@ -26,19 +27,9 @@ class Query(Struct, kw_only=True):
     download: Path | None = None
 
 
-class _Rekeyed:
-    """A step's key is the same on every attempt, but when its group is tried again the query must run again."""
-
-    def __init__(self, context: Context, nonce: str) -> None:
-        self._context = context
-        self.idempotency_key = f"{context.idempotency_key}-{nonce}"
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._context, name)
-
-
 async def perform(query: Query, context: Context) -> dict[str, Any]:
-    context = cast(Context, _Rekeyed(context, query.nonce))
+    # A step's key is the same on every attempt, but when its group is tried again the query must run again.
+    context = Altered(context, idempotency_key=f"{context.idempotency_key}-{query.nonce}")
     if isinstance(query.job, JobOptions):
         output, source = await _on_treasure(query, query.job, context)
     else:

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Callable, Iterable
-from functools import partial
 from typing import Any
 from urllib.parse import quote_plus
 
@@ -18,11 +17,10 @@ from fanfold.formats.digdag.place import Lowered, Operator, in_order
 from fanfold.formats.digdag.tasks import Arrival, body_of, lower_task
 from fanfold.formats.digdag.text import vouched
 from fanfold.formats.inputs import as_int
-from fanfold.formats.lowering import constant
+from fanfold.formats.lowering import UNLIMITED, constant, source
 from fanfold.plan import Each, Value
 from fanfold.values import Scope
 
-WINDOW = 256  # of `_parallel: true`
 _LISTS = "it takes a map from names to lists."
 
 
@@ -38,13 +36,10 @@ def fan_out(operator: Operator, items: Callable[[Scope], Any], arrival: Arrival)
         together, wave = mode(scope)
         return wave if together else 1
 
-    async def source(scope: Scope, context: object) -> Any:
-        return items(scope)
-
     each = Each(
-        source=source,
+        source=source(items),
         body=in_order(*carry.around(body, width) if stores else [body]),
-        concurrency=lambda scope: width(scope) or WINDOW,
+        concurrency=lambda scope: width(scope) or UNLIMITED,
         waves=lambda scope: mode(scope).wave,
         stop_when=width,
         result=constant(None),
@@ -55,11 +50,10 @@ def fan_out(operator: Operator, items: Callable[[Scope], Any], arrival: Arrival)
 
 
 def lower_loop(operator: Operator) -> Lowered:
-    times = partial(units.count, least=0)
-    operator.keys.check({"loop>": times})
+    operator.keys.check({"loop>": units.whole})
     return fan_out(
         operator,
-        lambda scope: range(Options(operator.keys, scope).need("loop>", times)),
+        lambda scope: range(Options(operator.keys, scope).need("loop>", units.whole)),
         lambda scope: (f"^sub+loop-{scope['item']}", {"i": scope["item"]}),
     )
 

@@ -11,6 +11,7 @@ from fanfold.formats.definition import Definition
 from fanfold.formats.digdag import config
 from fanfold.formats.digdag.files import Files
 from fanfold.formats.digdag.frame import Variables, merge, within
+from fanfold.values import unlocated
 
 
 def given(definition: Definition, files: Files) -> Variables:
@@ -26,19 +27,10 @@ def given(definition: Definition, files: Files) -> Variables:
         raise UsageError(f"-p takes NAME=VALUE, not {faulty[0]!r}.")
     from_file = files.document(Path(options["params_file"])) if "params_file" in options else {}
     typed = dict(text.split("=", 1) for text in options.get("params", ()))
-    layers = (nested(definition.look_up("params", configured)), _plain(from_file), nested(typed))
+    layers = (nested(definition.look_up("params", configured)), unlocated(from_file), nested(typed))
     return dict(reduce(merge, layers))
 
 
 def nested(flat: Mapping[str, Any]) -> Variables:
     """`a.b` is the key `b` of the map `a`."""
-    return dict(reduce(merge, (_plain(within(name.split("."), flat[name])) for name in flat), {}))
-
-
-def _plain(value: Any) -> Any:
-    """Without the marks of having been read from a file."""
-    if isinstance(value, dict):
-        return {str(key): _plain(member) for key, member in value.items()}
-    if isinstance(value, list):
-        return [_plain(member) for member in value]
-    return str(value) if isinstance(value, str) else value
+    return dict(reduce(merge, (unlocated(within(name.split("."), flat[name])) for name in flat), {}))

@@ -52,7 +52,7 @@ def retry(value: Any) -> Retry:
         raise ValueError("write a number, or a map with a 'limit'.")
     grows = one_of("constant", "exponential")(keys.get("interval_type", "constant")) == "exponential"
     return Retry(
-        extra_tries=units.count(keys["limit"], 0),
+        extra_tries=units.whole(keys["limit"]),
         delay_seconds=units.duration(keys.get("interval", 0)),
         factor=2 if grows else 1,
         max_delay_seconds=units.duration(keys["max_interval"]) if grows and "max_interval" in keys else float("inf"),

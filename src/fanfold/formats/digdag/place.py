@@ -12,7 +12,7 @@ from fanfold.formats.digdag.frame import Variables, store
 from fanfold.formats.digdag.options import Keys
 from fanfold.formats.digdag.text import Text, is_fixed
 from fanfold.formats.fields import Fields
-from fanfold.plan import Action, Policy, Sequence, Step
+from fanfold.plan import Action, Policy, Publish, Sequence, Step
 from fanfold.values import Scope
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ def _missing(name: str, at: Position) -> WorkflowError:
     return WorkflowError(f"the project had no file {name} when the run started.", at)
 
 
-def storing(params: Callable[[Scope, Any], Variables]) -> Callable[[Scope, Scope, str, Any], None]:
+def storing(params: Callable[[Scope, Any], Variables]) -> Publish:
     """A step's `publish`, which stores what `params` makes of its scope and output."""
 
     def publish(outer: Scope, own: Scope, state: str, output: Any) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from fanfold.errors import Position, UsageError, WorkflowError, suggest
+from fanfold.formats.credentials import numbered
 from fanfold.formats.definition import Definition
 from fanfold.formats.digdag import config, params, session
 from fanfold.formats.digdag.files import Files
@@ -48,11 +49,10 @@ class Project:
         met = [wanted for wanted in self.definition.trust_data if any(ends_with(name, wanted) for name in self._names)]
         self.definition.check_trusted({*met, *("+" + name.rpartition("+")[2] for name in self._names)}, "task")
         body = Step(id="", at=fields.at, action=in_order(self._session(zone, schedule, fields.at), tasks))
-        written = dict.fromkeys(filter(None, (self._password, *self.files.credentials)))
         return Plan(
             entry=Workflow(id=self.workflow, folder=path.parent, bind=dict, body=body, outputs=constant({})),
             admit=loaded,
-            secrets={f"written.{number}": text for number, text in enumerate(written, 1)},
+            secrets=numbered([self._password, *self.files.credentials]),
             find_secret=self.find_secret,
             notices=tuple(self._notices),
             triggers=(schedule,) if schedule else (),

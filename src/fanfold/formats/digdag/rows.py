@@ -1,7 +1,6 @@
 """A query's rows, kept in a file of the run so that a resume or a `_retry` neither asks nor downloads again."""
 
 import asyncio
-import os
 import threading
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
@@ -13,6 +12,7 @@ import msgspec
 from fanfold import items
 from fanfold.errors import Failure
 from fanfold.formats.digdag.pieces import to_text
+from fanfold.items.drafts import replacing
 from fanfold.tasks import Context
 from fanfold.values import File
 
@@ -53,15 +53,9 @@ def preview(file: File, columns: list[str]) -> str:
 
 
 def download(file: File, columns: list[str], target: Path) -> None:
-    """Whole, or not at all."""
-    partial = target.with_name(f".{target.name}.{threading.get_ident()}")
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("w", encoding="utf-8", newline="") as out:
+        with replacing(target) as draft, draft.open("w", encoding="utf-8", newline="") as out:
             out.writelines(_lines(read(file), columns))
-            out.flush()
-            os.fsync(out.fileno())
-        partial.replace(target)
     except OSError as error:
         raise Failure(f"cannot write {target}: {error.strerror}.", kind="file") from None
 

@@ -1,15 +1,13 @@
 """The workflow's zone and schedule, and the session time and variables that follow from them."""
 
 import datetime as dt
-import math
 import re
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
-from zoneinfo import ZoneInfo, available_timezones
 
 from fanfold import units
-from fanfold.errors import UsageError, suggest
+from fanfold.errors import UsageError
 from fanfold.formats.digdag.frame import Session
 from fanfold.formats.digdag.parsers import truth
 from fanfold.formats.digdag.text import vouched
@@ -29,13 +27,9 @@ _KINDS = (*_PERIODS, "minutes_interval>", "seconds_interval>", "cron>")
 
 
 def zone(value: Any) -> dt.tzinfo:
-    if found := re.fullmatch(r"(?:UTC|GMT)?([+-])([01]?\d)(?::?([0-5]\d))?|Z", name := str(value).strip()):
-        offset = dt.timedelta(hours=int(found[2] or 0), minutes=int(found[3] or 0))
-        return dt.timezone(-offset if found[1] == "-" else offset, name)
-    try:
-        return ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
-        raise ValueError(f"there is no zone {name!r}. {suggest(name, available_timezones(), 'zones')}") from None
+    """An offset keeps its spelling, which `${timezone}` prints."""
+    found = units.zone(value)
+    return dt.timezone(found.utcoffset(None), str(value).strip()) if isinstance(found, dt.timezone) else found
 
 
 def schedule(fields: Fields, zone: dt.tzinfo) -> Schedule:
@@ -82,22 +76,12 @@ def _date(value: Any, zone: dt.tzinfo) -> dt.datetime:
     raise ValueError(f"{value!r} is not a date. Write it like 2031-03-04 or '2031-03-04 10:00:00'.")
 
 
-def boundary(schedule: Schedule, time: dt.datetime, *, before: bool) -> dt.datetime:
-    """The nearest one strictly before or after the time."""
-    from cronsim import CronSim
-
-    if every := schedule.every_seconds:
-        count = math.ceil(time.timestamp() / every) - 1 if before else time.timestamp() // every + 1
-        return dt.datetime.fromtimestamp(count * every, schedule.timezone)
-    return next(CronSim(str(schedule.cron), time, reverse=before))
-
-
 def chooser(when: str, zone: dt.tzinfo, schedule: Schedule | None) -> Callable[[float], dt.datetime]:
     """From the present, in seconds, to the session time that `--session` means."""
     if when == "schedule" and not schedule:
         raise UsageError("--session schedule: the workflow has no schedule.")
     if when in ("schedule", "last") and schedule:
-        return lambda now: boundary(schedule, dt.datetime.fromtimestamp(int(now) + 1, zone), before=True)
+        return lambda now: schedule.date(schedule.before(int(now) + 1))
     if when in ("hourly", "daily", "last"):
         zeros: dict[str, Any] = {"minute": 0, "second": 0} | ({} if when == "hourly" else {"hour": 0})
         return lambda now: dt.datetime.fromtimestamp(int(now), zone).replace(**zeros)
@@ -116,8 +100,8 @@ def session(seconds: int, uuid: str, zone: dt.tzinfo, schedule: Schedule | None)
     variables = {**own, "session_uuid": uuid, "timezone": str(zone), "session_id": 1, "attempt_id": 1, "project_id": 1}
     variables |= {f"last_executed_{name}": value if name.endswith("offset") else "" for name, value in own.items()}
     if schedule:
-        variables |= _spellings("last_session", boundary(schedule, time, before=True))
-        variables |= _spellings("next_session", boundary(schedule, time, before=False))
+        variables |= _spellings("last_session", schedule.date(schedule.before(seconds)))
+        variables |= _spellings("next_session", schedule.date(schedule.after(seconds)))
     return Session(zone, {name: vouched(value) for name, value in variables.items()})
 
 

@@ -32,7 +32,7 @@ PARSERS: dict[str, Callable[[Any], Any]] = {
     "use_ssl": truth,
     "engine": one_of("presto", "hive"),
     "priority": _priority,
-    "job_retry": partial(units.count, least=0),
+    "job_retry": units.whole,
 }
 
 

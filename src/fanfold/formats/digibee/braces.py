@@ -20,12 +20,8 @@ _OPENING = re.compile(r"\{\{(?!\{)")
 
 
 def dialect(root: Root) -> Dialect:
-    def parse_expression(text: str, at: Position) -> tree.Output:
-        return _output(Scanner(text), r"\Z", root, tree.Site(text, at))
-
     return Dialect(
         parse=partial(_parse, root),
-        parse_expression=parse_expression,
         to_text=to_text,
         field=lambda value, key, label: or_null(jsonpath.member(key, value)),
         unknown=access.unknown,
@@ -38,14 +34,14 @@ def _parse(root: Root, text: str, at: Position) -> tree.Body:
         body.append(text[scanner.place : opening.start()])
         scanner.place = opening.end()
         written = "".join(text[opening.start() :].partition("}}")[:2])
-        body.append(_output(scanner, r"\}\}", root, tree.Site(written, at)))
+        body.append(_output(scanner, root, tree.Site(written, at)))
     return tuple(filter(None, [*body, text[scanner.place :]]))
 
 
-def _output(scanner: Scanner, end: str, root: Root, site: tree.Site) -> tree.Output:
+def _output(scanner: Scanner, root: Root, site: tree.Site) -> tree.Output:
     try:
         value = _expression(scanner, root, site.at)
-        scanner.need(end, "'}}' (there are no operators, only functions such as EQUALTO and SUM)")
+        scanner.need(r"\}\}", "'}}' (there are no operators, only functions such as EQUALTO and SUM)")
     except ValueError as error:
         raise WorkflowError(quoting(error, site), site.at) from None
     return tree.Output(value, site)

@@ -6,12 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from fanfold.templates.access import MISSING
+from fanfold.values import is_number
 
 _NUMERAL = re.compile(r"\s*[-+]?(?:(\d{1,4000})|(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*", re.ASCII)
-
-
-def is_number(value: Any) -> bool:
-    return type(value) in (int, float)
 
 
 def as_number(value: Any) -> int | float | None:

@@ -10,13 +10,12 @@ from fanfold import units
 from fanfold.errors import DataError
 from fanfold.formats import lowering
 from fanfold.formats.digibee import braces
-from fanfold.formats.digibee.functions import from_json
 from fanfold.formats.digibee.message import becomes_message, error_message
 from fanfold.formats.fields import Fields
 from fanfold.formats.inputs import as_int
 from fanfold.plan import Action, Expr, Sequence, Step, Value
 from fanfold.templates import Compiler, Destination, Template
-from fanfold.values import Scope, to_text
+from fanfold.values import Scope, from_json, to_text
 
 if TYPE_CHECKING:
     from fanfold.formats.digibee.tracks import Tracks
@@ -62,7 +61,7 @@ class Component:
             text = render(scope)
             try:
                 return from_json(text)
-            except DataError as error:
+            except ValueError as error:
                 raise DataError(f"{key}: {error}", at) from None
 
         try:

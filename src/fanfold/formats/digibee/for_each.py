@@ -3,7 +3,6 @@
 An iteration that has an error to pass on leaves it in a `_Box`: for the next one to start, or for the loop as it stops.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 from fanfold import units
@@ -62,8 +61,9 @@ def for_each(component: Component) -> Step:
         pass_on = component.step(Value(lambda scope: feed.put(scope, message.current(scope))), "feed")
         on_error = (component.step(Sequence(handler), "onException", policy=guard), pass_on)
 
+    select = _selection(component, "expression" if "expression" in params else "jsonPath")
     each = Each(
-        source=_source(component),
+        source=lowering.source(lambda scope: found if isinstance(found := select(scope), list) else []),
         body=Sequence((_begin(component, feed.take if feeds else lowering.constant([])), *body)),
         concurrency=lowering.constant(AT_ONCE if params.flag("parallel") else 1),
         result=message.current,
@@ -71,7 +71,7 @@ def for_each(component: Component) -> Step:
         on_item_error=_item_handler(component, on_error) if on_error else None,
         stop_when=_is_error if stops else _handler_failed if feeds else None,
         stop_cancels=True,
-        tolerate=units.share("100%"),
+        tolerate=units.ALL,
     )
     goes_on = stops and bool(handler)
     arms: dict[bool, Action] = {True: _after_stop(component, stop, handler if stops else ())}
@@ -91,15 +91,6 @@ def for_each(component: Component) -> Step:
     return component.step(
         Sequence((loop,)), "loop", policy=policy, enter=lambda scope, address: {**scope, _ADDRESS: address}
     )
-
-
-def _source(component: Component) -> Callable[[Scope, Any], Any]:
-    select = _selection(component, "expression" if "expression" in component.params else "jsonPath")
-
-    async def source(scope: Scope, context: Any) -> list[Any]:
-        return found if isinstance(found := select(scope), list) else []
-
-    return source
 
 
 def _selection(component: Component, key: str) -> Expr:

@@ -4,12 +4,9 @@ import datetime as dt
 import math
 import operator
 import time
-import uuid
 from collections.abc import Callable
 from functools import reduce
 from typing import Any
-
-import msgspec
 
 from fanfold.errors import DataError
 from fanfold.formats import java_regex, java_time
@@ -17,7 +14,8 @@ from fanfold.formats.digibee.comparisons import as_number, same
 from fanfold.formats.digibee.jsonpath import compile_path, member
 from fanfold.templates import HOST
 from fanfold.templates.access import MISSING
-from fanfold.values import Scope, to_text, type_name
+from fanfold.templates.host import new_uuid
+from fanfold.values import Scope, from_json, remainder, to_text, type_name
 
 _EPOCH = dt.datetime.fromtimestamp(0, dt.UTC)
 _MILLISECOND = dt.timedelta(milliseconds=1)
@@ -30,18 +28,6 @@ def is_true(value: Any) -> bool:
 def now(scope: Scope) -> int:
     scope[HOST].observed()
     return time.time_ns() // 1_000_000
-
-
-def from_json(text: str) -> Any:
-    try:
-        return msgspec.json.decode(text)
-    except (ValueError, RecursionError) as error:
-        raise DataError(f"{text[:80]!r} is not JSON: {str(error).removeprefix('JSON is malformed: ')}.") from None
-
-
-def _uuid(scope: Scope) -> str:
-    scope[HOST].observed()
-    return str(uuid.uuid4())
 
 
 def _number(value: Any) -> int | float:
@@ -63,10 +49,6 @@ def _arithmetic(combine: Callable[[float, float], float]) -> Callable[..., float
         return result
 
     return compute
-
-
-def _remainder(number: float, divisor: float) -> float:
-    return math.copysign(abs(number) % abs(divisor), number)  # Java's has the sign of the dividend
 
 
 def _order(holds: Callable[[Any, Any], bool]) -> Callable[[Any, Any], bool]:
@@ -160,16 +142,16 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "SUBTRACT": _arithmetic(operator.sub),
     "MULTIPLY": _arithmetic(operator.mul),
     "DIVIDE": _arithmetic(operator.truediv),
-    "MOD": _arithmetic(_remainder),
+    "MOD": _arithmetic(remainder),
     "TOINT": _to_int,
     "TOLONG": _to_int,
     "TODOUBLE": lambda value: None if value is None else float(_number(value)),
     "SIZE": _size,
     "GETELEMENTAT": lambda array, index: or_null(member(int(_number(index)), _array(array))),
     "PUSH": lambda array, *values: [*_array(array), *values],
-    "TOJSON": lambda text: from_json(text) if isinstance(text, str) else text,
+    "TOJSON": from_json,
     "JSONPATH": lambda value, path: or_null(compile_path(to_text(path))(value)),
-    "UUID": _uuid,
+    "UUID": new_uuid,
     "NOW": now,
     "FORMATDATE": _format_date,
 }

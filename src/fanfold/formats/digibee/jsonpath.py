@@ -3,7 +3,6 @@
 A path of names and single indexes is *definite*, and gives the value itself. Any other gives a list of matches.
 """
 
-import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
@@ -191,8 +190,5 @@ def _operand(scanner: Scanner) -> Operand:
 
 def _pattern(scanner: Scanner) -> Operand:
     found = scanner.need(r"/((?:[^/\\]|\\.)*)/([imsx]*)", "a regular expression such as /a.*/i")
-    try:
-        pattern = java_regex.regex(f"(?{found[2]}){found[1]}" if found[2] else found[1])
-    except re.error as error:
-        raise ValueError(f"bad regular expression: {error}.") from None
+    pattern = java_regex.checked(f"(?{found[2]}){found[1]}" if found[2] else found[1])
     return lambda value, root: pattern

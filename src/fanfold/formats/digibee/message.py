@@ -9,11 +9,11 @@ from typing import Any
 
 from fanfold.errors import Failure
 from fanfold.formats.digibee.functions import now
+from fanfold.plan import Publish
 from fanfold.values import Scope, to_text
 
 HERE = "<here>"
 
-Publish = Callable[[Scope, Scope, str, Any], None]
 
 _STANDARD, _CUSTOM = "pipeline", "custom"  # the kinds of failure whose output is a message
 

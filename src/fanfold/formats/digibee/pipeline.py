@@ -6,7 +6,7 @@ from typing import Any
 
 from fanfold.errors import Position, UsageError, WorkflowError, suggest
 from fanfold.formats import document
-from fanfold.formats.credentials import written_credentials
+from fanfold.formats.credentials import numbered, written_credentials
 from fanfold.formats.definition import Definition
 from fanfold.formats.digibee import message
 from fanfold.formats.digibee.roots import Roots
@@ -59,7 +59,7 @@ def load(definition: Definition) -> Plan:
             failure_outputs=message.error_message,
         ),
         admit=inputs.admit,
-        secrets={f"written.{number}": secret for number, secret in enumerate(_credentials(text), 1)},
+        secrets=_credentials(text),
         notices=tuple(dict.fromkeys(tracks.notices)),
         triggers=(route(name, wraps=trigger in ("rest", "http"), statuses=tracks.statuses),),
     )
@@ -75,11 +75,11 @@ def _version(fields: Fields) -> dict[str, int]:
     return {"versionMajor": major or 1, "versionMinor": minor}
 
 
-def _credentials(text: str) -> list[str]:
+def _credentials(text: str) -> dict[str, str]:
     """Those written anywhere, since a run keeps the whole file. A param is no JSON until it is rendered."""
     strings = [json.loads(string) for string in _STRING.findall(text)]
     pairs = [{name: value} for name, value in re.findall(r'"([^"\\]+)"\s*:\s*"([^"\\]+)"', "\n".join(strings))]
-    return list(dict.fromkeys(written_credentials([*strings, *pairs])))
+    return numbered(written_credentials([*strings, *pairs]))
 
 
 def _parse(text: str, file: str) -> Any:

@@ -9,7 +9,7 @@ from fanfold import units
 from fanfold.errors import DataError, suggest
 from fanfold.formats.digibee import message
 from fanfold.formats.digibee.component import Component
-from fanfold.formats.fields import Fields, one_of
+from fanfold.formats.fields import Fields, http_method
 from fanfold.plan import Expr, Policy, Retry, Sequence, Step, Task, Value
 from fanfold.tasks import Context, http
 from fanfold.tasks.http.request import HttpOptions, check, prepare
@@ -20,7 +20,6 @@ _PARAMS = (
     *("url", "operation", "headers", "queryParams", "body", "connectTimeout", "readTimeout", "allowInsecure"),
     *("stopOnClientError", "stopOnServerError", "retry", "maxRetry", "waitNextRetry", "failOnError"),
 )
-_METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS")
 _TUNING = re.compile(r"advanced|maxNumberLength|pool|http1|http2|sslSession|keepAlive|charset|compress", re.IGNORECASE)
 _OFF: tuple[Any, ...] = (None, False, "false", "0", [], {}, "[]", "{}")
 _PHRASES = {status.value: status.phrase for status in HTTPStatus}
@@ -69,14 +68,14 @@ def _checked(params: Fields) -> Fields:
 def _retry(params: Fields) -> Retry | None:
     if not params.flag("retry"):
         return None
-    tries, wait = (params.parsed(key, lambda value: units.count(value, 0)) for key in ("maxRetry", "waitNextRetry"))
+    tries, wait = (params.parsed(key, units.whole) for key in ("maxRetry", "waitNextRetry"))
     seconds = (wait or 0) / 1000
     return Retry(extra_tries=tries or 0, delay_seconds=seconds, max_delay_seconds=seconds, factor=1, jitter=0)
 
 
 def _request(component: Component) -> Expr:
     params = component.params
-    method = params.parsed("operation", lambda value: one_of(*_METHODS)(str(value).upper())) or "GET"
+    method = params.parsed("operation", http_method) or "GET"
     url = component.template("url", Destination.URL)
     if url.constant:
         params.parsed("url", lambda _: check({"url": url.render({})}, Path()))

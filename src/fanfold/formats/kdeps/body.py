@@ -1,6 +1,6 @@
 """What a resource does, once or for each item: `before`, its action, `after` and `apiResponse`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -14,10 +14,8 @@ from fanfold.formats.kdeps.language.variables import ITEM_VALUES, keep_for_item,
 from fanfold.formats.kdeps.recovery import Recovery
 from fanfold.formats.kdeps.resources import RESPONSE, Resource, checked
 from fanfold.formats.lowering import digest
-from fanfold.plan import Expr, Policy, Sequence, Step, Value
+from fanfold.plan import Expr, Policy, Publish, Sequence, Step, Value
 from fanfold.values import Scope
-
-Publish = Callable[[Scope, Scope, str, Any], None]
 
 
 def value_step(

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from fanfold import units
 from fanfold.errors import Failure
+from fanfold.formats import lowering
 from fanfold.formats.kdeps import replies, rules
 from fanfold.formats.kdeps.actions import Place
 from fanfold.formats.kdeps.body import as_output, checking, group, lower_response, lower_work, value_step
@@ -48,13 +49,9 @@ def lower_items(
     # The list is recorded as one value, which limits its size, only if the items look at each other.
     is_kept = any(each.other_items for each in uses)
     listing = value_step(resource, "items", lambda scope: list(items(scope)), fields.get("items"))
-
-    async def source(scope: Scope, context: object) -> Any:
-        return scope[ALL] if is_kept else items(scope)
-
     window = 1 if any(each.remembers for each in uses) else DEFAULT_WINDOW
     each = Each(
-        source=source,
+        source=lowering.source((lambda scope: scope[ALL]) if is_kept else items),
         body=Sequence(tuple(body)),
         parent=lambda scope: {key: scope[key] for key in ("item", "index", "parent") if key in scope} or None,
         concurrency=language.setting(fields, "concurrency", units.count, window),
@@ -63,7 +60,7 @@ def lower_items(
         on_item_error=recovery.handler(of_item=True),
         failure_result=_failure_result,
         stop_when=recovery.ends_request,
-        tolerate=units.Share(100, percent=True),
+        tolerate=units.ALL,
     )
     publish = as_output(resource)
     fan_out = Step(

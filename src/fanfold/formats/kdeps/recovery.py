@@ -37,7 +37,7 @@ class Recovery:
         self._when = language.conditions(fields, "when")
         self._expressions = language.statements(fields, "expr")
         self._fallback = language.loose(fields, "fallback") if "fallback" in fields else None
-        tries = fields.parsed("maxRetries", lambda value: units.count(value, least=0)) or 1
+        tries = fields.parsed("maxRetries", units.whole) or 1
         delay = fields.parsed("retryDelay", units.duration) or 0
         self.retry = None
         if self._action == "retry":

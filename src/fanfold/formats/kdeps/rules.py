@@ -1,6 +1,7 @@
 """`required` and `rules`: what the fields of a request must be like."""
 
 import datetime as dt
+import operator
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -9,8 +10,9 @@ from typing import Any
 from fanfold import units
 from fanfold.formats.fields import Fields, one_of
 from fanfold.formats.inputs import as_float
-from fanfold.formats.kdeps.language.operators import LIST, equal, field, is_number, to_text, whole
-from fanfold.values import Scope
+from fanfold.formats.java_regex import checked
+from fanfold.formats.kdeps.language.operators import LIST, equal, field, to_text, whole
+from fanfold.values import Scope, is_number
 
 Problem = dict[str, str]
 Rule = Callable[[Scope], Iterator[Problem]]
@@ -41,34 +43,26 @@ _TYPES: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def _pattern(written: Any) -> str:
-    try:
-        return re.compile(str(written)).pattern
-    except re.error as error:
-        raise ValueError(f"bad regular expression: {error}.") from None
-
-
 def _choices(written: Any) -> list[Any]:
     if not isinstance(written, list):
         raise ValueError("write the allowed values as a list.")
     return written
 
 
-_count = partial(units.count, least=0)
+def _length(kind: Any, holds: Callable[[int, int], bool]) -> Callable[[Any, int], bool]:
+    return lambda value, limit: not isinstance(value, kind) or holds(len(value), limit)
+
+
 # By key: how its limit is read, whether a value keeps to it, and what a value must be.
 _LIMITS: dict[str, tuple[Callable[[Any], Any], Callable[[Any, Any], Any], str]] = {
     "type": (one_of(*_TYPES), lambda value, name: _TYPES[name](value), "be of type {}"),
     "min": (as_float, lambda value, least: not is_number(value) or value >= least, "be at least {}"),
     "max": (as_float, lambda value, most: not is_number(value) or value <= most, "be at most {}"),
-    "minLength": (
-        _count,
-        lambda value, n: not isinstance(value, str) or len(value) >= n,
-        "have at least {} characters",
-    ),
-    "maxLength": (_count, lambda value, n: not isinstance(value, str) or len(value) <= n, "have at most {} characters"),
-    "minItems": (_count, lambda value, n: not isinstance(value, LIST) or len(value) >= n, "have at least {} items"),
-    "maxItems": (_count, lambda value, n: not isinstance(value, LIST) or len(value) <= n, "have at most {} items"),
-    "pattern": (_pattern, lambda value, pattern: re.search(pattern, to_text(value)), "match {}"),
+    "minLength": (units.whole, _length(str, operator.ge), "have at least {} characters"),
+    "maxLength": (units.whole, _length(str, operator.le), "have at most {} characters"),
+    "minItems": (units.whole, _length(LIST, operator.ge), "have at least {} items"),
+    "maxItems": (units.whole, _length(LIST, operator.le), "have at most {} items"),
+    "pattern": (lambda text: checked(text).pattern, lambda value, like: re.search(like, to_text(value)), "match {}"),
     "enum": (_choices, lambda value, choices: any(equal(value, each) for each in choices), "be one of {}"),
 }
 

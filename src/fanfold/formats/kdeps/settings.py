@@ -1,18 +1,15 @@
 """A workflow's `settings`: its routes, and what its actions share."""
 
-from typing import Any
-
 from msgspec import Struct
 
 from fanfold import units
-from fanfold.formats.fields import Fields, one_of
+from fanfold.formats.fields import Fields, http_methods
 from fanfold.formats.kdeps import replies
 from fanfold.formats.kdeps.resources import checked
 from fanfold.plan import Route
 from fanfold.values import to_text
 
 DEFAULT_PORT = 16395
-_METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS")
 _LISTENING = ("hostIp", "portNum")
 
 
@@ -61,7 +58,7 @@ def _route(route: Fields, number: int, server: Fields) -> Route:
     return Route(
         id=f"route-{number}",
         path=path,
-        methods=route.parsed("methods", methods) or ("POST",),
+        methods=route.parsed("methods", http_methods) or ("POST",),
         public=route.flag("public"),
         origins=tuple(map(str, server.map("cors").listed("allowOrigins"))),
         max_body_bytes=server.parsed("maxBodyBytes", units.size) or 10 << 20,
@@ -69,10 +66,6 @@ def _route(route: Fields, number: int, server: Fields) -> Route:
         reply=replies.of_run,
         refusal=replies.of_server,
     )
-
-
-def methods(written: Any) -> tuple[str, ...]:
-    return tuple(one_of(*_METHODS)(str(each).upper()) for each in (written if isinstance(written, list) else [written]))
 
 
 def _port(value: object) -> int:

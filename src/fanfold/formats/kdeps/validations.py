@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from fanfold.formats.fields import Fields
-from fanfold.formats.kdeps import replies, rules, settings
+from fanfold.formats.fields import Fields, http_methods
+from fanfold.formats.kdeps import replies, rules
 from fanfold.formats.kdeps.language import Language
 from fanfold.formats.kdeps.language.operators import to_text
 from fanfold.plan import Expr, match_path
@@ -34,7 +34,7 @@ def lower_validations(fields: Fields, language: Language, *, has_items: bool, ne
 
     skip, skip_item = split("skip", has_items)
     check, check_item = split("check", has_items and not nested)
-    if methods := fields.parsed("methods", settings.methods):
+    if methods := fields.parsed("methods", http_methods):
         skip.insert(0, lambda scope: scope["request"]["method"] not in methods)
     if routes := fields.listed("routes"):
         skip.insert(

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fanfold.errors import Failure, Position, WorkflowError, suggest
-from fanfold.formats.credentials import written_credentials
+from fanfold.formats.credentials import numbered, written_credentials
 from fanfold.formats.definition import Definition
 from fanfold.formats.document import parse
 from fanfold.formats.fields import Fields, one_of
@@ -60,7 +60,6 @@ def load(definition: Definition) -> Plan:
         Step(id=target.id + _REPLY, at=fields.at, action=Value(reply), digest=digest(target.fields.get(RESPONSE))),
     )
     effects = [each.fields.get(key) for each in resources.every(group) for key in (*ACTIONS, "before", "after")]
-    credentials = written_credentials([fields.get("settings"), *effects])
     return Plan(
         entry=Workflow(
             id=about["name"],
@@ -74,7 +73,7 @@ def load(definition: Definition) -> Plan:
         ),
         admit=partial(request.admit, definition.options.get("body")),
         find_secret=os.environ.get,
-        secrets={f"written.{number}": secret for number, secret in enumerate(credentials, 1)},
+        secrets=numbered(written_credentials([fields.get("settings"), *effects])),
         notices=shared.notices,
         triggers=shared.routes if shared.port else (),
         serves_on=None if "body" in definition.options else shared.port,

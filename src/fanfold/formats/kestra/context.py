@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from hashlib import blake2b
 from typing import Any
 
+from fanfold.plan import Publish
 from fanfold.values import Scope
 
 LEDGER = "<ledger>"
@@ -88,7 +89,7 @@ def entering(id: str, type: str) -> Callable[[Scope, str], Scope]:
     return enter
 
 
-def noting(key: str) -> Callable[[Scope, Scope, str, Any], None]:
+def noting(key: str) -> Publish:
     """`Step.publish` for a step whose output is `outputs.<key>`."""
 
     def publish(outer: Scope, scope: Scope, state: str, output: Any) -> None:

@@ -9,10 +9,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from fanfold import items
+from fanfold import items, units
 from fanfold.errors import UsageError
 from fanfold.formats import lowering
-from fanfold.formats.kestra import properties, storage
+from fanfold.formats.kestra import storage
 from fanfold.formats.kestra.context import FAMILY, LEDGER, noting
 from fanfold.formats.kestra.spec import Spec
 from fanfold.formats.kestra.subflows import KEYS, Callee, without_old_outputs
@@ -114,9 +114,9 @@ class _ForEachItem:
             source=source,
             name=_BATCH,
             body=Sequence(tuple(replace(step, enter=enter) for step in callee.steps(name, call))),
-            concurrency=lowering.constant(properties.WINDOW),
+            concurrency=lowering.constant(lowering.UNLIMITED),
             result=self._result,
-            tolerate=None if callee.transmits else properties.ALL,
+            tolerate=None if callee.transmits else units.ALL,
         )
         policy = Policy(detached=not callee.waits, allow_warning=not callee.transmits)
         publish = self._note_items if callee.waits else None

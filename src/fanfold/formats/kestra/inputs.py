@@ -13,10 +13,10 @@ from fanfold.formats.kestra.functions import beside
 from fanfold.formats.kestra.properties import as_text
 from fanfold.formats.kestra.spec import Spec
 from fanfold.formats.kestra.tasks.files import in_thread
-from fanfold.formats.kestra.typed import lower_type, plain
+from fanfold.formats.kestra.typed import lower_type
 from fanfold.plan import Expr, Policy, Step, Value
 from fanfold.tasks import Context
-from fanfold.values import File, Scope, loaded
+from fanfold.values import File, Scope, loaded, unlocated
 
 
 class _Late(NamedTuple):
@@ -68,8 +68,8 @@ class FlowInputs:
         self.about[name] = {
             "type": type,
             "required": declared.required and "defaults" not in spec,
-            "default": None if type == "SECRET" else plain(spec.get("defaults")),
-            "description": plain(spec.get("description")),
+            "default": None if type == "SECRET" else unlocated(spec.get("defaults")),
+            "description": unlocated(spec.get("description")),
         }
         self._extensions[name] = as_text(spec.get("extension"))
         if written is not None and type == "FILE":

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fanfold import items
+from fanfold import items, units
 from fanfold.formats.fields import one_of
 from fanfold.formats.kestra import properties, storage
 from fanfold.formats.kestra.context import LEDGER
@@ -13,8 +13,7 @@ from fanfold.formats.kestra.tasks.files import store_ion
 from fanfold.formats.kestra.typed import lower_outputs
 from fanfold.plan import Action, Branch, Each, Feed, Policy, Sequence, Value
 from fanfold.tasks import Context
-from fanfold.units import Share
-from fanfold.values import Scope, type_name
+from fanfold.values import Scope, from_json, type_name
 
 _ITEM = "<item>"
 
@@ -78,15 +77,15 @@ def loop(spec: Spec) -> Action:
         body=Sequence((iteration,)),
         concurrency=spec.setting("concurrencyLimit", properties.limit, 1),
         hands_on=lambda scope: spec.flow.project.detaches,
-        stop_after=Share(1) if transmits else None,
-        tolerate=None if transmits else properties.ALL,
+        stop_after=units.Share(1) if transmits else None,
+        tolerate=None if transmits else units.ALL,
     )
     fanout = spec.step(spec.id, each, ["values"], policy=Policy(allow_warning=not transmits), publish=publish)
     return Sequence((spec.step(f"{spec.id}:values", Value(choose), ["values", "fetchType"]), fanout))
 
 
 def _values(value: Any) -> Any:
-    if not (storage.is_uri(value) or isinstance(value := properties.from_json(value), list | dict)):
+    if not (storage.is_uri(value) or isinstance(value := from_json(value), list | dict)):
         raise ValueError(f"it takes a list, a map or a storage URI, not {type_name(value)}.")
     return value
 

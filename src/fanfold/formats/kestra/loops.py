@@ -11,7 +11,6 @@ from fanfold.formats.kestra.context import FAMILY, LEDGER, STATE, Ended
 from fanfold.formats.kestra.pebble import to_text
 from fanfold.formats.kestra.spec import Around, Spec
 from fanfold.plan import Action, Each, Expr, Parallel, Sequence
-from fanfold.tasks import Context
 from fanfold.templates import HOST
 from fanfold.units import Share
 from fanfold.values import Scope
@@ -31,7 +30,7 @@ def each_sequential(spec: Spec) -> Action:
 
 
 def each_parallel(spec: Spec) -> Action:
-    limit = spec.takes("value", "tasks", "concurrent").parsed("concurrent", properties.limit) or properties.WINDOW
+    limit = spec.takes("value", "tasks", "concurrent").parsed("concurrent", properties.limit) or lowering.UNLIMITED
     width = max(1, min(limit, len(spec.list("tasks"))))  # the limit is on pairs of a value and a task
     return _each(spec, "value", lowering.constant(limit // width), width)
 
@@ -49,9 +48,6 @@ def _each(spec: Spec, key: str, concurrency: Expr, width: int = 1) -> Action:
     steps = spec.tasks("tasks", inside)
     spec.around.notes.update(inside.notes)
     shares, reads = _reads_other_items(spec, inside), spec.flow.project.reads
-
-    async def source(scope: Scope, context: Context) -> Any:
-        return render(scope)
 
     def enter_loop(scope: Scope, address: str) -> Scope:
         ended: Ended = {}
@@ -83,7 +79,7 @@ def _each(spec: Spec, key: str, concurrency: Expr, width: int = 1) -> Action:
 
     body = Parallel(steps, limit=width) if width > 1 else Sequence(steps)
     each = Each(
-        source=source,
+        source=lowering.source(render),
         name=_ITEM,
         body=Sequence((spec.step("", body, enter=enter_item),)),
         concurrency=concurrency,

@@ -14,10 +14,9 @@ from fanfold.formats.kestra import revisions
 from fanfold.formats.kestra.flow import Flow
 from fanfold.formats.kestra.tasks.files import in_thread
 from fanfold.formats.kestra.triggers import lower_triggers
-from fanfold.formats.kestra.typed import plain
 from fanfold.plan import Plan, Step, Workflow
 from fanfold.tasks import Context
-from fanfold.values import Scope
+from fanfold.values import Scope, unlocated
 
 
 class Project:
@@ -44,7 +43,7 @@ class Project:
             raise WorkflowError("\n".join(dict.fromkeys(self._problems)))
         subflows = [flow for flows in self._callable.values() for flow in flows if flow.key not in self._broken]
         self.definition.check_trusted({id for flow in (entry, *subflows) for id in flow.ids}, "task")
-        description = plain(entry.spec.get("description"))
+        description = unlocated(entry.spec.get("description"))
         return Plan(
             entry=entry.as_entry([self._keep_revisions(entry, subflows), *first]),
             admit=entry.inputs.admit,

@@ -4,15 +4,10 @@ import datetime as dt
 import re
 from typing import Any
 
-import msgspec
-
 from fanfold import units
-from fanfold.formats import java_time
 from fanfold.formats.kestra.pebble import to_text
-from fanfold.values import type_name
-
-WINDOW = 256  # what "unlimited" means
-ALL = units.Share(100, percent=True)
+from fanfold.formats.lowering import UNLIMITED
+from fanfold.values import from_json, type_name
 
 
 def as_text(value: Any) -> str:
@@ -31,7 +26,7 @@ def truthy(value: Any) -> bool:
 
 
 def limit(value: Any) -> int:
-    return units.count(value, least=0) or WINDOW
+    return units.whole(value) or UNLIMITED
 
 
 def identifier(value: Any) -> str:
@@ -44,13 +39,6 @@ def dotted(value: Any) -> str:
     if not re.fullmatch(r"[a-zA-Z0-9][\w-]*(\.[\w-]+)*", text := to_text(value), re.ASCII):
         raise ValueError(f"{text!r} is not valid. Use letters, digits, - and _, with single dots between.")
     return str(text)
-
-
-def from_json(value: Any) -> Any:
-    try:
-        return msgspec.json.decode(str(value)) if isinstance(value, str) else value
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"{value[:80]!r} is not JSON ({error}).") from None
 
 
 def array(value: Any) -> list[Any]:
@@ -88,7 +76,3 @@ def moment(value: Any) -> dt.datetime:
     if found is None or found.tzinfo is None:
         raise ValueError(f"{to_text(value)!r} is not a time with a zone. Write it like 2030-01-31T08:00:00Z.")
     return found.astimezone(dt.UTC)
-
-
-def zone(value: Any) -> dt.tzinfo:
-    return java_time.time_zone(to_text(value))

@@ -98,8 +98,7 @@ class Callee:
                 return given.credential(name)
             return given.json(name).render if types.get(name) in STRUCTURED else given.value(name)
 
-        renders = {str(name): lower(name) for name in given.source if name in given}
-        return lambda scope: {name: render(scope) for name, render in renders.items()}
+        return lowering.together({str(name): lower(name) for name in given.source if name in given})
 
 
 def subflow(spec: Spec) -> Action:

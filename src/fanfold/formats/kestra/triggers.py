@@ -1,5 +1,6 @@
 """A flow's triggers. A server fires them; the run's first step gives `trigger` the shape that Kestra's has."""
 
+import datetime as dt
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -53,7 +54,7 @@ def schedule(spec: Spec, **common: Any) -> Lowered:
     missed: Any = spec.parsed("recoverMissedSchedules", one_of("ALL", "LAST", "NONE")) or "ALL"
     trigger = Schedule(
         cron=spec.parsed("cron", lambda value: units.cron(value, (6 if spec.flag("withSeconds") else 5,))),
-        timezone=spec.parsed("timezone", properties.zone) or properties.zone("Z"),
+        timezone=spec.parsed("timezone", units.zone) or dt.UTC,
         inputs=lambda scope: inputs(spec.flow.constants | scope),
         late_seconds=spec.parsed("lateMaximumDelay", units.duration),
         catch_up=missed.lower(),

@@ -5,8 +5,6 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-import msgspec
-
 from fanfold import units
 from fanfold.errors import DataError, WorkflowError
 from fanfold.formats import inputs as shared
@@ -17,7 +15,7 @@ from fanfold.formats.kestra import properties, storage
 from fanfold.formats.kestra.properties import as_text
 from fanfold.formats.kestra.spec import Spec
 from fanfold.plan import Expr
-from fanfold.values import File, Scope, type_name
+from fanfold.values import File, Scope, from_json, type_name, unlocated
 
 Convert = Callable[[Any], Any]  # raises ValueError
 
@@ -45,7 +43,7 @@ def _iso(kind: type[dt.date] | type[dt.time], example: str) -> Convert:
 
 def _yaml(value: Any) -> Any:
     try:
-        return plain(parse(value, "")) if isinstance(value, str) else value
+        return unlocated(parse(value, "")) if isinstance(value, str) else value
     except WorkflowError as error:
         raise ValueError(str(error)) from None
 
@@ -55,11 +53,6 @@ def _file(value: Any) -> Any:
         shown = repr(value[:80]) if isinstance(value, str) else type_name(value)
         raise ValueError(f"it takes a storage URI (kestra:///...), not {shown}.")
     return value
-
-
-def plain(value: Any) -> Any:
-    """A value of a document, without its positions."""
-    return msgspec.to_builtins(value, enc_hook=str)
 
 
 _BOUNDS, _TIME_BOUNDS = ("min", "max"), ("after", "before")
@@ -76,7 +69,7 @@ _TYPES: dict[str, tuple[Convert, tuple[str, ...]]] = {  # how each is read, and 
     "TIME": (_iso(dt.time, "08:00:00"), _TIME_BOUNDS),
     "DATETIME": (properties.moment, _TIME_BOUNDS),
     "DURATION": (lambda value: dt.timedelta(seconds=units.duration(value)), _BOUNDS),
-    "JSON": (properties.from_json, ()),
+    "JSON": (from_json, ()),
     "YAML": (_yaml, ()),
     **dict.fromkeys(("SELECT", "ENUM"), (as_text, _CHOICE)),
     "MULTISELECT": (properties.array, (*_CHOICE, "options", "itemType")),
@@ -97,7 +90,7 @@ def lower_type(spec: Spec, *keys: str) -> tuple[str, Convert]:
     choices = (
         [] if spec.flag("allowCustomValue") else [as_text(each) for each in spec.list("values") or spec.list("options")]
     )
-    pattern = spec.parsed("validator", _pattern)
+    pattern = spec.parsed("validator", java_regex.checked)
     if not (item or choices or pattern) and low is None and high is None:
         return name, read
 
@@ -113,13 +106,6 @@ def lower_type(spec: Spec, *keys: str) -> tuple[str, Convert]:
         return [member(each) for each in value] if item else value
 
     return name, convert
-
-
-def _pattern(value: Any) -> re.Pattern[str]:
-    try:
-        return java_regex.regex(as_text(value))
-    except re.error as error:
-        raise ValueError(f"bad regular expression: {error}.") from None
 
 
 def lower_outputs(owner: Spec) -> Expr:

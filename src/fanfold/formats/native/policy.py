@@ -1,14 +1,11 @@
 """The keys that say whether, how often and how long a step is tried."""
 
-from functools import partial
 from typing import Any
 
 from fanfold import units
 from fanfold.formats.fields import Fields, one_of
 from fanfold.formats.native.place import Place
 from fanfold.plan import Lock, Policy, Retry
-
-_tries = partial(units.count, least=0)
 
 
 def lower_policy(step: Fields, place: Place) -> Policy:
@@ -34,12 +31,12 @@ def _lock(step: Fields, place: Place) -> Lock:
 
 def _retry(step: Fields) -> Retry | None:
     if not isinstance(step.get("retry"), dict):
-        tries = step.parsed("retry", _tries)
+        tries = step.parsed("retry", units.whole)
         return Retry(extra_tries=tries) if tries else None
     fields = step.map("retry").only(("times", "delay", "backoff", "max_delay", "within"))
     fields.need("times")
     given: dict[str, Any] = {
-        "extra_tries": fields.parsed("times", _tries),
+        "extra_tries": fields.parsed("times", units.whole),
         "delay_seconds": (delay := fields.parsed("delay", units.duration)),
         "factor": fields.parsed("backoff", _factor),
         "max_delay_seconds": fields.parsed("max_delay", units.duration) or (delay if delay and delay > 30 else None),

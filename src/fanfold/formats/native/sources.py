@@ -12,6 +12,7 @@ from typing import Any
 
 from fanfold import items, units
 from fanfold.errors import DataError, Position, SourceError
+from fanfold.formats import lowering
 from fanfold.formats.fields import Fields, boolean, one_of
 from fanfold.formats.files import shown
 from fanfold.formats.inputs import as_int
@@ -31,9 +32,9 @@ _FILE_OPTIONS: dict[str, Callable[[Any], Any]] = {
     "path": to_text,
     "delimiter": to_text,
     "separator": to_text,
-    "skip_rows": lambda value: units.count(value, least=0),
+    "skip_rows": units.whole,
     "header_rows": units.count,
-    "skip_footer": lambda value: units.count(value, least=0),
+    "skip_footer": units.whole,
     "name": to_text,
 }
 _MIME_TYPES = {"text/csv": "csv", "application/json": "json", "application/x-plugin-excel": "xlsx"}
@@ -78,7 +79,7 @@ def lower_path(fields: Fields, key: str, place: Place) -> Expr:
 
 
 def _value(render: Expr, options: Expr, at: Position) -> Source:
-    async def source(scope: Scope, context: Context) -> Any:
+    def read(scope: Scope) -> Any:
         value = render(scope)
         if isinstance(value, File):
             return _feed(Path(value), _format_of(value) | options(scope))
@@ -87,7 +88,7 @@ def _value(render: Expr, options: Expr, at: Position) -> Source:
             raise SourceError(f"each takes a list or a file, not {type_name(value)}. {hint}", at)
         return value
 
-    return source
+    return lowering.source(read)
 
 
 def _file_options(fields: Fields, place: Place) -> Expr:
@@ -145,12 +146,7 @@ def _glob(fields: Fields, place: Place) -> Source:
 def _range(fields: Fields, place: Place) -> Source:
     if isinstance(fields.only(("range",)).get("range"), dict):
         fields.map("range").only(("start", "stop", "step")).need("stop")
-    read = place.setting(fields, "range", _bounds)
-
-    async def source(scope: Scope, context: Context) -> Any:
-        return read and read(scope)
-
-    return source
+    return lowering.source(place.setting(fields, "range", _bounds) or lowering.constant(None))
 
 
 def _bounds(value: Any) -> range:

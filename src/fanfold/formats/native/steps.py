@@ -145,7 +145,7 @@ def _repeat(step: Fields, place: Place) -> Action:
     fields.need("steps")
     if not any(key in fields for key in ("times", "until", "while")):
         raise step.error("repeat", "a repeat needs a number of times, 'until' or 'while', or it would never end.")
-    times = place.setting(fields, "times", lambda value: units.count(value, least=0))
+    times = place.setting(fields, "times", units.whole)
     inside = place.perhaps().seeing("iteration")
     # A pass can read what the pass before it gave.
     place.earlier.update(str(each.get("id")) for each in _step_list(fields, "steps") if "id" in each)

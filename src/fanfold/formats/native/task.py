@@ -7,7 +7,7 @@ import msgspec
 from fanfold import tasks
 from fanfold.errors import DataError, WorkflowError
 from fanfold.formats import lowering
-from fanfold.formats.credentials import CREDENTIAL
+from fanfold.formats.credentials import CREDENTIAL, written_credentials
 from fanfold.formats.fields import Fields
 from fanfold.formats.native.place import Place
 from fanfold.formats.native.reuse import code_digest
@@ -57,7 +57,7 @@ def _options(kind: tasks.TaskType, fields: Fields, place: Place) -> dict[str, Ex
             fields.need(field.name)
     if isinstance(on := fields.get("on"), str) and on in place.connections:
         fields = Fields(fields.source | {"on": place.connections[on]}, fields.at, fields.what)
-    place.project.keep_credentials(
+    place.project.credentials += written_credentials(
         {key: value for key, value in fields.source.items() if key in _HOLDERS or CREDENTIAL.fullmatch(key)}
     )
     options: dict[str, Expr] = {}

@@ -8,8 +8,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from fanfold import units
-from fanfold.errors import WorkflowError, suggest
-from fanfold.formats.fields import Fields, one_of
+from fanfold.errors import WorkflowError
+from fanfold.formats import lowering
+from fanfold.formats.fields import Fields, http_methods, one_of
 from fanfold.formats.native.call import lower_input
 from fanfold.formats.native.place import Place
 from fanfold.formats.native.task import lower_effect, task_type
@@ -23,7 +24,6 @@ _LISTING = (
     *("bucket", "prefix", "delimiter", "regexp"),
     *("region", "endpoint", "access_key_id", "secret_access_key", "session_token", "unsigned"),
 )
-_METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
 POLL_SECONDS = 60
 # With the keys that each takes. `s3` comes before `every`, which is its interval.
 _KINDS = {"s3": ("every",), "webhook": _WEBHOOK, "cron": _TIMING, "every": _TIMING}
@@ -61,7 +61,7 @@ def _inputs(fields: Fields, place: Place) -> Callable[[Any], dict[str, Any]]:
             raise fields.error(
                 "inputs", f"the workflow needs the input {name!r}. Give it under the trigger's 'inputs'."
             )
-    return lambda scope: {name: render(scope) for name, render in renderers.items()}
+    return lowering.together(renderers)
 
 
 def _schedule(fields: Fields, place: Place, **common: Any) -> Schedule:
@@ -69,7 +69,7 @@ def _schedule(fields: Fields, place: Place, **common: Any) -> Schedule:
     return Schedule(
         cron=fields.parsed("cron", units.cron),
         every_seconds=fields.parsed("every", _interval),
-        timezone=fields.parsed("timezone", _timezone) or dt.UTC,
+        timezone=fields.parsed("timezone", units.zone) or dt.UTC,
         catch_up=catch_up,
         skip_while_running=not fields.flag("overlap", True),
         **common,
@@ -82,21 +82,12 @@ def _interval(value: Any) -> float:
     return seconds
 
 
-def _timezone(name: Any) -> dt.tzinfo:
-    import zoneinfo
-
-    try:
-        return zoneinfo.ZoneInfo(str(name))
-    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
-        raise ValueError(f"{name!r} is not known. {suggest(name, zoneinfo.available_timezones(), 'zones')}") from None
-
-
 def _webhook(fields: Fields, place: Place, **common: Any) -> Route:
     fields = fields.long_form("webhook", "path", _WEBHOOK).only(_WEBHOOK)
     fields.need("path")
     return Route(
         path=fields.parsed("path", _path) or "",
-        methods=fields.parsed("method", _methods) or ("POST",),
+        methods=fields.parsed("method", http_methods) or ("POST",),
         wait=fields.flag("wait"),
         public=fields.flag("public"),
         origins=tuple(map(str, fields.list("origins"))),
@@ -109,10 +100,6 @@ def _path(value: Any) -> str:
     if not re.fullmatch(r"(/[^/\s?#{}]+)+/?", str(value)):
         raise ValueError(f"{value!r} is not a path. Write it like /orders or /orders/:id.")
     return str(value)
-
-
-def _methods(value: Any) -> tuple[str, ...]:
-    return tuple(one_of(*_METHODS)(str(each).upper()) for each in (value if isinstance(value, list) else [value]))
 
 
 def _body_size(value: Any) -> int:

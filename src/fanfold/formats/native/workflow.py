@@ -2,16 +2,15 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from msgspec.structs import replace
 
 from fanfold.errors import Position, WorkflowError, suggest
 from fanfold.formats import lowering
-from fanfold.formats.credentials import written_credentials
+from fanfold.formats.credentials import numbered, written_credentials
 from fanfold.formats.definition import Definition
 from fanfold.formats.document import parse
 from fanfold.formats.fields import Fields
@@ -37,7 +36,7 @@ class Project:
 
     def __init__(self, definition: Definition) -> None:
         self.definition = definition
-        self.secrets: dict[str, str] = {}
+        self.credentials: list[str] = []  # that are written out, and are secrets like any other
         self.ids: set[str] = set()  # of all steps met so far
         self.calls: dict[Path, list[Path]] = defaultdict(list)  # by file, the files that it calls
         self.code: dict[Path, list[str]] = defaultdict(list)  # by file, digests of its Python functions
@@ -63,7 +62,7 @@ class Project:
             entry=entry,
             admit=inputs.admit,
             workflows=self._workflows,
-            secrets=self.secrets,
+            secrets=numbered(self.credentials),
             secret_inputs=secret_inputs,
             labels={str(key): to_text(value) for key, value in fields.map("labels").source.items()},
             triggers=self._triggers,
@@ -76,12 +75,6 @@ class Project:
     @property
     def reuses(self) -> bool:
         return any("reuse" in text for text in (*self.definition.texts.values(), repr(self.definition.document)))
-
-    def keep_credentials(self, options: Mapping[str, Any]) -> None:
-        """A credential that is written out is a secret like any other."""
-        for credential in written_credentials(options):
-            if credential not in self.secrets.values():
-                self.secrets[f"written.{len(self.secrets) + 1}"] = credential
 
     def reachable(self, paths: Iterable[Path]) -> set[Path]:
         """These files, and all that they call."""
@@ -145,7 +138,7 @@ class Project:
             inputs=frozenset(inputs.declared),
         )
         self._places.append(place)
-        self.keep_credentials(vars | {"on": list(place.connections.values())})
+        self.credentials += written_credentials(vars | {"on": list(place.connections.values())})
         inherits: tuple[str, ...] = ()
         if caller:
             inherits = tuple(caller.variables & {caller.loops[-1].name, "index", "batch", "parent"})

@@ -40,7 +40,7 @@ def _parse(source: str, at: Position) -> Body:
     return tuple(node for node in (*body, source[done:]) if node)
 
 
-def _parse_expression(source: str, at: Position) -> Output:
+def parse_expression(source: str, at: Position) -> Output:
     source = source.strip()
     outside_strings = re.sub(r"""'[^']*'|"[^"]*\"""", "", source)
     match _parse(source if _MARK.search(outside_strings) else f"{{{{ {source} }}}}", at):
@@ -58,7 +58,7 @@ def _to_text(value: object) -> str:
 
 JINJA = Dialect(
     parse=_parse,
-    parse_expression=_parse_expression,
+    parse_expression=parse_expression,
     to_text=_to_text,
     field=access.field,
     unknown=access.unknown,

@@ -3,13 +3,12 @@
 import datetime as dt
 import os
 import random
-import uuid
 from pathlib import Path, PurePath
 from typing import Any
 
 from fanfold.errors import DataError
 from fanfold.templates.access import MISSING, Miss, field, members
-from fanfold.templates.host import HOST, Host
+from fanfold.templates.host import HOST, Host, new_uuid
 from fanfold.templates.tree import Function
 from fanfold.values import MAX_VALUE_BYTES, File, Scope, type_name
 
@@ -36,11 +35,6 @@ def _env(scope: Scope, name: str, default: Any = MISSING) -> Any:
 def _now(scope: Scope) -> dt.datetime:
     _observe(scope)
     return dt.datetime.now(dt.UTC)
-
-
-def _uuid(scope: Scope) -> str:
-    _observe(scope)
-    return str(uuid.uuid4())
 
 
 def _random(scope: Scope) -> float:
@@ -82,7 +76,7 @@ FUNCTIONS = {
     "secret": Function(_secret, scoped=True),
     "env": Function(_env, scoped=True),
     "now": Function(_now, scoped=True),
-    "uuid": Function(_uuid, scoped=True),
+    "uuid": Function(new_uuid, scoped=True),
     "random": Function(_random, scoped=True),
     "range": Function(_range),
     "dict": Function(lambda pairs=(), /, **named: dict(pairs, **named)),

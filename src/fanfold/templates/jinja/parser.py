@@ -10,7 +10,7 @@ from jinja2 import nodes
 
 from fanfold.errors import Position, WorkflowError, suggest
 from fanfold.templates import tree
-from fanfold.templates.faults import quoting
+from fanfold.templates.faults import bad_syntax, quoting
 from fanfold.templates.jinja import COMMENT, line_of, operators
 from fanfold.templates.jinja.cells import truth
 from fanfold.templates.jinja.filters import FILTERS
@@ -37,8 +37,7 @@ def parse(source: str, at: Position) -> Body:
     except jinja2.TemplateSyntaxError as error:
         site = Site(source.split("\n")[error.lineno - 1], line_of(at, error.lineno - 1))
         message = str(error.message).rstrip(".").replace("end of print statement", "}}")
-        advice = "If the braces are meant as text, put them between {% raw %} and {% endraw %}."
-        raise WorkflowError(quoting(f"bad template syntax: {message}. {advice}", site), site.at) from None
+        raise WorkflowError(quoting(bad_syntax(f"{message}."), site), site.at) from None
     return _Converter(protected, at).body(parsed.body)
 
 

@@ -10,9 +10,9 @@ import msgspec
 from fanfold.errors import DataError
 from fanfold.formats.inputs import as_float
 from fanfold.formats.kdeps.language import variables
-from fanfold.formats.kdeps.language.operators import LIST, add, field, is_number, to_text, truth, whole
+from fanfold.formats.kdeps.language.operators import LIST, add, field, to_text, truth, whole
 from fanfold.templates.tree import Function
-from fanfold.values import Scope, to_json, type_name
+from fanfold.values import Scope, is_number, to_json, type_name
 
 Pick = Callable[[Any], Any]
 

@@ -12,7 +12,7 @@ import msgspec
 
 from fanfold import values
 from fanfold.errors import DataError
-from fanfold.values import LazyList, type_name
+from fanfold.values import LazyList, is_number, remainder, type_name
 
 LIST = (list, LazyList)
 
@@ -54,10 +54,6 @@ def whole(number: Any) -> Any:
     return int(number) if type(number) is float and number.is_integer() and abs(number) < 2**53 else number
 
 
-def is_number(value: Any) -> bool:
-    return isinstance(value, int | float | Decimal) and not isinstance(value, bool)
-
-
 def equal(left: Any, right: Any) -> bool:
     return bool(left == right) and isinstance(left, bool) == isinstance(right, bool)
 
@@ -93,11 +89,6 @@ def add(left: Any, right: Any) -> Any:
     if isinstance(left, LIST) and isinstance(right, LIST):
         return [*left, *right]
     return left + right if isinstance(left, str) and isinstance(right, str) else _plus(left, right)
-
-
-def _remainder(left: Any, right: Any) -> Any:
-    """It has the sign of the left side."""
-    return abs(left) % abs(right) * int(math.copysign(1, left))
 
 
 def _ordering(holds: Callable[[Any, Any], bool]) -> Callable[[Any, Any], bool]:
@@ -138,7 +129,7 @@ BINARY: dict[str, Callable[[Any, Any], Any]] = {
     "-": _arithmetic("subtract", operator.sub),
     "*": _arithmetic("multiply", operator.mul),
     "/": _arithmetic("divide", operator.truediv),
-    "%": _arithmetic("divide", _remainder),
+    "%": _arithmetic("divide", remainder),
     "**": _arithmetic("take the power of", math.pow),
 }
 

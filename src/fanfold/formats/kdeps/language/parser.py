@@ -1,4 +1,4 @@
-"""KDeps' expressions, parsed into the shared tree. There is no token list: what `-` or `}}` means depends on where."""
+"""KDeps' expressions, parsed into the shared tree."""
 
 import inspect
 import re
@@ -7,13 +7,12 @@ from itertools import count
 
 from msgspec import Struct
 
-from fanfold.errors import WorkflowError, suggest
+from fanfold.errors import suggest
 from fanfold.formats.kdeps.language import operators, variables
 from fanfold.formats.kdeps.language.functions import BY_ID, FUNCTIONS, OVER_MEMBERS
-from fanfold.templates.faults import quoting
+from fanfold.templates.scanner import NAME, Scanner
 from fanfold.templates.tree import Call, Choice, Const, Expr, Field, Function, Lambda, ListOf, MapOf, Name, Site
 
-_NAME = r"[^\W\d]\w*"
 _STRING = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
 _OPERATOR = (
     r"\?\?|\?:|\?|\|\||&&|[=!]=|[<>]=?|\*\*|[-+*/%]|(?:or|and|(?:not\s+)?in|contains|startsWith|endsWith|matches)\b"
@@ -37,20 +36,23 @@ class Uses(Struct):
     other_items: bool = False  # they need the whole list of items
 
 
-class Parser:
+class Parser(Scanner):
     def __init__(self, source: str, start: int, site: Site, ids: Collection[str], uses: Uses) -> None:
-        self.source, self.place = source, start
+        super().__init__(source, start)
         self._site, self._ids, self._uses = site, ids, uses
         self._member_reads: list[int] = []  # for each predicate that is open
         self._names_are_fields = False
 
+    def site(self) -> Site:
+        return self._site
+
     def expression(self, loosest: int = 0) -> Expr:
         left = self._operand()
-        while written := self._peek(_OPERATOR):
+        while written := self.peek(_OPERATOR):
             symbol = {"or": "||", "and": "&&"}.get(written, " ".join(written.split()))
             if (level := _LEVELS.get(symbol, _COMPARISON)) < loosest:
                 break
-            self._take(_OPERATOR)
+            self.take(_OPERATOR)
             if symbol == "?":
                 then = self.expression()
                 self.expect(":")
@@ -61,70 +63,66 @@ class Parser:
                 left = Call(Function(operators.BINARY[symbol]), (left, self.expression(level + (symbol != "**"))))
         return left
 
-    def expect(self, mark: str) -> None:
-        if not self._take(re.escape(mark)):
-            raise self._unexpected(f"`{mark}`")
-
     def to_end(self) -> Expr:
         whole = self.expression()
-        if self._peek(r"\S"):
-            raise self._unexpected("an operator, or the end")
+        if self.peek(r"\S"):
+            raise self.unexpected("an operator, or the end")
         return whole
 
     def _operand(self) -> Expr:
-        if self._take(r"!|not\b(?!-)"):
+        if self.take(r"!|not\b(?!-)"):
             return Call(Function("not {0}"), (Call(_TRUTH, (self.expression(_NOT),)),))
-        if sign := self._take("[-+]"):
+        if sign := self.take("[-+]"):
             return Call(Function(operators.BINARY[sign]), (Const(0), self.expression(_SIGN)))
         value = self._primary()
-        while step := self._take(r"(?:\?\.)?\[|\??\.(?!\d)"):
+        while step := self.take(r"(?:\?\.)?\[|\??\.(?!\d)"):
             value = self._index(value) if step.endswith("[") else Field(value, Const(self._name()))
-        if self._peek(r"\("):
-            raise self._fault("a value has no methods. Pass it to a function, as in upper(text).")
+        if self.peek(r"\("):
+            raise self.fault("a value has no methods. Pass it to a function, as in upper(text).")
         return value
 
     def _index(self, target: Expr) -> Expr:
-        start = Const(None) if self._peek(":") else self.expression()
+        start = Const(None) if self.peek(":") else self.expression()
         value: Expr = Field(target, start)
-        if self._take(":"):
-            stop = Const(None) if self._peek(r"\]") else self.expression()
+        if self.take(":"):
+            stop = Const(None) if self.peek(r"\]") else self.expression()
             value = Call(Function(operators.part), (target, start, stop))
-        self.expect("]")
+        self.expect(r"\]")
         return value
 
     def _primary(self) -> Expr:
-        if number := self._take(r"\d*\.?\d+(?:[eE][-+]?\d+)?"):
+        if number := self.take(r"\d*\.?\d+(?:[eE][-+]?\d+)?"):
             return Const(int(number) if number.isdigit() and len(number) < 100 else float(number))
-        if self._peek(_STRING):
+        if self.peek(_STRING):
             return Const(self._string())
-        if self._take(r"\("):
+        if self.take(r"\("):
             inner = self.expression()
-            self.expect(")")
+            self.expect(r"\)")
             return inner
-        if self._take(r"\["):
+        if self.take(r"\["):
             return ListOf(tuple(self.expression() for _ in self._until("]")))
-        if self._take(r"\{"):
+        if self.take(r"\{"):
             return MapOf(tuple(self._pair() for _ in self._until("}")))
-        if self._member_reads and (self._take("#") or self._peek(r"\.")):
+        if self._member_reads and (self.take("#") or self.peek(r"\.")):
             self._member_reads[-1] += 1
             return _MEMBER
-        if function := self._take(rf"{_NAME}(?=\s*\()|(?:item|exec|python|http|llm)\.{_NAME}(?=\s*\()"):
+        if function := self.take(rf"{NAME}(?=\s*\()|(?:item|exec|python|http|llm)\.{NAME}(?=\s*\()"):
             return self._call(function)
-        if not self._peek(_NAME):
-            raise self._unexpected("a value")
+        if not self.peek(NAME):
+            raise self.unexpected("a value")
         return self._variable(self._name())
 
     def _until(self, end: str) -> Iterator[int]:
         """Counts the entries of a list, passing over their commas."""
         for number in count():
-            if self._take(re.escape(end)):
+            if self.take(re.escape(end)):
                 return
             yield number
-            if not self._take(",") and not self._peek(re.escape(end)):
-                raise self._unexpected(f"`,` or `{end}`")
+            if not self.take(",") and not self.peek(re.escape(end)):
+                raise self.unexpected(f"`,` or `{end}`")
 
     def _pair(self) -> tuple[Expr, Expr]:
-        key = self._string() if self._peek(_STRING) else self._name()
+        key = self._string() if self.peek(_STRING) else self._name()
         self.expect(":")
         return Const(key), self.expression()
 
@@ -133,7 +131,7 @@ class Parser:
             return Const(_WORDS[name])
         if self._names_are_fields:
             return Field(_MEMBER, Const(name))
-        if name == "ctx" and self._take(r"\??\."):
+        if name == "ctx" and self.take(r"\??\."):
             return Call(Function(variables.ctx, scoped=True), (self._looked_up(self._name()),))
         if name in _IN_SCOPE:
             self._uses.item |= name in ("item", "parent")
@@ -148,8 +146,8 @@ class Parser:
 
     def _call(self, name: str) -> Expr:
         if name not in FUNCTIONS:
-            raise self._fault(f"unknown function {name!r}. {suggest(name, FUNCTIONS, 'functions')}")
-        self.expect("(")
+            raise self.fault(f"unknown function {name!r}. {suggest(name, FUNCTIONS, 'functions')}")
+        self.expect(r"\(")
         function = FUNCTIONS[name]
         given = [
             self._about_member(name) if n == 1 and name in OVER_MEMBERS else self.expression() for n in self._until(")")
@@ -157,7 +155,7 @@ class Parser:
         try:
             inspect.signature(function.call).bind(*given, *[None] * function.scoped)  # type: ignore[arg-type]
         except TypeError:
-            raise self._fault(f"{name}() does not take {len(given)} argument{'s' * (len(given) != 1)}.") from None
+            raise self.fault(f"{name}() does not take {len(given)} argument{'s' * (len(given) != 1)}.") from None
         self._note(name, [each.value if isinstance(each, Const) else None for each in given])
         return Call(function, tuple(given))
 
@@ -165,7 +163,7 @@ class Parser:
         uses = self._uses
         uses.functions.add(function)
         if function in ("get", "set") and "session" in literals[1 + (function == "set") :]:
-            raise self._fault("sessions are not supported. A value lasts for the request, or with 'item' for the item.")
+            raise self.fault("sessions are not supported. A value lasts for the request, or with 'item' for the item.")
         if function == "set":
             uses.remembers |= literals[2:] != ["item"]
         elif function == "output" or function in BY_ID or (function == "get" and literals[0] is not None):
@@ -175,17 +173,17 @@ class Parser:
             uses.other_items |= function not in ("item.current", "item.index")
 
     def _about_member(self, function: str) -> Expr:
-        if function != "map" and self._peek(rf"(?:{_STRING})\s*\)"):
+        if function != "map" and self.peek(rf"(?:{_STRING})\s*\)"):
             inner = Parser(self._string(), 0, self._site, self._ids, self._uses)
             inner._member_reads, inner._names_are_fields = [0], True
             return Lambda((_MEMBER.name,), inner.to_end())
         self._member_reads.append(0)
-        braced = self._take(rf"\{{(?!\s*(?:(?:{_NAME}|{_STRING})\s*:|\}}))")  # unless it opens a map
+        braced = self.take(rf"\{{(?!\s*(?:(?:{NAME}|{_STRING})\s*:|\}}))")  # unless it opens a map
         value = self.expression()
         if braced:
-            self.expect("}")
+            self.expect(r"\}")
         if not self._member_reads.pop() and function != "map" and not isinstance(value, Const):
-            raise self._fault(
+            raise self.fault(
                 f"the second argument of {function}() never reads the member. "
                 "Write it like .age > 17, # > 1 or 'age > 17'. Text from data is never taken for a condition."
             )
@@ -193,33 +191,14 @@ class Parser:
 
     def _name(self) -> str:
         """With its hyphens if that makes it an id."""
-        words = self._peek(rf"{_NAME}(?:-+\w+)*").split("-")
+        words = self.peek(rf"{NAME}(?:-+\w+)*").split("-")
         longest_first = ("-".join(words[:length]) for length in range(len(words), 1, -1))
         if not (name := next((name for name in longest_first if name in self._ids), words[0])):
-            raise self._unexpected("a name")
-        return self._take(re.escape(name))
+            raise self.unexpected("a name")
+        return self.take(re.escape(name))
 
     def _string(self) -> str:
         def unescaped(found: re.Match[str]) -> str:
             return chr(int(found[1][1:], 16)) if len(found[1]) > 1 else _ESCAPES.get(found[1], found[0])
 
-        return re.sub(r"\\(u[0-9a-fA-F]{4}|.)", unescaped, self._take(_STRING)[1:-1])
-
-    def _match(self, pattern: str) -> re.Match[str] | None:
-        return re.compile(rf"\s*({pattern})", re.DOTALL).match(self.source, self.place)
-
-    def _peek(self, pattern: str) -> str:
-        return found[1] if (found := self._match(pattern)) else ""
-
-    def _take(self, pattern: str) -> str:
-        if not (found := self._match(pattern)):
-            return ""
-        self.place = found.end()
-        return found[1]
-
-    def _unexpected(self, wanted: str) -> WorkflowError:
-        found = self._peek(r"\w+|\}\}|\S")
-        return self._fault(f"expected {wanted}, but found {f'`{found}`' if found else 'the end'}.")
-
-    def _fault(self, message: str) -> WorkflowError:
-        return WorkflowError(quoting(message, self._site), self._site.at)
+        return re.sub(r"\\(u[0-9a-fA-F]{4}|.)", unescaped, self.take(_STRING)[1:-1])

@@ -7,7 +7,7 @@ from fanfold.formats.kestra.pebble.functions import FUNCTIONS
 from fanfold.formats.kestra.pebble.operators import field, to_text
 from fanfold.formats.kestra.pebble.parser import Parser
 from fanfold.templates import access
-from fanfold.templates.tree import Body, Dialect, Function, Output, Rendered, Site
+from fanfold.templates.tree import Body, Dialect, Function, Output
 
 __all__ = ["dialect", "to_text"]
 
@@ -20,15 +20,4 @@ def dialect(functions: Mapping[str, Function]) -> Dialect:
         body = Parser(source, at, known).template()
         return ("", *body) if len(body) == 1 and isinstance(body[0], Output) else body  # it always gives text
 
-    def parse_expression(source: str, at: Position) -> Output:
-        """A condition is a template like any other."""
-        return Output(Rendered(parse(source, at)), Site(source, at))
-
-    return Dialect(
-        parse=parse,
-        parse_expression=parse_expression,
-        to_text=to_text,
-        field=field,
-        unknown=access.unknown,
-        lazy_variables=True,
-    )
+    return Dialect(parse=parse, to_text=to_text, field=field, unknown=access.unknown, lazy_variables=True)

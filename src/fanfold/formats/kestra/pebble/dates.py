@@ -4,10 +4,11 @@ import calendar
 import datetime as dt
 from typing import Any
 
+from fanfold import units
 from fanfold.errors import DataError, suggest
 from fanfold.formats import java_time
-from fanfold.formats.kestra.pebble.operators import is_number, whole
-from fanfold.values import type_name
+from fanfold.formats.kestra.pebble.operators import whole
+from fanfold.values import is_number, type_name
 
 _EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 _NAMED = {
@@ -68,7 +69,7 @@ def _pattern(format: Any) -> str:
 
 
 def _moment(value: Any, time_zone: Any, existing_format: Any) -> dt.datetime:
-    zone = java_time.time_zone(str(time_zone)) if time_zone else dt.UTC
+    zone = units.zone(time_zone) if time_zone else dt.UTC
     if existing_format and not isinstance(value, dt.date):
         value = java_time.parse_time(str(value), _pattern(existing_format))
     elif is_number(value):  # as seconds, 12 digits would be thousands of years away

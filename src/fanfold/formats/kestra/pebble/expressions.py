@@ -3,15 +3,17 @@
 import inspect
 import keyword
 import re
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
-from fanfold.errors import DataError, Position, suggest
+from fanfold.errors import DataError, Position, WorkflowError, suggest
 from fanfold.formats.kestra.pebble import operators
 from fanfold.formats.kestra.pebble.filters import CHECKS, FILTERS
-from fanfold.formats.kestra.pebble.scanner import NAME, Scanner
 from fanfold.templates import tree
+from fanfold.templates.faults import bad_syntax
+from fanfold.templates.jinja import line_of
+from fanfold.templates.scanner import NAME, Scanner
 from fanfold.templates.tree import Call, Const, Expr, Function
 
 T = TypeVar("T")
@@ -24,10 +26,23 @@ _WORDS = {"true": True, "false": False, "null": None, "none": None}
 _WORDS |= {word.upper(): value for word, value in _WORDS.items()}
 
 
-class ExpressionParser(Scanner, ABC):
+class ExpressionParser(Scanner):
     def __init__(self, source: str, at: Position, functions: Mapping[str, Function]) -> None:
-        super().__init__(source, at)
-        self.functions = functions
+        super().__init__(source)
+        self.at, self.functions = at, functions
+        self.opened = 0  # where the current `{{` or `{%` is
+
+    def site(self) -> tree.Site:
+        """What is inside the current marks."""
+        end = re.compile(r"-?(?:\}\}|%\})|\n|\Z").search(self.source, max(self.place, self.opened + 2))
+        written = self.source[self.opened + 2 : end.start() if end else None].removeprefix("-")
+        return tree.Site(written.strip(), line_of(self.at, self.source.count("\n", 0, self.opened)))
+
+    def malformed(self, message: str) -> WorkflowError:
+        return self.fault(bad_syntax(message))
+
+    def unclosed(self, what: str, end: str) -> WorkflowError:
+        return self.malformed(f"{what} is never closed by `{end}`.")
 
     @abstractmethod
     def invoke(self, name: str, arguments: Arguments) -> Expr:
@@ -80,7 +95,7 @@ class ExpressionParser(Scanner, ABC):
 
     def _binary(self, loosest: int) -> Expr:
         left = self._unary()
-        while (found := self.peek(_OPERATOR)) and (level := _PRECEDENCE[found[1]]) >= loosest:
+        while (found := self.peek(_OPERATOR)) and (level := _PRECEDENCE[found]) >= loosest:
             match operator := self.take(_OPERATOR):
                 case "|":
                     left = self.filtered(left)

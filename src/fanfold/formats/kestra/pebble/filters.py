@@ -13,9 +13,9 @@ from urllib.parse import quote_plus, unquote_plus
 from fanfold.errors import DataError, suggest
 from fanfold.formats import java_regex
 from fanfold.formats.kestra.pebble import dates, jq
-from fanfold.formats.kestra.pebble.operators import as_list, as_map, field, is_empty, is_list, is_number, to_text, whole
+from fanfold.formats.kestra.pebble.operators import as_list, as_map, field, is_empty, is_list, to_text, whole
 from fanfold.templates.tree import Function
-from fanfold.values import to_json, type_name
+from fanfold.values import is_number, to_json, type_name
 
 _NUMBERS: dict[str, Callable[[str], Any]] = {"INT": int, "LONG": int, "BIGINTEGER": int, "BIGDECIMAL": Decimal}
 _NUMBERS |= {"FLOAT": float, "DOUBLE": float}

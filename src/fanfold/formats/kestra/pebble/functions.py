@@ -3,7 +3,6 @@
 import datetime as dt
 import json
 import random
-import uuid
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -14,6 +13,7 @@ from fanfold.errors import DataError
 from fanfold.formats.kestra.pebble import dates
 from fanfold.formats.kestra.pebble.operators import inclusive_range, is_list, to_text, whole
 from fanfold.templates import HOST
+from fanfold.templates.host import new_uuid
 from fanfold.templates.tree import Function
 from fanfold.values import Scope
 
@@ -52,11 +52,6 @@ def _now(scope: Scope, format: Any = None, time_zone: Any = None, locale: Any = 
     return dates.date(dt.datetime.now(dt.UTC), format, time_zone, locale=locale)
 
 
-def _uuid(scope: Scope) -> str:
-    scope[HOST].observed()
-    return str(uuid.uuid4())
-
-
 def _random_int(scope: Scope, lower: Any, upper: Any) -> int:
     if whole(lower) >= whole(upper):
         raise DataError("randomInt needs an upper bound above the lower one.")
@@ -73,7 +68,7 @@ FUNCTIONS = {
     "fromIon": Function(_from_ion),
     "yaml": Function(_from_yaml),
     "now": Function(_now, scoped=True),
-    "uuid": Function(_uuid, scoped=True),
+    "uuid": Function(new_uuid, scoped=True),
     "randomInt": Function(_random_int, scoped=True),
     "range": Function(inclusive_range),
     "min": Function(partial(_extreme, min)),

@@ -14,7 +14,7 @@ from fanfold.errors import DataError
 from fanfold.templates import access
 from fanfold.templates.access import MISSING, Miss
 from fanfold.templates.tree import Function
-from fanfold.values import LazyList, type_name
+from fanfold.values import LazyList, is_number, remainder, type_name
 
 _LONGEST_RANGE = 1_000_000  # it is a list in memory
 
@@ -30,10 +30,6 @@ def to_text(value: Any) -> str:
 
 def is_list(value: Any) -> bool:
     return isinstance(value, list | tuple | LazyList)
-
-
-def is_number(value: Any) -> bool:
-    return isinstance(value, int | float | Decimal) and not isinstance(value, bool)
 
 
 def as_list(value: Any) -> Sequence[Any]:
@@ -127,11 +123,6 @@ def _divide(left: Any, right: Any) -> Any:
     return left / right
 
 
-def _remainder(left: Any, right: Any) -> Any:
-    size = abs(left) % abs(right)
-    return -size if left < 0 else size
-
-
 def _concatenate(*parts: Any) -> str:
     return "".join(map(to_text, parts))
 
@@ -196,7 +187,7 @@ BINARY = {
     "-": Function(_subtract),
     "*": Function(partial(_numeric, "multiply", operator.mul)),
     "/": Function(partial(_numeric, "divide", _divide)),
-    "%": Function(partial(_numeric, "divide", _remainder)),
+    "%": Function(partial(_numeric, "divide", remainder)),
     "==": Function(_equal),
     "equals": Function(_equal),
     "!=": Function(lambda left, right: not _equal(left, right)),

@@ -8,8 +8,8 @@ from math import inf
 from fanfold.errors import Position, suggest
 from fanfold.formats.kestra.pebble import operators
 from fanfold.formats.kestra.pebble.expressions import Arguments, ExpressionParser, truth
-from fanfold.formats.kestra.pebble.scanner import NAME
 from fanfold.templates import tree
+from fanfold.templates.scanner import NAME
 from fanfold.templates.tree import Body, Call, Const, Expr, Function, Site
 
 _MARK = re.compile(r"\{([{%#])(-?)")

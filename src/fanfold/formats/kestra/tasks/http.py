@@ -10,9 +10,9 @@ from fanfold.formats.kestra import properties, storage
 from fanfold.formats.kestra.pebble import to_text
 from fanfold.formats.kestra.spec import Spec
 from fanfold.formats.kestra.tasks.files import in_thread
-from fanfold.formats.kestra.tasks.workdir import Altered
 from fanfold.plan import Action, Expr
 from fanfold.tasks import Context, http
+from fanfold.tasks.base import Altered
 from fanfold.tasks.http.auth import Auth, Basic
 from fanfold.tasks.http.request import HttpOptions
 from fanfold.templates import Destination

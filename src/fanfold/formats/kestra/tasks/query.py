@@ -6,15 +6,17 @@ from contextlib import closing
 from typing import Any
 from urllib.parse import parse_qsl, quote, urlencode
 
+from fanfold import units
 from fanfold.formats import lowering
 from fanfold.formats.fields import boolean, one_of
 from fanfold.formats.kestra import properties, storage
 from fanfold.formats.kestra.pebble import to_text
 from fanfold.formats.kestra.spec import Spec
 from fanfold.formats.kestra.tasks.files import in_thread, in_zone, write_ion
-from fanfold.formats.kestra.tasks.workdir import Altered, WorkingDir, input_files, inside, working_dir
+from fanfold.formats.kestra.tasks.workdir import WorkingDir, input_files, inside, working_dir
 from fanfold.plan import Action, Expr, Task
 from fanfold.tasks import Context, sql
+from fanfold.tasks.base import Altered
 from fanfold.templates import Destination
 from fanfold.values import Scope
 
@@ -84,7 +86,7 @@ def _properties(spec: Spec) -> dict[str, Expr]:
         "sql": spec.template(spec.need("sql"), "sql", Destination.SQL_TEXT).render,
         "parameters": spec.setting("parameters", properties.mapping),
         "password": spec.credential("password"),
-        "zone": spec.setting("timeZoneId", properties.zone, dt.UTC),
+        "zone": spec.setting("timeZoneId", units.zone, dt.UTC),
         "fetch": lowering.constant(old) if old else fetch,
     }
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from fanfold import units
 from fanfold.errors import Failure
+from fanfold.formats import lowering
 from fanfold.formats.fields import one_of
 from fanfold.formats.kestra import properties, storage
 from fanfold.formats.kestra.spec import Spec
@@ -23,22 +24,19 @@ _OBJECTS_AT_ONCE = 8
 
 def _access(spec: Spec, *keys: str) -> Expr:
     spec.takes(*_KEYS, *_NO_EFFECT, *keys)
-    return _together(
-        bucket=spec.text("bucket", needed=True),
-        region=spec.text("region"),
-        endpoint=spec.text("endpointOverride"),
-        access_key_id=spec.text("accessKeyId"),
-        secret_access_key=spec.credential("secretKeyId"),
-        session_token=spec.credential("sessionToken"),
-    )
-
-
-def _together(**renders: Expr) -> Expr:
-    return lambda scope: {name: render(scope) for name, render in renders.items()}
+    access = {
+        "bucket": spec.text("bucket", needed=True),
+        "region": spec.text("region"),
+        "endpoint": spec.text("endpointOverride"),
+        "access_key_id": spec.text("accessKeyId"),
+        "secret_access_key": spec.credential("secretKeyId"),
+        "session_token": spec.credential("sessionToken"),
+    }
+    return lowering.together(access)
 
 
 def _selection(spec: Spec) -> Expr:
-    return _together(**{key: spec.text(key) for key in _LIST_KEYS[:3]})
+    return lowering.together({key: spec.text(key) for key in _LIST_KEYS[:3]})
 
 
 def _described(found: Mapping[str, Any]) -> dict[str, Any]:

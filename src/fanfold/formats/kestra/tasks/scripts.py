@@ -19,9 +19,10 @@ from fanfold.formats.kestra.spec import Spec
 from fanfold.formats.kestra.tasks.containers import lower_image
 from fanfold.formats.kestra.tasks.core import kept_levels
 from fanfold.formats.kestra.tasks.undo import undone_by
-from fanfold.formats.kestra.tasks.workdir import Altered, WorkingDir, input_files, working_dir
+from fanfold.formats.kestra.tasks.workdir import WorkingDir, input_files, working_dir
 from fanfold.plan import Action, Task
 from fanfold.tasks import Context, run
+from fanfold.tasks.base import Altered
 from fanfold.templates import Destination
 from fanfold.values import Scope
 

@@ -11,7 +11,7 @@ from typing import Any
 from fanfold import items, units
 from fanfold.errors import Position, SourceError
 from fanfold.formats.fields import boolean, one_of
-from fanfold.formats.kestra import properties, storage
+from fanfold.formats.kestra import storage
 from fanfold.formats.kestra.pebble import dates, to_text
 from fanfold.formats.kestra.spec import Spec
 from fanfold.formats.kestra.tasks.files import in_thread, in_zone, stored, write_ion
@@ -37,7 +37,7 @@ def _character(value: Any) -> str:
     return text
 
 
-_ZONE: dict[str, Setting] = {"timeZoneId": (properties.zone, dt.UTC)}
+_ZONE: dict[str, Setting] = {"timeZoneId": (units.zone, dt.UTC)}
 _CSV: dict[str, Setting] = {
     "header": (boolean, True),
     "fieldSeparator": (_character, ","),
@@ -98,7 +98,7 @@ def csv_to_ion(spec: Spec) -> Action:
         spec,
         lambda given, path: write_ion(path, chunked(_csv_records(given))),
         lambda given: ".ion",
-        skipRows=(lambda value: units.count(value, least=0), 0),
+        skipRows=(units.whole, 0),
         skipEmptyRows=(boolean, False),
         onBadLines=(one_of("ERROR", "WARN", "SKIP"), "ERROR"),
         **_CSV,

@@ -27,16 +27,6 @@ from fanfold.templates import HOST, Destination
 from fanfold.values import Scope
 
 
-class Altered:
-    """A context with some of its members replaced."""
-
-    def __init__(self, context: Context, **changes: Any) -> None:
-        self.__dict__.update(changes, _context=context)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._context, name)
-
-
 def working_dir(scope: Scope) -> Path:
     """Known before the attempt, since templates name it."""
     return Path(scope[HOST].run_folder, "work", scope["idempotency_key"])
