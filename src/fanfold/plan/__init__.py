@@ -25,12 +25,10 @@ from fanfold.plan.tree import (
     Task,
     Value,
     Workflow,
-    has_effects,
-    never_waits,
-    steps_in,
     stored_items,
 )
 from fanfold.plan.triggers import Poll, Reply, Route, Schedule, Trigger, match_path
+from fanfold.plan.walking import has_effects, never_waits, steps_in
 
 __all__ = [
     "Action",

@@ -12,7 +12,7 @@ These are structs because a dataclass takes most of a millisecond to define, at 
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -157,41 +157,9 @@ class Each(Struct, frozen=True, kw_only=True):
 Action = Value | Log | Sleep | Task | Sequence | Parallel | Branch | Repeat | Call | Expand | Each
 
 
-def steps_in(within: Step | Action | None) -> Iterator[Step]:
-    """Every step at any depth, handlers included. It does not follow calls."""
-    inner: Iterable[Step | Action | None] = ()
-    match within:
-        case Step(action=action, policy=policy):
-            yield within
-            inner = (action, policy.on_error, policy.finally_) if policy else (action,)
-        case Sequence(steps) | Parallel(steps):
-            inner = steps
-        case Branch(arms=arms):
-            inner = arms.values()
-        case Repeat(body=body):
-            inner = (body,)
-        case Each(body=body, on_item_error=handler):
-            inner = (body, handler)
-    for each in inner:
-        yield from steps_in(each)
-
-
 def stored_items(output: Mapping[str, Any]) -> Any:
     """From a fan-out's usual output, the lazy list of its items as the source gave them."""
     return output["items"].inputs()
-
-
-def never_waits(action: Action) -> bool:
-    """Whether it is sure to run to its end without giving up the event loop."""
-    if isinstance(action, Sequence):
-        return all(step.policy is None and never_waits(step.action) for step in action.steps)
-    return isinstance(action, Value | Log)
-
-
-def has_effects(each: Each) -> bool:
-    """Whether running it twice could be told from running it once."""
-    actions = (each.body, each.on_item_error, *(step.action for step in steps_in(each)))
-    return any(isinstance(action, Task | Call | Expand) for action in actions)
 
 
 class Retry(Struct, frozen=True, kw_only=True):

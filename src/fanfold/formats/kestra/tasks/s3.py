@@ -14,6 +14,7 @@ from fanfold.formats.kestra.tasks.files import in_thread, stored
 from fanfold.formats.kestra.triggers import Lowered
 from fanfold.plan import Action, Expr, Poll, Sequence
 from fanfold.tasks import Context, s3
+from fanfold.tasks.s3.options import S3Options
 from fanfold.values import File, Scope
 
 _KEYS = ("bucket", "region", "accessKeyId", "secretKeyId", "sessionToken", "endpointOverride")
@@ -47,10 +48,10 @@ def list_(spec: Spec) -> Action:
     async def perform(given: dict[str, Any], scope: Scope, context: Context) -> dict[str, Any]:
         limit, selection = min(given["maxKeys"], given["maxFiles"] or given["maxKeys"]), given["selection"]
         if given["filter"] == "DIRECTORY":
-            options = s3.S3Options(**given["access"], **selection | {"delimiter": selection["delimiter"] or "/"})
+            options = S3Options(**given["access"], **selection | {"delimiter": selection["delimiter"] or "/"})
             folders = (await s3.perform(options, context))["folders"][:limit]
             return {"objects": [{"key": key, "etag": None, "size": 0, "lastModified": None} for key in folders]}
-        objects = (await s3.perform(s3.S3Options(**given["access"], **selection, limit=limit + 1), context))["objects"]
+        objects = (await s3.perform(S3Options(**given["access"], **selection, limit=limit + 1), context))["objects"]
         if len(objects) > limit:
             context.log(f"only the first {limit} objects are listed. Raise maxKeys or maxFiles for more.", "warning")
         return {"objects": [_described(found) for found in objects[:limit]]}
@@ -67,7 +68,7 @@ def list_(spec: Spec) -> Action:
 
 def download(spec: Spec) -> Action:
     async def perform(given: dict[str, Any], scope: Scope, context: Context) -> dict[str, Any]:
-        got = await s3.perform(s3.S3Options(action="download", **given.pop("access"), **given), context)
+        got = await s3.perform(S3Options(action="download", **given.pop("access"), **given), context)
         about = {"eTag": got["etag"], "contentLength": got["size"], "contentType": got["content_type"]}
         return {
             "uri": storage.uri_of(scope, got["file"]),
@@ -85,7 +86,7 @@ def download(spec: Spec) -> Action:
 def upload(spec: Spec) -> Action:
     async def perform(given: dict[str, Any], scope: Scope, context: Context) -> dict[str, Any]:
         body = File.at(await in_thread(context, given.pop("from").path))
-        put = await s3.perform(s3.S3Options(action="upload", body=body, **given.pop("access"), **given), context)
+        put = await s3.perform(S3Options(action="upload", body=body, **given.pop("access"), **given), context)
         return {"bucket": put["bucket"], "key": put["key"], "eTag": put["etag"], "versionId": put["version"]}
 
     given = {
@@ -111,7 +112,7 @@ def trigger(spec: Spec, **common: Any) -> Lowered:
         listed, objects = scope["trigger"]["objects"], []
         for start in range(0, len(listed), _OBJECTS_AT_ONCE):
             options = [
-                s3.S3Options(action="download", key=found["key"], **given["access"])
+                S3Options(action="download", key=found["key"], **given["access"])
                 for found in listed[start : start + _OBJECTS_AT_ONCE]
             ]
             for got in await asyncio.gather(*(s3.perform(each, context) for each in options), return_exceptions=True):
@@ -126,7 +127,7 @@ def trigger(spec: Spec, **common: Any) -> Lowered:
             moved = {"to_bucket": given["bucket"], "to_key": f"{given['key'].rstrip('/')}/{key.rpartition('/')[2]}"}
             how: Any = {"action": "move", **moved} if action == "MOVE" else {"action": "delete"}
             try:
-                await s3.perform(s3.S3Options(key=key, **how, **given["access"]), context)
+                await s3.perform(S3Options(key=key, **how, **given["access"]), context)
             except Failure as failure:
                 if failure.status != 404 or "NoSuchBucket" in str(failure):  # or it was moved before a crash
                     raise
@@ -143,7 +144,7 @@ def trigger(spec: Spec, **common: Any) -> Lowered:
     known = spec.flow.constants
     poll = Poll(
         interval_seconds=spec.parsed("interval", units.duration) or 60,
-        request=lambda scope: s3.S3Options(**access(known | scope), **selection(known | scope), limit=limit),
+        request=lambda scope: S3Options(**access(known | scope), **selection(known | scope), limit=limit),
         perform=s3.perform,
         **common,
     )

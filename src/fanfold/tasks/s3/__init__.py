@@ -1,133 +1,32 @@
-"""The `s3` task. The driver is always handed its credentials, so it never asks a cloud metadata address for any."""
+"""The `s3` task: listing, downloading, uploading, deleting and moving objects."""
 
 import asyncio
-import datetime as dt
 import os
 import re
 from collections.abc import AsyncIterator, Mapping
-from contextlib import nullcontext
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 from fanfold.errors import DataError, Failure, require
-from fanfold.tasks.base import Context, Options, TaskType
+from fanfold.tasks.base import Context, TaskType
+from fanfold.tasks.s3.access import open_store
+from fanfold.tasks.s3.options import S3Options, check, check_request
 from fanfold.values import File, to_text
 
 _LARGEST_COPY = 5 << 30  # that S3 makes in one request
 _PART_BYTES, _MOST_PARTS = 8 << 20, 10_000
-_NEEDS = {"list": (), "download": ("key",), "delete": ("key",), "upload": ("key", "body"), "move": ("key",)}
-_ONLY_FOR = {
-    **dict.fromkeys(("prefix", "delimiter", "regexp", "limit"), ("list",)),
-    "key": ("download", "upload", "delete", "move"),
-    "version": ("download",),
-    **dict.fromkeys(("body", "content_type", "metadata"), ("upload",)),
-    **dict.fromkeys(("to_bucket", "to_key"), ("move",)),
-}
-
-
-class S3Options(Options):
-    bucket: str
-    action: Literal["list", "download", "upload", "delete", "move"] = "list"
-    prefix: str | None = None
-    delimiter: str | None = None
-    regexp: str | None = None
-    limit: int | None = None
-    key: str | None = None
-    version: str | None = None
-    body: Any = None
-    content_type: str | None = None
-    metadata: dict[str, Any] | None = None
-    to_bucket: str | None = None
-    to_key: str | None = None
-    region: str | None = None
-    endpoint: str | None = None
-    access_key_id: str | None = None
-    secret_access_key: str | None = None
-    session_token: str | None = None
-    unsigned: bool = False
-
-
-class _Access(NamedTuple):
-    bucket: str
-    region: str
-    endpoint: str | None
-    credentials: tuple[str, str, str | None] | None
 
 
 async def perform(options: S3Options, context: Context) -> dict[str, Any]:
     errors = require("obstore.exceptions", "s3")
     try:
-        _check_request(options)
-        store = await _store(options, options.bucket, context)
+        check_request(options)
+        store = await open_store(options, options.bucket, context)
         return await _ACTIONS[options.action](store, options, context)
     except ValueError as error:
         raise DataError(_first_line(error), kind="s3") from None
     except (errors.BaseError, OSError) as error:
         raise _failure(error, options) from None
-
-
-def check(options: Mapping[str, Any], folder: Path) -> None:
-    if (bucket := options.get("bucket")) is not None and not re.fullmatch(r"[A-Za-z0-9][\w.-]*", bucket, re.ASCII):
-        raise ValueError(f"{bucket!r} is not the name of a bucket. Give the name alone, without s3:// or a key.")
-    for key in (options.get("key"), options.get("to_key")):
-        # The driver would drop a slash at either end, and so act on another object.
-        if key is not None and {"", ".", ".."} & set(key.split("/")):
-            raise ValueError(f"the key {key!r} cannot be used: no part between its slashes may be empty, `.` or `..`.")
-    if (endpoint := options.get("endpoint")) and not re.fullmatch(r"https?://[\w\[][\w.:\[\]/-]*", endpoint):
-        raise ValueError("the endpoint must be a URL such as https://host:9000.")
-    try:
-        re.compile(options.get("regexp") or "")
-    except re.error as error:
-        raise ValueError(f"`regexp` is not a regular expression: {error}.") from None
-
-
-def _check_request(options: S3Options) -> None:
-    check({name: getattr(options, name) for name in options.__struct_fields__}, Path())
-    for name in _NEEDS[options.action]:
-        if getattr(options, name) is None:
-            raise ValueError(f"`action: {options.action}` needs `{name}`.")
-    for name, actions in _ONLY_FOR.items():
-        if getattr(options, name) is not None and options.action not in actions:
-            raise ValueError(f"`{name}` needs `action` to be {' or '.join(actions)}, but it is {options.action}.")
-
-
-async def _store(options: S3Options, bucket: str, context: Context) -> Any:
-    env = os.environ.get
-    region = options.region or env("AWS_REGION") or env("AWS_DEFAULT_REGION") or "us-east-1"
-    endpoint = options.endpoint or env("AWS_ENDPOINT_URL_S3") or env("AWS_ENDPOINT_URL")
-    check({"bucket": bucket, "endpoint": endpoint}, Path())
-    access = _Access(bucket, region, endpoint, None if options.unsigned else _credentials(options))
-    return await context.shared(access, lambda: nullcontext(_connect(access)))
-
-
-def _credentials(options: S3Options) -> tuple[str, str, str | None]:
-    """From the options or from the environment, never a mix."""
-    given = options.access_key_id, options.secret_access_key, options.session_token
-    names = "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"
-    key, secret, token = given if any(given) else map(os.environ.get, names)
-    if not (key and secret):
-        raise ValueError(
-            "there are no S3 credentials. Give both `access_key_id` and `secret_access_key`, or set AWS_ACCESS_KEY_ID "
-            "and AWS_SECRET_ACCESS_KEY. For a public bucket, set `unsigned: true`."
-        )
-    if not re.fullmatch(r"[ -~]*", key + (token or "")):
-        raise ValueError("the access key or session token holds a line break or another character that cannot be sent.")
-    return key, secret, token or None
-
-
-def _connect(access: _Access) -> Any:
-    key, secret, token = access.credentials or ("", "", None)
-    credentials = {"access_key_id": key, "secret_access_key": secret, "token": token, "expires_at": None}
-    # The second name is how the driver knows AWS_ENDPOINT_URL_S3, which would win over the option.
-    names = ["endpoint", *["aws_endpoint_url_s3"] * ("AWS_ENDPOINT_URL_S3" in os.environ)] if access.endpoint else []
-    return require("obstore.store", "s3").S3Store(
-        access.bucket,
-        config={"region": access.region, "skip_signature": not key, **dict.fromkeys(names, access.endpoint)},
-        credential_provider=lambda: credentials,
-        # A large object may take any time, so it is silence that is limited.
-        client_options={"allow_http": True, "timeout": dt.timedelta(days=7), "read_timeout": dt.timedelta(minutes=1)},
-        retry_config={"max_retries": 2},
-    )
 
 
 async def _list(store: Any, options: S3Options, context: Context) -> dict[str, Any]:
@@ -232,7 +131,7 @@ async def _move(store: Any, options: S3Options, context: Context) -> dict[str, A
         await store.copy_async(options.key, key)
     else:  # the driver copies only within a bucket
         reply = await store.get_async(options.key)
-        attributes, target = reply.attributes, await _store(options, bucket, context)
+        attributes, target = reply.attributes, await open_store(options, bucket, context)
         await _put(target, bucket, key, reply.stream(_PART_BYTES) if size else b"", size, attributes)
     await store.delete_async(options.key)
     return {"bucket": bucket, "key": key}
