@@ -77,7 +77,7 @@ class LazyList(Sequence[Any]):
     def __len__(self) -> int: ...
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, list | LazyList) and len(self) == len(other) and list(self) == list(other)
+        return isinstance(other, (list, LazyList)) and len(self) == len(other) and list(self) == list(other)
 
     __hash__ = None  # type: ignore[assignment]
 
@@ -100,9 +100,9 @@ def simplify(value: Any) -> Any:
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, tuple) and hasattr(value, "_asdict"):
         return value._asdict()
-    if isinstance(value, os.PathLike | UUID):
+    if isinstance(value, (os.PathLike, UUID)):
         return str(value)
-    if isinstance(value, bytes | bytearray | memoryview):
+    if isinstance(value, (bytes, bytearray, memoryview)):
         return bytes(value)
     if isinstance(value, str):
         return str.__str__(value)
@@ -110,9 +110,9 @@ def simplify(value: Any) -> Any:
         return dict(value)
     if isinstance(value, Sequence):
         return list(value)
-    if isinstance(value, set | frozenset):
+    if isinstance(value, (set, frozenset)):
         return sorted(value, key=lambda member: (type(member).__name__, member))
-    if isinstance(value, int | float):
+    if isinstance(value, (int, float)):
         return int(value) if isinstance(value, int) else float(value)
     if (pandas := sys.modules.get("pandas")) and (value is pandas.NA or value is pandas.NaT):
         return None
@@ -139,7 +139,7 @@ def loaded(value: Any) -> Any:
     """The value with every lazy list in it read into memory."""
     if isinstance(value, dict):
         return {key: loaded(member) for key, member in value.items()}
-    if isinstance(value, list | LazyList):
+    if isinstance(value, (list, LazyList)):
         return [loaded(member) for member in value]
     return value
 
@@ -148,7 +148,7 @@ def unlocated(source: Any) -> Any:
     """A copy of a value of a workflow file, in which nothing knows its position."""
     if isinstance(source, Mapping):
         return {unlocated(key): unlocated(member) for key, member in source.items()}
-    if isinstance(source, list | tuple):
+    if isinstance(source, (list, tuple)):
         return [unlocated(member) for member in source]
     return str.__str__(source) if isinstance(source, str) else source
 
@@ -158,7 +158,7 @@ def files_in(value: Any) -> Iterator[File]:
     if isinstance(value, File):
         yield value
     for member in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        if not isinstance(member, str | int):
+        if not isinstance(member, (str, int)):
             yield from files_in(member)
 
 
@@ -181,11 +181,11 @@ def to_text(value: Any) -> str:
         return ""
     if isinstance(value, bool):
         return "true" if value else "false"
-    if isinstance(value, int | float | File):
+    if isinstance(value, (int, float, File)):  # a tuple, as wherever each item passes: a union is built at every call
         return str(value)
     if isinstance(value, Decimal):
         return f"{value:f}"
-    if isinstance(value, dt.date | dt.time):
+    if isinstance(value, (dt.date, dt.time)):
         return value.isoformat()
     if isinstance(value, dt.timedelta):
         return to_json(value).decode().strip('"')

@@ -83,7 +83,7 @@ def _admit(value: Any, type: str) -> Any:
 
 
 def as_text(value: Any) -> str:
-    if isinstance(value, dict | list | LazyList):
+    if isinstance(value, (dict, list, LazyList)):
         raise ValueError(f"it takes text, not {type_name(value)}. Declare it with type: json.")
     return to_text(value)
 

@@ -66,11 +66,11 @@ def _from_text(kind: str) -> tuple[str, str]:
 
 def _castable(value: Any) -> Any:
     """JSON from which DuckDB gets the value back, given its type."""
-    if value is None or isinstance(value, str | int):
+    if value is None or isinstance(value, (str, int)):
         return value
     if isinstance(value, dict):
         return {to_text(_castable(key)): _castable(member) for key, member in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return list(map(_castable, value))
     if isinstance(value, bytes):
         return "\\x" + value.hex(" ").replace(" ", "\\x") if value else ""

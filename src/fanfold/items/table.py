@@ -109,7 +109,7 @@ def _transposed(maps: Maps, keys: dict[Any, None]) -> Iterable[Sequence[Any]]:
 
 def _spread(batch: Row) -> Iterator[tuple[Any, ...]]:
     """A row for each record of a batch."""
-    records = batch.item if isinstance(batch.item, list | LazyList) else [batch.item]
-    one_each = isinstance(batch.result, list | LazyList) and len(batch.result) == len(records)
+    records = batch.item if isinstance(batch.item, (list, LazyList)) else [batch.item]
+    one_each = isinstance(batch.result, (list, LazyList)) and len(batch.result) == len(records)
     results = batch.result if one_each else repeat(batch.result)
     return zip(repeat(batch.index), records, repeat(batch.state), results, repeat(batch.error))

@@ -69,7 +69,7 @@ def field(value: Any, key: Any, label: str = "the value") -> Any:
         if type(key) is str and len(value) <= _WIDEST_RECORD and (found := _find(tuple(value), key)) is not None:
             return value[found]
         raise no_field(label, key, value)
-    if isinstance(key, int) and isinstance(value, list | str | LazyList):
+    if isinstance(key, int) and isinstance(value, (list, str, LazyList)):
         size = len(value)
         if -size <= key < size:
             return value[key % size]

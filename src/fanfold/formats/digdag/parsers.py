@@ -19,7 +19,7 @@ def truth(value: Any) -> bool:
 
 
 def word(value: Any) -> str:
-    if isinstance(value, dict | list) or not (text := to_text(value).strip()):
+    if isinstance(value, (dict, list)) or not (text := to_text(value).strip()):
         raise ValueError("it takes text that is not empty.")
     return text
 

@@ -122,7 +122,7 @@ class View:
         if value is None or value is MISSING:  # what the author left empty is nothing; a NULL still takes its place
             keys = [key for key in parent if key == path[-1]] or parent
             return ["" if any(type(key) is Located for key in keys) else (Json(""), site)]
-        if not isinstance(value, dict | list):
+        if not isinstance(value, (dict, list)):
             return [(Json(to_text(value)), site)]
         before, self.read_data = self.read_data, type(value) is list
         text = to_text(self.value(value))
@@ -165,7 +165,7 @@ class View:
 
     def structure(self, source: Any) -> Any:
         """A list or map, not yet rendered, also if it was given as JSON text. Raises ValueError."""
-        if not isinstance(source, Text | str):
+        if not isinstance(source, (Text, str)):
             return source
         pieces = self.pieces(source) if isinstance(source, Text) else None
         text = source if pieces is None else spliced(pieces, Destination.JSON if pieces[1:] else Destination.TEXT)

@@ -78,7 +78,7 @@ def _request(options: Options) -> HttpOptions:
 
 def _add_content(request: HttpOptions, options: Options, content: Any) -> str:
     """Gives its format."""
-    is_text = not isinstance(content, dict | list)
+    is_text = not isinstance(content, (dict, list))
     kind = options.get("content_format", one_of(*_TYPES), "text" if is_text else "json")
     pieces = options.parts(content)
     is_json = kind == "json" or "json" in options.get("content_type", word, "")

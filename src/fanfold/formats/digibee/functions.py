@@ -6,6 +6,7 @@ import operator
 import time
 from collections.abc import Callable
 from functools import reduce
+from types import NoneType
 from typing import Any
 
 from fanfold.errors import DataError
@@ -37,7 +38,7 @@ def _number(value: Any) -> int | float:
 
 
 def _array(value: Any) -> list[Any]:
-    if not isinstance(value, list | None):
+    if not isinstance(value, (list, NoneType)):
         raise DataError(f"expected an array, but got {type_name(value)}.")
     return value or []
 
@@ -88,7 +89,7 @@ def _contains(whole: Any, part: Any) -> bool:
 
 
 def _size(value: Any) -> int:
-    return len(value if isinstance(value, list | dict) else to_text(value))
+    return len(value if isinstance(value, (list, dict)) else to_text(value))
 
 
 def or_null(value: Any) -> Any:

@@ -82,7 +82,7 @@ def _dotted(scanner: Scanner) -> Segment:
         return _key(name[0])
     if name[0] not in ("length", "size"):
         raise ValueError(f"unknown function {name[0]}(). {suggest(name[0], ('length', 'size'), 'functions')}")
-    return Segment(lambda value, root: len(value) if isinstance(value, list | dict | str) else MISSING, True)
+    return Segment(lambda value, root: len(value) if isinstance(value, (list, dict, str)) else MISSING, True)
 
 
 def _bracket(scanner: Scanner, deep: bool) -> Segment:

@@ -85,7 +85,7 @@ def loop(spec: Spec) -> Action:
 
 
 def _values(value: Any) -> Any:
-    if not (storage.is_uri(value) or isinstance(value := from_json(value), list | dict)):
+    if not (storage.is_uri(value) or isinstance(value := from_json(value), (list, dict))):
         raise ValueError(f"it takes a list, a map or a storage URI, not {type_name(value)}.")
     return value
 

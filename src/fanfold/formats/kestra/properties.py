@@ -42,7 +42,7 @@ def dotted(value: Any) -> str:
 
 
 def array(value: Any) -> list[Any]:
-    if not isinstance(value := from_json(value), list | tuple):
+    if not isinstance(value := from_json(value), (list, tuple)):
         raise ValueError(f"it takes a list or a JSON array, not {type_name(value)}.")
     return list(value)
 

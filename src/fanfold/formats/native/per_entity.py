@@ -95,7 +95,7 @@ def _source(options: Fields, place: Place) -> sources.Source:
 
 
 def _several_lists(value: Any) -> bool:
-    return isinstance(value, list) and len(value) > 1 and all(isinstance(each, list | LazyList) for each in value)
+    return isinstance(value, list) and len(value) > 1 and all(isinstance(each, (list, LazyList)) for each in value)
 
 
 def _child(options: Fields, place: Place) -> tuple[Path, str, str]:
@@ -160,8 +160,8 @@ def _flat(entity: Any, paths: Iterable[str]) -> dict[str, str]:
 
 
 def _one_value(value: Any, path: str) -> str:
-    while isinstance(value, list | LazyList) and len(value) < 2:
+    while isinstance(value, (list, LazyList)) and len(value) < 2:
         value = value[0] if value else None
-    if isinstance(value, list | LazyList | dict):
+    if isinstance(value, (list, LazyList, dict)):
         raise ValueError(f"Multiple values for entity path {path}. Entities are flat: give a path one value at most")
     return to_text(value)

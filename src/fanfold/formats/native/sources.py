@@ -83,7 +83,7 @@ def _value(render: Expr, options: Expr, at: Position) -> Source:
         value = render(scope)
         if isinstance(value, File):
             return _feed(Path(value), _format_of(value) | options(scope))
-        if not isinstance(value, list | LazyList):
+        if not isinstance(value, (list, LazyList)):
             hint = _NOT_A_PATH if isinstance(value, str) else "Name the field that holds the list."
             raise SourceError(f"each takes a list or a file, not {type_name(value)}. {hint}", at)
         return value

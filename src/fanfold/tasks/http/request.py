@@ -120,10 +120,10 @@ def _body(options: HttpOptions) -> tuple[bytes | File | Fields | None, str | Non
         return to_json(options.json), "application/json"
     if options.form is not None:
         fields = _fields(options.form)
-        if options.multipart or any(isinstance(value, File | bytes) for _, value in fields):
+        if options.multipart or any(isinstance(value, (File, bytes)) for _, value in fields):
             return fields, None
         return _urlencoded(fields).encode(), "application/x-www-form-urlencoded"
-    if body is None or isinstance(body, bytes | File):
+    if body is None or isinstance(body, (bytes, File)):
         return body, None
     data = to_text(body).encode()
     try:
@@ -136,9 +136,9 @@ def _body(options: HttpOptions) -> tuple[bytes | File | Fields | None, str | Non
 def _fields(values: dict[str, Any]) -> Fields:
     """A list repeats its name, and null leaves it out."""
     return [
-        (name, member if isinstance(member, File | bytes) else to_text(member))
+        (name, member if isinstance(member, (File, bytes)) else to_text(member))
         for name, value in values.items()
-        for member in (value if isinstance(value, list | LazyList) else [value])
+        for member in (value if isinstance(value, (list, LazyList)) else [value])
         if member is not None
     ]
 

@@ -104,7 +104,7 @@ def _load(folder: Path, reference: str | bytes, path: list[str]) -> Callable[...
         result = function(*args, **kwargs)
         return (
             _runner().run(finish(result), context=copy_context())
-            if isinstance(result, Coroutine | AsyncGenerator)
+            if isinstance(result, (Coroutine, AsyncGenerator))
             else result
         )
 
@@ -129,7 +129,7 @@ def _outcome(*arguments: Any) -> tuple[str, Any]:
 
 def _portable(value: Any) -> Any:
     """The value without the user's own classes, which the owner may be unable to import."""
-    if type(value) in _PLAIN or isinstance(value, Decimal | File | dt.date | dt.time | dt.timedelta):
+    if type(value) in _PLAIN or isinstance(value, (Decimal, File, dt.date, dt.time, dt.timedelta)):
         return value
     if type(value) is dict:
         return {_portable(key): _portable(member) for key, member in value.items()}

@@ -67,7 +67,7 @@ def parse(query: Any, parameters: list[Any] | dict[str, Any] | None) -> list[Sta
 def _bind(query: Any, parameters: Any) -> Iterator[Statement]:
     if isinstance(query, dict) and {"query"} <= query.keys() <= {"query", "parameters"}:
         query, parameters = query["query"], query.get("parameters")
-    text, spliced = query if isinstance(query, tuple | list) and len(query) == 2 else (query, [])
+    text, spliced = query if isinstance(query, (tuple, list)) and len(query) == 2 else (query, [])
     if not isinstance(text, str):
         raise refusal(f"a query is text, or a list of texts, not {type_name(text)}.")
     listed = parameters if isinstance(parameters, list) else []

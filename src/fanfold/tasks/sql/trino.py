@@ -110,7 +110,7 @@ def _plain(value: Any) -> Any:
     """A ROW is a map, or a list if its fields have no names."""
     if isinstance(value, dict):
         return {key: _plain(member) for key, member in value.items()}
-    if not isinstance(value, list | tuple):
+    if not isinstance(value, (list, tuple)):
         return value
     members = [_plain(member) for member in value]
     names = value.__annotations__["names"] if isinstance(value, trino.types.NamedRowTuple) else [None]

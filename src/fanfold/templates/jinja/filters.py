@@ -68,7 +68,7 @@ def _bool(value: Any, default: Any = MISSING) -> Any:
 
 
 def _number(value: Any) -> Any:
-    if not isinstance(value, int | float | Decimal):
+    if not isinstance(value, (int, float, Decimal)):
         raise DataError(f"expected a number, but got {type_name(value)}. Convert text with `| int` or `| float`.")
     return value
 
@@ -106,13 +106,13 @@ def _tojson(value: Any, indent: int | None = None) -> str:
 
 
 def _fromjson(value: Any) -> Any:
-    if not isinstance(value, str | bytes):
+    if not isinstance(value, (str, bytes)):
         raise DataError(f"fromjson parses text, but got {type_name(value)}.")
     return msgspec.json.decode(value)
 
 
 def _urlencode(value: Any) -> str:
-    if not isinstance(value, Mapping | list | LazyList):
+    if not isinstance(value, (Mapping, list, LazyList)):
         return quote(_bytes(value), "")
     pairs = value.items() if isinstance(value, Mapping) else value
     return "&".join(f"{quote(_bytes(name), '')}={quote(_bytes(member), '')}" for name, member in pairs)

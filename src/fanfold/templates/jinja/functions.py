@@ -57,7 +57,7 @@ def _range(start: int, stop: int | None = None, step: int = 1) -> list[int]:
 
 
 def _path(scope: Scope, path: Any) -> Path:
-    if not isinstance(path, str | File | PurePath) or path == "":
+    if not isinstance(path, (str, File, PurePath)) or path == "":
         raise DataError(f"expected a path, but got {'empty text' if path == '' else type_name(path)}.")
     return _observe(scope).folder / path
 

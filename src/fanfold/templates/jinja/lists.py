@@ -67,7 +67,7 @@ def _present(member: Any) -> Any:
 
 
 def _last(value: Any) -> Any:
-    if isinstance(value, list | LazyList) and value:
+    if isinstance(value, (list, LazyList)) and value:
         return field(value, -1)
     return _present(next(iter(deque(members(value), maxlen=1)), MISSING))
 
@@ -98,7 +98,7 @@ def _unique(value: Any, case_sensitive: bool = False, attribute: Any = None) -> 
     get, seen = _getter(attribute, fold=not case_sensitive), set()
     for member in members(value):
         key = get(member)
-        key = (to_text(key),) if isinstance(key, list | dict) else key
+        key = (to_text(key),) if isinstance(key, (list, dict)) else key
         if key not in seen:
             seen.add(key)
             yield member
@@ -120,7 +120,7 @@ def _batch(value: Any, linecount: int, fill_with: Any = None) -> Iterator[Any]:
 
 def _flatten(value: Any, levels: int = -1) -> Iterator[Any]:
     for member in members(value):
-        if levels and isinstance(member, list | LazyList):
+        if levels and isinstance(member, (list, LazyList)):
             yield from _flatten(member, levels - 1)
         else:
             yield member

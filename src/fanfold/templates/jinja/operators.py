@@ -23,7 +23,7 @@ def _arithmetic(verb: str, apply: Callable[[Any, Any], Any]) -> Callable[[Any, A
         except TypeError:
             if {type(left), type(right)} == {float, Decimal}:
                 return apply(Decimal(str(left)), Decimal(str(right)))
-            if apply is cells.add and isinstance(left, list | LazyList) and isinstance(right, list | LazyList):
+            if apply is cells.add and isinstance(left, (list, LazyList)) and isinstance(right, (list, LazyList)):
                 return [*left, *right]
             kinds = type_name(left), type_name(right)
             advice = " Convert text with `| int` or `| float`." if kinds == ("text", "text") else ""
@@ -39,7 +39,7 @@ def _multiply(left: Any, right: Any) -> Any:
 
 
 def _remainder(left: Any, right: Any) -> Any:
-    if isinstance(left, str | bytes):  # data is no format
+    if isinstance(left, (str, bytes)):  # data is no format
         raise TypeError
     return left % right
 
@@ -67,7 +67,7 @@ def _format(written: str, values: Any) -> str:
 def _slice(value: Any, start: Any, stop: Any, step: Any) -> Any:
     if isinstance(value, LazyList):
         return [value[index] for index in range(len(value))[start:stop:step]]
-    if not isinstance(value, str | list | bytes):
+    if not isinstance(value, (str, list, bytes)):
         raise DataError(f"only text and lists can be sliced, not {type_name(value)}.")
     return value[start:stop:step]
 

@@ -23,7 +23,7 @@ _TESTS: dict[str, Callable[..., Any]] = {
     "number": lambda value: type(value) in (int, float, Decimal),
     "string": lambda value: isinstance(value, str),
     "mapping": lambda value: isinstance(value, Mapping),
-    "sequence iterable": lambda value: isinstance(value, str | list | Mapping | LazyList),
+    "sequence iterable": lambda value: isinstance(value, (str, list, Mapping, LazyList)),
     "file": lambda value: isinstance(value, File),
     "even": lambda value: remainder(value, 2) == 0,
     "odd": lambda value: remainder(value, 2) == 1,

@@ -51,4 +51,4 @@ def splice_map(into: Destination, to_text: Callable[[Any], str], value: Mapping[
 
 def whole_command(value: Any, to_text: Callable[[Any], str]) -> str | list[str]:
     """A command that is trusted as a whole, and so may be a list."""
-    return [to_text(word) for word in value] if isinstance(value, list | LazyList) else to_text(value)
+    return [to_text(word) for word in value] if isinstance(value, (list, LazyList)) else to_text(value)

@@ -106,10 +106,10 @@ def _between(opening: str, closing: str, prefix: str, text: str) -> str:
 def _literal(value: Any) -> str:
     if isinstance(value, Mapping):
         return "{" + ", ".join(f"{_literal(key)}: {_literal(member)}" for key, member in value.items()) + "}"
-    if isinstance(value, list | LazyList):
+    if isinstance(value, (list, LazyList)):
         return f"[{', '.join(map(_literal, value))}]"
-    if isinstance(value, float | Decimal) and not math.isfinite(value):
+    if isinstance(value, (float, Decimal)) and not math.isfinite(value):
         return f"float('{float(value)}')"
-    if isinstance(value, int | float | Decimal):
+    if isinstance(value, (int, float, Decimal)):
         return f"({value})" if value < 0 else str(value)  # or `x ** 2` would bind before the sign
     return repr(value if value is None or isinstance(value, bytes) else to_text(value))

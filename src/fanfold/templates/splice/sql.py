@@ -49,9 +49,9 @@ def _query(text: str, *params: Any) -> Query:
 
 
 def _bindable(value: Any) -> Any:
-    if isinstance(value, str | int | float):
+    if isinstance(value, (str, int, float)):
         return value
-    if isinstance(value, list | LazyList):
+    if isinstance(value, (list, LazyList)):
         return [_bindable(member) for member in value]
     if isinstance(value, Mapping):
         return {key: _bindable(member) for key, member in value.items()}

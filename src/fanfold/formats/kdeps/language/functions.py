@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from functools import partial, reduce
+from types import NoneType
 from typing import Any
 from urllib.parse import quote_plus
 
@@ -25,7 +26,7 @@ def _members(value: Any) -> Any:
 
 
 def _entries(value: Any) -> dict[Any, Any]:
-    if not isinstance(value, dict | None):
+    if not isinstance(value, (dict, NoneType)):
         raise DataError(f"expected a map, but got {type_name(value)}.")
     return value or {}
 
@@ -48,7 +49,7 @@ def _extreme(choose: Callable[..., Any], first: Any, *others: Any) -> Any:
 
 
 def _length(value: Any) -> int:
-    return len(value if isinstance(value, str | dict) else _members(value))
+    return len(value if isinstance(value, (str, dict)) else _members(value))
 
 
 def _safe(value: Any, path: str) -> Any:

@@ -27,14 +27,14 @@ class Headers(dict[str, str]):
 def field(value: Any, key: Any, label: str = "") -> Any:
     if isinstance(value, dict):
         return value.get(key)
-    if isinstance(value, (*LIST, str)) and type(key) is int and -len(value) <= key < len(value):
+    if isinstance(value, (str, LIST)) and type(key) is int and -len(value) <= key < len(value):
         return value[key]
     return None
 
 
 def truth(value: Any) -> bool:
     """An empty list or map is true."""
-    return isinstance(value, (*LIST, dict)) or bool(value)
+    return isinstance(value, (dict, LIST)) or bool(value)
 
 
 def to_text(value: Any) -> str:
@@ -59,7 +59,7 @@ def equal(left: Any, right: Any) -> bool:
 
 
 def part(value: Any, start: Any, stop: Any) -> Any:
-    if not isinstance(value, (*LIST, str, NoneType)):
+    if not isinstance(value, (str, NoneType, LIST)):
         raise DataError(f"only text and lists can be sliced, not {type_name(value)}.")
     return None if value is None else value[start:stop]
 

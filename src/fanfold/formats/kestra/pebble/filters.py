@@ -56,7 +56,7 @@ def _end(last: bool, value: Any) -> Any:
 
 
 def _length(value: Any) -> int:
-    return 0 if value is None else len(value if isinstance(value, str | Mapping) else as_list(value))
+    return 0 if value is None else len(value if isinstance(value, (str, Mapping)) else as_list(value))
 
 
 def _slice(value: Any, from_index: Any = 0, to_index: Any = None) -> Any:

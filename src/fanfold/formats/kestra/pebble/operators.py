@@ -29,7 +29,7 @@ def to_text(value: Any) -> str:
 
 
 def is_list(value: Any) -> bool:
-    return isinstance(value, list | tuple | LazyList)
+    return isinstance(value, (list, tuple, LazyList))
 
 
 def as_list(value: Any) -> Sequence[Any]:
@@ -67,13 +67,13 @@ def field(value: Any, key: Any, label: str = "the value") -> Any:
         raise access.no_field(label, key, value)
     if is_list(value) and str(key).isdecimal():
         return access.field(value, int(key), label)
-    if isinstance(value, dt.date | dt.time):
+    if isinstance(value, (dt.date, dt.time)):
         return access.field(value, key, label)
     raise Miss(lambda: f"{label} is {type_name(value)}, which has no field {key!r}.{_if_json(value)}")
 
 
 def truth(value: Any) -> bool:
-    if isinstance(value, int | float | Decimal | str):
+    if isinstance(value, (int, float, Decimal, str)):
         return bool(value)
     advice = "`is not null`" if value is None else "`is not empty`"
     raise DataError(f"a condition must be a boolean, a number or text, but this is {type_name(value)}. Use {advice}.")
