@@ -9,6 +9,11 @@ pytest.register_assert_rewrite("support")
 from support import Cli, Server, write  # noqa: E402
 
 
+@pytest.fixture(autouse=True)
+def _away_from_the_project(tmp_path_factory: pytest.TempPathFactory, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.chdir(tmp_path_factory.mktemp("current"))
+
+
 @pytest.fixture
 def home(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Path:
     """Makes an empty folder the current one, and gives the FANFOLD_HOME beside it."""

@@ -151,3 +151,12 @@ def test_reuse_ends_when_a_script_that_the_command_names_is_edited(cli, command)
     assert counts(cli.json(*arguments)) == {"skipped": 1}
     write("convert.sh", "echo new")
     assert cli.run(*arguments).stdout == "new\n"
+
+
+@pytest.mark.parametrize("source", ["rows.csv", "-"])
+def test_results_never_replace_the_source_and_no_run_is_left(home, source):
+    command = [sys.executable, "-m", "fanfold", "each", source, "-o", "rows.csv", "--", "echo", "{{ item }}"]
+    with open(write("rows.csv", "a,b\n1,2\n")) as rows:
+        ended = subprocess.run(command, stdin=rows, capture_output=True, text=True, check=False)
+    assert (ended.returncode, "never replace" in ended.stderr) == (2, True)
+    assert (Path("rows.csv").read_text(), fanfold.runs()) == ("a,b\n1,2\n", [])

@@ -1,9 +1,11 @@
 """`retry` stays in its run and repeats only what failed or was edited."""
 
 import os
+import re
+import shlex
 
 import pytest
-from support import counts, read_csv, write
+from support import counts, read_csv, write, write_ids
 
 import fanfold
 
@@ -237,17 +239,11 @@ def test_a_retry_reads_the_environment_anew_where_a_check_of_it_failed(flow, mon
     assert fanfold.retry().state == "success"
 
 
-@pytest.mark.parametrize("choice", [{}, {"cause": 1}, {"where": "state == 'failed'"}])
-@pytest.mark.parametrize("rate", [None, "500/s"])
-def test_a_retry_stops_after_as_many_failures_as_a_first_run(flow, server, choice, rate):
-    text = """
-        steps:
-          - each: {range: 6}
-            concurrency: 1
-            steps: [{http: "{{ env('SERVER') }}/down"}]
-    """
-    server.reply("/down", lambda request: 404)
-    path = flow(text).entry_file()
-    write(path, text + "        stop_after: 2")
-    assert len(asked_during(server, lambda: fanfold.retry(rate=rate, **choice))) == 2
-    assert counts(fanfold.get().status()) == {"failed": 2, "pending": 4}
+def test_the_summary_names_the_way_past_failures_that_stop_every_retry(cli, server):
+    server.reply("/[13]", 404)
+    command = ("each", write_ids("ids.csv", 6), "-j", 1, "--stop-after", 2, "--http", server.url + "/{{ item.id }}")
+    cli.run(*command, code=1)
+    (advice,) = re.findall(r"fanfold (retry .*)#.*not started", cli.run("retry", code=1).stderr)
+    assert counts(fanfold.get().status()) == {"success": 2, "failed": 2, "pending": 2}
+    cli.run(*shlex.split(advice), code=1)
+    assert counts(fanfold.get().status()) == {"success": 4, "failed": 2}

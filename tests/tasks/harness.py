@@ -50,6 +50,9 @@ class Attempt:
     def log(self, text, level="info"):
         self.logs += [(level, line) for line in text.split("\n")]
 
+    def clock(self, *, running):
+        """Nothing is timed here."""
+
     def first_line(self):
         return until(lambda: self.logs)[0][1]
 

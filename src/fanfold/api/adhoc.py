@@ -5,7 +5,7 @@ import shutil
 import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from hashlib import file_digest
 from pathlib import Path
@@ -128,6 +128,10 @@ def each_step(
         for key, value in (read or {}).items()
         if value is not None
     }
+    if save and isinstance(source, str | os.PathLike):
+        with suppress(OSError):  # the engine sees to all other cases, but only once there is a run
+            if os.path.samestat(os.stat(0 if source == "-" else source), os.stat(save)):
+                raise UsageError(f"{save} is the source, and results never replace that. Choose another name.")
     with _opened(source, read, home) as (written, mark, stage):
         fanout = {"each": written, "save": save and literal(os.fspath(save)), **options}
         description = "a Python iterable" if mark is None else "a pipe" if stage else _shown(source)

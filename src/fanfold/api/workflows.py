@@ -18,6 +18,12 @@ from fanfold.journal import Catalogue
 FilePath = str | os.PathLike[str]
 Rate = str | float | None
 
+_READERS: dict[str, Callable[[Any], Any]] = {
+    **dict.fromkeys(("concurrency", "sample", "workers"), units.count),
+    "rate": units.rate,
+    "budget": lambda value: (*units.budget(value),),
+}
+
 
 def prepare(
     path: FilePath,
@@ -161,16 +167,13 @@ def settings(
         raise UsageError("--cause and --where exclude each other.")
     if others.get("workers") and others.get("cluster"):
         raise UsageError("--workers and --cluster exclude each other.")
-    try:
-        others |= {name: units.count(others[name]) for name in ("sample", "workers") if others.get(name) is not None}
-        return Settings(
-            concurrency=None if concurrency is None else units.count(concurrency),
-            rate=None if rate is None else units.rate(rate),
-            budget=None if budget is None else (*units.budget(budget),),
-            **others,
-        )
-    except ValueError as error:
-        raise UsageError(str(error)) from None
+    given = {"concurrency": concurrency, "rate": rate, "budget": budget, **others}
+    for name, read in _READERS.items():
+        try:
+            given[name] = None if given.get(name) is None else read(given[name])
+        except ValueError as error:
+            raise UsageError(f"{name}: {error}") from None
+    return Settings(**given)
 
 
 def _with(run: Run, function: Callable[[Any], Any] | None) -> Run:

@@ -154,7 +154,8 @@ def _action(command: list[str], given: dict[str, Any]) -> dict[str, Any]:
         return {"llm": {"prompt": given["prompt"], "model": given["model"]}}
     if command:
         if not re.search(r"\s|\{", command[0]) and not shutil.which(command[0]):
-            raise UsageError(f"there is no program {command[0]!r}, or it is not executable.")
+            hint = f" For the one in this folder, write ./{command[0]}" * os.access(f"./{command[0]}", os.X_OK)
+            raise UsageError(f"there is no program {command[0]!r}, or it is not executable.{hint}")
         # One argument with spaces in it is a script, as it is in a workflow.
         script = len(command) == 1 and len(command[0].split()) > 1 and not os.path.exists(command[0])
         return {"run": command[0] if script else command}

@@ -115,6 +115,8 @@ def _next_steps(status: Status) -> list[tuple[str, str]]:
         steps.append((f"fanfold resume {run}", "continue where it stopped"))
     elif state in ("failed", "warning"):
         steps.append((f"fanfold retry {run}", "run again what did not succeed"))
+        if failing and failing["pending"]:
+            steps.append((f"fanfold retry {run}{step} --where 'state == \"pending\"'", "or only those not started"))
         if sum(len(fanout["causes"]) for fanout in status["fanouts"]) > 1:
             steps.append((f"fanfold retry {run} --cause 1", "or only the items of one cause"))
     if status["stale"]:

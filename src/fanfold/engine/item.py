@@ -43,10 +43,8 @@ class Items:
         return self.fanout.failed >= self.stop_at or self.fanout.tally.stop is not None
 
     def holds_back(self, cursor: Cursor) -> bool:
-        """Items that had begun before a crash end as they would have, even past a stop."""
-        if self.waves or not self.stopped():
-            return False
-        return all(record.round < cursor.round for record in cursor.records.values())
+        """Items that had begun, before a crash or in an earlier round, end even past a stop: none loses its error."""
+        return self.stopped() and not (cursor.records or self.waves)
 
     def will_split(self, cause: Cause, size: int) -> bool:
         """Halving would only multiply the calls if the failure says nothing about the rows."""

@@ -1,24 +1,30 @@
 """The `run` task: a program with its arguments, or a shell script."""
 
+import asyncio
 import glob
 import os
 import re
 import shlex
+import signal
+import tempfile
 from collections.abc import Mapping
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from fanfold.errors import DataError, Failure
 from fanfold.tasks.base import Context, Options, TaskType, portable
 from fanfold.tasks.limits import excerpt, too_large
 from fanfold.tasks.lines import Lines
 from fanfold.tasks.process.child import Child, describe_exit
-from fanfold.tasks.process.launcher import Launcher
+from fanfold.tasks.process.launcher import Command, Launcher
 from fanfold.values import MAX_VALUE_BYTES, File, to_text
 
 _SHELLS = frozenset(("sh", "ash", "bash", "dash", "ksh", "mksh", "zsh"))
 _LONGEST_ARGUMENT = 30_000  # characters, of up to 4 bytes each; Linux allows 128 KiB
+_INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_NOTICE_SECONDS = 0.25  # for the owner's main thread to take the same signal
 _SCRIPT_FLAG = r"-[a-zA-Z]*c"
 
 
@@ -76,14 +82,20 @@ async def perform(options: RunOptions, context: Context) -> dict[str, Any]:
     with ExitStack() as cleanup:
         try:
             argv = _arguments(options, context, cleanup)
-            stdin = None if options.stdin is None else _as_file(options.stdin, context, cleanup, named=False).fileno()
         except (OSError, UnicodeError) as error:
             raise Failure(f"cannot prepare the command: {error}", kind="start") from None
-        child = capture.child = await launcher.start(argv, cwd, env, stdin, capture.stdout, capture.stderr)
+        open_stdin = None if options.stdin is None else partial(_open_input, options.stdin, context)
+        command = Command(argv, cwd, env, open_stdin)
+        child = capture.child = await launcher.start(command, context, capture.stdout, capture.stderr)
         try:
             code = await child.wait()
         finally:
             capture.finish()
+    if -code in _INTERRUPTS:
+        # A child that is just starting gets the owner's Ctrl-C too. If the run stops, this one stays to be run.
+        context.clock(running=False)
+        await asyncio.sleep(_NOTICE_SECONDS)
+        context.clock(running=True)
     stdout, stderr = capture.texts()
     files = _find_files(_listed(options.files), cwd) if options.files else []
     output = {"stdout": stdout, "stderr": stderr, "exit_code": code, "files": files}
@@ -105,26 +117,35 @@ def _arguments(options: RunOptions, context: Context, cleanup: ExitStack) -> lis
         elif _is_shell(shell):
             argv = [*shell, "-c", argv]
         else:
-            argv = [*shell, _as_file(argv, context, cleanup).name]
+            argv = [*shell, _as_file(argv, context, cleanup)]
     if not argv:
         raise DataError("the command is empty.")
     for at in range(2, len(argv)):
         if len(argv[at]) > _LONGEST_ARGUMENT and re.fullmatch(_SCRIPT_FLAG, argv[at - 1]) and _is_shell(argv[:at]):
-            script = _as_file(argv[at], context, cleanup).name
+            script = _as_file(argv[at], context, cleanup)
             return [*argv[:at], f". {shlex.quote(script)}", *argv[at + 1 :]]
     return argv
 
 
-def _as_file(value: Any, context: Context, cleanup: ExitStack, *, named: bool = True) -> IO[bytes]:
-    if isinstance(value, File):
-        return cleanup.enter_context(open(value, "rb"))
-    from tempfile import NamedTemporaryFile, TemporaryFile
+def _as_file(script: str, context: Context, cleanup: ExitStack) -> str:
+    descriptor, path = tempfile.mkstemp(dir=context.run_folder, prefix="command-")
+    cleanup.callback(Path(path).unlink, missing_ok=True)
+    with open(descriptor, "wb") as file:
+        file.write(_encoded(script))
+    return path
 
-    make: Any = NamedTemporaryFile if named else TemporaryFile  # one without a name cannot outlive a kill
-    file: IO[bytes] = cleanup.enter_context(make(dir=context.run_folder, prefix="command-"))
-    file.write(value if isinstance(value, bytes) else to_text(value).encode(errors="surrogateescape"))
-    file.seek(0)
-    return file
+
+def _open_input(value: Any, context: Context) -> int:
+    if isinstance(value, File):
+        return os.open(value, os.O_RDONLY)
+    with tempfile.TemporaryFile(dir=context.run_folder) as file:  # it has no name, so it cannot outlive a kill
+        file.write(value if isinstance(value, bytes) else _encoded(to_text(value)))
+        file.seek(0)
+        return os.dup(file.fileno())
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
 
 
 def _find_files(patterns: list[str], cwd: str) -> list[File]:

@@ -141,6 +141,8 @@ class Child:
             return
         if pid and not os.WIFSTOPPED(status):
             self._code = os.waitstatus_to_exitcode(status)
+        elif pid and os.WSTOPSIG(status) == signal.SIGTSTP:  # the owner's Ctrl-Z, which `fg` undoes only for the owner
+            self._signal(signal.SIGCONT)
         elif pid and os.WSTOPSIG(status) in (signal.SIGTTIN, signal.SIGTTOU):  # it would wait for ever to prompt
             self._signal(signal.SIGKILL)
             os.waitpid(self.pid, 0)

@@ -6,10 +6,11 @@ The loop only queues a start. Threads carry it out, and the loop hears of the ch
 import asyncio
 import errno
 import os
+import resource
 import shutil
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from queue import SimpleQueue
@@ -23,8 +24,17 @@ from fanfold.tasks.process.spawn import Spawner
 from fanfold.tasks.process.watchdog import MARKER, Watchdog
 
 STARTERS = 2  # threads. While one waits for a program to load, the other prepares the next
+MOST_QUEUED = 8  # these count as started, so they are few
+SPARE_DESCRIPTORS = 32
 _EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM)
 _ROOM_SECONDS = 0.02  # between looks for room, when the system has none
+
+
+class Command(NamedTuple):
+    argv: Sequence[str]
+    cwd: str
+    env: Mapping[str, str]  # added to the owner's
+    open_stdin: Callable[[], int] | None = None  # gives a descriptor, which the launcher closes
 
 
 class _Start(NamedTuple):
@@ -32,7 +42,7 @@ class _Start(NamedTuple):
     slot: int
     program: str
     argv: Sequence[str]
-    cwd: str | None
+    cwd: str
     env: Mapping[str, str]
     streams: list[int]  # the child's ends
 
@@ -47,6 +57,8 @@ class Launcher:
         self._programs: dict[tuple[str, str | None, str], str] = {}
         self._slots: dict[Child, int] = {}
         self._free_slots: list[int] = []
+        self._line = asyncio.Lock()  # of those that wait
+        self._last_descriptor = resource.getrlimit(resource.RLIMIT_NOFILE)[0] - SPARE_DESCRIPTORS
         self._starts = SimpleQueue[_Start | None]()
         for _ in range(STARTERS):
             threading.Thread(target=self._serve, name="fanfold-start", daemon=True).start()
@@ -65,41 +77,51 @@ class Launcher:
         self._watchdog.dismiss()
         os.close(self._nothing)
 
-    async def start(
-        self, argv: Sequence[str], cwd: str, env: Mapping[str, str], stdin: int | None, stdout: Sink, stderr: Sink
-    ) -> Child:
-        """`env` adds to the owner's environment. If the system is out of room, this waits for other children."""
-        while True:
-            try:
-                return self._queue(argv, cwd, dict(env), stdin, stdout, stderr)
-            except (OSError, ValueError) as error:
-                if getattr(error, "errno", None) not in _EXHAUSTED or not self._slots:
-                    raise _failure(argv[0], error) from None
-            await asyncio.sleep(_ROOM_SECONDS)
+    async def start(self, command: Command, context: Context, stdout: Sink, stderr: Sink) -> Child:
+        """Waiting for a turn, or for room in the system, does not count towards a time-out."""
+        if not self._line.locked() and (child := self._try(command, stdout, stderr)):
+            return child
+        context.clock(running=False)
+        async with self._line:
+            while True:
+                context.clock(running=True)
+                if child := self._try(command, stdout, stderr):
+                    return child
+                context.clock(running=False)
+                await asyncio.sleep(0.001 if self._starts.qsize() else _ROOM_SECONDS)
 
-    def _queue(
-        self, argv: Sequence[str], cwd: str, env: dict[str, str], stdin: int | None, stdout: Sink, stderr: Sink
-    ) -> Child:
+    def _try(self, command: Command, stdout: Sink, stderr: Sink) -> Child | None:
+        if self._starts.qsize() >= MOST_QUEUED:
+            return None
+        try:
+            return self._queue(command, stdout, stderr)
+        except (OSError, ValueError) as error:
+            if getattr(error, "errno", None) in _EXHAUSTED and self._slots:
+                return None
+            raise _failure(command.argv[0], error) from None
+
+    def _queue(self, command: Command, stdout: Sink, stderr: Sink) -> Child:
+        argv, cwd, env = command.argv, command.cwd, {**command.env, "PWD": command.cwd}
         program = self._locate(argv[0], env.get("PATH"), cwd)
-        if elsewhere := cwd != os.getcwd():
-            if not os.path.isdir(cwd):
-                raise _cannot_start(argv[0], f"there is no folder {cwd}")
-            env["PWD"] = cwd
+        if not os.path.isdir(cwd):
+            raise _cannot_start(argv[0], f"there is no folder {cwd}")
         slot = self._free_slots[-1] if self._free_slots else len(self._slots)
         env[MARKER] = self._watchdog.expect(slot)
         opened: list[int] = []
         try:
             opened += os.pipe()
             opened += os.pipe()
-            stdin = self._nothing if stdin is None else os.dup(stdin)  # the caller may close its own at once
-        except OSError:
+            if opened[-1] > self._last_descriptor and self._slots:  # the lowest that is free is always given
+                raise OSError(errno.EMFILE, "the rest are for the journal")
+            stdin = command.open_stdin() if command.open_stdin else self._nothing
+        except BaseException:
             for end in opened:
                 os.close(end)
             raise
         child = Child({opened[0]: stdout, opened[2]: stderr}, self._forget)
         self._slots[child] = slot
         del self._free_slots[-1:]
-        self._starts.put(_Start(child, slot, program, argv, cwd if elsewhere else None, env, [stdin, *opened[1::2]]))
+        self._starts.put(_Start(child, slot, program, argv, cwd, env, [stdin, *opened[1::2]]))
         return child
 
     def _serve(self) -> None:
@@ -119,6 +141,10 @@ class Launcher:
             try:
                 pid = self._spawner.spawn(start.program, start.argv, start.cwd, start.env, start.streams)
             except OSError as error:
+                if error.errno == errno.ENOEXEC:  # a script without a #! line, which a shell would run too
+                    return self._spawn(start._replace(program="/bin/sh", argv=["sh", start.program, *start.argv[1:]]))
+                if error.errno == errno.ENOENT and os.path.exists(start.program):
+                    raise ValueError("its #! line names no program that exists, or has a Windows line end") from None
                 alone = 0 if any(child.pid for child in list(self._slots)) else alone + 1
                 if error.errno not in _EXHAUSTED or alone > 5:
                     raise
@@ -153,8 +179,9 @@ class Launcher:
 
 def _failure(name: str, error: Exception) -> Failure:
     if isinstance(error, OSError):
-        return _cannot_start(name, error.strerror, retryable=error.errno in _EXHAUSTED)
-    return _cannot_start(name, str(error))  # a null byte, or `=` in a variable's name
+        reason = error.strerror if error.filename is None else f"{error.filename}: {error.strerror}"
+        return _cannot_start(name, reason, retryable=error.errno in _EXHAUSTED)
+    return _cannot_start(name, str(error))
 
 
 def _cannot_start(name: str, reason: str | None, retryable: bool = False) -> Failure:

@@ -5,6 +5,7 @@
 
 import ctypes
 import os
+import signal
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
@@ -25,16 +26,16 @@ class Spawner:
         _libc.posix_spawnattr_init(self._attributes)
         _libc.posix_spawnattr_setflags(self._attributes, _NEW_GROUP | _DEFAULT_SIGNALS | _SIGNAL_MASK)
         _libc.sigemptyset(signals)
+        # Until it has its own group, a child gets the terminal's Ctrl-Z too. Stopped then, it would never be loaded.
+        _libc.sigaddset(signals, signal.SIGTSTP)
         _libc.posix_spawnattr_setsigmask(self._attributes, signals)
         _libc.sigfillset(signals)
         _libc.posix_spawnattr_setsigdefault(self._attributes, signals)
 
-    def spawn(
-        self, program: str, argv: Sequence[str], cwd: str | None, env: Mapping[str, str], streams: Sequence[int]
-    ) -> int:
+    def spawn(self, program: str, argv: Sequence[str], cwd: str, env: Mapping[str, str], streams: Sequence[int]) -> int:
         """Gives the process id. `streams` become its descriptors 0, 1 and 2."""
-        if cwd and not _CAN_ENTER_FOLDER:
-            program, argv, cwd = "/usr/bin/env", ["env", "-C", cwd, "--", *argv], None
+        if not _CAN_ENTER_FOLDER:
+            program, argv = "/usr/bin/env", ["env", "-C", cwd, "--", *argv]
         if "=" in "".join(env):
             raise ValueError("the name of a variable holds '='")
         arguments = (ctypes.c_char_p * (len(argv) + 1))(*_encoded(argv))
@@ -46,7 +47,7 @@ class Spawner:
         try:
             for theirs, ours in enumerate(streams):
                 _check(_libc.posix_spawn_file_actions_adddup2(actions, ours, theirs))
-            if cwd:
+            if _CAN_ENTER_FOLDER:
                 _check(_libc.posix_spawn_file_actions_addchdir_np(actions, os.fsencode(cwd)))
             path = os.fsencode(program)
             _check(_waiting.posix_spawn(ctypes.byref(pid), path, actions, self._attributes, arguments, variables))

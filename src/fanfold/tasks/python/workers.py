@@ -12,7 +12,7 @@ from fanfold.errors import Failure
 from fanfold.tasks.base import Context
 from fanfold.tasks.lines import Lines
 from fanfold.tasks.process.child import Child, describe_exit
-from fanfold.tasks.process.launcher import Launcher
+from fanfold.tasks.process.launcher import Command, Launcher
 from fanfold.tasks.python.worker import HEADER_BYTES, RemoteContext, framed
 from fanfold.values import loaded
 
@@ -44,7 +44,8 @@ class _Worker:
             self._reader, self._writer = await asyncio.open_unix_connection(sock=ours)
             try:
                 sinks = (lines.write for lines in self._streams)
-                self.child = await launcher.start(_COMMAND, os.getcwd(), {}, theirs.fileno(), *sinks)
+                command = Command(_COMMAND, os.getcwd(), {}, lambda: os.dup(theirs.fileno()))
+                self.child = await launcher.start(command, self._context, *sinks)
             except BaseException:
                 self._writer.close()
                 raise
