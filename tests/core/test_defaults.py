@@ -160,3 +160,41 @@ def test_results_never_replace_the_source_and_no_run_is_left(home, source):
         ended = subprocess.run(command, stdin=rows, capture_output=True, text=True, check=False)
     assert (ended.returncode, "never replace" in ended.stderr) == (2, True)
     assert (Path("rows.csv").read_text(), fanfold.runs()) == ("a,b\n1,2\n", [])
+
+
+def test_a_changed_secret_never_gets_into_data_that_held_its_old_text(cli, monkeypatch):
+    steps = "[{id: who, run: 'printf ad%s@x.org min'}, {run: 'test -e ok && echo {{ steps.who.stdout }} > sent'}]"
+    monkeypatch.setenv("FANFOLD_SECRET_DB", "admin")
+    cli.run("run", write("flow.yaml", f"steps: [{{each: [1], steps: {steps}}}]"), code=1)
+    Path("ok").touch()
+    monkeypatch.setenv("FANFOLD_SECRET_DB", "N3w-Str0ng-Pass")
+    assert "'DB', which has changed" in cli.run("retry", code=1).stderr
+    assert not Path("sent").exists()
+    monkeypatch.setenv("FANFOLD_SECRET_DB", "admin")
+    cli.run("retry")
+    assert Path("sent").read_text() == "admin@x.org\n"
+
+
+def test_a_changed_secret_never_gets_into_the_items_of_an_iterable(home, monkeypatch):
+    seen = []
+    monkeypatch.setenv("FANFOLD_SECRET_DB", "admin")
+    fanfold.each(["admin@x.org"], int)
+    monkeypatch.setenv("FANFOLD_SECRET_DB", "other")
+    with pytest.raises(fanfold.JournalError, match="has changed"):
+        fanfold.retry(function=seen.append)
+    assert seen == []
+
+
+@pytest.mark.parametrize("wrong", ["admin", "a-long-and-wrong-password"])
+def test_a_retry_takes_a_mended_secret_and_repeats_nothing(flow, server, monkeypatch, wrong):
+    server.reply(f"/login/{wrong}", 401)
+    monkeypatch.setenv("FANFOLD_SECRET_DB", wrong)
+    flow("""
+        steps:
+          - {id: password, set: "{{ secret('db') }}"}
+          - http: "{{ env('SERVER') }}/first"
+          - http: "{{ env('SERVER') }}/login/{{ steps.password }}"
+    """)
+    monkeypatch.setenv("FANFOLD_SECRET_DB", "right")
+    assert fanfold.retry().state == "success"
+    assert server.paths == ["/first", f"/login/{wrong}", "/login/right"]

@@ -12,7 +12,7 @@ from typing import Any
 from fanfold.engine.execution import Execution
 from fanfold.engine.limits import Pace
 from fanfold.errors import Failure
-from fanfold.journal import FanOut, State, StepRecord
+from fanfold.journal import FanOut, SecretChanged, State, StepRecord
 from fanfold.plan import Expr, Step
 from fanfold.values import Scope
 
@@ -136,8 +136,12 @@ class Cursor:
 
     def decide(self, path: str, digest: int, expr: Expr, scope: Scope) -> Any:
         """The expression's value, worked out once however often the item is walked."""
-        if self.records and (value := self.recall(path, digest)) is not MISSING:
-            return value
+        if self.records:
+            try:
+                if (value := self.recall(path, digest)) is not MISSING:
+                    return value
+            except SecretChanged:  # only the expression knows if it meant the secret or just held its text
+                return expr(scope)
         try:
             value = expr(scope)
         except Failure as failure:

@@ -6,7 +6,7 @@ from fanfold.journal.folder import RunFolder, sync_tree
 from fanfold.journal.reader import Reader, find_fanout
 from fanfold.journal.records import Cause, FanOut, LogLine, Shape, State, StepRecord, Tally, item_key
 from fanfold.journal.reuse import ReuseRecords, first_duplicate
-from fanfold.journal.vault import SHORTEST_SECRET, Vault
+from fanfold.journal.vault import SHORTEST_SECRET, SecretChanged, Vault
 from fanfold.journal.views import Results, Rows, StoredList
 from fanfold.journal.writer import Journal
 
@@ -24,6 +24,7 @@ __all__ = [
     "ReuseRecords",
     "Rows",
     "RunFolder",
+    "SecretChanged",
     "Shape",
     "State",
     "StepRecord",

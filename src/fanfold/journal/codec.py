@@ -43,6 +43,7 @@ class Codec:
         self._vault = vault
         self.extended = False  # the last value packed held a file, a lazy list or a secret
         self.has_masked = False
+        self._as_of_today = False
         self._needles = vault.needles if vault else []
         # This encoder, unlike msgspec's, hands dates and decimals over rather than turning them into text.
         self._encode = msgpack.Packer(default=self._extend, strict_types=True, buf_size=1024).pack
@@ -60,6 +61,14 @@ class Codec:
             if seal and needle in data:
                 return self._encode(self._seal(self.unpack(data)))  # type: ignore[no-any-return]
         return data
+
+    def unpack_setting(self, packed: bytes) -> Any:
+        """What the run was started with. The credentials that were given in it may have been mended since."""
+        self._as_of_today = True
+        try:
+            return self.unpack(packed)
+        finally:
+            self._as_of_today = False
 
     def unpack_all(self, packed: Sequence[bytes]) -> list[Any]:
         return self.unpack(b"\xdd" + len(packed).to_bytes(4) + b"".join(packed))  # type: ignore[no-any-return]
@@ -89,12 +98,13 @@ class Codec:
         text = "".join(piece if isinstance(piece, str) else self._reveal(*piece) for piece in pieces)
         return text.encode("latin-1", "replace") if binary else text
 
-    def _reveal(self, name: str, spelling: int) -> str:
+    def _reveal(self, name: str, spelling: int, mark: int = 0) -> str:
         if not self._vault:
             self.has_masked = True
             return MASK
         try:
-            return self._vault.resolve(name, spelling)
+            may_change = self._as_of_today and name in self._vault.given
+            return self._vault.resolve(name, spelling, 0 if may_change else mark)
         except DataError as error:
             raise JournalError(f"the run's records refer to a secret, but {error}") from None
 

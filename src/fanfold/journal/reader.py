@@ -52,7 +52,7 @@ class Reader:
 
     def fact(self, name: str, default: Any = None) -> Any:
         rows = self._query("SELECT value FROM facts WHERE name = ?", name)
-        return self.codec.unpack(rows[0][0]) if rows else default
+        return self.codec.unpack_setting(rows[0][0]) if rows else default
 
     def fanout(self, id: int) -> FanOut:
         return self._fanouts("id = ?", id)[0]

@@ -5,14 +5,25 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from urllib.parse import quote, quote_plus, unquote
+from zlib import crc32
 
-from fanfold.errors import DataError
+from fanfold.errors import DataError, JournalError
 from fanfold.values import SECRET_PREFIX, secret_variable
 
 MASK = "***"
 SHORTEST_SECRET = 4  # masking anything shorter would garble ordinary text, and hide nothing
+SURELY_NO_WORD = 16  # characters. A shorter secret may stand in data by chance, as `admin` does in an address
 
-Reference = tuple[str, int]  # a secret's name, and which of its spellings
+Reference = tuple[str, int, int]  # a secret's name, which of its spellings, and its `_mark`
+
+
+class SecretChanged(JournalError):
+    """A record held what may have been data, and the secret that it matched has another value now."""
+
+
+def _mark(secret: str) -> int:
+    """Tells that a short secret has changed, in too few bits to tell what it is. 0 for a long one."""
+    return 1 + crc32(secret.encode(errors="replace")) % 4000 if len(secret) < SURELY_NO_WORD else 0
 
 
 def spellings(secret: str) -> list[str]:
@@ -66,14 +77,22 @@ class Vault:
         pieces = self._pattern.split(text) if self._pattern else [text]
         return [self._references[piece] if place % 2 else piece for place, piece in enumerate(pieces)]
 
-    def resolve(self, name: str, spelling: int) -> str:
-        known = spellings(self._passwords.get(name) or self.read(name)) if name else [MASK]
+    def resolve(self, name: str, spelling: int, mark: int = 0) -> str:
+        if not name:
+            return MASK
+        secret = self._passwords.get(name) or self.read(name)
+        if mark and mark != _mark(secret):
+            raise SecretChanged(
+                f"the run's data held the text of the secret {name!r}, which has changed since, so that text is not "
+                "known any more. Give the secret its earlier value again, or start a new run with --fresh."
+            )
+        known = spellings(secret)
         return known[spelling if spelling < len(known) else 0]
 
     def _watch(self, name: str, secret: str) -> None:
         for number, spelling in enumerate(spellings(secret.encode(errors="replace").decode())):
             if len(spelling) >= SHORTEST_SECRET:
-                self._references.setdefault(spelling, (name, number))
+                self._references.setdefault(spelling, (name, number, _mark(secret) if name else 0))
         if longest_first := sorted(self._references, key=len, reverse=True):
             self.needles[:] = [spelling.encode() for spelling in longest_first]
             self._pattern = re.compile(f"({'|'.join(map(re.escape, longest_first))})")
