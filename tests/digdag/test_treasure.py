@@ -264,6 +264,13 @@ def test_td_downloads_stores_and_exports(dig, td, monkeypatch):
     assert td.issued[1]["query"].splitlines()[2:6:3] == ["-- workflow_name: main", "-- task_name: +main+b"]
 
 
+def test_a_download_that_cannot_be_written_leaves_no_draft(dig, td):
+    Path("out/taken.csv").mkdir(parents=True)
+    ran = dig("+a: {td>: buyers.sql, database: shop, download_file: out/taken.csv}", "failed")
+    assert "cannot write" in ran.error
+    assert [path.name for path in Path("out").iterdir()] == ["taken.csv"]
+
+
 def test_td_and_td_ddl_write_tables(dig, td):
     dig("""
         _export: {td: {database: shop}}

@@ -40,14 +40,17 @@ class Fields:
         return self.source[key] if key in self else default
 
     def parsed(self, key: str, parser: Callable[[Any], T]) -> T | None:
+        return self.required(key, parser) if key in self else None
+
+    def required(self, key: str, parser: Callable[[Any], T]) -> T:
         """The value as `parser` reads it. That raises ValueError to refuse it."""
         try:
-            return parser(self.source[key]) if key in self else None
+            return parser(self.need(key))
         except ValueError as error:
             raise self.error(key, f"{key}: {error}") from None
 
     def flag(self, key: str, default: bool = False) -> bool:
-        return default if key not in self else bool(self.parsed(key, boolean))
+        return self.required(key, boolean) if key in self else default
 
     def map(self, key: str) -> "Fields":
         return Fields(self.get(key, {}), self.position(key), repr(key))

@@ -37,7 +37,7 @@ def schedule(fields: Fields, zone: dt.tzinfo) -> Schedule:
     kinds = [kind for kind in _KINDS if kind in fields]
     if len(kinds) != 1:
         raise fields.error("", f"a schedule takes exactly one of {', '.join(_KINDS)}.")
-    cron, seconds, delay = fields.parsed(kinds[0], lambda value: _period(kinds[0], value)) or (None, None, 0)
+    cron, seconds, delay = fields.required(kinds[0], lambda value: _period(kinds[0], value))
     start, end = (fields.parsed(key, lambda value: _date(value, zone)) for key in ("start", "end"))
     if start and end and end < start:
         raise fields.error("end", "the schedule ends before it starts.")

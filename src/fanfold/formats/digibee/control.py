@@ -32,8 +32,7 @@ def choice(component: Component) -> Step:
 
 def _condition(fields: Fields) -> Any:
     key = "simple" if fields.get("simple") and not fields.get("jsonPath") else "jsonPath"
-    fields.need(key)
-    return fields.parsed(key, lambda text: (_simple if key == "simple" else compile_path)(to_text(text)))
+    return fields.required(key, lambda text: (_simple if key == "simple" else compile_path)(to_text(text)))
 
 
 def _simple(condition: str) -> Callable[[Any], Any]:

@@ -15,14 +15,13 @@ def session(component: Component) -> Step:
     fields = component.fields.only((*STEP_KEYS, "operation", "fields", "sessionType", "scoped"))
     if fields.parsed("sessionType", one_of("LOCAL", "GLOBAL")) == "GLOBAL":
         raise fields.error("sessionType", "a GLOBAL session is not supported: a run shares nothing. Use LOCAL.")
-    fields.need("operation")
-    operation = fields.parsed("operation", one_of("PUT", "GET", "DELETE"))
+    operation = fields.required("operation", one_of("PUT", "GET", "DELETE"))
     names = [str(name) for name in fields.list("fields")]
     store = _own_session if fields.flag("scoped") and component.in_loop else _shared_session
     return store(component, operation, names)
 
 
-def _own_session(component: Component, operation: str | None, names: list[str]) -> Step:
+def _own_session(component: Component, operation: str, names: list[str]) -> Step:
     def apply(here: dict[str, Any], _: Any) -> None:
         if operation == "GET":
             _merge(here, _picked(here["session"], names))
@@ -34,7 +33,7 @@ def _own_session(component: Component, operation: str | None, names: list[str]) 
     return component.step(Value(lowering.constant(None)), publish=message.publishing(apply))
 
 
-def _shared_session(component: Component, operation: str | None, names: list[str]) -> Step:
+def _shared_session(component: Component, operation: str, names: list[str]) -> Step:
     """A value is kept inside a list, since keeping null would delete it."""
 
     def get(scope: Scope) -> dict[str, Any]:

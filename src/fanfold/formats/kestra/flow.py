@@ -47,9 +47,8 @@ class Flow:
     def __init__(self, project: "Project", path: Path, text: str, revision: int | None = None) -> None:
         self.project, self.path, self.text = project, path, text
         self.spec = spec = Spec(parse(text, shown(path)), Position(shown(path)), "a flow", self, Around())
-        spec.need("id"), spec.need("namespace")
-        self.id = spec.id = str(spec.parsed("id", properties.identifier))
-        self.namespace = str(spec.parsed("namespace", properties.dotted))
+        self.id = spec.id = spec.required("id", properties.identifier)
+        self.namespace = spec.required("namespace", properties.dotted)
         self.name = f"{self.namespace}/{self.id}"
         self.revision = revision or spec.parsed("revision", units.count) or project.revisions.number(self.name, text)
         self.key = f"{self.name}@{self.revision}"
@@ -125,8 +124,7 @@ class Flow:
         if "concurrency" not in self.spec:
             return None
         spec = self.spec.part("concurrency").takes("limit", "behavior")
-        spec.need("limit")
-        limit = spec.parsed("limit", units.count) or 1
+        limit = spec.required("limit", units.count)
         behavior = spec.parsed("behavior", one_of("QUEUE", "CANCEL", "FAIL")) or "QUEUE"
 
         def turn_away(scope: Scope) -> bool:

@@ -54,8 +54,8 @@ class FlowInputs:
         return steps
 
     def _declare(self, spec: Spec) -> tuple[str, Input]:
-        spec.need(key := "name" if "name" in spec and "id" not in spec else "id")
-        name = str(spec.parsed(key, properties.dotted))
+        key = "name" if "name" in spec and "id" not in spec else "id"
+        name = spec.required(key, properties.dotted)
         if name in self.about:
             raise spec.error(key, f"there are two inputs {name!r}. Rename one.")
         spec.what = f"input {name!r}"

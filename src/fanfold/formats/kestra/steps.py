@@ -51,8 +51,7 @@ def specify(source: Any, at: Position, what: str, flow: "Flow", around: Around) 
     """A task or trigger with the flow's defaults for its type."""
     flow.seen.add(id(source))
     fields = Fields(source, at, f"a {what}")
-    fields.need("id")
-    name, written = str(fields.parsed("id", properties.identifier)), str(fields.need("type"))
+    name, written = fields.required("id", properties.identifier), str(fields.need("type"))
     spellings = (written, types.PLUGIN + types.canonical(written))
     matching = [each for each in flow.defaults if any(type.startswith(each.prefixes) for type in spellings)]
     for default in reversed(matching):
@@ -120,11 +119,10 @@ def handlers(spec: Spec) -> dict[str, Any]:
 def lower_retry(owner: Spec, task: str | None) -> Retry | None:
     """None if it is the flow that runs again, when this task (or any) has failed."""
     spec = owner.part("retry")
-    spec.need("type")
-    kind = str(spec.parsed("type", one_of(*_RETRY_KEYS)))
+    kind = spec.required("type", one_of(*_RETRY_KEYS))
     spec.takes("type", "maxAttempt", "maxAttempts", "maxDuration", "warningOnRetry", "behavior", *_RETRY_KEYS[kind])
-    spec.need(first := _RETRY_KEYS[kind][0])
-    delay, longest = spec.parsed(first, units.duration) or 0.001, spec.parsed("maxInterval", units.duration)
+    delay = spec.required(_RETRY_KEYS[kind][0], units.duration) or 0.001
+    longest = spec.parsed("maxInterval", units.duration)
     attempts = spec.parsed("maxAttempts", units.count) or spec.parsed("maxAttempt", units.count) or sys.maxsize
     retry = Retry(
         extra_tries=attempts - 1,

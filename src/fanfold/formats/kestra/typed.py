@@ -79,8 +79,7 @@ _TYPES: dict[str, tuple[Convert, tuple[str, ...]]] = {  # how each is read, and 
 
 
 def lower_type(spec: Spec, *keys: str) -> tuple[str, Convert]:
-    spec.need("type")
-    name = str(spec.parsed("type", one_of(*_TYPES)))
+    name = spec.required("type", one_of(*_TYPES))
     read, own = _TYPES[name]
     spec.takes("id", "type", "description", "displayName", "required", *keys, *own)
     member = _TYPES[item][0] if (item := spec.parsed("itemType", one_of(*_TYPES))) else lambda value: value

@@ -34,9 +34,8 @@ def _retry(step: Fields) -> Retry | None:
         tries = step.parsed("retry", units.whole)
         return Retry(extra_tries=tries) if tries else None
     fields = step.map("retry").only(("times", "delay", "backoff", "max_delay", "within"))
-    fields.need("times")
     given: dict[str, Any] = {
-        "extra_tries": fields.parsed("times", units.whole),
+        "extra_tries": fields.required("times", units.whole),
         "delay_seconds": (delay := fields.parsed("delay", units.duration)),
         "factor": fields.parsed("backoff", _factor),
         "max_delay_seconds": fields.parsed("max_delay", units.duration) or (delay if delay and delay > 30 else None),

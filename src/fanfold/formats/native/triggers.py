@@ -84,9 +84,8 @@ def _interval(value: Any) -> float:
 
 def _webhook(fields: Fields, place: Place, **common: Any) -> Route:
     fields = fields.long_form("webhook", "path", _WEBHOOK).only(_WEBHOOK)
-    fields.need("path")
     return Route(
-        path=fields.parsed("path", _path) or "",
+        path=fields.required("path", _path),
         methods=fields.parsed("method", http_methods) or ("POST",),
         wait=fields.flag("wait"),
         public=fields.flag("public"),

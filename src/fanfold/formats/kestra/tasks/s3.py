@@ -101,8 +101,8 @@ def upload(spec: Spec) -> Action:
 
 def trigger(spec: Spec, **common: Any) -> Lowered:
     access, selection = _access(spec, *_LIST_KEYS, "interval", "action", "moveTo"), _selection(spec)
-    spec.need("action")
-    action, target = spec.parsed("action", one_of("NONE", "DELETE", "MOVE")), spec.part("moveTo").takes("bucket", "key")
+    action = spec.required("action", one_of("NONE", "DELETE", "MOVE"))
+    target = spec.part("moveTo").takes("bucket", "key")
     spec.parsed("filter", one_of("BOTH", "FILES"))
     # Objects that stay where they are would hide all those after a limit for good.
     limit = None if action == "NONE" else spec.parsed("maxFiles", units.count) or spec.parsed("maxKeys", units.count)
