@@ -198,3 +198,26 @@ def test_a_retry_takes_a_mended_secret_and_repeats_nothing(flow, server, monkeyp
     monkeypatch.setenv("FANFOLD_SECRET_DB", "right")
     assert fanfold.retry().state == "success"
     assert server.paths == ["/first", f"/login/{wrong}", "/login/right"]
+
+
+@pytest.mark.parametrize(
+    ("step", "driver", "extra"),
+    [
+        ("s3: {bucket: b}", "obstore", "s3"),
+        ("each: {sparql: 'select * {?s ?p ?o}', on: facts.ttl}, steps: [log: a]", "pyoxigraph", "rdf"),
+        ("sql: {query: select 1, on: 'postgresql://127.0.0.1/shop'}", "psycopg", "postgres"),
+    ],
+)
+def test_a_missing_extra_is_found_before_anything_runs(home, monkeypatch, step, driver, extra):
+    monkeypatch.setitem(sys.modules, driver, None)
+    monkeypatch.delitem(sys.modules, "fanfold.tasks.sql.postgres", raising=False)
+    with pytest.raises(fanfold.WorkflowError, match=rf"flow.yaml:1: .*fanfold\[{extra}\]"):
+        fanfold.check(write("flow.yaml", f"steps: [{{{step}}}]"))
+
+
+@pytest.mark.parametrize(
+    ("options", "said"), [({"timeout": 0}, "leave it out"), ({"concurrency": 0}, "^concurrency: ")]
+)
+def test_a_zero_that_may_mean_no_limit_is_refused(home, options, said):
+    with pytest.raises(fanfold.FanfoldError, match=said):
+        fanfold.each([1], str, **options)

@@ -58,6 +58,8 @@ def check(options: Mapping[str, Any], folder: Path) -> None:
     if "query" not in options:  # it is required, so it holds a template
         raise ValueError("data cannot be written into a SPARQL query. Use a variable, and give it in `bindings`.")
     _check_form(options["query"])
+    if str(options.get("on")).lower().endswith(_SUFFIXES) and "://" not in options["on"]:
+        require("pyoxigraph", "rdf")
 
 
 def _check_form(query: str) -> None:

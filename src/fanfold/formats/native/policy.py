@@ -12,13 +12,19 @@ def lower_policy(step: Fields, place: Place) -> Policy:
     """All of it but the handlers, which are steps."""
     return Policy(
         when=place.condition(step, "when"),
-        timeout_seconds=place.setting(step, "timeout", units.duration),
+        timeout_seconds=place.setting(step, "timeout", _time_limit),
         rate=None if "each" in step else place.setting(step, "rate", units.rate),  # there it paces the items
         retry=_retry(step),
         lock=_lock(step, place) if "lock" in step else None,
         allow_failure=step.flag("allow_failure"),
         detached=not step.flag("wait", True),
     )
+
+
+def _time_limit(value: Any) -> float:
+    if not (seconds := units.duration(value)):
+        raise ValueError("nothing can end within 0s. For no limit, leave it out.")
+    return seconds
 
 
 def _lock(step: Fields, place: Place) -> Lock:

@@ -23,7 +23,7 @@ from fanfold.tasks.process.child import Child, Sink
 from fanfold.tasks.process.spawn import Spawner
 from fanfold.tasks.process.watchdog import MARKER, Watchdog
 
-STARTERS = 2  # threads. While one waits for a program to load, the other prepares the next
+STARTERS = 3  # threads. While some wait for programs to load, another prepares the next
 MOST_QUEUED = 8  # these count as started, so they are few
 SPARE_DESCRIPTORS = 32
 _EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
+from fanfold.errors import require
 from fanfold.tasks.base import Options
 
 _NEEDS = {"list": (), "download": ("key",), "delete": ("key",), "upload": ("key", "body"), "move": ("key",)}
@@ -40,6 +41,7 @@ class S3Options(Options):
 
 
 def check(options: Mapping[str, Any], folder: Path) -> None:
+    require("obstore", "s3")
     if (bucket := options.get("bucket")) is not None and not re.fullmatch(r"[A-Za-z0-9][\w.-]*", bucket, re.ASCII):
         raise ValueError(f"{bucket!r} is not the name of a bucket. Give the name alone, without s3:// or a key.")
     for key in (options.get("key"), options.get("to_key")):

@@ -93,7 +93,7 @@ def check(options: Mapping[str, Any], folder: Path) -> None:
         if options.get("database") is not None:
             raise ValueError(_ON_AND_DATABASE)
         if not connection.is_name(on):  # a name's variable need not be set where a workflow is only checked
-            connection.parse(on)
+            import_module(f"{__name__}.{connection.parse(on).kind}")  # its driver may be missing
 
 
 TASK = TaskType(

@@ -16,7 +16,10 @@ _CONVERT = "Convert it with `| int` or `| float`"
 
 def holds(value: Any) -> bool:
     if type(value) is str and value.strip() and WORDS.get(value.strip().lower()) is False:
-        raise DataError(f"{value!r} is text, and any text is true. Convert it with `| bool`, or compare it with ''.")
+        raise DataError(
+            f"{value!r} is text, and any text is true. "
+            "To ask if it is filled, write `!= ''`. If it says yes or no, add `| bool`."
+        )
     return bool(value)
 
 
@@ -33,6 +36,13 @@ def add(left: Any, right: Any) -> Any:
             f"{left!r} and {right!r} are text. Convert them with `| int` or `| float`, or join them with ~."
         )
     return left + right
+
+
+def rank(value: Any) -> tuple[bool, Any]:
+    """To sort by: numbers as numbers and before other text, since a member's field cannot be converted on the way."""
+    if type(value) is not str:
+        return False, value
+    return (False, Decimal(value)) if _NUMBER.fullmatch(value) else (True, value)
 
 
 def _both_read_as_numbers(left: Any, right: Any) -> bool:
@@ -54,7 +64,7 @@ def _equal(left: Any, right: Any) -> bool:
 def _within(member: Any, members: Any) -> bool:
     if member in members:
         return True
-    if type(members) is list and type(member) in (str, int):
+    if type(members) in (list, dict) and type(member) in (str, int):
         for twin in _twins(member):
             if twin in members:
                 _equal(member, twin)
@@ -70,7 +80,10 @@ def _ordering(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     def ordered(left: Any, right: Any) -> Any:
         answer = compare(left, right)
         if _both_read_as_numbers(left, right) and answer != compare(Decimal(left), Decimal(right)):
-            raise DataError(f"{left!r} is text, which is not in the order of numbers. {_CONVERT}.")
+            raise DataError(
+                f"{left!r} is text, which is not in the order of numbers. {_CONVERT}, "
+                "or keep that order with `| string`."
+            )
         return answer
 
     return ordered

@@ -8,7 +8,7 @@ from typing import Any
 
 from fanfold.errors import DataError
 from fanfold.templates.access import MISSING, Miss, attempt, field, members
-from fanfold.templates.jinja.cells import holds
+from fanfold.templates.jinja.cells import holds, rank
 from fanfold.templates.jinja.operators import add
 from fanfold.templates.jinja.predicates import TESTS
 from fanfold.templates.tree import Function
@@ -73,7 +73,8 @@ def _last(value: Any) -> Any:
 
 
 def _extreme(pick: Callable[..., Any], value: Any, case_sensitive: bool = False, attribute: Any = None) -> Any:
-    return _present(pick(members(value), key=_getter(attribute, fold=not case_sensitive), default=MISSING))
+    get = _getter(attribute, fold=not case_sensitive)
+    return _present(pick(members(value), key=lambda member: rank(get(member)), default=MISSING))
 
 
 def _length(value: Any) -> int:
@@ -91,7 +92,7 @@ def _join(value: Any, d: str = "", attribute: Any = None) -> str:
 def _sort(value: Any, reverse: bool = False, case_sensitive: bool = False, attribute: Any = None) -> list[Any]:
     paths = attribute.split(",") if isinstance(attribute, str) else [attribute]
     getters = [_getter(path, fold=not case_sensitive) for path in paths]
-    return sorted(members(value), key=lambda member: [get(member) for get in getters], reverse=reverse)
+    return sorted(members(value), key=lambda member: [rank(get(member)) for get in getters], reverse=reverse)
 
 
 def _unique(value: Any, case_sensitive: bool = False, attribute: Any = None) -> Iterator[Any]:

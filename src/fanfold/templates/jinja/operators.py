@@ -105,7 +105,7 @@ def unary(symbol: str, operand: Expr) -> Expr:
     return Call(Function(symbol + " {0}"), (cells.truth(operand) if symbol == "not" else operand,))
 
 
-def comparison(names: list[str]) -> Function:
-    if len(names) == 1:
+def comparison(names: list[str], *, as_text: bool) -> Function:
+    if len(names) == 1 and not as_text:
         return Function(cells.COMPARISONS[_COMPARISONS[names[0]]])
     return Function("{} " + " ".join(_COMPARISONS[name] + " {}" for name in names))

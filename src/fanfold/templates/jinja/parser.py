@@ -144,7 +144,9 @@ class _Converter:
                 return Call(operators.CONCAT, tuple(map(convert, node.nodes)))
             case nodes.Compare():
                 operands = (node.expr, *(each.expr for each in node.ops))
-                return Call(operators.comparison([each.op for each in node.ops]), tuple(map(convert, operands)))
+                as_text = any(isinstance(each, nodes.Filter) and each.name == "string" for each in operands)
+                compare = operators.comparison([each.op for each in node.ops], as_text=as_text)
+                return Call(compare, tuple(map(convert, operands)))
             case nodes.Filter(name="raw", args=[], kwargs=[]):
                 return tree.Raw(convert(node.node))
             case nodes.Filter():
