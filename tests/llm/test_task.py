@@ -128,6 +128,12 @@ def test_a_budget_stops_the_run_and_a_larger_one_lets_it_go_on(model, ask, optio
     assert [prompt_of(request) for request in model.requests] == list("abcde")
 
 
+def test_a_budget_holds_with_a_server_that_reports_no_usage(model, ask):
+    model.reply(".*", {"choices": [{"message": {"content": "x" * 400}}]})
+    run = ask("abcde", budget="250 tokens")
+    assert (run.state, run.counts.success) == ("interrupted", 3)
+
+
 def test_a_budget_in_money_needs_a_price(model, ask):
     assert "needs a `price`" in only(ask(budget="$5")).error
     unbudgeted = write("free.yaml", "steps: [{llm: hello}]")

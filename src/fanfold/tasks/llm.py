@@ -1,6 +1,7 @@
 """The `llm` task: one chat completion from any server that speaks OpenAI's API, sent by the `http` task."""
 
 import asyncio
+import math
 import os
 import re
 from collections.abc import Mapping
@@ -20,6 +21,7 @@ from fanfold.tasks.http.request import HttpOptions, Unreachable
 from fanfold.tasks.limits import excerpt
 from fanfold.values import to_json, to_text
 
+BYTES_PER_TOKEN = 4  # about right for English
 DEFAULT_URL = "http://localhost:11434/v1"
 DEFAULT_MODEL = "llama3.2"
 DEFAULT_TIMEOUT_SECONDS = 600.0  # a local server loads the model first, and answers one request at a time
@@ -99,12 +101,10 @@ async def perform(options: LlmOptions, context: Context) -> dict[str, Any]:
     reply = await _send(request, context)
     try:
         completion = msgspec.convert(reply["json"], _Completion)
-        usage = _spend(completion.usage or _Usage(), options.price, context)
+        usage = _spend(_usage(completion, request), options.price, context)
         choice = completion.choices[0]
     except (msgspec.ValidationError, IndexError):
         raise Failure(f"the server's reply is no chat completion: {excerpt(reply['text'])}", kind="reply") from None
-    if budget and not usage["tokens"]:
-        context.log("the server reports no usage, so this request does not count towards the budget", "warning")
     return _read(choice, usage, validator, options.json, context)
 
 
@@ -196,6 +196,16 @@ def _give_up(failure: Failure, message: str, reached: bool) -> NoReturn:
     if not reached:
         raise Unavailable(message) from None
     raise Failure(message, kind=failure.kind, status=failure.status, retryable=failure.status != 401) from None
+
+
+def _usage(completion: _Completion, request: HttpOptions) -> _Usage:
+    """Estimated if the server reports none, or a budget would never be reached."""
+    if completion.usage and (completion.usage.prompt_tokens or completion.usage.completion_tokens):
+        return completion.usage
+    received = "".join(choice.message.content or "" for choice in completion.choices)
+    return _Usage(
+        *(math.ceil(len(text) / BYTES_PER_TOKEN) for text in (to_json(request.json["messages"]), received.encode()))
+    )
 
 
 def _spend(usage: _Usage, price: Price | None, context: Context) -> dict[str, Any]:
