@@ -131,8 +131,22 @@ def frame_records(value: Any) -> list[Any] | None:
     """The rows of a Polars, Arrow or pandas table; None for anything else."""
     for method, arguments in (("to_dicts", ()), ("to_pylist", ()), ("to_dict", ("records",))):
         if hasattr(value, method) and hasattr(value, "columns"):
-            return list(getattr(value, method)(*arguments))
+            records = list(getattr(value, method)(*arguments))
+            return _with_index(records, value.index) if hasattr(value, "reset_index") else records
     return None
+
+
+def _with_index(records: list[dict[Any, Any]], index: Any) -> list[dict[Any, Any]]:
+    """pandas keeps keys apart from columns. Only unnamed whole numbers are mere positions."""
+    for level, name in reversed(list(enumerate(index.names))):
+        keys = index.get_level_values(level).tolist()
+        if name is None and all(type(key) is int for key in keys):
+            continue
+        name = "index" if name is None else name
+        while records and name in records[0] and keys != [record[name] for record in records]:
+            name = f"index.{name}"
+        records = [{name: key, **record} for key, record in zip(keys, records or [{}] * len(keys), strict=True)]
+    return records
 
 
 def loaded(value: Any) -> Any:

@@ -149,7 +149,33 @@ def test_standard_input_takes_a_format_and_commands_do_not_read_it(cli):
 def test_units_and_totals_stop_the_run_until_options_say_what_they_are(cli):
     write("a.csv", "part,weight\n,kg\npens,4\nink,2\nTotal,6\n")
     echo = ("--", "echo", "{{ item.part }}")
-    assert "header_rows" in cli.run("each", "a.csv", *echo, code=2).stderr
+    assert "--header-rows 2" in cli.run("each", "a.csv", *echo, code=2).stderr
     assert "--skip-footer 1" in cli.run("each", "a.csv", "--header-rows", "2", *echo, code=2).stderr
     assert cli.run("each", "a.csv", "--header-rows", "2", "--skip-footer", "1", *echo).stdout == "pens\nink\n"
     assert cli.run("each", "a.csv", "--header-rows", "1", "--skip-footer", "0", *echo).stdout.endswith("Total\n")
+
+
+def test_advice_on_the_command_line_names_flags_that_work(cli):
+    write("a.tsv", 'id\ttitle\tnote\n1\t"Big Al" live\n')
+    echo = ("--", "echo", "{{ item.title }}")
+    assert "set --no-quotes if" in cli.run("each", "a.tsv", *echo, code=2).stderr
+    said = cli.run("each", "a.tsv", "--no-quotes", *echo, code=2).stderr
+    assert ("set --ragged if" in said, "--no-header" in said, "`" in said) == (True, True, False)
+    assert cli.run("each", "a.tsv", "--no-quotes", "--ragged", *echo).stdout == '"Big Al" live\n'
+
+
+@pytest.mark.usefixtures("home")
+def test_advice_in_python_names_the_argument():
+    write("a.csv", "Ada,34\nBo,35\n")
+    with pytest.raises(fanfold.SourceError, match=r'read=\{"header": False\}.*read=\{"header_rows": 1\}'):
+        fanfold.each("a.csv", len)
+    assert items(fanfold.each("a.csv", len, read={"header": False})) == [["Ada", "34"], ["Bo", "35"]]
+
+
+@pytest.mark.parametrize("source", ["a.csv", "{{ file('a.csv') }}"])
+def test_advice_in_a_workflow_shows_where_the_option_goes(flow, source):
+    write("a.csv", "Ada,34\nBo,35\n")
+    said = flow(f'steps: [{{each: "{source}", steps: [{{set: 1}}]}}]').error
+    advised = f'{{file: "{source}", header: false}}'
+    assert (advised in said, "--" in said) == (True, False)
+    assert len(items(flow(f"steps: [{{each: {advised}, steps: [{{set: 1}}]}}]"))) == 2

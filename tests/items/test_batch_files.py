@@ -37,7 +37,8 @@ CASES = {
 
 def read_back(path, layout):
     separator = layout.separator if layout.format == "lines" else None
-    source = read_file(path, format=layout.format, header=bool(layout.columns), separator=separator)
+    quotes = layout.format == "tsv" or None  # a cell may look like several rows
+    source = read_file(path, format=layout.format, header=bool(layout.columns), separator=separator, quotes=quotes)
     return list(chain.from_iterable(source.chunks))
 
 

@@ -7,6 +7,7 @@ import os
 import threading
 from decimal import Decimal
 from itertools import chain, count
+from types import SimpleNamespace
 
 import duckdb
 import openpyxl
@@ -213,7 +214,7 @@ def test_reads(name, text, options, result, write):
         ("a.json", "[1,\n2,\n]", {}, ":3: not valid JSON"),
         ("a.json", "[1]\n[2]", {}, ":2: .*`format`"),
         ("a.json", '["\\ud800"]', {}, "broken"),
-        ("a.json", "[" * 5000, {}, "nested too deeply"),
+        ("a.json", "[" * 100_000, {}, "nested too deeply"),
         ("a.json", '{"data":{"users":[1]}}', {}, r"`path`.*data\.users"),
         ("a.json", '{"users":[1]}', {"path_in_json": "user"}, "Did you mean 'users'"),
         ("a.json", '{"users":1}', {"path_in_json": "users"}, "a number, not to an array"),
@@ -292,3 +293,21 @@ def test_a_frame_gives_its_flat():
             return [{"a": 1}]
 
     assert flat(read_iterable(Frame())) == [{"a": 1}]
+
+
+@pytest.mark.parametrize(
+    ("levels", "record"),
+    [
+        ({None: 7}, {"a": 1}),
+        ({"id": 7}, {"id": 7, "a": 1}),
+        ({None: "mean"}, {"index": "mean", "a": 1}),
+        ({"year": 2031, "town": "Leeds"}, {"year": 2031, "town": "Leeds", "a": 1}),
+        ({"a": 1}, {"a": 1}),
+        ({"a": "x"}, {"index.a": "x", "a": 1}),
+    ],
+)
+def test_the_keys_in_the_index_of_a_pandas_frame_become_columns(levels, record):
+    keys = list(levels.values())
+    index = SimpleNamespace(names=list(levels), get_level_values=lambda at: SimpleNamespace(tolist=lambda: [keys[at]]))
+    frame = SimpleNamespace(columns=["a"], index=index, reset_index=None, to_dict=lambda orient: [{"a": 1}])
+    assert [list(each.items()) for each in flat(read_iterable(frame))] == [list(record.items())]

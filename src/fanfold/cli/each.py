@@ -72,6 +72,8 @@ class _Each(click.Command):
 @click.option("--skip-rows", type=click.IntRange(min=0), metavar="N", help="Rows above the table's header.")
 @click.option("--header-rows", type=click.IntRange(min=1), metavar="N", help="Rows of its header; the first has names.")
 @click.option("--skip-footer", type=click.IntRange(min=0), metavar="N", help="Rows at its end that are no items.")
+@click.option("--quotes/--no-quotes", default=None, help="Whether a cell may be in quotes, or they are plain text.")
+@click.option("--ragged", is_flag=True, default=None, help="Fill short rows, and keep columns that have no name.")
 @click.option("--sheet", metavar="NAME", help="The workbook's sheet.")
 @click.option("--path", metavar="A.B", help="Where the array is in a JSON document.")
 def each(source: str | None, **given: Any) -> int:
@@ -104,6 +106,8 @@ def each(source: str | None, **given: Any) -> int:
             "skip_rows",
             "header_rows",
             "skip_footer",
+            "quotes",
+            "ragged",
             "sheet",
             "path",
             "min_age",

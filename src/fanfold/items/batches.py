@@ -76,6 +76,9 @@ def _text_form(layout: Layout) -> _TextForm:
         from fanfold.items.delimited_writer import row_text, rows_text
 
         mark = layout.delimiter
+        if not layout.quotes:
+            names = (mark.join(layout.columns) + "\n").encode() if layout.columns else b""
+            return _TextForm(lambda chunk: (mark.join(row.values() if names else row).encode() for row in chunk), names)
         if not layout.columns:
             return _TextForm(lambda chunk: (row_text(row, mark).encode() for row in chunk))
         header = row_text(layout.columns, mark).encode() + b"\n"

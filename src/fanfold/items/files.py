@@ -12,10 +12,10 @@ from fanfold.items.opened import Opened, Options
 from fanfold.items.source import Reading, Source
 
 _TEXT = ("encoding", "skip_rows")
-_TABLE = ("skip_rows", "header_rows", "skip_footer")
+_TABLE = ("skip_rows", "header_rows", "skip_footer", "ragged")
 _READERS = {  # the module that reads a format, and the options that mean something to it
-    "csv": ("delimited", (*_TABLE, "encoding", "delimiter")),
-    "tsv": ("delimited", (*_TABLE, "encoding", "delimiter")),
+    "csv": ("delimited", (*_TABLE, "encoding", "delimiter", "quotes")),
+    "tsv": ("delimited", (*_TABLE, "encoding", "delimiter", "quotes")),
     "json": ("json_array", ("encoding", "path")),
     "jsonl": ("lines", _TEXT),
     "ion": ("ion", ("encoding",)),
@@ -72,6 +72,8 @@ def read_file(
     skip_rows: int | None = None,
     header_rows: int | None = None,
     skip_footer: int | None = None,
+    quotes: bool | None = None,
+    ragged: bool = False,
     name: str | None = None,
 ) -> Source:
     """The records of a file. A fault raises SourceError, here or from the chunks; `name` is the file in messages."""
@@ -104,6 +106,8 @@ def read_file(
         skip_rows=skip_rows or None,
         header_rows=header_rows,
         skip_footer=skip_footer,
+        quotes=quotes,
+        ragged=ragged or None,
     )
     if fault := _fault(options):
         raise SourceError(fault, at)

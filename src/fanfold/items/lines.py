@@ -41,7 +41,9 @@ def _separated(file: Opened, separator: str) -> Iterator[list[str]]:
         file.check_size(len(rest), file.line, "Check `separator`.")
         yield pieces[skip:]
         skip = max(0, skip - len(pieces))
-    yield [rest.rstrip("\r\n")][skip:]
+    if skip > bool(rest := rest.rstrip("\r\n")):
+        file.overshot("skip_rows")
+    yield [rest][skip:]
 
 
 def _json_lines(file: Opened) -> Reading:

@@ -32,6 +32,8 @@ class Options(NamedTuple):
     skip_rows: int | None
     header_rows: int | None
     skip_footer: int | None
+    quotes: bool | None
+    ragged: bool | None
 
 
 def count_lines(text: str) -> int:
@@ -52,6 +54,7 @@ class Opened:
         self._path = path  # None if the bytes are not on disk as they are
         self._name = name
         self._started = False
+        self._empty = not stream.peek(1)
         try:
             "".encode(options.encoding or "utf-8")  # unlike a look-up, this refuses `hex` and `zip`
             self._decoder = codecs.getincrementaldecoder(options.encoding or "utf-8-sig")()
@@ -64,6 +67,12 @@ class Opened:
     def check_size(self, size: int, line: int, advice: str = "Check `format`, or split the record.") -> None:
         if size > MAX_VALUE_BYTES:
             raise self.error(f"a record is larger than {MAX_VALUE_BYTES >> 20} MiB. {advice}", line)
+
+    def overshot(self, option: str) -> None:
+        """An option leaves out more rows than there are. An empty file has no items, whatever the options."""
+        if not self._empty:
+            count = getattr(self.options, option)
+            raise self.error(f"the file has too few rows for `{option}: {count}`. Lower it, or check the file.")
 
     def text(self, held: int = 0) -> str:
         """More text; empty at the end. Reading as much as is `held` keeps the cost of a long record linear."""
@@ -114,6 +123,8 @@ class Opened:
             if block:
                 yield line, block
                 line += count_lines(block)
+        if skip:
+            self.overshot("skip_rows")
 
     @contextmanager
     def on_disk(self) -> Iterator[Path]:

@@ -27,6 +27,7 @@ class Layout(msgspec.Struct, frozen=True, omit_defaults=True):
     columns: list[str] | None = None  # of a table with a header
     types: list[str] | None = None  # DuckDB's, one for each column of a Parquet file
     delimiter: str = ","
+    quotes: bool = True
     separator: str = "\n"
     suffix: str | None = None  # of a batch file, if not the format's usual one
 

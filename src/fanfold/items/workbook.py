@@ -31,6 +31,8 @@ def read(file: Opened) -> Reading:
                         _refuse_uncalculated(file, path, sheet, book.sheet_names.index(sheet.name) + 1)
     except CalamineError as error:
         raise file.error(f"not a readable xlsx workbook ({error}). Save it again, or set `format`.") from None
+    if sheet and sheet.height and (file.options.skip_rows or 0) > sheet.end[0] + 1:
+        file.overshot("skip_rows")
     yield from tabulate(file, _pages(sheet, file.options.skip_rows or 0), Layout("xlsx"))
 
 

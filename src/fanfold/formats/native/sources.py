@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Generator, Iterator
 from functools import partial
 from importlib import import_module
 from itertools import chain
@@ -16,6 +16,7 @@ from fanfold.formats import lowering
 from fanfold.formats.fields import Fields, boolean, one_of
 from fanfold.formats.files import shown
 from fanfold.formats.inputs import as_int
+from fanfold.formats.native.advice import respelled
 from fanfold.formats.native.place import Place
 from fanfold.formats.native.task import lower_effect
 from fanfold.plan import Expr, Feed
@@ -23,6 +24,7 @@ from fanfold.tasks import Context
 from fanfold.values import File, LazyList, Scope, to_text, type_name
 
 Source = Callable[[Scope, Context], Awaitable[Any]]
+Reader = Callable[[Path, object, Scope], Feed]  # of a path, and the value that named it
 
 _FILE_OPTIONS: dict[str, Callable[[Any], Any]] = {
     "format": lambda value: one_of(*items.FORMATS)(value),
@@ -35,6 +37,8 @@ _FILE_OPTIONS: dict[str, Callable[[Any], Any]] = {
     "skip_rows": units.whole,
     "header_rows": units.count,
     "skip_footer": units.whole,
+    "quotes": boolean,
+    "ragged": boolean,
     "name": to_text,
 }
 _MIME_TYPES = {"text/csv": "csv", "application/json": "json", "application/x-plugin-excel": "xlsx"}
@@ -46,10 +50,11 @@ _NOT_A_PATH = (
 
 def lower_source(step: Fields, key: str, place: Place, separator: Any = None) -> Source:
     source, at = step.need(key), step.position(key)
-    if not isinstance(source, dict):
+    short = None if isinstance(source, dict) else to_text(source)
+    if short is not None:
         template = place.template(source, at)
         if not (template.constant and isinstance(text := template.render({}), str)):
-            return _value(template.render, _file_options(Fields({"separator": separator}, at, "'batch'"), place), at)
+            return _value(template.render, _reader(Fields({"separator": separator}, at, "'batch'"), place, short), at)
         source = {"glob" if any(mark in text for mark in "*?") else "file": source}
     fields = Fields(source, at, "the source")
     kinds = [kind for kind in KINDS if kind in fields]
@@ -60,7 +65,7 @@ def lower_source(step: Fields, key: str, place: Place, separator: Any = None) ->
         if kinds != ["file"]:
             raise step.error("batch", "'separator' cuts a file into records, and this source is no file.")
         fields = Fields({"separator": separator} | source, fields.at, fields.what)
-    return KINDS[kinds[0]](fields, place)
+    return _file(fields, place, short) if kinds == ["file"] else KINDS[kinds[0]](fields, place)
 
 
 def lower_path(fields: Fields, key: str, place: Place) -> Expr:
@@ -78,11 +83,11 @@ def lower_path(fields: Fields, key: str, place: Place) -> Expr:
     return path
 
 
-def _value(render: Expr, options: Expr, at: Position) -> Source:
+def _value(render: Expr, feed: Reader, at: Position) -> Source:
     def read(scope: Scope) -> Any:
         value = render(scope)
         if isinstance(value, File):
-            return _feed(Path(value), _format_of(value) | options(scope))
+            return feed(Path(value), value, scope)
         if not isinstance(value, (list, LazyList)):
             hint = _NOT_A_PATH if isinstance(value, str) else "Name the field that holds the list."
             raise SourceError(f"each takes a list or a file, not {type_name(value)}. {hint}", at)
@@ -91,24 +96,29 @@ def _value(render: Expr, options: Expr, at: Position) -> Source:
     return lowering.source(read)
 
 
-def _file_options(fields: Fields, place: Place) -> Expr:
+def _reader(fields: Fields, place: Place, short: str | None) -> Reader:
     given = {name: place.setting(fields, name, parser) for name, parser in _FILE_OPTIONS.items()}
-    return lambda scope: {
-        "path_in_json" if name == "path" else name: read(scope) for name, read in given.items() if read
-    }
+    respell = partial(respelled, _FILE_OPTIONS, place.project.definition, fields.at, short)
+
+    def reading(path: Path, options: dict[str, Any]) -> Generator[Any, None, None]:
+        try:
+            source = items.read_file(path, **options)
+            yield source.layout
+            yield from source.chunks
+        except SourceError as error:
+            raise SourceError(respell(str(error))) from None
+
+    def feed(path: Path, value: object, scope: Scope) -> Feed:
+        known = _MIME_TYPES.get((value.mime_type or "").lower()) if isinstance(value, File) else None
+        options = {"name": shown(path), "format": known}
+        options |= {"path_in_json" if name == "path" else name: read(scope) for name, read in given.items() if read}
+        return Feed(lambda: items.Source.start(reading(path, options)), file=str(path))
+
+    return feed
 
 
-def _format_of(file: object) -> dict[str, Any]:
-    known = _MIME_TYPES.get((file.mime_type or "").lower()) if isinstance(file, File) else None
-    return {"format": known} if known else {}
-
-
-def _feed(path: Path, options: dict[str, Any]) -> Feed:
-    return Feed(partial(items.read_file, path, **dict(options, name=options.get("name", shown(path)))), file=str(path))
-
-
-def _file(fields: Fields, place: Place) -> Source:
-    options, at = _file_options(fields.only(("file", *_FILE_OPTIONS)), place), fields.position("file")
+def _file(fields: Fields, place: Place, short: str | None = None) -> Source:
+    feed, at = _reader(fields.only(("file", *_FILE_OPTIONS)), place, short), fields.position("file")
     template, path = place.template(fields.get("file"), at), lower_path(fields, "file", place)
     written = to_text(fields.get("file")).strip()
     only_data = (
@@ -118,7 +128,7 @@ def _file(fields: Fields, place: Place) -> Source:
     async def source(scope: Scope, context: Context) -> Feed:
         if not isinstance(value := template.render(scope), File) and only_data:
             raise SourceError(f"'file' takes a file, not {type_name(value)}. {_NOT_A_PATH}", at)
-        return _feed(context.folder / path(scope), _format_of(value) | options(scope))
+        return feed(context.folder / path(scope), value, scope)
 
     return source
 
