@@ -9,6 +9,8 @@ from robust.jobs import Job, digibee
 from support import Reply, crash, files_holding, wait_until
 
 import fanfold
+from fanfold.formats.credentials import written_credentials
+from fanfold.journal import Vault
 
 MARK = "Mk7qZ4marked"
 SECRET = f"{MARK}/+={MARK}"
@@ -197,3 +199,83 @@ def test_a_file_that_held_a_secret_for_a_killed_command_is_gone_once_the_run_has
     crash(cli.start(*job.write(Path(), server.url), env=env), gate)
     cli.run("resume", env=env)
     assert files_holding(home, MARK) == []
+
+
+LONG = f"{MARK}  0123456789abcdefghijklmnopqrstuvwxyz" * 8
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "run: printf '%0180d%s' 0 \"$FANFOLD_SECRET_KEY\" >&2; exit 1",
+        "run: printf 'x%1980s%s' '' \"$FANFOLD_SECRET_KEY\" >&2; exit 1",
+        """http: {url: "{{ env('SERVER') }}/refuse", headers: {X-Key: "{{ secret('key') }}"}}""",
+        """set: "{{ secret('key') | fromjson }}\"""",
+        """set: "{{ secret('key') | int }}\"""",
+        """python: {source: "int(k)", kwargs: {k: "{{ secret('key') }}"}}""",
+        """sql: "select cast({{ secret('key') }} as int)\"""",
+    ],
+)
+def test_a_secret_that_a_message_cuts_short_is_masked(flow, server, home, monkeypatch, step):
+    monkeypatch.setenv("FANFOLD_SECRET_KEY", LONG)
+    server.reply("/refuse", lambda request: Reply(400, f"no such key: {request.headers['X-Key']}"))
+    run = flow(f"steps:\n- each: [1]\n  steps:\n  - {step}")
+    assert run.state == "failed"
+    assert not files_holding(home, MARK)
+
+
+@pytest.mark.parametrize(
+    ("text", "masked"),
+    [
+        ("got https://hooks.example/T0/ab...", "got ***..."),
+        ("'https://hooks.example/T0' is not a number", "'***' is not a number"),
+        ("LINE 1: ...T0/abcdef123' as int", "LINE 1: ...***' as int"),
+        ("GET https://hooks.example/other and wait... done", "GET https://hooks.example/other and wait... done"),
+    ],
+)
+def test_a_piece_of_a_secret_is_masked_only_at_a_cut(text, masked):
+    assert Vault({"hook": "https://hooks.example/T0/abcdef123"}).mask(text) == masked
+
+
+def test_a_password_in_a_url_is_masked_as_basic_authentication_too(flow, server, home):
+    server.reply("/echo", lambda request: {"got": request.headers["Authorization"]})
+    run = flow(f"steps: [{{each: [1], steps: [{{http: '{server.url.replace('//', '//me:p%40ss-word@')}/echo'}}]}}]")
+    assert next(run.results()).result["json"] == {"got": "Basic ***"}
+    assert not files_holding(home, base64.b64encode(b"me:p@ss-word").decode())
+
+
+KEY = "AIzaSyD-9tSrke72PouQMnMX-a7eZSW0jk"
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        f"http: URL/?key={KEY}",
+        f"http: {{url: URL, headers: {{X-Auth-Key: {KEY}}}}}",
+        f"http: {{url: URL, headers: {{Ocp-Apim-Subscription-Key: {KEY}}}}}",
+        f"""http: {{url: URL, body: '{{"password":"{KEY}"}}'}}""",
+        f"http: {{url: URL, json: {{login: {{password: {KEY}}}}}}}",
+        f"http: {{url: URL, form: {{client_secret: {KEY}}}}}",
+        f"run: [echo, -H, 'Authorization: Bearer {KEY}']",
+        f'''run: "echo -H 'Authorization: Bearer {KEY}' x"''',
+        f"run: echo --api-key={KEY}",
+        f"run: PGPASSWORD={KEY} true",
+    ],
+)
+def test_a_credential_that_is_written_out_is_not_kept(flow, server, home, step):
+    assert flow(f"steps:\n- {step.replace('URL', server.url)}").state == "success"
+    assert not files_holding(home, KEY)
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        {"SKIP_PASSWORD": "true", "USE_SECRET": "False", "MAX_SECRET": "1000", "page_token": "first"},
+        {"key": "name", "sort_key": "created_at", "Idempotency-Key": "9f1c2b7e4a6d48e0b3a5"},
+        {"key": ["exports/2027-01-02/part1.csv", "customerAddressLine1", "order-2027-01-02-000123"]},
+        {"command": """curl -H "Authorization: Bearer $TOKEN"; PASSWORD=$(cat p) x --private-key=./id.pem"""},
+        {"command": "echo 'password: is wrong again'", "body": '{"password": "{{ item.password }}"}'},
+    ],
+)
+def test_ordinary_values_are_not_taken_for_credentials(written):
+    assert list(written_credentials(written)) == []

@@ -3,7 +3,8 @@
 import json
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from os.path import commonprefix
 from urllib.parse import quote, quote_plus, unquote
 from zlib import crc32
 
@@ -13,6 +14,9 @@ from fanfold.values import SECRET_PREFIX, secret_variable
 MASK = "***"
 SHORTEST_SECRET = 4  # masking anything shorter would garble ordinary text, and hide nothing
 SURELY_NO_WORD = 16  # characters. A shorter secret may stand in data by chance, as `admin` does in an address
+SHORTEST_PIECE = 8  # of a secret that is cut short with nothing to show for it but a closing quote
+
+_DOTS = re.compile(r"\.\.\.|…")
 
 Reference = tuple[str, int, int]  # a secret's name, which of its spellings, and its `_mark`
 
@@ -27,9 +31,26 @@ def _mark(secret: str) -> int:
 
 
 def spellings(secret: str) -> list[str]:
-    """The secret as it looks inside a URL or JSON text, and line by line as a log sees it."""
+    """The secret as it looks inside a URL or JSON text, in a one-line message, and line by line as a log sees it."""
     escaped = [quote(secret, safe=""), quote(secret), quote_plus(secret), json.dumps(secret)[1:-1]]
-    return [secret, *escaped, *(line.strip() for line in secret.splitlines())]
+    in_messages = [repr(secret)[1:-1], " ".join(secret.split())]
+    return [secret, *escaped, *in_messages, *(line.strip() for line in secret.splitlines())]
+
+
+def _pieces(secret: str, text: str) -> Iterator[tuple[int, int]]:
+    """Where a message has cut the secret short. Elsewhere a piece is ordinary text, as the `https://` of a URL is."""
+    start = -1
+    while (start := text.find(secret[:SHORTEST_SECRET], start + 1)) >= 0:
+        end = start + len(commonprefix([secret, text[start : start + len(secret)]]))  # noqa: RUF071
+        closes = text[end : end + 1] in "'\"\n" and text[end - 1] not in " :,"  # else it opens a value in JSON
+        if _DOTS.match(text, end - (text[end - 1] == ".")) or (closes and end - start >= SHORTEST_PIECE):
+            yield start, end
+    for dots in _DOTS.finditer(text):  # its start is cut off, as SQL errors do
+        start = end = dots.end()
+        while end < len(text) and text[start : end + 1] in secret:
+            end += 1
+        if end - start >= SHORTEST_PIECE:
+            yield start, end
 
 
 class Vault:
@@ -70,7 +91,20 @@ class Vault:
         return secret
 
     def mask(self, text: str) -> str:
-        return self._pattern.sub(MASK, text) if self._pattern else text
+        """For messages and logs, so it also takes what is left of a secret where the text was cut."""
+        if not self._pattern:
+            return text
+        found = [match.span() for match in self._pattern.finditer(text)]
+        has_dots = "..." in text or "…" in text
+        for secret in tuple(self._references):
+            if has_dots or secret[:SHORTEST_PIECE] in text:
+                found += _pieces(secret, text)
+        kept, done = [], 0
+        for start, end in sorted(found):
+            if start >= done:
+                kept += [text[done:start], MASK]
+            done = max(done, end)
+        return "".join([*kept, text[done:]])
 
     def split(self, text: str) -> list[str | Reference]:
         """The text in pieces, with a reference where a secret stood."""

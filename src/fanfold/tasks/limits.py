@@ -16,8 +16,9 @@ def too_large(what: str, advice: str) -> Failure:
 
 def excerpt(value: Any) -> str:
     """As much of a value as fits in a one-line message."""
-    line = " ".join(to_text(value)[:2000].split())
-    return line if len(line) <= 200 else line[:200] + "..."
+    text = to_text(value)
+    line = " ".join(text[:2000].split())
+    return line if len(line) <= 200 and len(text) <= 2000 else line[:200] + "..."  # `Vault.mask` knows a cut by this
 
 
 def allow_many_files() -> None:

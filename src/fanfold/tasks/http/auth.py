@@ -1,12 +1,13 @@
 """The `auth` option: a bearer token, a user and password, or OAuth2 client credentials."""
 
 import asyncio
+import re
 import time
 from base64 import b64encode
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 from typing import Any, Literal
-from urllib.parse import quote_plus
+from urllib.parse import quote_plus, unquote
 
 from msgspec.structs import astuple
 
@@ -40,6 +41,14 @@ class Auth(Options):
     def __post_init__(self) -> None:
         if [self.bearer, self.basic, self.oauth2].count(None) != 2:
             raise ValueError("give one of `bearer`, `basic` and `oauth2`")
+
+
+def hide_userinfo(url: str, context: Context) -> None:
+    """aiohttp sends a URL's user and password as Basic authentication, in Latin-1."""
+    if found := re.match(r"\w+://([^/?#:]*):?([^/?#]*)@", url):
+        pair = f"{unquote(found[1])}:{unquote(found[2])}"
+        for encoding in ("latin-1", "utf-8"):
+            context.hide(b64encode(pair.encode(encoding, "replace")).decode())
 
 
 def _basic(user: str, password: str, context: Context) -> str:
