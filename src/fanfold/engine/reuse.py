@@ -1,11 +1,15 @@
 """Taking an item's result from an earlier run. A record is found by the item's key, and holds for its content."""
 
+from array import array
+from collections.abc import Callable, Iterator
+from functools import partial
 from hashlib import blake2b
 from typing import Any
 
 from fanfold.engine.cursor import Cursor
 from fanfold.errors import JournalError
 from fanfold.journal import FanOut, ReuseRecords
+from fanfold.journal.reuse import repeats
 from fanfold.plan import Each, Reuse
 from fanfold.values import File, Scope, files_in, loaded, to_text
 
@@ -22,23 +26,23 @@ class Reuser:
         self._each, self._reuse = each, reuse
         self._again = fanout.tally.chosen_only
         self._space = self._hash([reuse.name, reuse.within(scope)])
-        self._body = self._hash(reuse.body(scope))
+        arguments, *rest = reuse.body(scope)
+        self._body = self._hash([self._settle(arguments), rest])
+        # Equal items are told apart by how many came before. Keys have been checked to differ.
+        self._nth = array("I", [0]) * fanout.shape.total if not each.key else None
+        if self._nth and len(self._nth) > 1:
+            for index, nth in repeats(self._names(run.journal.items(fanout, 0, len(self._nth)))):
+                self._nth[index] = nth
 
     def identify(self, scope: Scope) -> Identity:
-        item, key, pack = scope[self._each.name], self._each.key, self._codec.pack
-        content = pack(loaded(item) if self._each.batching else item)
-        name = (
-            to_text(key(scope)).encode()
-            if key
-            else bytes(item.path, errors="replace", encoding="utf-8")
-            if type(item) is File
-            else content
-        )
+        item, key = scope[self._each.name], self._each.key
+        content = self._content(item)
+        name = to_text(key(scope)).encode() if key else _path(item) or content
+        if self._nth and (nth := self._nth[scope["index"]]):
+            name += b"\0%d" % nth
         if self._reuse.reads_index:
-            content += pack(scope["index"])
-        return blake2b(self._space + name, digest_size=16).digest(), blake2b(
-            self._body + content, digest_size=16
-        ).digest()
+            content += self._codec.pack(scope["index"])
+        return _digest(self._space + name), _digest(self._body + content)
 
     def find(self, identity: Identity) -> bytes | None:
         found = None if self._again else self._records.find(identity[0])
@@ -56,5 +60,30 @@ class Reuser:
         packed = self._codec.pack(loaded(result))
         self._records.keep(*identity, self._run_id, self._codec.extended, packed)
 
+    def _content(self, item: Any) -> bytes:
+        return self._codec.pack(loaded(item) if self._each.batching else item)
+
+    def _names(self, items: Iterator[Any]) -> Iterator[int]:
+        return (hash(_path(item) or self._content(item)) for item in items)
+
+    def _settle(self, arguments: Callable[[], dict[str, Any]]) -> list[bytes]:
+        """The states of files that the body may read or write. What a run does to them is no change."""
+
+        def state_of(path: str) -> bytes:
+            return self._hash(arguments().get(path))
+
+        return [
+            self._records.before_runs(self._hash(["file", self._reuse.name, path]), partial(state_of, path))
+            for path in arguments()
+        ]
+
     def _hash(self, value: Any) -> bytes:
-        return blake2b(self._codec.pack(loaded(value), 1 << 40), digest_size=16).digest()
+        return _digest(self._codec.pack(loaded(value), 1 << 40))
+
+
+def _path(item: Any) -> bytes | None:
+    return item.path.encode(errors="replace") if type(item) is File else None
+
+
+def _digest(data: bytes) -> bytes:
+    return blake2b(data, digest_size=16).digest()

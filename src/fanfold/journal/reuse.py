@@ -2,8 +2,8 @@
 
 import json
 import sqlite3
-from collections.abc import Iterable
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import Any, Self
@@ -25,12 +25,16 @@ class ReuseRecords:
             self._db = schema.connect(self._path, SCHEMA)
             self._db.execute("PRAGMA cache_size = -32000")  # keys are hashes, so look-ups land all over the index
         self._new: list[tuple[bytes, bytes, str, bool, bytes]] = []
+        self._files: dict[bytes, tuple[Callable[[], bytes], bytes, bytes]] = {}
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         with closing(self._db):
+            for key, (state, first, counted) in self._files.items():
+                if (last := state()) != first:
+                    self.keep(key, last, "", False, counted)
             self.commit()
 
     def find(self, key: bytes) -> Any:
@@ -47,6 +51,13 @@ class ReuseRecords:
     def keep(self, key: bytes, content: bytes, run: str, fragile: bool, result: bytes) -> None:
         self._new.append((key, content, run, fragile, result))
 
+    def before_runs(self, key: bytes, state: Callable[[], bytes]) -> bytes:
+        """A file's state; or, if it is just as a run has left it, the state that it had before runs wrote to it."""
+        if key not in self._files:
+            now, found = state(), self.find(key)
+            self._files[key] = state, now, found[3] if found and found[0] == now else now
+        return self._files[key][2]
+
     def commit(self) -> None:
         with schema.guarded(self._path):
             self._db.commit()
@@ -58,15 +69,27 @@ class ReuseRecords:
 
 
 def first_duplicate(keys: Iterable[str]) -> tuple[str, int, int] | None:
-    """A key that occurs twice, and the two places. The keys are sorted on disk, since they may be many."""
+    """A key that occurs twice, and the two places."""
+    with _on_disk(key.replace("\0", "\\0") for key in keys) as db:
+        sql = "SELECT key, min(rowid) - 1, max(rowid) - 1 FROM keys GROUP BY key HAVING count(*) > 1 ORDER BY 2 LIMIT 1"
+        return db.execute(sql).fetchone()  # type: ignore[no-any-return]
 
+
+def repeats(keys: Iterable[int]) -> Iterator[tuple[int, int]]:
+    """The place of each key that occurs more than once, and how often it has occurred before."""
+    with _on_disk(keys) as db:
+        yield from db.execute(
+            "SELECT rowid - 1, row_number() OVER (PARTITION BY key ORDER BY rowid) - 1 FROM keys "
+            "WHERE key IN (SELECT key FROM keys GROUP BY key HAVING count(*) > 1)"
+        )
+
+
+@contextmanager
+def _on_disk(keys: Iterable[str | int]) -> Iterator[sqlite3.Connection]:
+    """The keys may be too many to sort in memory."""
     rest = iter(keys)
     with schema.guarded(Path("the temporary folder")), closing(sqlite3.connect("")) as db:
         db.execute("CREATE TABLE keys (key)")
         while some := list(islice(rest, 5000)):
-            db.execute(
-                "INSERT INTO keys SELECT value FROM json_each(?)",
-                (json.dumps([key.replace("\0", "\\0") for key in some]),),
-            )
-        sql = "SELECT key, min(rowid) - 1, max(rowid) - 1 FROM keys GROUP BY key HAVING count(*) > 1 ORDER BY 2 LIMIT 1"
-        return db.execute(sql).fetchone()  # type: ignore[no-any-return]
+            db.execute("INSERT INTO keys SELECT value FROM json_each(?)", (json.dumps(some),))
+        yield db

@@ -9,14 +9,15 @@ from fanfold.errors import DataError, WorkflowError
 from fanfold.formats import lowering
 from fanfold.formats.credentials import CREDENTIAL, written_credentials
 from fanfold.formats.fields import Fields
+from fanfold.formats.native.function_digest import function_digest
 from fanfold.formats.native.place import Place
-from fanfold.formats.native.reuse import code_digest
 from fanfold.plan import Expr, Task
 from fanfold.templates import Destination
 from fanfold.values import loaded, to_text
 
 _STEP_KEYS = {"id", "when", "retry", "timeout", "rate", "allow_failure"}
-_HOLDERS = ("headers", "auth", "query", "env", "on", "url")  # options that may have a credential inside
+# Options that may have a credential inside.
+_HOLDERS = ("headers", "auth", "query", "env", "on", "url", "json", "form", "body", "command")
 
 
 def task_type(name: str) -> tasks.TaskType:
@@ -86,10 +87,12 @@ def _options(kind: tasks.TaskType, fields: Fields, place: Place) -> dict[str, Ex
 
 def _note_code(function: Any, place: Place) -> None:
     """For `reuse`. The function is imported by now, unless a template names it."""
+    if callable(function) and "'reuse': False" in repr(place.project.definition.document):
+        return  # `fanfold.each` always writes the key
     if place.project.reuses and function and "{{" not in str(function):
         from fanfold.tasks.python.loading import load
 
-        digest = code_digest(function if callable(function) else load(function, place.folder))
+        digest = function_digest(function if callable(function) else load(function, place.folder))
         for code in (place.project.code[place.workflow], *(loop.code for loop in place.loops)):
             code.append(digest)
 
