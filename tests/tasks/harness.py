@@ -43,6 +43,7 @@ class Attempt:
         self.folder, self.run_folder, self.shared, self.timeout = run.folder, run.run_folder, run.shared, timeout
         self._run = run
         self.logs = []
+        self.hide = run.hidden.add
 
     def new_folder(self):
         return Path(tempfile.mkdtemp(dir=self.run_folder))
@@ -75,6 +76,7 @@ class Run:
     def __init__(self, folder):
         self.folder, self.run_folder = folder, folder / "run"
         self.run_folder.mkdir(exist_ok=True)
+        self.hidden = set()
         self.loop = uvloop.new_event_loop()
         self._resources, self._cleanup = {}, AsyncExitStack()
         self._thread = threading.Thread(target=self.loop.run_forever, daemon=True)

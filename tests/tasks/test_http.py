@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
 import pytest
-from tasks.harness import Attempt, until
+from tasks.harness import until
 
 from fanfold.values import MAX_VALUE_BYTES, File
 
@@ -105,14 +105,13 @@ def test_files_go_up_and_come_down(run, server):
 
 
 @pytest.mark.parametrize(("status", "retryable"), [(404, False), (408, True), (429, True), (503, True)])
-def test_an_error_status_fails_unless_accepted(run, server, monkeypatch, status, retryable):
-    monkeypatch.setattr(Attempt, "hide", (hidden := set()).add, raising=False)
+def test_an_error_status_fails_unless_accepted(run, server, status, retryable):
     server.replies["/"] = (status, {"Retry-After": "7"}, b"not\nnow")
     failure = run.failure("http", url=server.url.replace("//", "//me:secret@") + "/")
     assert (failure.kind, failure.status, failure.retryable, failure.retry_after) == ("http", status, retryable, 7)
     assert str(failure).endswith(f" from GET {server.url}/: not now")
     assert failure.output["text"] == "not\nnow"
-    assert hidden == {server.seen[0].headers["Authorization"].removeprefix("Basic ")}
+    assert run.hidden == {server.seen[0].headers["Authorization"].removeprefix("Basic ")}
     assert run("http", url=server.url, ok_status=[status])["status"] == status
 
 

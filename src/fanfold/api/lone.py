@@ -16,11 +16,12 @@ Document = dict[str, Any]
 
 
 def document(name: str | None, description: str, fanout: Mapping[str, Any], step: Mapping[str, Any]) -> Document:
+    given = {key: value for key, value in fanout.items() if value is not None and value is not False}
     return {
         "id": name or "each",
         "description": description,
         "inputs": {"items": {"type": "json", "default": None}},
-        "steps": [{"id": "each", **fanout, "steps": [dict(step)]}],
+        "steps": [{"id": "each", **given, "steps": [dict(step)]}],
     }
 
 
@@ -29,7 +30,7 @@ def action(document: Document) -> str:
 
 
 def saves(document: Document) -> bool:
-    return bool(document["steps"][0]["save"])
+    return bool(document["steps"][0].get("save"))
 
 
 def load_calling(definition: Definition, function: Callable[[Any], Any] | None) -> Plan:

@@ -8,8 +8,7 @@ from typing import Any
 
 from fanfold.engine.cursor import Cursor
 from fanfold.errors import JournalError
-from fanfold.journal import FanOut, ReuseRecords
-from fanfold.journal.reuse import repeats
+from fanfold.journal import FanOut, ReuseRecords, repeats
 from fanfold.plan import Each, Reuse
 from fanfold.values import File, Scope, files_in, loaded, to_text
 
@@ -26,8 +25,7 @@ class Reuser:
         self._each, self._reuse = each, reuse
         self._again = fanout.tally.chosen_only
         self._space = self._hash([reuse.name, reuse.within(scope)])
-        arguments, *rest = reuse.body(scope)
-        self._body = self._hash([self._settle(arguments), rest])
+        self._body = self._hash([self._settle(reuse.files), reuse.body(scope)])
         # Equal items are told apart by how many came before. Keys have been checked to differ.
         self._nth = array("I", [0]) * fanout.shape.total if not each.key else None
         if self._nth and len(self._nth) > 1:
@@ -66,15 +64,15 @@ class Reuser:
     def _names(self, items: Iterator[Any]) -> Iterator[int]:
         return (hash(_path(item) or self._content(item)) for item in items)
 
-    def _settle(self, arguments: Callable[[], dict[str, Any]]) -> list[bytes]:
+    def _settle(self, files: Callable[[], dict[str, Any]]) -> list[bytes]:
         """The states of files that the body may read or write. What a run does to them is no change."""
 
         def state_of(path: str) -> bytes:
-            return self._hash(arguments().get(path))
+            return self._hash(files().get(path))
 
         return [
             self._records.before_runs(self._hash(["file", self._reuse.name, path]), partial(state_of, path))
-            for path in arguments()
+            for path in files()
         ]
 
     def _hash(self, value: Any) -> bytes:

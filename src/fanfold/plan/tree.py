@@ -113,6 +113,7 @@ class Reuse(Struct, frozen=True, kw_only=True):
     name: str  # records are shared by fan-outs of the same name
     within: Expr  # and for which this is the same: the enclosing items
     body: Expr  # all that a result depends on, other than the item
+    files: Callable[[], dict[str, Any]]  # by path, the state of those that the body may either read or write
     reads_index: bool = False
     by_key_alone: bool = False
 

@@ -31,7 +31,7 @@ def lower_reuse(fields: Fields, loop: Loop, place: Place) -> Reuse | None:
     reads = sorted(path for path in loop.reads if path[0] not in (loop.name, "index", "batch"))
 
     def body(scope: Scope) -> list[Any]:
-        return [named.arguments, text, code, named.read(), [_at(scope, path) for path in reads]]
+        return [text, code, named.read(), [_at(scope, path) for path in reads]]
 
     # Without a file there is no name to go by, so each action keeps records of its own.
     name = project.definition.entry and f"{project.definition.entry}:{place.workflow}:{fields.get('id')}"
@@ -39,6 +39,7 @@ def lower_reuse(fields: Fields, loop: Loop, place: Place) -> Reuse | None:
         name=name or f"{place.folder}:{project.entry_id}:{text if project.entry_id == 'each' else ''}",
         within=lambda scope: _enclosing(scope.get("parent")),
         body=body,
+        files=named.arguments,
         reads_index=any(path[0] == "index" for path in loop.reads),
         by_key_alone=fields.get("reuse") == "key",
     )

@@ -87,8 +87,6 @@ def _options(kind: tasks.TaskType, fields: Fields, place: Place) -> dict[str, Ex
 
 def _note_code(function: Any, place: Place) -> None:
     """For `reuse`. The function is imported by now, unless a template names it."""
-    if callable(function) and "'reuse': False" in repr(place.project.definition.document):
-        return  # `fanfold.each` always writes the key
     if place.project.reuses and function and "{{" not in str(function):
         from fanfold.tasks.python.loading import load
 
