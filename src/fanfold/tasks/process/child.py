@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 GRACE_SECONDS = 2.0  # between TERM and KILL
-_SLOWEST_CHECK = 0.1
+LOOK_SECONDS = 0.1
 _CHUNK = 1 << 16
 _LARGEST_PIPE = 1 << 20
 
@@ -17,12 +17,12 @@ Sink = Callable[[bytes], None]
 class Child:
     """`ended` gives the exit code, or minus a signal's number, once the group is killed and the pipes are read.
 
-    Nearly every program ends by closing its pipes, which prompts a look at it. A slow timer covers those whose
-    pipes a background process holds open. So it takes neither a thread nor a signal handler to reap one.
+    Nearly every program ends by closing its pipes, which prompts a look at it. Its launcher looks at it now and
+    then too, as a background process may hold the pipes open. So it takes no thread or signal handler to reap one.
     """
 
     __slots__ = (
-        "_code", "_failure", "_gone", "_loop", "_patient", "_pipes", "_timer", "ended", "pid", "running", "unwanted",
+        "_code", "_failure", "_gone", "_loop", "_patient", "_pipes", "ended", "pid", "running", "unwanted",
     )  # fmt: skip
 
     def __init__(self, pipes: dict[int, Sink], gone: Callable[["Child"], None]) -> None:
@@ -36,7 +36,6 @@ class Child:
         self._patient = False  # whether the rest of the group may still be cleaning up
         self._loop = loop = asyncio.get_running_loop()
         self.ended: asyncio.Future[int] = loop.create_future()
-        self._timer = loop.call_later(_SLOWEST_CHECK, self._check, _SLOWEST_CHECK)
         for pipe in pipes:
             os.set_blocking(pipe, False)
             loop.add_reader(pipe, self._on_readable, pipe)
@@ -113,14 +112,17 @@ class Child:
                 # The pipes close an instant before the exit, and waking us has often taken the child's core.
                 # The loop cannot wait for less than a millisecond, which is as long as a small program runs.
                 os.sched_yield()
-            self._check(0.001)
+            self.look(0.001)
 
-    def _check(self, again_in: float) -> None:
-        self._timer.cancel()
+    def look(self, again_in: float = LOOK_SECONDS) -> None:
+        """See if it has ended."""
+        if not self.running:
+            return
         if self._code is None:
             self._reap()
         if self._code is None or (self._patient and self._pipes):
-            self._timer = self._loop.call_later(again_in, self._check, min(again_in * 2, _SLOWEST_CHECK))
+            if again_in < LOOK_SECONDS:
+                self._loop.call_later(again_in, self.look, again_in * 2)
             return
         self._signal(signal.SIGKILL)
         self.drain()

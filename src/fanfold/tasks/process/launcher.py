@@ -19,7 +19,7 @@ from typing import NamedTuple, Self
 from fanfold.errors import Failure
 from fanfold.tasks.base import Context
 from fanfold.tasks.limits import allow_many_files
-from fanfold.tasks.process.child import Child, Sink
+from fanfold.tasks.process.child import LOOK_SECONDS, Child, Sink
 from fanfold.tasks.process.spawn import Spawner
 from fanfold.tasks.process.watchdog import MARKER, Watchdog
 
@@ -68,10 +68,12 @@ class Launcher:
         return await context.shared(Launcher, lambda: Launcher(context.run_folder))
 
     async def __aenter__(self) -> Self:
+        self._look_at_all()
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await asyncio.gather(*(child.stop() for child in self._slots))
+        self._next_look.cancel()
         for _thread in range(STARTERS):
             self._starts.put(None)
         self._watchdog.dismiss()
@@ -103,8 +105,6 @@ class Launcher:
     def _queue(self, command: Command, stdout: Sink, stderr: Sink) -> Child:
         argv, cwd, env = command.argv, command.cwd, {**command.env, "PWD": command.cwd}
         program = self._locate(argv[0], env.get("PATH"), cwd)
-        if not os.path.isdir(cwd):
-            raise _cannot_start(argv[0], f"there is no folder {cwd}")
         slot = self._free_slots[-1] if self._free_slots else len(self._slots)
         env[MARKER] = self._watchdog.expect(slot)
         opened: list[int] = []
@@ -143,8 +143,8 @@ class Launcher:
             except OSError as error:
                 if error.errno == errno.ENOEXEC:  # a script without a #! line, which a shell would run too
                     return self._spawn(start._replace(program="/bin/sh", argv=["sh", start.program, *start.argv[1:]]))
-                if error.errno == errno.ENOENT and os.path.exists(start.program):
-                    raise ValueError("its #! line names no program that exists, or has a Windows line end") from None
+                if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.EACCES):
+                    raise ValueError(_what_is_wrong(start.program, start.cwd)) from None
                 alone = 0 if any(child.pid for child in list(self._slots)) else alone + 1
                 if error.errno not in _EXHAUSTED or alone > 5:
                     raise
@@ -155,6 +155,11 @@ class Launcher:
                 return start.child.started(pid)
         return start.child.never_starts(_cannot_start(start.argv[0], "it was stopped"))
 
+    def _look_at_all(self) -> None:
+        self._next_look = asyncio.get_running_loop().call_later(LOOK_SECONDS, self._look_at_all)
+        for child in list(self._slots):
+            child.look()
+
     def _forget(self, child: Child) -> None:
         slot = self._slots.pop(child)
         self._free_slots.append(slot)
@@ -162,10 +167,7 @@ class Launcher:
 
     def _locate(self, name: str, path: str | None, cwd: str) -> str:
         if "/" in name:
-            program = os.path.join(cwd, name)
-            if not os.access(program, os.X_OK):
-                raise _cannot_start(name, "it is not executable" if os.path.exists(program) else "no such file")
-            return program
+            return name
         if (found := self._programs.get((name, path, cwd))) is None:
             folders = os.get_exec_path(None if path is None else {"PATH": path})
             found = shutil.which(name, path=os.pathsep.join(os.path.join(cwd, folder) for folder in folders))
@@ -175,6 +177,19 @@ class Launcher:
                 self._programs.clear()
             self._programs[name, path, cwd] = found
         return found
+
+
+def _what_is_wrong(program: str, cwd: str) -> str:
+    """The system gives the same few errors for all of these."""
+    if not os.path.isdir(cwd):
+        return f"there is no folder {cwd}"
+    if not os.access(cwd, os.X_OK):
+        return f"the folder {cwd} may not be entered"
+    if not os.path.exists(path := os.path.join(cwd, program)):
+        return "no such file"
+    if not (os.path.isfile(path) and os.access(path, os.X_OK)):
+        return "it is not executable"
+    return "its #! line names no program that can be run, or has a Windows line end"
 
 
 def _failure(name: str, error: Exception) -> Failure:

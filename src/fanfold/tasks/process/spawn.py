@@ -42,23 +42,29 @@ class Spawner:
         inherited = self._variables(tuple(env))
         variables = type(inherited).from_buffer_copy(inherited)
         variables[: len(env)] = _encoded([f"{name}={value}" for name, value in env.items()])
-        actions, pid = _Opaque(), ctypes.c_int()
-        _libc.posix_spawn_file_actions_init(actions)
-        try:
-            for theirs, ours in enumerate(streams):
-                _check(_libc.posix_spawn_file_actions_adddup2(actions, ours, theirs))
-            if _CAN_ENTER_FOLDER:
-                _check(_libc.posix_spawn_file_actions_addchdir_np(actions, os.fsencode(cwd)))
-            path = os.fsencode(program)
-            _check(_waiting.posix_spawn(ctypes.byref(pid), path, actions, self._attributes, arguments, variables))
-        finally:
-            _libc.posix_spawn_file_actions_destroy(actions)
+        pid, path, actions = ctypes.c_int(), os.fsencode(program), _actions(cwd, *streams)
+        _check(_waiting.posix_spawn(ctypes.byref(pid), path, actions, self._attributes, arguments, variables))
         return pid.value
 
     def _variables_without(self, names: tuple[str, ...]) -> Any:
         """An array of the other variables, after an empty place for each of these."""
         others = [os.fsencode(f"{name}={value}") for name, value in self._environment.items() if name not in names]
         return (ctypes.c_char_p * (len(names) + len(others) + 1))(*[None] * len(names), *others)
+
+
+class _Actions(_Opaque):  # type: ignore[misc, valid-type]
+    def __del__(self, destroy: Any = _libc.posix_spawn_file_actions_destroy) -> None:
+        destroy(self)
+
+
+@lru_cache(maxsize=1024)  # the same few descriptors are used over and over
+def _actions(cwd: str, *streams: int) -> _Actions:
+    _libc.posix_spawn_file_actions_init(actions := _Actions())
+    for theirs, ours in enumerate(streams):
+        _check(_libc.posix_spawn_file_actions_adddup2(actions, ours, theirs))
+    if _CAN_ENTER_FOLDER:
+        _check(_libc.posix_spawn_file_actions_addchdir_np(actions, os.fsencode(cwd)))
+    return actions
 
 
 def _encoded(texts: Sequence[str]) -> list[bytes]:
