@@ -106,13 +106,7 @@ class Child:
     def _on_readable(self, pipe: int) -> None:
         self._read(pipe)
         if not self._pipes:
-            if self._code is None:
-                self._reap()
-            if self._code is None:
-                # The pipes close an instant before the exit, and waking us has often taken the child's core.
-                # The loop cannot wait for less than a millisecond, which is as long as a small program runs.
-                os.sched_yield()
-            self.look(0.001)
+            self.look(0.001)  # the pipes close an instant before the exit
 
     def look(self, again_in: float = LOOK_SECONDS) -> None:
         """See if it has ended."""
