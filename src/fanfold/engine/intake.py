@@ -3,8 +3,10 @@
 import asyncio
 import shutil
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import aclosing
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +17,7 @@ from fanfold.engine.context import Attempt
 from fanfold.engine.cursor import Cursor
 from fanfold.engine.threads import read_in_thread
 from fanfold.errors import DataError, SourceError, suggest
-from fanfold.journal import FanOut, Journal, Shape, StoredList, Tally, first_duplicate
+from fanfold.journal import FanOut, Journal, Shape, StoredList, Tally, repeats
 from fanfold.plan import Batching, Each, Expr, Feed
 from fanfold.templates import find_field
 from fanfold.values import Scope, to_text
@@ -67,15 +69,15 @@ async def take_in(each: Each, path: str, cursor: Cursor, scope: Scope) -> Shape:
         fields=list(fields),
     )
     if each.key:
-        _check_keys(each.key, each.name, journal.items(FanOut(0, shape, Tally(0, 0)), 0, len(stored)), scope)
+        _check_keys(each.key, each.name, partial(journal.items, FanOut(0, shape, Tally(0, 0)), 0, len(stored)), scope)
     return shape
 
 
-def _check_keys(key: Expr, name: str, all_items: Iterable[Any], outer: Scope) -> None:
+def _check_keys(key: Expr, name: str, all_items: Callable[[], Iterable[Any]], outer: Scope) -> None:
     scope = dict(outer)
 
     def keys() -> Iterator[str]:
-        for scope["index"], scope[name] in enumerate(all_items):
+        for scope["index"], scope[name] in enumerate(all_items()):
             try:
                 text = to_text(key(scope))
             except DataError as error:
@@ -84,9 +86,14 @@ def _check_keys(key: Expr, name: str, all_items: Iterable[Any], outer: Scope) ->
                 raise SourceError(f"the key of item {scope['index']} is empty. Every item needs one of its own.")
             yield text
 
-    if found := first_duplicate(keys()):
-        text, first, second = found
-        raise SourceError(f"items {first} and {second} have the same key, {text!r}. Remove one, or use another key.")
+    # Hashes sort faster than the keys. Only where those are equal are the keys compared.
+    if suspects := {index for index, _ in islice(repeats(map(hash, keys())), 10_000)}:
+        places: dict[str, int] = {}
+        for index, text in enumerate(keys()):
+            if index in suspects and (first := places.setdefault(text, index)) != index:
+                raise SourceError(
+                    f"items {first} and {index} have the same key, {text!r}. Remove one, or use another key."
+                )
 
 
 async def _read(feed: Feed, each: Each, records: StoredList, journal: Journal, seal: bool) -> tuple[items.Layout, int]:

@@ -5,7 +5,7 @@ from fanfold.journal.codec import NOTHING
 from fanfold.journal.folder import RunFolder, sync_tree
 from fanfold.journal.reader import Reader, find_fanout
 from fanfold.journal.records import Cause, FanOut, LogLine, Shape, State, StepRecord, Tally, item_key
-from fanfold.journal.reuse import ReuseRecords, first_duplicate, repeats
+from fanfold.journal.reuse import ReuseRecords, repeats
 from fanfold.journal.vault import SHORTEST_SECRET, SecretChanged, Vault
 from fanfold.journal.views import Results, Rows, StoredList
 from fanfold.journal.writer import Journal
@@ -32,7 +32,6 @@ __all__ = [
     "Tally",
     "Vault",
     "find_fanout",
-    "first_duplicate",
     "item_key",
     "repeats",
     "sync_tree",

@@ -1,12 +1,13 @@
 """A home's latest result for each key. The records outlive their runs, so `prune` loses none."""
 
-import json
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from itertools import islice
 from pathlib import Path
 from typing import Any, Self
+
+import msgspec
 
 from fanfold.journal import schema
 
@@ -24,6 +25,7 @@ class ReuseRecords:
             self._path.touch(0o600)
             self._db = schema.connect(self._path, SCHEMA)
             self._db.execute("PRAGMA cache_size = -32000")  # keys are hashes, so look-ups land all over the index
+        self._ask = self._db.cursor().execute
         self._new: list[tuple[bytes, bytes, str, bool, bytes]] = []
         self._files: dict[bytes, tuple[Callable[[], bytes], bytes, bytes]] = {}
 
@@ -42,9 +44,8 @@ class ReuseRecords:
         try:
             if not self._db.in_transaction:
                 self._db.execute("BEGIN")  # until the next commit: one lock for many look-ups
-            return self._db.execute(
-                "SELECT content, run, fragile, result FROM results WHERE key = ?", (key,)
-            ).fetchone()
+            sql = "SELECT content, run, fragile, result FROM results WHERE key = ?"
+            return self._ask(sql, (bytearray(key),)).fetchone()  # bytes are slower to bind
         except sqlite3.Error as error:
             raise schema.unusable(self._path, error) from error
 
@@ -68,28 +69,14 @@ class ReuseRecords:
                 self._new.clear()
 
 
-def first_duplicate(keys: Iterable[str]) -> tuple[str, int, int] | None:
-    """A key that occurs twice, and the two places."""
-    with _on_disk(key.replace("\0", "\\0") for key in keys) as db:
-        sql = "SELECT key, min(rowid) - 1, max(rowid) - 1 FROM keys GROUP BY key HAVING count(*) > 1 ORDER BY 2 LIMIT 1"
-        return db.execute(sql).fetchone()  # type: ignore[no-any-return]
-
-
 def repeats(keys: Iterable[int]) -> Iterator[tuple[int, int]]:
-    """The place of each key that occurs more than once, and how often it has occurred before."""
-    with _on_disk(keys) as db:
-        yield from db.execute(
-            "SELECT rowid - 1, row_number() OVER (PARTITION BY key ORDER BY rowid) - 1 FROM keys "
-            "WHERE key IN (SELECT key FROM keys GROUP BY key HAVING count(*) > 1)"
-        )
-
-
-@contextmanager
-def _on_disk(keys: Iterable[str | int]) -> Iterator[sqlite3.Connection]:
-    """The keys may be too many to sort in memory."""
+    """The place of each key that occurs more than once, and how often it came before. They are sorted on disk."""
     rest = iter(keys)
     with schema.guarded(Path("the temporary folder")), closing(sqlite3.connect("")) as db:
         db.execute("CREATE TABLE keys (key)")
         while some := list(islice(rest, 5000)):
-            db.execute("INSERT INTO keys SELECT value FROM json_each(?)", (json.dumps(some),))
-        yield db
+            db.execute("INSERT INTO keys SELECT value FROM json_each(?)", (msgspec.json.encode(some).decode(),))
+        yield from db.execute(
+            "SELECT rowid - 1, row_number() OVER (PARTITION BY key ORDER BY rowid) - 1 FROM keys "
+            "WHERE key IN (SELECT key FROM keys GROUP BY key HAVING count(*) > 1)"
+        )
