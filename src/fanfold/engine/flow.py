@@ -10,7 +10,7 @@ from fanfold.engine.cursor import MISSING, Cursor
 from fanfold.engine.dispatch import run_action, runs
 from fanfold.engine.host import Host
 from fanfold.engine.limits import together
-from fanfold.engine.steps import run_bare_value, run_step
+from fanfold.engine.steps import run_steps
 from fanfold.errors import DataError, Failure
 from fanfold.plan import Branch, Call, Expand, Expr, Log, Parallel, Repeat, Sequence, Sleep, Step, Value, Workflow
 from fanfold.templates import HOST
@@ -44,14 +44,8 @@ async def _sleep(path: str, seconds: Expr, step: Step, cursor: Cursor, scope: Sc
 
 
 @runs(Sequence)
-async def run_sequence(sequence: Sequence, _: Step, cursor: Cursor, scope: Scope) -> Any:
-    output = None
-    for step in sequence.steps:
-        if type(action := step.action) is Value and not (step.policy or step.enter or step.publish):
-            output = run_bare_value(action, step, cursor, scope)
-        else:
-            output = await run_step(step, cursor, scope)
-    return output
+def run_sequence(sequence: Sequence, _: Step, cursor: Cursor, scope: Scope) -> Awaitable[Any]:
+    return run_steps(sequence.steps, cursor, scope)
 
 
 @runs(Branch)
@@ -90,7 +84,7 @@ async def run_parallel(parallel: Parallel, _: Step, cursor: Cursor, scope: Scope
         async with slots:
             if succeeded.issuperset(needs) and (parallel.keep_going or step.id in first or not failures):
                 try:
-                    outputs[step.id] = await run_step(step, branch, scopes[step.id])
+                    outputs[step.id] = await run_steps([step], branch, scopes[step.id])
                     succeeded.add(step.id)
                 except Failure as failure:
                     failures[step.id] = failure
@@ -164,7 +158,7 @@ async def _descend(work: Awaitable[Any], step: Step, cursor: Cursor) -> Any:
 async def run_workflow(workflow: Workflow, inputs: Mapping[str, Any], cursor: Cursor, inherited: Scope) -> Any:
     scope = {"trigger": {}, **inherited, HOST: Host(cursor.run, workflow.folder), "inputs": inputs, "steps": {}}
     try:
-        await run_step(workflow.body, cursor, scope)
+        await run_steps([workflow.body], cursor, scope)
         return cursor.decide(f"{cursor.prefix}>", workflow.body.digest, workflow.outputs, scope)
     except Failure as failure:
         if workflow.failure_outputs:

@@ -1,6 +1,7 @@
 """One step, from the outside in: its variables, its condition, its handlers, its lock, and then its attempts."""
 
 import asyncio
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -15,32 +16,26 @@ from fanfold.values import Scope
 _SKIPPED = object()
 
 
-async def run_step(step: Step, cursor: Cursor, scope: Scope) -> Any:
-    try:
-        if step.policy is None and step.enter is None and step.publish is None:
-            output = await RUNNERS[type(step.action)](step.action, step, cursor, scope)
-        elif step.policy and step.policy.detached:
-            cursor.detached.append(asyncio.create_task(_run_detached(step, cursor.fork(), dict(scope))))
-            output = None
-        else:
-            output = await _run_published(step, cursor, scope)
-    except Failure as failure:
-        blame(failure, step, cursor, scope)
-        raise
-    if step.id:
-        scope["steps"][step.id] = output
-    return output
-
-
-def run_bare_value(value: Value, step: Step, cursor: Cursor, scope: Scope) -> Any:
-    """What `run_step` does with the commonest step of all, whose two coroutines would cost more than its work."""
-    try:
-        output = cursor.decide(cursor.prefix + step.id, step.digest, value.compute, scope)
-    except Failure as failure:
-        blame(failure, step, cursor, scope)
-        raise
-    if step.id:
-        scope["steps"][step.id] = output
+async def run_steps(steps: Iterable[Step], cursor: Cursor, scope: Scope) -> Any:
+    """One after another. Gives the last one's output."""
+    output = None
+    for step in steps:
+        try:
+            if step.policy is None and step.enter is None and step.publish is None:
+                if type(action := step.action) is Value:  # the commonest, and a coroutine would cost more than its work
+                    output = cursor.decide(cursor.prefix + step.id, step.digest, action.compute, scope)
+                else:
+                    output = await RUNNERS[type(action)](action, step, cursor, scope)
+            elif step.policy and step.policy.detached:
+                cursor.detached.append(asyncio.create_task(_run_detached(step, cursor.fork(), dict(scope))))
+                output = None
+            else:
+                output = await _run_published(step, cursor, scope)
+        except Failure as failure:
+            blame(failure, step, cursor, scope)
+            raise
+        if step.id:
+            scope["steps"][step.id] = output
     return output
 
 
