@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from fanfold import units
-from fanfold.api.view import Run
+from fanfold.api.view import Run, is_done
 from fanfold.errors import BusyError, FanfoldError, UsageError
 from fanfold.journal import Catalogue, Entry
 from fanfold.tasks import wait_for_orphans
@@ -79,7 +79,7 @@ def prune(
     except ValueError as error:
         raise UsageError(str(error)) from None
     old = [each for each in runs(home=home)[keep:] if (each["ended"] or each["started"]) <= before]
-    unwanted = [each["run"] for each in old if _is_done(each) or (all and each["state"] != "running")]
+    unwanted = [each["run"] for each in old if is_done(each) or (all and each["state"] != "running")]
     if dry_run:
         return chosen or unwanted
     remove_runs(catalogue, chosen or unwanted)
@@ -88,11 +88,6 @@ def prune(
             if time.time() - folder.path.stat().st_mtime > 60:  # or it may be about to be locked
                 remove_runs(catalogue, [folder.id])
     return chosen or unwanted
-
-
-def _is_done(status: dict[str, Any]) -> bool:
-    """Stale steps can be run again only while their run is kept."""
-    return status["state"] == "success" and not status["stale"]
 
 
 def remove_runs(catalogue: Catalogue, ids: Iterable[str]) -> None:

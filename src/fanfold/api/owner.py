@@ -11,7 +11,7 @@ from typing import Any, Protocol, Self
 
 import uvloop
 
-from fanfold.api.view import Run
+from fanfold.api.view import Run, is_done
 from fanfold.engine import Supervisor
 
 WATCH_SECONDS = 0.1
@@ -81,7 +81,7 @@ class Owner:
                 if self._supervisor:
                     uvloop.run(self._supervisor.run())
                 status = run.status(live=False)
-                if status["state"] == "success" and not status["stale"]:
+                if is_done(status):
                     run.folder.keep_secrets({})
                 if status["state"] != "interrupted":
                     run.catalogue.update(run.id, status)

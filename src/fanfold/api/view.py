@@ -28,6 +28,11 @@ class Counts(NamedTuple):
         return cls(fanout.shape.total, fanout.success, fanout.failed, fanout.skipped, fanout.cancelled, fanout.pending)
 
 
+def is_done(status: dict[str, Any]) -> bool:
+    """Whether nothing is left to run. Stale steps are, and they need the run's records and its secrets."""
+    return status["state"] == "success" and not status["stale"]
+
+
 class Run:
     """Where a run has several fan-outs, `step` picks one by its id or address. The default is the last."""
 
