@@ -9,6 +9,7 @@ import pytest
 from support import counts
 
 import fanfold
+from fanfold.journal import Vault
 from fanfold.journal.schema import VERSION
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -44,3 +45,8 @@ def test_a_newer_format_is_refused(stored):
         db.execute(f"PRAGMA user_version = {VERSION + 1}")
     with pytest.raises(fanfold.JournalError, match="written by a newer Fanfold"):
         fanfold.resume()
+
+
+def test_a_stored_reference_to_a_line_of_a_secret_keeps_its_meaning():
+    vault = Vault({"key": "first line\nsecond line"})
+    assert [vault.resolve("key", spelling) for spelling in (5, 6)] == ["first line", "second line"]

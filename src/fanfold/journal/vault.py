@@ -31,10 +31,11 @@ def _mark(secret: str) -> int:
 
 
 def spellings(secret: str) -> list[str]:
-    """The secret as it looks inside a URL or JSON text, in a one-line message, and line by line as a log sees it."""
+    """The secret as it looks inside a URL or JSON text, line by line as a log sees it, and in a one-line message."""
     escaped = [quote(secret, safe=""), quote(secret), quote_plus(secret), json.dumps(secret)[1:-1]]
     in_messages = [repr(secret)[1:-1], " ".join(secret.split())]
-    return [secret, *escaped, *in_messages, *(line.strip() for line in secret.splitlines())]
+    # Stored references hold a place in this list, so a new spelling goes last.
+    return [secret, *escaped, *(line.strip() for line in secret.splitlines()), *in_messages]
 
 
 def _pieces(secret: str, text: str) -> Iterator[tuple[int, int]]:
