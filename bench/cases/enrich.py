@@ -13,7 +13,7 @@ from pathlib import Path
 from bench.figures import Figure, Target
 from bench.harness import Bench
 from bench.jobs import HERE, expect, fanfold
-from fanfold.items import read_file
+from fanfold.sources import read_file
 
 DEFAULT = False
 EXAMPLE = HERE.parent / "examples" / "enrich"

@@ -10,7 +10,7 @@ from bench.jobs import Job, expect
 
 SPLIT = """
 import sys
-from fanfold.items.ranges import split_file
+from fanfold.sources.ranges import split_file
 spans = list(split_file(sys.argv[1], **{sys.argv[2]: int(sys.argv[3])}))
 print(len(spans), sum(stop - start for start, stop in spans))
 """

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from bench.harness import Bench
-from fanfold.items import Layout, write_batch
+from fanfold.sources import Layout, write_batch
 
 EXTRA_FIELDS = {
     "plain": {},

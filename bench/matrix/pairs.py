@@ -12,7 +12,7 @@ from bench.harness import Bench
 from bench.jobs import FANFOLD, Job, expect
 from bench.matrix import inputs
 from bench.matrix.cells import CHILD, Cell
-from fanfold.items import read_file
+from fanfold.sources import read_file
 
 HERE = Path(__file__).parent
 FROM_PYTHON = "import sys, fanfold, functions; fanfold.each(sys.argv[1], functions.label_async).save('out.jsonl')"

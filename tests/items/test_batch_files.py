@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fanfold.items import Layout, batches_by_bytes, read_file, write_batch
+from fanfold.sources import Layout, batches_by_bytes, read_file, write_batch
 
 quick = settings(derandomize=True, max_examples=25, deadline=None, database=None)
 

@@ -5,7 +5,7 @@ from itertools import pairwise
 import pytest
 
 from fanfold.errors import SourceError
-from fanfold.items import ranges
+from fanfold.sources import ranges
 
 
 @pytest.fixture

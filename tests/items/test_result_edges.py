@@ -9,7 +9,8 @@ import openpyxl
 import pytest
 
 from fanfold.errors import DataError
-from fanfold.items import Layout, read_file, result_lines, write_results
+from fanfold.sinks import result_lines, write_results
+from fanfold.sources import Layout, read_file
 from fanfold.values import File, LazyList, Row, to_text
 
 TABLES = ["csv", "tsv", "parquet", "xlsx"]

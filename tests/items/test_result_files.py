@@ -9,17 +9,17 @@ import duckdb
 import openpyxl
 import pytest
 
-from fanfold import items
+from fanfold import sinks, sources
 from fanfold.errors import DataError, UsageError
-from fanfold.items import sheets
+from fanfold.sinks import sheets
 from fanfold.values import Row
 
 TABLES = ["csv", "tsv", "parquet", "xlsx"]
 
 
 def write(path, rows, columns=None, **options):
-    items.write_results(path, lambda: [rows], items.Layout(columns=columns), **options)
-    return [record for chunk in items.read_file(path).chunks for record in chunk]
+    sinks.write_results(path, lambda: [rows], sources.Layout(columns=columns), **options)
+    return [record for chunk in sources.read_file(path).chunks for record in chunk]
 
 
 def succeeded(*results):
@@ -42,7 +42,7 @@ def test_a_table_has_the_sources_columns_the_results_fields_and_every_row(tmp_pa
 @pytest.mark.parametrize("suffix", TABLES)
 def test_no_rows_give_a_header(tmp_path, suffix):
     assert write(path := tmp_path / f"o.{suffix}", [], ["id"]) == []
-    assert items.read_file(path).layout.columns == ["id", "state", "error"]
+    assert sources.read_file(path).layout.columns == ["id", "state", "error"]
 
 
 def test_a_reply_gives_its_status_and_fields_but_never_its_headers(tmp_path):
@@ -69,8 +69,8 @@ def test_a_commands_other_fields_are_columns_once_a_row_has_something_in_them(tm
 @pytest.mark.parametrize("suffix", TABLES)
 def test_a_field_that_first_appears_on_a_late_page_gets_its_column(tmp_path, suffix):
     rows = succeeded({"a": "1", "b": "2"}, {"a": "3", "b": "4"}, {"a": "5", "c": "6"}, {"d": "7"})
-    items.write_results(path := tmp_path / f"o.{suffix}", lambda: ([row] for row in rows), items.Layout())
-    table = [record for chunk in items.read_file(path).chunks for record in chunk]
+    sinks.write_results(path := tmp_path / f"o.{suffix}", lambda: ([row] for row in rows), sources.Layout())
+    table = [record for chunk in sources.read_file(path).chunks for record in chunk]
     assert [{key: row[key] for key in "abcd" if row[key]} for row in table] == [row.result for row in rows]
 
 
@@ -82,7 +82,7 @@ def test_rows_with_the_same_fields_are_read_once_but_for_the_first_page(tmp_path
             served.append(row.index)
             yield [row]
 
-    items.write_results(tmp_path / "o.csv", pages, items.Layout())
+    sinks.write_results(tmp_path / "o.csv", pages, sources.Layout())
     assert served == [0, 0, 1, 2, 3]
 
 
@@ -117,7 +117,7 @@ RISKY = ["=1+1", "@SUM(A1)", "+cmd", "-2+3", "\t=1", "-5", "+1.5"]
 
 def test_a_csv_defuses_formulas_unless_it_is_exact(tmp_path):
     def cells(**options):
-        items.write_results(path := tmp_path / "o.csv", lambda: [succeeded(*RISKY)], items.Layout(), **options)
+        sinks.write_results(path := tmp_path / "o.csv", lambda: [succeeded(*RISKY)], sources.Layout(), **options)
         with path.open(newline="") as file:
             return [row["result"] for row in csv.DictReader(file)]
 
@@ -153,7 +153,7 @@ def test_a_workbook_shows_dates_and_times_as_such_and_states_its_size(tmp_path):
 
 def test_rows_beyond_a_sheet_go_on_in_the_next(tmp_path, monkeypatch):
     monkeypatch.setattr(sheets, "MAX_ROWS", 3)
-    items.write_results(path := tmp_path / "o.xlsx", lambda: [succeeded(0, 1, 2)], items.Layout())
+    sinks.write_results(path := tmp_path / "o.xlsx", lambda: [succeeded(0, 1, 2)], sources.Layout())
     assert [[row[1] for row in sheet.values] for sheet in openpyxl.load_workbook(path)] == [
         ["result", 0, 1],
         ["result", 2],
@@ -169,7 +169,7 @@ def test_a_write_that_fails_leaves_the_old_file_and_nothing_else(tmp_path, suffi
         raise OSError(28, "No space left on device")
 
     with pytest.raises(DataError, match="No space left"):
-        items.write_results(path, pages, items.Layout())
+        sinks.write_results(path, pages, sources.Layout())
     assert (path.read_text(), os.listdir(tmp_path)) == ("old", [path.name])
 
 
@@ -179,4 +179,4 @@ def test_a_write_that_fails_leaves_the_old_file_and_nothing_else(tmp_path, suffi
 def test_a_place_that_cannot_be_written_is_refused_early(tmp_path, name, message):
     (tmp_path / "file").touch()
     with pytest.raises(UsageError, match=message):
-        items.check_target(tmp_path / name)
+        sinks.check_target(tmp_path / name)

@@ -14,7 +14,7 @@ import openpyxl
 import pytest
 
 from fanfold.errors import SourceError
-from fanfold.items import FORMATS, guess_format, opened, read_file, read_glob, read_iterable
+from fanfold.sources import FORMATS, guess_format, opened, read_file, read_glob, read_iterable
 
 PEOPLE = [{"id": "007", "name": "Ørsted"}, {"id": "8", "name": "Zoë"}]
 TEXTS = {

@@ -9,16 +9,16 @@ import duckdb
 import openpyxl
 import pytest
 
-from fanfold import items
+from fanfold import sources
 from fanfold.errors import SourceError
-from fanfold.items import ion, opened
+from fanfold.sources import ion, opened
 
 RECORDS = [{"id": "007", "name": "Ørsted, A/S"}, {"id": "8", "name": 'two\n"lines"'}]
 CLEAN = 'id,name\n007,"Ørsted, A/S"\n8,"two\n""lines"""\n'
 
 
 def read(path, **options):
-    return [record for chunk in items.read_file(path, **options).chunks for record in chunk]
+    return [record for chunk in sources.read_file(path, **options).chunks for record in chunk]
 
 
 def saved(tmp_path, name, content):
@@ -76,7 +76,7 @@ def test_a_file_that_is_cut_short_is_refused(sample):
 
 
 def test_a_batch_file_reads_back_equal(sample, tmp_path):
-    path = items.write_batch(tmp_path / "batch", RECORDS[1:], items.read_file(sample).layout)
+    path = sources.write_batch(tmp_path / "batch", RECORDS[1:], sources.read_file(sample).layout)
     assert (path.suffix, read(path)) == (sample.suffix, RECORDS[1:])
 
 
@@ -198,4 +198,4 @@ def test_ion_keeps_its_types():
     [(b'{"a": 1}\n{"a": 2}\n', "jsonl"), (b"[\n 1", "json"), (b"[1, 2]\n", "json"), (b"[INFO] up\n", "lines")],
 )
 def test_a_pipe_is_known_by_its_first_bytes(head, format):
-    assert items.guess_format(head) == format
+    assert sources.guess_format(head) == format

@@ -7,7 +7,7 @@ import pytest
 import xlsxwriter
 
 from fanfold.errors import SourceError
-from fanfold.items import read_file, write_batch
+from fanfold.sources import read_file, write_batch
 
 BODY = "pens,4\nink,2.5\n"
 

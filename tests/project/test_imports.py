@@ -9,16 +9,19 @@ import fanfold
 
 SOURCE = Path(fanfold.__file__).parent
 COMMON = {"errors", "values", "units"}
+DATA = {"storage", "sources", "sinks"}
 MAY_IMPORT = {
     "plan": set(),
     "templates": set(),
-    "items": set(),
-    "journal": set(),
-    "tasks": {"templates", "items"},
-    "workers": {"tasks"},
-    "engine": {"plan", "templates", "items", "journal", "tasks"},
-    "formats": {"plan", "templates", "items", "tasks"},
-    "api": {"plan", "templates", "items", "journal", "tasks", "workers", "engine", "formats"},
+    "storage": set(),
+    "sources": {"storage"},
+    "sinks": {"storage", "sources"},
+    "journal": {"storage"},
+    "tasks": {"templates", *DATA},
+    "executors": {"tasks"},
+    "engine": {"plan", "templates", *DATA, "journal", "tasks"},
+    "formats": {"plan", "templates", *DATA, "tasks"},
+    "api": {"plan", "templates", *DATA, "journal", "tasks", "executors", "engine", "formats"},
     "web": {"api"},
     "server": {"api", "web"},
     "cli": {"api", "server", "web"},

@@ -12,8 +12,8 @@ import pytest
 from support import counts, crash, lines, wait_until, write, write_ids
 
 import fanfold
-from fanfold.workers import cluster as connection
-from fanfold.workers import courier
+from fanfold.executors.dask import cluster as connection
+from fanfold.executors.dask import courier
 
 pytestmark = pytest.mark.servers
 

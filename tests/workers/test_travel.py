@@ -9,7 +9,7 @@ import pytest
 from support import files_holding, lines, write
 
 import fanfold
-from fanfold.workers.post import Post
+from fanfold.executors.dask.post import Post
 
 pytestmark = pytest.mark.servers
 

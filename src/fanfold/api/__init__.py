@@ -7,9 +7,9 @@ from fanfold.api.owner import Owner, Watcher
 from fanfold.api.view import Counts, Run
 from fanfold.api.workflows import check, json_schema, prepare, resume, retry, run, settings, with_inputs
 from fanfold.formats import FORMATS, Argument, workflow_files
-from fanfold.items import FORMATS as SOURCE_FORMATS
-from fanfold.items import result_lines
 from fanfold.journal import LogLine
+from fanfold.sinks import result_lines
+from fanfold.sources import FORMATS as SOURCE_FORMATS
 from fanfold.templates import literal
 
 __all__ = [

@@ -11,7 +11,7 @@ from hashlib import file_digest
 from pathlib import Path
 from typing import Any, Literal
 
-from fanfold import items
+from fanfold import sources
 from fanfold.api import lone
 from fanfold.api.home import Home, prune
 from fanfold.api.launch import Job, launch
@@ -170,7 +170,7 @@ def _opened(source: Any, read: dict[str, Any], home: Home) -> Iterator[tuple[Any
     exists = os.path.exists(path)
     if path == "-" or (exists and not stat.S_ISREG(mode := os.stat(path).st_mode) and not stat.S_ISDIR(mode)):
         with _spooled(path, home) as (copy, mark, head):
-            options = {"name": "standard input" if path == "-" else literal(path), "format": items.guess_format(head)}
+            options = {"name": "standard input" if path == "-" else literal(path), "format": sources.guess_format(head)}
             yield (
                 {"file": lone.ITEMS, **options, **read},
                 mark,

@@ -145,7 +145,7 @@ def take_up(run: Run, settings: Settings, *, job: Job | None = None) -> Owner:
 def _connected(settings: Settings, holding: ExitStack) -> Settings:
     if not settings.cluster:
         return settings
-    from fanfold.workers import connect
+    from fanfold.executors.dask import connect
 
     return msgspec.structs.replace(settings, cluster=holding.enter_context(connect(settings.cluster)))
 

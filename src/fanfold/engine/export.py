@@ -6,19 +6,19 @@ from pathlib import Path
 
 import msgspec
 
-from fanfold import items
+from fanfold import sinks, sources
 from fanfold.errors import SourceError, UsageError
 from fanfold.journal import FanOut, Reader
 from fanfold.values import File, Row
 
 
-def layout_of(fanout: FanOut) -> items.Layout:
-    return msgspec.convert(fanout.shape.layout, items.Layout)
+def layout_of(fanout: FanOut) -> sources.Layout:
+    return msgspec.convert(fanout.shape.layout, sources.Layout)
 
 
 def check_target(reader: Reader, fanout: FanOut, path: Path) -> None:
     try:
-        items.check_target(path)
+        sinks.check_target(path)
     except UsageError as error:
         raise SourceError(str(error)) from None
     if path.exists():
@@ -32,7 +32,7 @@ def export_rows(reader: Reader, fanout: FanOut, path: Path, *, exact: bool = Fal
     check_target(reader, fanout, path)
     read: Callable[[FanOut], Iterator[list[Row]]] = reader.failed_rows if failed else reader.rows
     batched = fanout.shape.records is not None
-    items.write_results(path, lambda: read(fanout), layout_of(fanout), batched=batched, exact=exact)
+    sinks.write_results(path, lambda: read(fanout), layout_of(fanout), batched=batched, exact=exact)
 
 
 def _source_files(reader: Reader, fanout: FanOut) -> Iterator[str]:

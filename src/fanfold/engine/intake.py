@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from fanfold import items
+from fanfold import sources
 from fanfold.engine.context import Attempt
 from fanfold.engine.cursor import Cursor
 from fanfold.engine.threads import read_in_thread
@@ -29,7 +29,7 @@ BYTES_PER_DISK_CHECK = 16 << 20
 async def take_in(each: Each, path: str, cursor: Cursor, scope: Scope) -> Shape:
     journal = cursor.run.journal
     source = await each.source(scope, Attempt(cursor, path, scope))
-    layout, file = items.Layout(), None
+    layout, file = sources.Layout(), None
     if isinstance(source, StoredList) and (size := journal.whole_list_bytes(source)):
         records = source
     else:
@@ -96,8 +96,10 @@ def _check_keys(key: Expr, name: str, all_items: Callable[[], Iterable[Any]], ou
                 )
 
 
-async def _read(feed: Feed, each: Each, records: StoredList, journal: Journal, seal: bool) -> tuple[items.Layout, int]:
-    opened: list[items.Source] = []
+async def _read(
+    feed: Feed, each: Each, records: StoredList, journal: Journal, seal: bool
+) -> tuple[sources.Layout, int]:
+    opened: list[sources.Source] = []
 
     def chunks() -> Iterator[list[Any]]:
         opened.append(source := feed.open())
@@ -139,9 +141,9 @@ def _check_columns(each: Each, columns: list[str] | None) -> None:
             raise SourceError(f"the source has no column {name!r}. {suggest(name, columns, 'columns')}", at)
 
 
-def _batches(batching: Batching, records: StoredList, layout: items.Layout, scope: Scope) -> Iterable[list[int]]:
+def _batches(batching: Batching, records: StoredList, layout: sources.Layout, scope: Scope) -> Iterable[list[int]]:
     amount = batching.amount(scope)
     if batching.by == "bytes":
-        return map(list, items.batches_by_bytes(records, layout, amount))
-    cut = items.batches_by_rows if batching.by == "rows" else items.batches_by_partitions
+        return map(list, sources.batches_by_bytes(records, layout, amount))
+    cut = sources.batches_by_rows if batching.by == "rows" else sources.batches_by_partitions
     return map(list, cut(len(records), amount))

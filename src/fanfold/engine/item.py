@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from fanfold import items
+from fanfold import sources
 from fanfold.engine.cursor import Cursor
 from fanfold.engine.dispatch import RUNNERS
 from fanfold.engine.export import layout_of
@@ -142,4 +142,4 @@ class Items:
         folder = cursor.run.folder.files / f"batches-{self.fanout.id}"
         folder.mkdir(parents=True, exist_ok=True)
         stem = folder / f"batch-{cursor.index}{cursor.prefix and f'-{len(records)}'}"
-        return {"size": len(records), "file": File.at(items.write_batch(stem, records, layout_of(self.fanout)))}
+        return {"size": len(records), "file": File.at(sources.write_batch(stem, records, layout_of(self.fanout)))}

@@ -6,7 +6,7 @@ from typing import Any
 
 from fanfold.errors import Located, Position, WorkflowError
 from fanfold.formats.files import MAX_FILE_BYTES
-from fanfold.items import slips
+from fanfold.sources import syntax_hints
 from fanfold.values import type_name
 
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
@@ -15,19 +15,23 @@ _FLOAT = re.compile(r"-?((0|[1-9]\d*)\.\d+([eE][-+]?\d+)?|[1-9]\d*[eE][-+]\d+)")
 
 # Each is looked for in the line where the parser stopped and the one above, followed by NUL and what it said.
 _HINTS = (
-    (r"^ *```.*\0", slips.FENCE_ADVICE),
-    (slips.ODD_SPACE, slips.ODD_SPACE_ADVICE),
-    (r"[:,\[{-] *" + slips.CURLY_QUOTE, slips.CURLY_QUOTE_ADVICE),
+    (r"^ *```.*\0", syntax_hints.FENCE_ADVICE),
+    (syntax_hints.ODD_SPACE, syntax_hints.ODD_SPACE_ADVICE),
+    (r"[:,\[{-] *" + syntax_hints.CURLY_QUOTE, syntax_hints.CURLY_QUOTE_ADVICE),
     (r"\0.*(escape|hexdecimal)", "In double quotes a backslash starts an escape. Use single quotes."),
     (r"[:-] +\{\{|: +[^\"'|>\s].*: ", "Put quotes around a value that starts with {{ or holds ': '."),
     (r"^ +- .*\0.*expected key", "Check its indentation. A list inside a map needs a key above it."),
     (r"\t", "Indent with spaces, not tabs."),
     (r"[:-] +[@`%].*\0", "Put quotes around a value that starts with @, ` or %."),
 )
+_ODD = syntax_hints.ODD_SPACE
 # To YAML these are letters like any other, so it would read something else than was meant, and say nothing.
 _MISREAD = (
-    (rf"^-?{slips.ODD_SPACE}|{slips.ODD_SPACE}$|^[\w>+.-]+:{slips.ODD_SPACE}", slips.ODD_SPACE_ADVICE),
-    (f"^{slips.CURLY_QUOTE}[^\u201c\u201d]*{slips.CURLY_QUOTE}$", slips.CURLY_QUOTE_ADVICE),
+    (
+        rf"^-?{syntax_hints.ODD_SPACE}|{syntax_hints.ODD_SPACE}$|^[\w>+.-]+:{syntax_hints.ODD_SPACE}",
+        syntax_hints.ODD_SPACE_ADVICE,
+    ),
+    (f"^{syntax_hints.CURLY_QUOTE}[^\u201c\u201d]*{syntax_hints.CURLY_QUOTE}$", syntax_hints.CURLY_QUOTE_ADVICE),
 )
 
 

@@ -94,7 +94,7 @@ class Expand(Struct, frozen=True):
 
 
 class Feed(Struct, frozen=True):
-    """Items that have to be read from somewhere. `open` gives an `items.Source`, and may block."""
+    """Items that have to be read from somewhere. `open` gives an `sources.Source`, and may block."""
 
     open: Callable[[], Any]
     file: str | None = None  # results are never saved over it

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from fanfold.errors import Failure, SourceError, require, suggest
-from fanfold.items import Layout, Source
-from fanfold.items.source import Reading, chunked
+from fanfold.sources import Layout, Source
+from fanfold.sources.source import Reading, chunked
 from fanfold.tasks import http
 from fanfold.tasks.base import Context, Options, TaskType
 from fanfold.tasks.http.request import HttpOptions

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from fanfold import items
+from fanfold import sources
 from fanfold.errors import Failure
 from fanfold.formats.digdag import rows
 from fanfold.formats.digdag.frame import Variables
@@ -50,7 +50,7 @@ async def perform(query: Query, context: Context) -> dict[str, Any]:
     return output | {"rows": file}
 
 
-async def _on_treasure(query: Query, options: JobOptions, context: Context) -> tuple[Variables, items.Source | None]:
+async def _on_treasure(query: Query, options: JobOptions, context: Context) -> tuple[Variables, sources.Source | None]:
     if table := query.needs_table:
         await Client(options, context).create_table(table.database or options.database, table.name)
     job = await run_job(options, context)

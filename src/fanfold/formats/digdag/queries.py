@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from fanfold import items
+from fanfold import sources
 from fanfold.errors import Failure, Position, WorkflowError
 from fanfold.formats.digdag import jobs, statements, treasure
 from fanfold.formats.digdag.frame import Variables
@@ -37,7 +37,7 @@ def lower_td_for_each(operator: Operator) -> Lowered:
     key, query = _steps(operator, plan, policy)
 
     def feed(scope: Scope) -> Feed:
-        return Feed(lambda: items.read_file(scope["steps"][query.id]["rows"]))
+        return Feed(lambda: sources.read_file(scope["steps"][query.id]["rows"]))
 
     loop = fan_out(
         operator, feed, lambda scope: (f"^sub+td-for-each-{scope['index']}", {"td": {"each": scope["item"]}})

@@ -9,10 +9,10 @@ from typing import Any
 
 import msgspec
 
-from fanfold import items
+from fanfold import sources
 from fanfold.errors import Failure
 from fanfold.formats.digdag.pieces import to_text
-from fanfold.items.drafts import replacing
+from fanfold.storage.atomic_write import replacing
 from fanfold.tasks import Context
 from fanfold.values import File
 
@@ -21,7 +21,7 @@ PREVIEW_ROWS = 20
 _encoder = msgspec.json.Encoder(enc_hook=str)
 
 
-async def keep(source: items.Source, context: Context) -> tuple[File, int]:
+async def keep(source: sources.Source, context: Context) -> tuple[File, int]:
     """The file, and how many rows it holds."""
     path, cancelled = context.new_folder() / "rows.jsonl", threading.Event()
 
@@ -45,7 +45,7 @@ async def keep(source: items.Source, context: Context) -> tuple[File, int]:
 
 
 def read(file: File) -> Iterator[dict[str, Any]]:
-    return chain.from_iterable(items.read_file(file).chunks)
+    return chain.from_iterable(sources.read_file(file).chunks)
 
 
 def preview(file: File, columns: list[str]) -> str:

@@ -15,8 +15,8 @@ from fanfold.formats.digibee.tracks import Tracks
 from fanfold.formats.fields import Fields
 from fanfold.formats.files import shown
 from fanfold.formats.inputs import TYPES, Input, Inputs
-from fanfold.items import slips
 from fanfold.plan import Plan, Sequence, Step, Value, Workflow
+from fanfold.sources import syntax_hints
 from fanfold.values import Scope, to_text
 
 _STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
@@ -87,7 +87,7 @@ def _parse(text: str, file: str) -> Any:
     try:
         json.loads(text)
     except ValueError as error:
-        advice = slips.in_json(text, getattr(error, "pos", 0)) or "Repair it."
+        advice = syntax_hints.in_json(text, getattr(error, "pos", 0)) or "Repair it."
         raise WorkflowError(f"bad JSON: {error}. {advice}", Position(file, getattr(error, "lineno", 0))) from None
 
     def respelled(found: re.Match[str]) -> str:

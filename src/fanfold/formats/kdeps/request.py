@@ -13,8 +13,8 @@ from fanfold.errors import DataError
 from fanfold.formats.inputs import Argument, Input, Inputs
 from fanfold.formats.kdeps import replies
 from fanfold.formats.kdeps.language.operators import Headers, from_json
-from fanfold.items import read_glob
 from fanfold.plan import Route
+from fanfold.sources import read_glob
 from fanfold.values import File, Scope, type_name
 
 FILES = "files"

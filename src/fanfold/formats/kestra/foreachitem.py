@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from fanfold import items, units
+from fanfold import sources, units
 from fanfold.errors import UsageError
 from fanfold.formats import lowering
 from fanfold.formats.kestra import storage
@@ -17,8 +17,8 @@ from fanfold.formats.kestra.context import FAMILY, LEDGER, noting
 from fanfold.formats.kestra.spec import Spec
 from fanfold.formats.kestra.subflows import KEYS, Callee, without_old_outputs
 from fanfold.formats.kestra.tasks.files import CUT_KEYS, in_thread, lower_cut, store_ion, stored
-from fanfold.items.source import chunked
 from fanfold.plan import Action, Call, Each, Feed, Policy, Sequence, Step, Value
+from fanfold.sources.source import chunked
 from fanfold.tasks import Context
 from fanfold.templates import HOST
 from fanfold.values import Scope
@@ -103,7 +103,7 @@ class _ForEachItem:
 
         async def source(scope: Scope, context: Context) -> Feed:
             path = self._splits(scope)
-            return Feed(lambda: items.read_file(path, format="lines"))
+            return Feed(lambda: sources.read_file(path, format="lines"))
 
         def enter(scope: Scope, address: str) -> Scope:
             return self._of_batch(scope, scope[_BATCH], scope["index"])

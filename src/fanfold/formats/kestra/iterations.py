@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fanfold import items, units
+from fanfold import sources, units
 from fanfold.formats.fields import one_of
 from fanfold.formats.kestra import properties, storage
 from fanfold.formats.kestra.context import LEDGER
@@ -41,7 +41,7 @@ def loop(spec: Spec) -> Action:
         if isinstance(value, list):
             return [to_text(member) for member in value]
         stored = storage.find(scope, value, "values")
-        return Feed(lambda: _as_texts(items.read_file(stored.path(), format="ion", name=stored.name)))
+        return Feed(lambda: _as_texts(sources.read_file(stored.path(), format="ion", name=stored.name)))
 
     def enter_item(scope: Scope, address: str) -> Scope:
         parents = [scope["item"], *scope["item"]["parents"]] if "item" in scope else []
@@ -94,5 +94,5 @@ def _describe(item: str | list[str]) -> dict[str, Any]:
     return {"value": item, "key": None} if isinstance(item, str) else {"value": item[1], "key": item[0]}
 
 
-def _as_texts(source: items.Source) -> items.Source:
-    return items.Source(([to_text(record) for record in chunk] for chunk in source.chunks), items.Layout())
+def _as_texts(source: sources.Source) -> sources.Source:
+    return sources.Source(([to_text(record) for record in chunk] for chunk in source.chunks), sources.Layout())

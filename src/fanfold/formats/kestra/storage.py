@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
 from fanfold.errors import DataError
-from fanfold.items import ranges
+from fanfold.sources import ranges
 from fanfold.templates import HOST
 from fanfold.values import MAX_VALUE_BYTES, Scope, to_text
 

@@ -109,7 +109,7 @@ def _save(step: Fields, place: Place) -> Save | None:
     fields = step.long_form("save", "file")
     path = fields.only(("file", "exact")).need("file")
     if isinstance(path, str) and "{" not in path:
-        from fanfold.items import check_target
+        from fanfold.sinks import check_target
 
         try:
             check_target(place.folder / path)

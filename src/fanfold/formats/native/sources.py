@@ -10,7 +10,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from fanfold import items, units
+from fanfold import sources, units
 from fanfold.errors import DataError, Position, SourceError
 from fanfold.formats import lowering
 from fanfold.formats.fields import Fields, boolean, one_of
@@ -27,7 +27,7 @@ Source = Callable[[Scope, Context], Awaitable[Any]]
 Reader = Callable[[Path, object, Scope], Feed]  # of a path, and the value that named it
 
 _FILE_OPTIONS: dict[str, Callable[[Any], Any]] = {
-    "format": lambda value: one_of(*items.FORMATS)(value),
+    "format": lambda value: one_of(*sources.FORMATS)(value),
     "header": boolean,
     "encoding": to_text,
     "sheet": lambda value: value,
@@ -102,7 +102,7 @@ def _reader(fields: Fields, place: Place, short: str | None) -> Reader:
 
     def reading(path: Path, options: dict[str, Any]) -> Generator[Any, None, None]:
         try:
-            source = items.read_file(path, **options)
+            source = sources.read_file(path, **options)
             yield source.layout
             yield from source.chunks
         except SourceError as error:
@@ -112,7 +112,7 @@ def _reader(fields: Fields, place: Place, short: str | None) -> Reader:
         known = _MIME_TYPES.get((value.mime_type or "").lower()) if isinstance(value, File) else None
         options = {"name": shown(path), "format": known}
         options |= {"path_in_json" if name == "path" else name: read(scope) for name, read in given.items() if read}
-        return Feed(lambda: items.Source.start(reading(path, options)), file=str(path))
+        return Feed(lambda: sources.Source.start(reading(path, options)), file=str(path))
 
     return feed
 
@@ -142,13 +142,13 @@ def _glob(fields: Fields, place: Place) -> Source:
 
         def matches() -> Iterator[File]:
             found = 0
-            for found, file in enumerate(chain.from_iterable(items.read_glob(written, context.folder).chunks), 1):  # noqa: B007
+            for found, file in enumerate(chain.from_iterable(sources.read_glob(written, context.folder).chunks), 1):  # noqa: B007
                 if file.modified.timestamp() <= before:  # a younger one may still be being written
                     yield file
             if not found:
                 context.log(f"no file matches {written}", "warning")
 
-        return Feed(lambda: items.read_iterable(matches()))
+        return Feed(lambda: sources.read_iterable(matches()))
 
     return source
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from fanfold.errors import Failure, SourceError
-from fanfold.items import Source
+from fanfold.sources import Source
 from fanfold.tasks.base import Context, Options, TaskType
 from fanfold.tasks.sql import connection, statements
 from fanfold.tasks.sql.connection import Connection

@@ -17,7 +17,7 @@ from typing import Any
 import duckdb
 
 from fanfold.errors import Failure
-from fanfold.items import duck
+from fanfold.sources import duck
 from fanfold.tasks.base import Context
 from fanfold.tasks.sql.connection import Connection
 from fanfold.tasks.sql.pool import Execution, Pool

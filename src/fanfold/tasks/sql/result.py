@@ -7,8 +7,8 @@ from itertools import islice
 from typing import Any
 
 from fanfold.errors import Failure, SourceError
-from fanfold.items import Layout, Source, duck
-from fanfold.items.source import Reading
+from fanfold.sources import Layout, Source, duck
+from fanfold.sources.source import Reading
 from fanfold.tasks.limits import too_large
 from fanfold.values import MAX_VALUE_BYTES, to_json
 

@@ -36,7 +36,7 @@ _on_list = partial(_on_value, convert=as_list)
 
 
 def _to_ion(value: Any) -> str:
-    from fanfold.items import ion
+    from fanfold.sources import ion
 
     return ion.dumps(value)
 

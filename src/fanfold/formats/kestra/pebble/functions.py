@@ -32,7 +32,7 @@ def _from_json(json_text: Any) -> Any:
 
 
 def _from_ion(ion: Any, all_rows: Any = False) -> Any:
-    from fanfold.items.ion import loads_all
+    from fanfold.sources.ion import loads_all
 
     values = loads_all(to_text(ion))
     return values if all_rows else next(iter(values), None)

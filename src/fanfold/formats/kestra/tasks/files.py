@@ -39,7 +39,7 @@ def stored(spec: Spec, key: str) -> Expr:
 
 def write_ion(path: Path, chunks: Iterable[list[Any]]) -> int:
     """Appends, and gives the number of records."""
-    from fanfold.items.ion import dumps
+    from fanfold.sources.ion import dumps
 
     count = 0
     with path.open("a", encoding="utf-8", newline="") as file:

@@ -8,15 +8,15 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from fanfold import items, units
+from fanfold import sources, units
 from fanfold.errors import Position, SourceError
 from fanfold.formats.fields import boolean, one_of
 from fanfold.formats.kestra import storage
 from fanfold.formats.kestra.pebble import dates, to_text
 from fanfold.formats.kestra.spec import Spec
 from fanfold.formats.kestra.tasks.files import in_thread, in_zone, stored, write_ion
-from fanfold.items.source import chunked
 from fanfold.plan import Action
+from fanfold.sources.source import chunked
 from fanfold.tasks import Context
 from fanfold.values import MAX_VALUE_BYTES, Scope, to_json, type_name
 
@@ -63,7 +63,7 @@ def _conversion(
 
 
 def _chunks(given: Given, format: str, encoding: str | None = None) -> Iterator[list[Any]]:
-    return items.read_file(given["from"].path(), format=format, encoding=encoding, name=given["from"].name).chunks
+    return sources.read_file(given["from"].path(), format=format, encoding=encoding, name=given["from"].name).chunks
 
 
 def _ion_records(given: Given) -> Iterator[Any]:

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from fanfold.errors import Failure, SourceError
-from fanfold.items import Source
+from fanfold.sources import Source
 from fanfold.tasks.base import Context
 from fanfold.tasks.sql.connection import Connection
 from fanfold.tasks.sql.result import Result, Rows, Take

@@ -1,0 +1,98 @@
+"""Result files. Each appears whole or not at all."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import chain, starmap
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from fanfold.errors import DataError, UsageError
+from fanfold.sinks.table import Pages, Table
+from fanfold.sources.source import Layout, chunked
+from fanfold.storage.atomic_write import replacing
+from fanfold.values import LazyList, Row, simplify, to_json
+
+_SUFFIXES = (".jsonl", ".ndjson", ".csv", ".tsv", ".parquet", ".xlsx")
+
+
+class _Line(msgspec.Struct, gc=False):
+    index: int
+    item: Any
+    state: str
+    result: Any
+    error: str | None
+
+
+_encoder = msgspec.json.Encoder(enc_hook=simplify, decimal_format="number")
+
+
+def result_lines(page: list[Row]) -> bytes:
+    try:
+        return _encoder.encode_lines(list(starmap(_Line, page)))
+    except (TypeError, ValueError) as error:
+        raise DataError(f"a result cannot be written as JSON: {error}") from None
+
+
+def check_target(path: Path) -> None:
+    """Refuse, before any work is done, a place where the results could not be written."""
+    if os.path.isdir(path):
+        raise UsageError(f"{path} is a folder. Name a file for the results, such as {path / 'results.csv'}.")
+    if path.suffix.lower() not in _SUFFIXES:
+        raise UsageError(f"{path}: the name of a result file ends in one of {', '.join(_SUFFIXES)}.")
+    folder = next(parent for parent in Path(os.path.realpath(path)).parents if os.path.exists(parent))
+    if not folder.is_dir():
+        raise UsageError(f"{path} cannot be written: {folder} is a file, not a folder.")
+    if not os.access(folder, os.W_OK | os.X_OK):
+        raise UsageError(f"{path} cannot be written: the folder {folder} is read-only. Choose another place.")
+
+
+def write_results(path: Path, pages: Pages, layout: Layout, *, batched: bool = False, exact: bool = False) -> None:
+    """Write every row to `path`, in the format of its suffix. A table calls `pages` more than once."""
+    suffix = path.suffix.lower()
+    try:
+        check_target(path)
+        with replacing(Path(os.path.realpath(path))) as draft:
+            if suffix in (".jsonl", ".ndjson"):
+                _write_lines(draft, pages(), batched=batched)
+            else:
+                table = Table(pages, layout, batched=batched, ignore_case=suffix == ".parquet")
+                table.write(partial(_table_writer(suffix, exact=exact), draft))
+    except UsageError as error:
+        raise DataError(str(error)) from None
+    except (OSError, ValueError) as error:
+        raise DataError(f"{path} cannot be written: {getattr(error, 'strerror', None) or error}.") from None
+
+
+def _table_writer(suffix: str, *, exact: bool) -> Callable[..., None]:
+    if suffix == ".parquet":
+        from fanfold.sources import parquet
+
+        return parquet.write_table
+    if suffix == ".xlsx":
+        from fanfold.sinks import sheets
+
+        return sheets.write_table
+    from fanfold.sources import delimited_writer
+
+    return partial(delimited_writer.write_table, delimiter="," if suffix == ".csv" else "\t", exact=exact)
+
+
+def _write_lines(path: Path, pages: Iterable[list[Row]], *, batched: bool) -> None:
+    with path.open("wb") as file:
+        for page in pages:
+            file.writelines(chain.from_iterable(map(_batch_line, page)) if batched else [result_lines(page)])
+
+
+def _batch_line(row: Row) -> Iterator[bytes]:
+    """The line of a batch in pieces, because its records may not fit in memory."""
+    if not isinstance(row.item, LazyList):
+        yield result_lines([row])
+        return
+    before, _, after = result_lines([row._replace(item=[])]).partition(b"[]")
+    yield before + b"["
+    for number, chunk in enumerate(chunked(row.item)):
+        yield b"," * bool(number) + to_json(chunk)[1:-1]
+    yield b"]" + after

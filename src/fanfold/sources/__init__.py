@@ -1,0 +1,19 @@
+"""Readers and batching. Everything here streams; a format's code is imported at first use."""
+
+from fanfold.sources.batches import batches_by_bytes, batches_by_partitions, batches_by_rows, write_batch
+from fanfold.sources.files import FORMATS, guess_format, read_file
+from fanfold.sources.source import Layout, Source, read_glob, read_iterable
+
+__all__ = [
+    "FORMATS",
+    "Layout",
+    "Source",
+    "batches_by_bytes",
+    "batches_by_partitions",
+    "batches_by_rows",
+    "guess_format",
+    "read_file",
+    "read_glob",
+    "read_iterable",
+    "write_batch",
+]

@@ -1,0 +1,131 @@
+"""Reading CSV and TSV: find the delimiter, and read cells as text."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator
+from io import StringIO
+from itertools import chain
+
+from fanfold.sources.header import Page, tabulate
+from fanfold.sources.opened import Opened, first_line
+from fanfold.sources.source import CHUNK_BYTES, CHUNK_RECORDS, DELIMITERS, Layout, Reading
+from fanfold.values import MAX_VALUE_BYTES
+
+_QUOTED = re.compile(r'(?<![^,;\t|\r\n]) *"[^"]*(?:""[^"]*)*(?:"|\Z)')
+_NO_QUOTES = "`quotes: false` if quotes are plain text in this file"
+
+
+def read(file: Opened) -> Reading:
+    blocks = file.blocks()
+    line, head = next(blocks, (1, ""))
+    delimiter = file.options.delimiter
+    if hint := re.fullmatch(r'"?sep=([^"\r\n])"?[,;\t|]*\s*', first_line(head), re.IGNORECASE):  # Excel's
+        delimiter, line, head = delimiter or hint[1], line + 1, head[hint.end() :]
+    delimiter = delimiter or _find_delimiter(file, head, line)
+    pages = _pages(file, chain([head], (block for _, block in blocks)), line, delimiter)
+    layout = Layout(file.options.format, delimiter=delimiter, quotes=file.options.quotes is not False)
+    yield from tabulate(file, pages, layout)
+
+
+def _find_delimiter(file: Opened, head: str, line: int) -> str:
+    """The one in the first row that splits the most rows to the same width."""
+    usual = "\t" if file.options.format == "tsv" else ","
+    bare = head if file.options.quotes is False else _QUOTED.sub("q", head)
+    rows = [row for row in re.split(r"[\r\n]+", bare, maxsplit=200)[:200] if row.strip(" ,;\t|")]
+    if not rows:
+        return max(usual + DELIMITERS, key=head.count)
+    counts = {mark: [row.rstrip(mark + " ").count(mark) for row in rows] for mark in DELIMITERS}
+    steady = {
+        mark: sum(
+            row.count(mark) == rows[0].count(mark) or n == counts[mark][0] for row, n in zip(rows, found, strict=True)
+        )
+        for mark, found in counts.items()
+        if mark in rows[0]
+    }
+    if not file.options.header:  # a first row of data proves nothing by itself
+        steady = {mark: count for mark, count in steady.items() if mark == usual or count > 0.8 * len(rows)}
+    best = [mark for mark, count in steady.items() if count == max(steady.values())]
+    if len(best) > 1 and not (usual == "\t" and usual in best):
+        raise file.error(f"both {best[0]!r} and {best[1]!r} could be the delimiter. Set `delimiter`.", line)
+    if best:
+        return usual if usual in best else best[0]
+
+    # The first row is one cell: either the file has one column, or that row is a title.
+    unused = next((mark for mark in usual + DELIMITERS if not any(mark in row for row in rows)), usual)
+    for mark, found in counts.items():
+        below = found[next((at for at, count in enumerate(found[:10]) if count), len(found)) :]
+        width, count = Counter(below).most_common(1)[0] if below else (0, 0)
+        if width and count > 0.6 * len(below) and (count > 1 or (mark == usual and len(rows) == 2)):
+            raise file.error(
+                f"the first row has one cell, but {mark!r} splits later rows into {width + 1}. If it is a title, set "
+                f"`skip_rows` to the number of lines above the header. If the file has one column, set `delimiter` "
+                f"to {unused!r}.",
+                line,
+            )
+    return unused
+
+
+def _pages(file: Opened, blocks: Iterator[str], first: int, delimiter: str) -> Iterator[Page]:
+    fed = 0  # characters given to the parser since the last page
+    line = first  # where the next row begins
+    quotes = file.options.quotes is not False
+    # Many programs write tabs and bars with no quoting. Commas are too common in text for this doubt.
+    wary = file.options.quotes is None and delimiter not in ",; "
+    padded = () if delimiter == " " else (f" {delimiter}", " \n", " \r")
+
+    def feed() -> Iterator[StringIO]:
+        nonlocal fed
+        for block in blocks:
+            file.check_size(fed - CHUNK_BYTES, line, f"Look for a quote that is never closed, or set {_NO_QUOTES}.")
+            fed += len(block)
+            if any(end in block for end in padded) or block.endswith(" "):
+                block = _unpadded(block, delimiter, quotes=quotes, in_quotes=first + reader.line_num > line)
+            yield StringIO(block, newline="")
+
+    csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_VALUE_BYTES))
+    reader = csv.reader(
+        chain.from_iterable(feed()),
+        delimiter=delimiter,
+        quoting=csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE,
+        skipinitialspace=True,
+        strict=True,
+    )
+    rows: list[list[str]] = []
+    lines: list[int] = []
+    try:
+        for row in reader:
+            start, line = line, first + reader.line_num
+            if any(row) and (len(row) > 1 or row[0].strip("\t\x1a")):  # a DOS program ends its file with ^Z
+                rows.append(row)
+                lines.append(start)
+                if wary and line - start > 1 and _is_rows(delimiter.join(row), delimiter, len(rows[0])):
+                    raise file.error(
+                        f"a quote in this row joins it with the rows up to line {line - 1}. Set {_NO_QUOTES}, "
+                        "or `quotes: true` if they are one row.",
+                        start,
+                    )
+            if fed > CHUNK_BYTES or len(rows) == CHUNK_RECORDS:
+                yield rows, lines
+                rows, lines, fed = [], [], 0
+    except csv.Error as error:
+        cause = "is never closed" if "end of data" in str(error) else "is not closed at the end of its cell"
+        raise file.error(
+            f'a quote in this row {cause}. Close it there and write a quote inside a cell as "", or set {_NO_QUOTES}, '
+            "or another `delimiter`.",
+            line,
+        ) from None
+    yield rows, lines
+
+
+def _is_rows(text: str, delimiter: str, width: int) -> bool:
+    counts = [line.count(delimiter) + 1 for line in re.findall(r"[^\r\n]+", text)]
+    return width > 1 and len(counts) > 1 and set(counts) == {width}
+
+
+def _unpadded(block: str, delimiter: str, *, quotes: bool, in_quotes: bool) -> str:
+    """Without the spaces after cells. The parser drops only those before them."""
+    edge = re.escape(delimiter) + r"\r\n"
+    quoted = rf'(?<![^{edge}]) *+"[^"]*+(?:""[^"]*+)*+"?' if quotes else "(?!)"
+    pattern = rf"({quoted})|(?<! ) ++(?![^{edge}])"
+    return re.sub(pattern, r"\1", '"' * in_quotes + block)[in_quotes:]

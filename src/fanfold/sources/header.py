@@ -1,0 +1,120 @@
+"""Rows of cells become maps under a header, for CSV and workbooks alike. What does not fit it is refused."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import repeat
+from typing import Any
+
+from msgspec.structs import replace
+
+from fanfold.errors import SourceError
+from fanfold.sources import table_checks
+from fanfold.sources.opened import Opened
+from fanfold.sources.source import Layout, Reading
+from fanfold.values import to_text
+
+Page = tuple[list[list[Any]], list[int]]  # rows that are not blank, and the line of each
+_EMPTY = ("", None)
+_NO_HEADER = "`header: false` to get each row as a list"
+
+
+def tabulate(file: Opened, pages: Iterator[Page], layout: Layout) -> Reading:
+    options = file.options
+    if options.skip_footer:
+        pages = _without_last(file, options.skip_footer, pages)
+    pages = (page for page in pages if page[0])
+    if not options.header:
+        yield layout
+        yield from (rows for rows, _ in pages)
+        return
+    height = options.header_rows or 1
+    rows, lines = next(pages, None) or ([], [])
+    while len(rows) < height and (more := next(pages, None)):
+        rows, lines = rows + more[0], lines + more[1]
+    if len(rows) < height:
+        for option in ("header_rows",) if rows else ("skip_footer", "skip_rows"):
+            if getattr(options, option):
+                file.overshot(option)
+        rows, lines = [[]], [0]
+    top = rows[height:]
+    header = _Header(file, rows[0], lines[0], top)
+    first = header.records(top, lines[height:])  # a row that does not fit says more than a doubt does
+    if options.header_rows is None:
+        table_checks.check_top(file, rows, lines)
+    yield replace(layout, columns=header.columns)
+    if first:
+        yield first
+    count = len(top)
+    for rows, lines in pages:
+        count += len(rows)
+        yield header.records(rows, lines)
+    if options.skip_footer is None and count > 1:
+        table_checks.check_last(file, rows[-1], lines[-1], top[: count - 1], whole=count - 1 <= len(top))
+
+
+def _without_last(file: Opened, count: int, pages: Iterator[Page]) -> Iterator[Page]:
+    rows: list[list[Any]] = []
+    lines: list[int] = []
+    for more in pages:
+        rows, lines = rows[-count:] + more[0], lines[-count:] + more[1]
+        yield rows[:-count], lines[:-count]
+    if len(rows) < count:
+        file.overshot("skip_footer")
+
+
+class _Header:
+    def __init__(self, file: Opened, cells: list[Any], line: int, sample: list[list[Any]]) -> None:
+        self.file = file
+        self.cells = cells
+        self.line = line
+        self.names = [to_text(cell).strip() for cell in cells]
+        if file.options.ragged:
+            self.names = [name or f"column_{number}" for number, name in enumerate(self.names, 1)]
+        elif len(cells) > 1 and all(self.names[1:]) and any(row[0] not in _EMPTY for row in sample):
+            self.names[0] = self.names[0] or "column_1"  # pandas and R leave their index unnamed
+        self.columns = [name for name in self.names if name]
+        self.kept = [position for position, name in enumerate(self.names) if name]
+        for name, count in Counter(self.columns).items():
+            if count > 1:
+                raise file.error(
+                    f"{count} columns are called {name!r}. Rename them, or set `skip_rows` if the header is "
+                    f"further down, or {_NO_HEADER}.",
+                    line,
+                )
+
+    def records(self, rows: list[list[Any]], lines: list[int]) -> list[dict[str, Any]]:
+        if len(self.columns) > 1 and self.cells in rows:
+            raise self.file.error(
+                f"the header is repeated, as when files are joined. Remove this row, or set {_NO_HEADER}.",
+                lines[rows.index(self.cells)],
+            )
+        if len(self.columns) != len(self.names) or set(map(len, rows)) != {len(self.names)}:
+            rows = list(map(self.fitted, rows, lines))
+        return list(map(dict, map(zip, repeat(self.columns), rows)))
+
+    def fitted(self, row: list[Any], line: int) -> list[Any]:
+        """The cells under named columns. Others, as after a trailing delimiter, must be empty."""
+        if self.file.options.ragged:
+            row = row + [""] * (len(self.names) - len(row))  # a sheet's rows are never short
+        if self.kept and len(row) <= self.kept[-1]:
+            raise self.file.error(
+                f"this row has {len(row)} of the {self.kept[-1] + 1} cells that the header on line {self.line} names. "
+                "Complete or remove it, or set `ragged: true` if the missing cells are empty, `skip_footer` if it is "
+                f"a note below the table, another `delimiter`, or {_NO_HEADER}.",
+                line,
+            )
+        cells = [row[position] for position in self.kept]
+        if sum(map(row.count, _EMPTY)) - sum(map(cells.count, _EMPTY)) != len(row) - len(cells):
+            raise self.unnamed(row, line)
+        return cells
+
+    def unnamed(self, row: list[Any], line: int) -> SourceError:
+        position = next(at for at, cell in enumerate(row) if at not in self.kept and cell not in _EMPTY)
+        quote = "" if self.file.options.format == "xlsx" else "quote a cell that holds the delimiter, "
+        ragged = f"`ragged: true` to call it column_{position + 1}, " * (position < len(self.names))
+        return self.file.error(
+            f"{to_text(row[position])[:40]!r} is in column {position + 1}, which has no name in the header on line "
+            f"{self.line}. Name the column, {quote}or set `skip_rows` to the number of lines above the real header "
+            f"if that is a title, {ragged}or {_NO_HEADER}.",
+            line,
+        )

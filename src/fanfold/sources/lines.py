@@ -1,0 +1,83 @@
+"""Files with a record on each line: plain text and JSON Lines."""
+
+import json
+from collections.abc import Iterator
+from itertools import repeat
+from typing import Any
+
+import msgspec
+
+from fanfold.errors import DataError
+from fanfold.sources import syntax_hints
+from fanfold.sources.opened import Opened
+from fanfold.sources.source import Layout, Reading, chunked
+from fanfold.values import to_json
+
+_PADDING = " \u00a0"  # not tabs, which may stand around empty fields
+_decoder = msgspec.json.Decoder()
+
+
+def read(file: Opened) -> Reading:
+    options = file.options
+    if options.format == "jsonl":
+        yield from _json_lines(file)
+        return
+    separator = options.separator or "\n"
+    yield Layout("lines", separator=separator, suffix=options.suffix or None)
+    for pieces in (_split(block) for _, block in file.blocks()) if separator == "\n" else _separated(file, separator):
+        records = filter(str.strip, pieces)
+        yield from chunked(records if options.separator else map(str.strip, records, repeat(_PADDING)))
+
+
+def _split(block: str) -> list[str]:
+    """Not `splitlines`, which also breaks at form feeds and at U+2028."""
+    return (block.replace("\r\n", "\n").replace("\r", "\n") if "\r" in block else block).split("\n")
+
+
+def _separated(file: Opened, separator: str) -> Iterator[list[str]]:
+    rest, skip = "", file.options.skip_rows or 0
+    while text := file.text(len(rest)):
+        *pieces, rest = (rest + text).split(separator)
+        file.check_size(len(rest), file.line, "Check `separator`.")
+        yield pieces[skip:]
+        skip = max(0, skip - len(pieces))
+    if skip > bool(rest := rest.rstrip("\r\n")):
+        file.overshot("skip_rows")
+    yield [rest][skip:]
+
+
+def _json_lines(file: Opened) -> Reading:
+    yield Layout("jsonl")
+    count, last = 0, None
+    for line, block in file.blocks():
+        for chunk in chunked(_json_records(file, line, block)):
+            count, last = count + len(chunk), chunk[-1]
+            yield chunk
+    if count == 1 and not file.options.format_given and isinstance(last, list) and set(map(type, last)) == {dict}:
+        raise file.error("its only line is an array. Set `format`: json if that holds the items, jsonl if it is one.")
+
+
+def _json_records(file: Opened, first: int, block: str) -> list[Any]:
+    try:
+        # Not `decode_lines`, which would take `1 2` for two lines.
+        return list(map(_decoder.decode, filter(str.strip, _split(block))))
+    except (msgspec.DecodeError, RecursionError):
+        pass
+    return [_json_record(file, line, text) for line, text in enumerate(_split(block), first) if text.strip()]
+
+
+def _json_record(file: Opened, line: int, text: str) -> Any:
+    try:
+        return _decoder.decode(text)
+    except msgspec.DecodeError:
+        pass
+    try:
+        record = json.loads(text)  # takes the NaN that Python programs write, and explains a fault better
+        to_json(record)  # half a surrogate pair could not be stored
+    except (ValueError, DataError) as error:
+        cause, slip = str(error), None
+        if isinstance(error, json.JSONDecodeError):
+            cause, slip = f"{error.msg}: column {error.colno}", syntax_hints.in_json(text, error.pos)
+        advice = slip or "Repair it, or set `format`: json if values span lines, lines for plain text."
+        raise file.error(f"this line is not one JSON value ({cause}). {advice}", line) from None
+    return record

@@ -1,0 +1,144 @@
+"""An open source file as its reader sees it: decoded text in bounded pieces, or a path for a library."""
+
+import codecs
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BufferedReader
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from fanfold.errors import Position, SourceError
+from fanfold.sources import syntax_hints
+from fanfold.values import MAX_VALUE_BYTES
+
+if TYPE_CHECKING:
+    from gzip import GzipFile
+
+BLOCK_BYTES = 1 << 16
+_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n|\Z)")
+
+
+class Options(NamedTuple):
+    format: str
+    format_given: bool  # and not taken from the name
+    suffix: str
+    header: bool
+    encoding: str | None
+    sheet: str | int | None
+    path: str | None
+    delimiter: str | None
+    separator: str | None
+    skip_rows: int | None
+    header_rows: int | None
+    skip_footer: int | None
+    quotes: bool | None
+    ragged: bool | None
+
+
+def count_lines(text: str) -> int:
+    end = "\n" if "\n" in text else "\r"
+    return text.count(end, text.find(end)) if end in text else 0  # finding is far quicker than counting
+
+
+def first_line(text: str) -> str:
+    """With its line break."""
+    return found[0] if (found := _LINE.match(text)) else ""
+
+
+class Opened:
+    def __init__(self, stream: "BufferedReader | GzipFile", path: Path | None, name: str, options: Options) -> None:
+        self.stream = stream
+        self.options = options
+        self.line = 1  # where the text that is read next begins
+        self._path = path  # None if the bytes are not on disk as they are
+        self._name = name
+        self._started = False
+        self._empty = not stream.peek(1)
+        try:
+            "".encode(options.encoding or "utf-8")  # unlike a look-up, this refuses `hex` and `zip`
+            self._decoder = codecs.getincrementaldecoder(options.encoding or "utf-8-sig")()
+        except (LookupError, TypeError, ValueError):
+            raise self.error(f"unknown `encoding` {options.encoding!r}. Try utf-8, cp1252 or utf-16.") from None
+
+    def error(self, message: str, line: int = 0) -> SourceError:
+        return SourceError(message, Position(self._name, line))
+
+    def check_size(self, size: int, line: int, advice: str = "Check `format`, or split the record.") -> None:
+        if size > MAX_VALUE_BYTES:
+            raise self.error(f"a record is larger than {MAX_VALUE_BYTES >> 20} MiB. {advice}", line)
+
+    def overshot(self, option: str) -> None:
+        """An option leaves out more rows than there are. An empty file has no items, whatever the options."""
+        if not self._empty:
+            count = getattr(self.options, option)
+            raise self.error(f"the file has too few rows for `{option}: {count}`. Lower it, or check the file.")
+
+    def text(self, held: int = 0) -> str:
+        """More text; empty at the end. Reading as much as is `held` keeps the cost of a long record linear."""
+        while True:
+            data = self.stream.read(max(BLOCK_BYTES, min(held, MAX_VALUE_BYTES - held)))
+            try:
+                text = self._decoder.decode(data, final=not data)
+            except UnicodeError as error:
+                before = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
+                raise self._not_text(self.line + before.count(b"\n")) from None
+            if text or not data:
+                break
+        if not self._started:
+            self._started = True
+            text = text.removeprefix("\ufeff")
+            self._check_start(text[:1024])
+        self.line += count_lines(text)
+        return text
+
+    def _check_start(self, text: str) -> None:
+        separator = self.options.separator
+        if "\0" in text and "\0" not in (separator or ""):
+            cause = ": it holds a NUL byte. Remove it, or set `separator` to '\\0' if it ends each record"
+            raise self._not_text(1 + count_lines(text.partition("\0")[0]), cause)
+        if syntax_hints.FENCE.match(text) and separator is None and not self.options.skip_rows:
+            keep = " To keep every line as it is, set `separator` to '\\n'." * (self.options.format == "lines")
+            raise self.error(syntax_hints.FENCE_ADVICE + keep, 1)
+
+    def _not_text(self, line: int, cause: str = "") -> SourceError:
+        return self.error(
+            f"this is not {self.options.encoding or 'UTF-8'} text{cause}. Set `encoding` for another one (Windows "
+            "programs write cp1252 or utf-16), or `format` for Parquet or xlsx.",
+            line,
+        )
+
+    def blocks(self) -> Iterator[tuple[int, str]]:
+        """Runs of whole lines after `skip_rows`, each with the number of its first line."""
+        line, skip, rest, more = 1, self.options.skip_rows or 0, "", True
+        while more:
+            more = bool(text := self.text(len(rest)))
+            rest += text
+            # A final CR may be half of a CRLF.
+            end = max(rest.rfind("\n"), rest.rfind("\r", 0, -1)) + 1 if more else len(rest)
+            block, rest = rest[:end], rest[end:]
+            self.check_size(len(rest), line)
+            while skip and block:
+                block, line, skip = block[len(first_line(block)) :], line + 1, skip - 1
+            if block:
+                yield line, block
+                line += count_lines(block)
+        if skip:
+            self.overshot("skip_rows")
+
+    @contextmanager
+    def on_disk(self) -> Iterator[Path]:
+        """For formats that are read from their end: a pipe or a gzip stream is copied to a temporary file."""
+        if self._path:
+            yield self._path
+            return
+        import shutil
+        import tempfile
+
+        with tempfile.NamedTemporaryFile(prefix="fanfold-") as copy:
+            while data := self.stream.read(1 << 24):
+                if shutil.disk_usage(copy.name).free < 8 * len(data):
+                    raise self.error("there is no room to unpack it. Set TMPDIR to a folder on a larger disk.")
+                copy.write(data)
+            copy.flush()
+            yield Path(copy.name)

@@ -1,0 +1,149 @@
+"""Parquet, through DuckDB. Rows reach it as a JSON Lines file, which is far quicker than binding each value."""
+
+import datetime as dt
+import glob
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
+from decimal import Decimal
+from pathlib import Path
+from typing import IO, Any
+
+import duckdb
+import msgspec
+
+from fanfold.errors import DataError
+from fanfold.sources import duck
+from fanfold.sources.opened import Opened
+from fanfold.sources.source import Columns, Layout, Reading
+from fanfold.values import to_text
+
+_TYPES = {bool: "BOOLEAN", float: "DOUBLE", bytes: "BLOB", dt.date: "DATE"}
+_MAX_DIGITS = 38  # of a DECIMAL
+
+
+def read(file: Opened) -> Reading:
+    if not file.stream.peek(1):
+        yield Layout("parquet", columns=[], types=[])
+        return
+    try:
+        with file.on_disk() as path, _connect(path.parent) as connection:
+            connection.execute("FROM read_parquet(?, hive_partitioning = false)", [_literally(path)])
+            types = [str(column[1]) for column in connection.description]
+            yield Layout("parquet", columns=duck.column_names(connection), types=types)
+            yield from duck.records(connection)
+    except (duckdb.Error, ValueError, OverflowError) as error:
+        cause = str(error).partition("\n")[0]
+        raise file.error(f"not a readable Parquet file ({cause}). Fetch it again, or set `format`.") from None
+
+
+def _connect(folder: Path) -> duckdb.DuckDBPyConnection:
+    connection = duck.connect(None, folder)
+    # Each further thread, and the cache, would hold row groups of their own.
+    connection.execute("SET threads = 1; SET enable_external_file_cache = false; SET TimeZone = 'UTC'")
+    return connection
+
+
+def _literally(path: Path) -> str:
+    return glob.escape(str(path.absolute()))
+
+
+def write_typed(path: Path, names: list[str], types: list[str], pages: Iterable[Columns]) -> None:
+    """Columns whose DuckDB types are known, nested ones too."""
+    castable = ([list(map(_castable, column)) for column in page] for page in pages)
+    _write(path, names, castable, lambda: [_from_text(kind) if kind == "JSON" else (kind, "{}") for kind in types])
+
+
+def write_table(path: Path, names: list[str], pages: Iterable[Columns]) -> None:
+    """Columns of any values. Each gets the type that holds all of its values exactly, or else is text."""
+    seen = [_Seen() for _ in names]
+    texts = ([each.add(column) for each, column in zip(seen, page, strict=True)] for page in pages)
+    _write(path, names, texts, lambda: [_from_text(each.type()) for each in seen])
+
+
+def _from_text(kind: str) -> tuple[str, str]:
+    return "VARCHAR", "from_base64({})" if kind == "BLOB" else "{}::" + kind
+
+
+def _castable(value: Any) -> Any:
+    """JSON from which DuckDB gets the value back, given its type."""
+    if value is None or isinstance(value, (str, int)):
+        return value
+    if isinstance(value, dict):
+        return {to_text(_castable(key)): _castable(member) for key, member in value.items()}
+    if isinstance(value, (list, tuple)):
+        return list(map(_castable, value))
+    if isinstance(value, bytes):
+        return "\\x" + value.hex(" ").replace(" ", "\\x") if value else ""
+    if isinstance(value, dt.timedelta):
+        return f"{value.days} days {value.seconds} seconds {value.microseconds} microseconds"
+    return f"{value:f}" if isinstance(value, Decimal) else str(value)
+
+
+class _Seen:
+    """What the values of one column have been so far."""
+
+    def __init__(self) -> None:
+        self.kinds: set[str] = set()
+        self.largest = 0  # of ints and decimals
+        self.scale = 0
+
+    def add(self, values: Sequence[Any]) -> Sequence[Any]:
+        """Note the values, and return them in a form that DuckDB reads as their text."""
+        kinds = set(map(type, values)) - {type(None)}
+        for kind in kinds:
+            found: list[Any] = [value for value in values if type(value) is kind] if kind is not str else []
+            if kind is int or (kind is Decimal and all(map(Decimal.is_finite, found))):
+                self.kinds.add("BIGINT" if kind is int else "DECIMAL")
+                self.largest = max(self.largest, int(max(found)), -int(min(found)))
+                if kind is Decimal:
+                    self.scale = max(self.scale, *(-value.as_tuple().exponent for value in found))
+            elif kind in (dt.datetime, dt.time):
+                name = "TIME" if kind is dt.time else "TIMESTAMP"
+                self.kinds |= {name + "TZ" * bool(value.tzinfo) for value in found}
+            else:
+                self.kinds.add(_TYPES.get(kind, "VARCHAR"))
+        if kinds <= {str, bool, int} and self.largest < 2**63:
+            return values
+        return [None if value is None else to_text(value) for value in values]
+
+    def type(self) -> str:
+        if self.kinds == {"BIGINT"} and self.largest < 2**63:
+            return "BIGINT"
+        if self.kinds == {"BIGINT", "DOUBLE"} and self.largest <= 2**53:
+            return "DOUBLE"
+        if self.kinds and self.kinds <= {"BIGINT", "DECIMAL"}:
+            fits = self.scale <= _MAX_DIGITS and self.largest < 10 ** (_MAX_DIGITS - self.scale)
+            return f"DECIMAL({_MAX_DIGITS}, {self.scale})" if fits else "VARCHAR"
+        return next(iter(self.kinds)) if len(self.kinds) == 1 and "TIMETZ" not in self.kinds else "VARCHAR"
+
+
+def _stage(rows: IO[bytes], width: int, pages: Iterable[Columns]) -> int:
+    """Write the pages as JSON Lines with the keys c0, c1 and so on. No line is longer than the result."""
+    row = msgspec.defstruct("Row", [f"c{at}" for at in range(width)], gc=False)
+    encoder, longest = msgspec.json.Encoder(), 1 << 20
+    for columns in pages:
+        longest = max(longest, rows.write(encoder.encode_lines(list(map(row, *columns)))))
+    rows.flush()
+    return longest
+
+
+def _write(path: Path, names: list[str], pages: Iterable[Columns], types: Callable[[], list[tuple[str, str]]]) -> None:
+    """`types`, asked once the pages are read, gives each column's type in the JSON and the SQL that converts it."""
+    with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".rows-") as rows:
+        longest = _stage(rows, len(names), pages)
+        staged, casts = zip(*types(), strict=True)
+        quoted = (name.replace('"', '""') for name in names)
+        select = ", ".join(f'{casts[at].format(f"c{at}")} AS "{name}"' for at, name in enumerate(quoted))
+        query = f"""COPY (
+            SELECT {select} FROM read_json(
+                $rows, columns = $columns, maximum_object_size = $longest,
+                format = 'newline_delimited', hive_partitioning = false
+            )
+        ) TO $target (FORMAT parquet)"""
+        columns = {f"c{at}": kind for at, kind in enumerate(staged)}
+        source = {"rows": _literally(Path(rows.name)), "columns": columns, "longest": longest}
+        try:
+            with _connect(path.parent) as connection:
+                connection.execute(query, source | {"target": str(path.absolute())})
+        except duckdb.Error as error:
+            raise DataError(f"the rows cannot be written as Parquet: {error}") from None
