@@ -29,6 +29,10 @@ class UsageError(FanfoldError):
     """A command or call that cannot be carried out as asked."""
 
 
+class NotFound(UsageError):
+    """There is no such workflow, run or part of a run."""
+
+
 class WorkflowError(UsageError):
     """A workflow that is refused before anything runs."""
 

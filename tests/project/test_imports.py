@@ -22,8 +22,8 @@ MAY_IMPORT = {
     "engine": {"plan", "templates", *DATA, "journal", "tasks"},
     "formats": {"plan", "templates", *DATA, "tasks"},
     "api": {"plan", "templates", *DATA, "journal", "tasks", "executors", "engine", "formats"},
-    "web": {"api"},
-    "server": {"api", "web"},
+    "server": {"plan", "templates", "journal", "tasks", "engine", "formats", "api"},
+    "web": {"plan", *DATA, "journal", "api", "server"},
     "cli": {"api", "server", "web"},
 }
 FORMATS = ("native", "kestra", "digdag", "kdeps", "digibee")

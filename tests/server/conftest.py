@@ -9,8 +9,9 @@ import pytest
 from real.s3 import bucket, s3_server  # noqa: F401
 from support import PATIENCE_SECONDS, Cli, Process, wait_until, write
 
-from fanfold.api.serving import Limits, Service, firing, service
 from fanfold.server import Guard, Listener
+from fanfold.server.service import Limits, Service, scheduler, service
+from fanfold.web.app import PAGES
 
 TOKEN = "a-token-for-tests"
 
@@ -53,14 +54,14 @@ class Client(httpx.Client):
 @pytest.fixture
 def serve(home: Any, monkeypatch: pytest.MonkeyPatch) -> Iterator[Callable[..., Client]]:
     """Serves the current folder from this process. Texts are written to flow.yaml, flow2.yaml and so on first."""
-    for module, name in ((service, "WATCH_SECONDS"), (service, "UPKEEP_SECONDS"), (firing, "TICK_SECONDS")):
+    for module, name in ((service, "WATCH_SECONDS"), (service, "UPKEEP_SECONDS"), (scheduler, "TICK_SECONDS")):
         monkeypatch.setattr(module, name, 0.05)
 
     def start(*texts: str, names: tuple[str, ...] = (), path: str = ".", options: Any = None, **limits: Any) -> Client:
         for number, text in enumerate(texts, 1):
             write(f"flow{number if number > 1 else ''}.yaml", text)
         served = Service([path], Limits(**limits), options=options or {})
-        listener = Listener(served, Guard(TOKEN, names=names), "127.0.0.1", 0)
+        listener = Listener(served, Guard(TOKEN, names=names), PAGES, "127.0.0.1", 0)
         (thread := threading.Thread(target=listener.serve_until_stopped)).start()
         client = Client(listener.url)
         client.service = served

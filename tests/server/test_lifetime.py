@@ -8,8 +8,8 @@ import pytest
 from support import counts, crash, files_holding, wait_until, write
 
 import fanfold
-from fanfold.api.serving import Limits
 from fanfold.errors import UsageError
+from fanfold.server.service import Limits
 
 HELLO = """
     id: NAME

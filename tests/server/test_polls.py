@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support import crash, files_holding, wait_until, write
 
-from fanfold.api.serving import firing
+from fanfold.server.service import scheduler
 
 pytestmark = pytest.mark.servers
 
@@ -54,7 +54,7 @@ def test_each_version_of_an_object_starts_one_run(serve, bucket):
 
 
 def test_objects_past_the_first_page_are_seen_and_shared_among_runs(serve, bucket, monkeypatch):
-    monkeypatch.setattr(firing, "OBJECTS_PER_RUN", 600)
+    monkeypatch.setattr(scheduler, "OBJECTS_PER_RUN", 600)
     names = [f"in/{number:04}" for number in range(1010)]
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(bucket.put, names))

@@ -108,7 +108,7 @@ def test_overload_gets_429_and_passes(serve, server, monkeypatch):
         assert api.get("/health").json()["status"] == "ok"
         gate.release()
         assert [each.result().status_code for each in waiting] == [200, 200]
-    wait_until(lambda: not len(api.service.owned))
+    wait_until(lambda: not len(api.service.active_runs))
     monkeypatch.setattr(bodies, "HELD_BYTES", 100)
     assert api.post("/slow", json={"items": [1], "more": "x" * 100}).status_code == 429
     assert api.post("/slow", json={"items": [1]}).status_code == 200

@@ -10,10 +10,10 @@ import pytest
 from support import wait_until, write
 
 import fanfold
-from fanfold.api.serving import Service, times
 from fanfold.errors import JournalError, WorkflowError
 from fanfold.journal.triggers import ServedHome, TriggerRecords
 from fanfold.plan import Schedule
+from fanfold.server.service import Service, times
 
 BERLIN = ZoneInfo("Europe/Berlin")
 TICK = """
@@ -89,7 +89,7 @@ def test_each_time_fires_once_across_kills_and_beside_a_second_server(spawn):
 
 
 @pytest.mark.parametrize(
-    "broken", ["fanfold.api.serving.firing.launch", "fanfold.journal.triggers.TriggerRecords.settle"]
+    "broken", ["fanfold.server.service.scheduler.launch", "fanfold.journal.triggers.TriggerRecords.settle"]
 )
 def test_a_firing_that_is_cut_short_before_or_after_its_run_starts_has_one_run(serve, monkeypatch, broken):
     def fail(*arguments, **options):

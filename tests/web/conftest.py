@@ -10,8 +10,9 @@ import pytest
 from support import PATIENCE_SECONDS, wait_until
 
 from fanfold import api
-from fanfold.api.serving import Service, service
 from fanfold.server import Guard, Listener
+from fanfold.server.service import Service, service
+from fanfold.web.app import PAGES
 
 TOKEN = "a-token-for-pages"
 
@@ -49,7 +50,7 @@ class Site(httpx.Client):
         return {html.unescape(name): state for state, name in found}
 
     def offer(self, name: str) -> None:
-        wait_until(lambda: name in self.service.shelf.workflows, f"the workflow {name}")
+        wait_until(lambda: name in self.service.registry.workflows, f"the workflow {name}")
 
     def ended(self, run: str | None = None) -> api.Run:
         wait_until(lambda: api.get(run).state != "running", "the run's end")
@@ -61,7 +62,7 @@ def site(home: Any, monkeypatch: pytest.MonkeyPatch) -> Iterator[Site]:
     """Serves the current folder from this process."""
     monkeypatch.setattr(service, "WATCH_SECONDS", 0.05)
     served, guard = Service(["."]), Guard(TOKEN)
-    listener = Listener(served, guard, "127.0.0.1", 0)
+    listener = Listener(served, guard, PAGES, "127.0.0.1", 0)
     (thread := threading.Thread(target=listener.serve_until_stopped)).start()
     try:
         client = Site(listener.url, served, guard)

@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 from support import wait_until, write, write_ids
 
-from fanfold.api.insight import listing
+from fanfold.web.queries import listing
 from fanfold.web.rendering import report
 
 pytestmark = pytest.mark.servers

@@ -6,7 +6,8 @@ from support import wait_until, write
 
 import fanfold
 from fanfold import api
-from fanfold.api.insight import listing, notebook_html
+from fanfold.api.notebook import notebook_html
+from fanfold.web.queries import listing
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 FETCH = """

@@ -48,7 +48,7 @@ class Run:
         return f"<Run {self.id} of {status['workflow']}: {status['state']}{counts}>"
 
     def _repr_html_(self) -> str:
-        from fanfold.api.insight import notebook_html
+        from fanfold.api.notebook import notebook_html
 
         return notebook_html(self)
 

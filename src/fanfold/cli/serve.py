@@ -53,8 +53,9 @@ def _serve(
 ) -> int:
     import logging
 
-    from fanfold.api.serving import Limits, Service, log
     from fanfold.server import Guard, Listener
+    from fanfold.server.service import Limits, Service, log
+    from fanfold.web.app import PAGES
 
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)-7s %(message)s", "%Y-%m-%d %H:%M:%S"))
@@ -63,12 +64,12 @@ def _serve(
     log.propagate = False
 
     service = Service(paths, Limits(runs=max_runs or Limits.runs).keeping(*keep), **how)
-    plans = [served.job.plan for served in service.shelf.workflows.values()]
+    plans = [served.job.plan for served in service.registry.workflows.values()]
     if not plans and not any(map(os.path.isdir, paths)):
         raise UsageError("there is nothing to serve.")
     if port is None:
         port = (plans[0].serves_on if len(plans) == 1 else None) or 8080
     token_at = "$FANFOLD_TOKEN" if os.environ.get("FANFOLD_TOKEN", "").strip() else service.home / "token"
-    listener = Listener(service, Guard(service.token(), host, names), host, port)
+    listener = Listener(service, Guard(service.token(), host, names), PAGES, host, port)
     listener.serve_until_stopped(f" (API token: {token_at})")
     return 0

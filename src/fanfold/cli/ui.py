@@ -24,13 +24,14 @@ def ui(run: str | None, port: int, no_browser: bool) -> int:
     """
     import webbrowser
 
-    from fanfold.api.serving import Limits, Service
     from fanfold.server import Guard, Listener
+    from fanfold.server.service import Limits, Service
+    from fanfold.web.app import PAGES
 
     path = f"/runs/{api.get(run).id}" if run else "/"
     service = Service([], Limits(keep_runs=sys.maxsize, keep_seconds=math.inf))  # looking removes nothing
     guard = Guard(service.token())
-    listener = Listener(service, guard, LOOPBACK, port)
+    listener = Listener(service, guard, PAGES, LOOPBACK, port)
     click.echo(listener.url + guard.invitation(path))
     click.echo("This link signs one browser in. To stop, press Ctrl-C.", err=True)
     if not no_browser:  # a browser for the terminal would not return

@@ -1,10 +1,11 @@
 """The application. Every path that is added to it is behind the guard; all others are the workflows' routes."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from importlib.metadata import version
-from typing import Any
+from typing import Any, NamedTuple
 
-from fastapi import Depends, FastAPI
+from fastapi import APIRouter, Depends, FastAPI
 from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
 from starlette.exceptions import HTTPException
@@ -13,27 +14,32 @@ from starlette.responses import Response
 from starlette.routing import Match
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from fanfold.api.serving import Service
 from fanfold.errors import FanfoldError
-from fanfold.server import kestra, runs, signin
+from fanfold.server import kestra, runs
 from fanfold.server.bodies import Allowance
 from fanfold.server.guard import Guard
 from fanfold.server.replies import refusal_of, reply
 from fanfold.server.routes import Routes
-from fanfold.web import views
+from fanfold.server.service import Service
 
 
-def create_app(service: Service, guard: Guard) -> FastAPI:
+class Pages(NamedTuple):
+    """What a browser sees."""
+
+    router: APIRouter
+    refusal: Callable[[Request, HTTPException], Response]
+
+
+def create_app(service: Service, guard: Guard, pages: Pages) -> FastAPI:
     # No /docs: that page loads its script from another site.
     app = FastAPI(title="Fanfold", version=version("fanfold"), docs_url=None, redoc_url=None)
-    app.state.service, app.state.guard = service, guard
+    app.state.service, app.state.guard, app.state.pages = service, guard, pages
     bearer = [Depends(HTTPBearer(auto_error=False))]  # only for OpenAPI
     app.add_api_route("/health", health)
     app.include_router(runs.router, dependencies=bearer)
     app.include_router(kestra.router, prefix="/api/v1", dependencies=bearer)
     app.include_router(kestra.router, prefix="/api/v1/{tenant}", include_in_schema=False)
-    app.include_router(signin.router)
-    app.include_router(views.router)
+    app.include_router(pages.router)
     for kind in (FanfoldError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _refuse)
     app.add_middleware(_Door, service=service, guard=guard)
@@ -42,7 +48,7 @@ def create_app(service: Service, guard: Guard) -> FastAPI:
 
 async def health(service: runs.TheService) -> Response:
     """Needs no token. A server of one workflow names it."""
-    plans = [served.job.plan for served in service.shelf.workflows.values()]
+    plans = [served.job.plan for served in service.registry.workflows.values()]
     lone = (
         {"workflow": {"name": plans[0].entry.id, "version": plans[0].about.get("version")}} if len(plans) == 1 else {}
     )
@@ -88,5 +94,6 @@ async def _refuse(request: Request, error: Any) -> Response:
         error = HTTPException(422, f"{text}.")
     refused = refusal_of(error)
     if _wants_page(request):
-        return views.refusal(request, refused)
+        pages: Pages = request.app.state.pages
+        return pages.refusal(request, refused)
     return reply({"error": refused.detail}, refused.status_code, refused.headers)

@@ -11,8 +11,8 @@ from starlette.formparsers import MultiPartException
 from starlette.requests import Request
 from starlette.types import Message, Receive
 
-from fanfold.api.serving import Overloaded, Upload
 from fanfold.server.replies import refusal_of
+from fanfold.server.service import Overloaded, Upload
 from fanfold.values import MAX_VALUE_BYTES
 
 HELD_BYTES = 2 * MAX_VALUE_BYTES  # of all requests that are being answered

@@ -10,7 +10,7 @@ from urllib.parse import urlencode, urlsplit
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from fanfold.api.serving import Route
+from fanfold.server.service import Route
 
 SIGN_IN = "/_signin"
 OPEN_PATHS = ("/health", SIGN_IN)

@@ -13,11 +13,11 @@ from fastapi import APIRouter, Query, Request
 from starlette.responses import Response, StreamingResponse
 
 from fanfold import api
-from fanfold.api.serving import Served, Text, log
 from fanfold.errors import UsageError
 from fanfold.server import bodies, shapes
 from fanfold.server.replies import reply, status_of
 from fanfold.server.runs import TheRun, TheService, form_inputs, pairs
+from fanfold.server.service import Served, Text, log
 
 router = APIRouter(tags=["kestra"], responses=shapes.REFUSALS)
 
@@ -37,7 +37,7 @@ async def create_execution(
     wait: bool = False,
 ) -> Response:
     """Start a flow. The body is a form, with a part for each input."""
-    served = service.shelf.find(f"{namespace}/{flow}")
+    served = service.registry.find(f"{namespace}/{flow}")
     async with bodies.read(request, needs_json=True) as body:
         how = (_inputs(served, body), pairs(labels, ":"), api.settings())
         owner = await asyncio.to_thread(service.start, served, *how, awaited=wait)
@@ -48,7 +48,7 @@ async def create_execution(
 def get_execution(service: TheService, found: TheRun) -> Response:
     status = found.status(outputs=True)
     file = found.entry_file()
-    names = (each.name for each in service.shelf.workflows.values() if each.job.definition.entry == file)
+    names = (each.name for each in service.registry.workflows.values() if each.job.definition.entry == file)
     return reply(_execution(status, next(names, "").rpartition("/")[0] or None) | {"inputs": found.inputs()})
 
 

@@ -6,10 +6,10 @@ from types import FrameType
 
 import uvicorn
 
-from fanfold.api.serving import Service, log
 from fanfold.errors import UsageError
-from fanfold.server.app import create_app
+from fanfold.server.app import Pages, create_app
 from fanfold.server.guard import Guard
+from fanfold.server.service import Service, log
 
 CONNECTIONS = 1000  # more get 503
 
@@ -17,9 +17,9 @@ CONNECTIONS = 1000  # more get 503
 class Listener(uvicorn.Server):
     """Takes the port at once, so that nothing fires or resumes in a server that could not start."""
 
-    def __init__(self, service: Service, guard: Guard, host: str, port: int) -> None:
+    def __init__(self, service: Service, guard: Guard, pages: Pages, host: str, port: int) -> None:
         config = uvicorn.Config(
-            create_app(service, guard),
+            create_app(service, guard, pages),
             loop="uvloop",
             ws="none",
             lifespan="off",
@@ -44,7 +44,7 @@ class Listener(uvicorn.Server):
 
     def serve_until_stopped(self, remark: str = "") -> None:
         with self.capture_signals(), self._service:  # a second signal must still be heard while the runs drain
-            log.info("serving %d workflow(s) at %s%s", len(self._service.shelf.workflows), self.url, remark)
+            log.info("serving %d workflow(s) at %s%s", len(self._service.registry.workflows), self.url, remark)
             self.run([self._socket])
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:

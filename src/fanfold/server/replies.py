@@ -8,12 +8,11 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from fanfold import api
-from fanfold.api.insight.pages import Missing
-from fanfold.api.serving import NotFound, Overloaded, Stopping
-from fanfold.errors import BusyError, FanfoldError, JournalError
+from fanfold.errors import BusyError, FanfoldError, JournalError, NotFound
+from fanfold.server.service import Overloaded, Stopping
 from fanfold.values import to_json
 
-_STATUSES = {NotFound: 404, Missing: 404, BusyError: 409, Stopping: 503, Overloaded: 429, JournalError: 503}
+_STATUSES = {NotFound: 404, BusyError: 409, Stopping: 503, Overloaded: 429, JournalError: 503}
 
 
 def reply(body: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:

@@ -8,11 +8,11 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from fanfold.api.serving import Reply, Route, Served, Service, match_path
 from fanfold.errors import FanfoldError
 from fanfold.server import bodies
 from fanfold.server.guard import Guard
 from fanfold.server.replies import refusal_of, reply, status_of
+from fanfold.server.service import Reply, Route, Served, Service, match_path
 
 _FRAMING = ("content-length", "transfer-encoding", "connection")
 
@@ -29,11 +29,11 @@ class Routes:
 
     def fits(self, request: Request) -> bool:
         method, path = _preflight(request) or request.method, request.scope["path"]
-        routes = self._service.shelf.routes
+        routes = self._service.registry.routes
         return any(method in route.methods and match_path(route.path, path) is not None for route, _ in routes)
 
     async def answer(self, request: Request) -> Response:
-        path, routes, preflight = request.scope["path"], self._service.shelf.routes, _preflight(request)
+        path, routes, preflight = request.scope["path"], self._service.registry.routes, _preflight(request)
         on_path = [Match(*each, params) for each in routes if (params := match_path(each[0].path, path)) is not None]
         fitting = (match for match in on_path if (preflight or request.method) in match.route.methods)
         match = min(fitting, key=lambda match: _vagueness(match.route.path), default=None)

@@ -13,10 +13,10 @@ from starlette.responses import FileResponse, Response, StreamingResponse
 
 from fanfold import api
 from fanfold.api import Run
-from fanfold.api.serving import Service, Text
 from fanfold.errors import UsageError
 from fanfold.server import bodies, shapes
 from fanfold.server.replies import reply, status_of
+from fanfold.server.service import Service, Text
 
 router = APIRouter(prefix="/api", responses=shapes.REFUSALS)
 
@@ -43,14 +43,14 @@ Step = Annotated[str | None, Query(description="The fan-out, if there are severa
 @router.get("/workflows", response_model=shapes.Workflows)
 async def list_workflows(service: TheService) -> Response:
     """What is served, and what stands in the way of the rest."""
-    workflows = [served.describe() for served in service.shelf.workflows.values()]
+    workflows = [served.describe() for served in service.registry.workflows.values()]
     return reply({"workflows": workflows, "problems": service.problems()})
 
 
 @router.post("/workflows/{name:path}/runs", **shapes.starting(shapes.Start))
 async def start_run(service: TheService, request: Request, name: str, label: Labels, wait: Wait = False) -> Response:
     """The body is JSON, or a form with a field or a file for each input."""
-    served = service.shelf.find(name)
+    served = service.registry.find(name)
     async with bodies.read(request, needs_json=True) as body:
         start = shapes.checked(shapes.Start, {"inputs": form_inputs(body)} if body.is_form else body.value)
         settings = api.settings(start.concurrency, start.rate, start.budget, sample=start.sample)

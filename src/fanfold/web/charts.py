@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from fanfold.api.insight.progress import Cell, Progress
 from fanfold.web import wording
+from fanfold.web.queries.progress import Cell, Progress
 
 THINNEST = 0.6  # percent of a bar, so that one failure in a million still shows
 

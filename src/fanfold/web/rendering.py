@@ -10,9 +10,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from fanfold import api
-from fanfold.api.insight.pages import Insight
 from fanfold.values import to_text
 from fanfold.web import charts, wording
+from fanfold.web.queries.snapshot import RunSnapshot
 
 STATIC = Path(__file__).parent / "static"
 
@@ -47,5 +47,5 @@ def report(run: api.Run) -> str:
     """The run's page without its links, buttons and script."""
     style = (STATIC / "fanfold.css").read_text(encoding="utf-8")
     standalone = {"style": Markup(style), "digest": b64encode(sha256(style.encode()).digest()).decode()}
-    with Insight(run) as insight:
-        return render("run", insight=insight, standalone=standalone)
+    with RunSnapshot(run) as snapshot:
+        return render("run", snapshot=snapshot, standalone=standalone)

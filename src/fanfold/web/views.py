@@ -11,11 +11,11 @@ from starlette.exceptions import HTTPException
 from starlette.responses import FileResponse, HTMLResponse, RedirectResponse, Response
 
 from fanfold import api
-from fanfold.api.insight.listing import STATES, Wanted
-from fanfold.api.insight.pages import Insight, Missing
-from fanfold.api.serving import Service, Text, Upload
-from fanfold.errors import UsageError
+from fanfold.errors import NotFound, UsageError
+from fanfold.server.service import Service, Text, Upload
 from fanfold.values import MAX_VALUE_BYTES
+from fanfold.web.queries.listing import STATES, Wanted
+from fanfold.web.queries.snapshot import RunSnapshot
 from fanfold.web.rendering import STATIC, render, report
 
 RUNS_SHOWN = 50
@@ -61,12 +61,12 @@ def _run(request: Request, name: str) -> api.Run:
     return found
 
 
-def _looking(request: Request, run: str) -> Iterator[Insight]:
-    with Insight(_run(request, run)) as insight:
-        yield insight
+def _snapshot(request: Request, run: str) -> Iterator[RunSnapshot]:
+    with RunSnapshot(_run(request, run)) as snapshot:
+        yield snapshot
 
 
-Looking = Annotated[Insight, Depends(_looking)]
+TheSnapshot = Annotated[RunSnapshot, Depends(_snapshot)]
 
 
 @router.get("/_static/{name}")
@@ -93,21 +93,21 @@ def runs(request: Request, workflow: str = "", state: str = "", label: str = "",
         older=end if len(found) > end else None,
         filters={"workflow": workflow, "state": state, "label": label},
         states=RUN_STATES,
-        workflows=[served.describe() for served in service.shelf.workflows.values()],
+        workflows=[served.describe() for served in service.registry.workflows.values()],
         problems=service.problems(),
     )
 
 
 @router.get("/workflows/{name:path}")
 def workflow(request: Request, name: str) -> Response:
-    return page("workflow", workflow=_service(request).shelf.find(name).describe(), given={}, problem=None)
+    return page("workflow", workflow=_service(request).registry.find(name).describe(), given={}, problem=None)
 
 
 @router.post("/workflows/{name:path}")
 async def start(request: Request, name: str) -> Response:
     """A field that is left empty is not given, so that its input takes its default."""
     service = _service(request)
-    served = service.shelf.find(name)
+    served = service.registry.find(name)
     async with request.form(max_part_size=MAX_VALUE_BYTES) as form:
         given = {field: value for field, value in form.items() if isinstance(value, str)}
         inputs: dict[str, Text | Upload] = {}
@@ -126,18 +126,18 @@ async def start(request: Request, name: str) -> Response:
 
 
 @router.get("/runs/{run}")
-def run_page(insight: Looking) -> Response:
-    return page("run", insight=insight)
+def run_page(snapshot: TheSnapshot) -> Response:
+    return page("run", snapshot=snapshot)
 
 
 @router.get("/runs/{run}/fanouts/{fanout}")
-def fanout_page(insight: Looking, fanout: Place) -> Response:
-    return page("fanout", insight=insight, fanout=insight.fanout(fanout))
+def fanout_page(snapshot: TheSnapshot, fanout: Place) -> Response:
+    return page("fanout", snapshot=snapshot, fanout=snapshot.fanout(fanout))
 
 
 @router.get("/runs/{run}/items")
 def items(
-    insight: Looking,
+    snapshot: TheSnapshot,
     fanout: Number = None,
     state: str = "",
     cause: Number = None,
@@ -147,22 +147,22 @@ def items(
 ) -> Response:
     if state and state not in STATES:
         raise UsageError(f"no item is {state!r}. The states are: {', '.join(STATES)}.")
-    found = insight.fanout(fanout) if insight.fanouts or fanout is not None else None
+    found = snapshot.fanout(fanout) if snapshot.fanouts or fanout is not None else None
     if found and q.startswith("#") and q[1:].isdecimal():
-        return RedirectResponse(f"/runs/{insight.run.id}/items/{found.id}/{int(q[1:11])}", 303)
+        return RedirectResponse(f"/runs/{snapshot.run.id}/items/{found.id}/{int(q[1:11])}", 303)
     wanted = Wanted(state=state or None, cause=cause, text=q.strip(), start=start or 0, before=before)
-    listed = found and insight.page(found, wanted)
-    return page("items", insight=insight, fanout=found, wanted=wanted, page=listed, states=STATES)
+    listed = found and snapshot.page(found, wanted)
+    return page("items", snapshot=snapshot, fanout=found, wanted=wanted, page=listed, states=STATES)
 
 
 @router.get("/runs/{run}/items/{fanout}/{index}")
-def item(insight: Looking, fanout: Place, index: Place) -> Response:
-    return page("item", insight=insight, story=insight.story(insight.fanout(fanout), index))
+def item(snapshot: TheSnapshot, fanout: Place, index: Place) -> Response:
+    return page("item", snapshot=snapshot, detail=snapshot.item_detail(snapshot.fanout(fanout), index))
 
 
 @router.get("/runs/{run}/logs")
-def logs(insight: Looking, before: Number = None) -> Response:
-    return page("logs", insight=insight, lines=insight.logs(before=before), before=before)
+def logs(snapshot: TheSnapshot, before: Number = None) -> Response:
+    return page("logs", snapshot=snapshot, lines=snapshot.logs(before=before), before=before)
 
 
 @router.get("/runs/{run}/report")
@@ -172,14 +172,14 @@ def download_report(request: Request, run: str) -> Response:
 
 
 @router.get("/runs/{run}/output")
-def download_output(insight: Looking, key: Annotated[int, Query(ge=0, lt=1 << 63)], path: str) -> Response:
-    return _download(insight.whole_output(key, path), "output.json")
+def download_output(snapshot: TheSnapshot, key: Annotated[int, Query(ge=0, lt=1 << 63)], path: str) -> Response:
+    return _download(snapshot.whole_output(key, path), "output.json")
 
 
 @router.get("/runs/{run}/files/{place:path}")
 def download_file(request: Request, run: str, place: str) -> Response:
-    with Insight(_run(request, run)) as insight:  # closed before the download, which may be long
-        path = insight.file(place)
+    with RunSnapshot(_run(request, run)) as snapshot:  # closed before the download, which may be long
+        path = snapshot.file(place)
     return FileResponse(path, headers=HEADERS, media_type="application/octet-stream", filename=path.name)
 
 
@@ -205,11 +205,11 @@ def act(
 
 def _cause_number(run: api.Run, fanout: int, place: int) -> int:
     """Causes are numbered by their counts, which may have changed since the page was made."""
-    with Insight(run) as insight:
-        for cause in insight.causes(insight.fanout(fanout)):
+    with RunSnapshot(run) as snapshot:
+        for cause in snapshot.causes(snapshot.fanout(fanout)):
             if cause["place"] == place and cause["retriable"]:
                 return int(cause["cause"])
-    raise Missing("no item has that cause any more, so nothing was retried.")
+    raise NotFound("no item has that cause any more, so nothing was retried.")
 
 
 def _download(content: bytes, name: str) -> Response:

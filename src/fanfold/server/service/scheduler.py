@@ -14,16 +14,16 @@ from pathlib import Path
 from typing import Any
 
 from fanfold.api.launch import Job, launch
-from fanfold.api.serving import times
-from fanfold.api.serving.jobs import triggered
-from fanfold.api.serving.outside import Outside
-from fanfold.api.serving.owned import Overloaded, Owned
-from fanfold.api.serving.reports import Troubles, log
-from fanfold.api.serving.shelf import Shelf
 from fanfold.errors import Failure, FanfoldError, UsageError
 from fanfold.journal import Vault
 from fanfold.journal.triggers import Firing, ServedHome, TriggerRecords
 from fanfold.plan import Plan, Poll, Schedule
+from fanfold.server.service import times
+from fanfold.server.service.active_runs import ActiveRuns, Overloaded
+from fanfold.server.service.jobs import triggered
+from fanfold.server.service.problems import Problems, log
+from fanfold.server.service.registry import WorkflowRegistry
+from fanfold.server.service.trigger_context import TriggerContext
 
 TICK_SECONDS = 0.5  # the longest sleep, so that an edit or a change of the clock is seen
 MISSED_SECONDS = 60  # a time that is later than this was missed, though the server was up: the machine slept, say
@@ -31,18 +31,20 @@ LISTING_SECONDS = 600
 OBJECTS_PER_RUN = 10_000  # they are one value of the run
 
 
-class Firings:
-    def __init__(self, shelf: Shelf, owned: Owned, home: ServedHome, stop: threading.Event) -> None:
-        self.owned, self.home, self.stop = owned, home, stop
-        self.troubles = Troubles()
+class Scheduler:
+    def __init__(
+        self, registry: WorkflowRegistry, active_runs: ActiveRuns, home: ServedHome, stop: threading.Event
+    ) -> None:
+        self.active_runs, self.home, self.stop = active_runs, home, stop
+        self.problems = Problems()
         self.current: dict[str, tuple[Schedule | Poll, Job]] = {}
-        self._shelf = shelf
+        self._registry = registry
         self._threads: dict[str, threading.Thread] = {}
 
     def refresh(self) -> None:
         self.current = {
             f"trigger {trigger.id} of {served.name}": (trigger, served.job)
-            for served in self._shelf.workflows.values()
+            for served in self._registry.workflows.values()
             for trigger in served.job.plan.triggers
             if isinstance(trigger, Schedule | Poll)
         }
@@ -53,28 +55,28 @@ class Firings:
             self._threads[name].start()
 
     def _work(self, name: str) -> None:
-        with self.troubles.of(name):
+        with self.problems.of(name):
             if claim := self.home.claim(name):
                 with claim, TriggerRecords(self.home, name) as records:
                     _Worker(self, name, records).work()
 
 
 class _Worker:
-    def __init__(self, firings: Firings, name: str, records: TriggerRecords) -> None:
-        self._firings, self._name, self._records = firings, name, records
+    def __init__(self, scheduler: Scheduler, name: str, records: TriggerRecords) -> None:
+        self._scheduler, self._name, self._records = scheduler, name, records
         self._since = time.time()
         self._listed = -float("inf")
 
     def work(self) -> None:
-        firings, pause = self._firings, 0.0
-        while not firings.stop.wait(min(pause, TICK_SECONDS)):
-            if not (current := firings.current.get(self._name)):
+        scheduler, pause = self._scheduler, 0.0
+        while not scheduler.stop.wait(min(pause, TICK_SECONDS)):
+            if not (current := scheduler.current.get(self._name)):
                 return self._records.reach(None, 0)  # what falls due while a schedule is off is not missed
             trigger, job = current
             pause = self._listed + trigger.interval_seconds - time.monotonic() if isinstance(trigger, Poll) else 0
             if pause <= 0:
                 pause = TICK_SECONDS
-                with firings.troubles.of(self._name):
+                with scheduler.problems.of(self._name):
                     pause = self._step(trigger, job)
         return None
 
@@ -106,7 +108,7 @@ class _Worker:
         if (start := due + schedule.delay_seconds) > now:
             return start - now
         missed = start < max(self._since, now - MISSED_SECONDS)
-        busy = (last := records.last_run()) and self._firings.home.folder(last).is_live()
+        busy = (last := records.last_run()) and self._scheduler.home.folder(last).is_live()
         if busy and missed and schedule.catch_up == "all" and not schedule.skip_while_running:
             return 0.05  # a backlog goes one run at a time
         if busy and schedule.skip_while_running:
@@ -126,11 +128,11 @@ class _Worker:
             self._records.see(etags, gone=known, fire={"id": poll.id, "objects": new} if new else None)
 
     def _launch(self, firing: Firing, trigger: Schedule | Poll, job: Job) -> None:
-        home = self._firings.home
+        home = self._scheduler.home
         job = replace(triggered(job, trigger, firing.trigger), identity=firing.id)
         if earlier := home.newest_like(job.fingerprint()):
             return self._records.settle(earlier.id)
-        run = self._firings.owned.start(partial(launch, job, home=home.home)).run
+        run = self._scheduler.active_runs.start(partial(launch, job, home=home.home)).run
         log.info("%s started run %s", self._name, run.id)
         return self._records.settle(run.id)
 
@@ -138,10 +140,10 @@ class _Worker:
 async def _list(poll: Poll, plan: Plan) -> list[dict[str, Any]]:
     vault = Vault(plan.secrets)
     with tempfile.TemporaryDirectory() as scratch:
-        outside = Outside(plan, vault, Path(scratch))
+        context = TriggerContext(plan, vault, Path(scratch))
         try:
-            async with asyncio.timeout(LISTING_SECONDS), outside.resources:
-                return list((await poll.perform(poll.request(outside.scope({})), outside))["objects"])
+            async with asyncio.timeout(LISTING_SECONDS), context.resources:
+                return list((await poll.perform(poll.request(context.scope({})), context))["objects"])
         except TimeoutError:
             raise Failure(f"the listing timed out after {LISTING_SECONDS}s.") from None
         except Exception as error:

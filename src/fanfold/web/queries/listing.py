@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple
 
-from fanfold.api.insight.previews import line
+from fanfold.api.previews import line
 from fanfold.errors import DataError
 from fanfold.journal import FanOut, State
 from fanfold.journal.insight import SHOWN_BYTES, InsightReader

@@ -10,10 +10,10 @@ from collections import Counter
 from collections.abc import Container
 from typing import Any
 
-from fanfold.api.insight.sketches import Box, Lanes, Sketcher, inner_nodes
 from fanfold.journal import State
 from fanfold.journal.insight import InsightReader
 from fanfold.plan.outline import Node, arm_label
+from fanfold.web.queries.sketches import Box, Lanes, Sketcher, inner_nodes
 
 PASSES_SHOWN = 3
 _MARKS = tuple("#?<>!")  # end the paths of the engine's bookkeeping

@@ -6,16 +6,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from fanfold.api.serving.reports import log
 from fanfold.engine.host import OutsideHost
 from fanfold.journal import Vault
 from fanfold.plan import Plan
+from fanfold.server.service.problems import log
 from fanfold.tasks.resources import Resources
 from fanfold.templates import HOST
 from fanfold.values import Scope
 
 
-class Outside(OutsideHost):
+class TriggerContext(OutsideHost):
     """A `templates.Host` and a `tasks.Context`. It records nothing."""
 
     attempt = 1

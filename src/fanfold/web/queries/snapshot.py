@@ -6,28 +6,25 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from fanfold.api.insight import listing, previews
-from fanfold.api.insight.diagram import Diagram, logged_paths, opens_fanout
-from fanfold.api.insight.listing import Brief, Page, Wanted
-from fanfold.api.insight.progress import Progress, progress
-from fanfold.api.insight.sketches import Box
+from fanfold.api import previews
 from fanfold.api.view import Run
-from fanfold.errors import UsageError
+from fanfold.errors import NotFound
 from fanfold.journal import FanOut, LogLine, State, item_key
 from fanfold.journal.insight import Ending, InsightReader, Trace
 from fanfold.values import to_json
+from fanfold.web.queries import listing
+from fanfold.web.queries.diagram import Diagram, logged_paths, opens_fanout
+from fanfold.web.queries.listing import Brief, Page, Wanted
+from fanfold.web.queries.progress import Progress, progress
+from fanfold.web.queries.sketches import Box
 
 CAUSES_SHOWN = 20
 ITEMS_SHOWN = 5  # of the slowest, and of those that are running
 LOG_LINES = 200
 
 
-class Missing(UsageError):
-    """The run has no such thing."""
-
-
 @dataclass(frozen=True)
-class Story:
+class ItemDetail:
     """One item."""
 
     fanout: FanOut
@@ -42,7 +39,7 @@ class Story:
     files: list[previews.Named]
 
 
-class Insight:
+class RunSnapshot:
     def __init__(self, run: Run) -> None:
         self.run = run
         self.status = run.status()
@@ -63,7 +60,7 @@ class Insight:
         """The default is the last that is not inside another."""
         if found := (next(reversed(self.fanouts), None) if id is None else self._reader.find(id)):
             return found
-        raise Missing("no fan-out has started in this run." if id is None else "this run has no such fan-out.")
+        raise NotFound("no fan-out has started in this run." if id is None else "this run has no such fan-out.")
 
     def steps(self) -> list[Box]:
         diagram = Diagram(self._reader, 0, self.status["state"], self.status["failed_step"])
@@ -116,7 +113,7 @@ class Insight:
     def file(self, place: str) -> Path:
         if path := previews.inside(self.run.folder.files, place):
             return path
-        raise Missing("this run has stored no such file.")
+        raise NotFound("this run has stored no such file.")
 
     def output(self, box: Box) -> str | None:
         """What a step gave, if that is recorded and worth showing."""
@@ -125,12 +122,12 @@ class Insight:
 
     def whole_output(self, key: int, path: str) -> bytes:
         if (packed := self._reader.output(key, path)) is None:
-            raise Missing("no output is recorded for that step.")
+            raise NotFound("no output is recorded for that step.")
         return to_json(self._reader.codec.unpack(packed))
 
-    def story(self, fanout: FanOut, index: int) -> Story:
+    def item_detail(self, fanout: FanOut, index: int) -> ItemDetail:
         if index >= fanout.shape.total:
-            raise Missing(f"{fanout.shape.address} has {fanout.shape.total:,} items, which are numbered from 0.")
+            raise NotFound(f"{fanout.shape.address} has {fanout.shape.total:,} items, which are numbered from 0.")
         reader, within = self._reader, self.enclosing(fanout)
         brief, ending = listing.brief(reader, fanout, index, self._in_flight(fanout)), reader.ending(fanout, index)
         key, first, prefix = self._batch(fanout, index)
@@ -144,7 +141,7 @@ class Insight:
         body = diagram.sketcher.body_of([each.shape.address[start:] for each, start in zip(chain, starts, strict=True)])
         item = next(reader.items(fanout, index, index + 1))
         result = reader.codec.unpack(ending.result) if ending and ending.result else None
-        return Story(
+        return ItemDetail(
             fanout=fanout,
             brief=brief,
             within=within,

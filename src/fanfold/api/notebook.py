@@ -6,7 +6,7 @@ from typing import Any
 
 from markupsafe import escape
 
-from fanfold.api.insight.previews import line
+from fanfold.api.previews import line
 from fanfold.api.view import Counts, Run
 from fanfold.values import Row
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from fanfold.api.owner import Owner
-from fanfold.api.serving.reports import log
 from fanfold.errors import FanfoldError
+from fanfold.server.service.problems import log
 
 
 class Overloaded(FanfoldError):
@@ -20,36 +20,36 @@ class Stopping(Overloaded):
 
 
 @dataclass(eq=False)
-class _Place:
+class _Slot:
     awaited: bool  # a client waits for the run's end
     owner: Owner | None = None  # once it has started
     interrupts: int = 0
 
 
-class Owned:
+class ActiveRuns:
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self.closed = False
-        self._places: set[_Place] = set()
+        self._slots: set[_Slot] = set()
         self._lock = threading.Lock()
 
     def __len__(self) -> int:
-        return len(self._places)
+        return len(self._slots)
 
     def start(self, become_owner: Callable[[], Owner], *, awaited: bool = False) -> Owner:
-        """The place is taken first, so a refusal leaves nothing behind."""
+        """The slot is taken first, so a refusal leaves nothing behind."""
         with self._lock:
             if self.closed:
                 raise Stopping("the server is stopping. Try again when it is back.")
             if len(self) >= self.limit:
                 raise Overloaded(f"the server is at its limit of {self.limit} runs at once (--max-runs). Try again.")
-            self._places.add(place := _Place(awaited))
+            self._slots.add(slot := _Slot(awaited))
         try:
-            place.owner = owner = become_owner().start()
+            slot.owner = owner = become_owner().start()
         except BaseException:
-            self._free(place)
+            self._free(slot)
             raise
-        owner.ended.add_done_callback(partial(self._ended, place, owner))
+        owner.ended.add_done_callback(partial(self._ended, slot, owner))
         return owner
 
     def drain(self, grace_seconds: float, hurry: threading.Event) -> None:
@@ -57,18 +57,18 @@ class Owned:
         with self._lock:
             self.closed = True
         deadline = time.monotonic() + grace_seconds
-        while self._places:
+        while self._slots:
             with self._lock:
-                places = list(self._places)
-            for place in places:
-                due = 2 if hurry.is_set() else 0 if place.awaited and time.monotonic() < deadline else 1
-                if place.owner and place.interrupts < due:
-                    place.interrupts += 1
-                    place.owner.interrupt()
+                slots = list(self._slots)
+            for slot in slots:
+                due = 2 if hurry.is_set() else 0 if slot.awaited and time.monotonic() < deadline else 1
+                if slot.owner and slot.interrupts < due:
+                    slot.interrupts += 1
+                    slot.owner.interrupt()
             time.sleep(0.02)
 
-    def _ended(self, place: _Place, owner: Owner, _: object) -> None:
-        self._free(place)
+    def _ended(self, slot: _Slot, owner: Owner, _: object) -> None:
+        self._free(slot)
         if error := owner.ended.exception():
             bug = None if isinstance(error, FanfoldError) else error
             log.error("run %s was interrupted: %s", owner.run.id, error, exc_info=bug)
@@ -78,6 +78,6 @@ class Owned:
             line = f"run {owner.run.id} of {status['workflow']}: {status['state']}"
             log.warning("%s: %s", line, cause) if cause else log.info("%s", line)
 
-    def _free(self, place: _Place) -> None:
+    def _free(self, slot: _Slot) -> None:
         with self._lock:
-            self._places.remove(place)
+            self._slots.remove(slot)

@@ -9,7 +9,7 @@ from fanfold.errors import FanfoldError
 log = logging.getLogger("fanfold.server")
 
 
-class Troubles:
+class Problems:
     """What stands in the way of work that is tried again and again. Each is logged once, not at every try."""
 
     def __init__(self) -> None:

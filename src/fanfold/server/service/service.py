@@ -13,17 +13,17 @@ from fanfold import units
 from fanfold.api.home import Home, get
 from fanfold.api.launch import Job, launch, take_up
 from fanfold.api.owner import Owner
-from fanfold.api.serving import jobs
-from fanfold.api.serving.firing import Firings
-from fanfold.api.serving.owned import Owned
-from fanfold.api.serving.reports import Troubles, log
-from fanfold.api.serving.shelf import NotFound, Served, Shelf
-from fanfold.api.serving.upkeep import Upkeep
 from fanfold.api.view import Run
 from fanfold.engine import Settings
-from fanfold.errors import DataError, UsageError
+from fanfold.errors import DataError, NotFound, UsageError
 from fanfold.journal.triggers import ServedHome
 from fanfold.plan import Route
+from fanfold.server.service import jobs
+from fanfold.server.service.active_runs import ActiveRuns
+from fanfold.server.service.problems import Problems, log
+from fanfold.server.service.registry import Served, WorkflowRegistry
+from fanfold.server.service.scheduler import Scheduler
+from fanfold.server.service.upkeep import Upkeep
 from fanfold.tasks.limits import allow_many_files
 
 WATCH_SECONDS = 0.5
@@ -65,16 +65,16 @@ class Service:
         self.limits = limits or Limits()
         self._home = ServedHome(home)
         self.home = self._home.home
-        self.shelf = Shelf(paths, self.home, how)
-        self.owned = Owned(self.limits.runs)
+        self.registry = WorkflowRegistry(paths, self.home, how)
+        self.active_runs = ActiveRuns(self.limits.runs)
         self._stop, self._hurry = threading.Event(), threading.Event()
-        self._firings = Firings(self.shelf, self.owned, self._home, self._stop)
-        self._troubles = Troubles()
-        self._upkeep = Upkeep(self._home, self.shelf, self.owned, self._troubles)
+        self._scheduler = Scheduler(self.registry, self.active_runs, self._home, self._stop)
+        self._problems = Problems()
+        self._upkeep = Upkeep(self._home, self.registry, self.active_runs, self._problems)
         self._holding = ExitStack()
         allow_many_files()  # a run holds a dozen
         self._home.make()
-        self.shelf.refresh()
+        self.registry.refresh()
 
     def __enter__(self) -> Self:
         self._holding.enter_context(self._home.kept_open())
@@ -100,7 +100,7 @@ class Service:
 
     def problems(self) -> dict[str, str]:
         """Files that cannot be served, triggers that cannot fire and runs that cannot be resumed."""
-        return {**self.shelf.broken, **self._firings.troubles.current, **self._troubles.current}
+        return {**self.registry.broken, **self._scheduler.problems.current, **self._problems.current}
 
     def run(self, name: str) -> Run:
         try:
@@ -119,11 +119,11 @@ class Service:
     def take_up(self, run: Run, settings: Settings, *, awaited: bool = False) -> Owner:
         if settings.where is not None:
             jobs.check_condition(settings.where)
-        return self.owned.start(partial(take_up, run, settings), awaited=awaited)
+        return self.active_runs.start(partial(take_up, run, settings), awaited=awaited)
 
     def _launch(self, job: Job, awaited: bool) -> Owner:
         try:
-            return self.owned.start(partial(launch, job, home=self.home), awaited=awaited)
+            return self.active_runs.start(partial(launch, job, home=self.home), awaited=awaited)
         except DataError as error:  # such as a body that is nested too deeply to be stored
             raise UsageError(str(error)) from None
 
@@ -131,22 +131,22 @@ class Service:
         self._attempt("resuming", self._upkeep.resume)  # before any trigger asks whether its last run is still going
         while not self._stop.is_set():
             spent = time.thread_time()
-            self._attempt("reloading", self.shelf.refresh)
-            self._attempt("triggers", self._firings.refresh)
+            self._attempt("reloading", self.registry.refresh)
+            self._attempt("triggers", self._scheduler.refresh)
             self._stop.wait(WATCH_SECONDS + min(10, 10 * (time.thread_time() - spent)))  # a large tree, less often
 
     def _keep_up(self) -> None:
         while not self._stop.wait(UPKEEP_SECONDS):
             self._attempt("resuming", self._upkeep.resume)
-            with self._troubles.of("pruning"):
+            with self._problems.of("pruning"):
                 self._upkeep.prune(self.limits.keep_runs, self.limits.keep_seconds, spare_seconds=UPKEEP_SECONDS)
 
     def _drain(self) -> None:
         self._stop.wait()
-        if count := len(self.owned):
+        if count := len(self.active_runs):
             log.info("stopping %d run(s) after their effects in flight. Another signal ends those too.", count)
-        self.owned.drain(self.limits.grace_seconds, self._hurry)
+        self.active_runs.drain(self.limits.grace_seconds, self._hurry)
 
     def _attempt(self, subject: str, work: Callable[[], None]) -> None:
-        with self._troubles.of(subject):
+        with self._problems.of(subject):
             work()

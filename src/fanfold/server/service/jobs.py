@@ -7,12 +7,12 @@ from dataclasses import replace
 from typing import Any, BinaryIO, NamedTuple
 
 from fanfold.api.launch import Job
-from fanfold.api.serving.outside import Outside
 from fanfold.errors import Failure, Position, UsageError
 from fanfold.formats import Argument
 from fanfold.formats.credentials import CREDENTIAL
 from fanfold.journal import Journal, schema, sync_tree
 from fanfold.plan import Plan, Trigger
+from fanfold.server.service.trigger_context import TriggerContext
 from fanfold.templates import jinja, tree
 from fanfold.values import File
 
@@ -40,8 +40,8 @@ def _takes_file(plan: Plan, name: str) -> bool:
 def requested(job: Job, values: Mapping[str, Any]) -> Job:
     """`values` are inputs by name: JSON values, `Text` or `Upload`."""
 
-    def give(outside: Outside) -> Staged:
-        given = {name: _input(job.plan, name, value, outside) for name, value in values.items()}
+    def give(context: TriggerContext) -> Staged:
+        given = {name: _input(job.plan, name, value, context) for name, value in values.items()}
         return job.plan.admit(given), {}
 
     return _staged(job, give)
@@ -50,13 +50,13 @@ def requested(job: Job, values: Mapping[str, Any]) -> Job:
 def triggered(job: Job, trigger: Trigger, event: Mapping[str, Any], uploads: Sequence[Upload] = ()) -> Job:
     """`event` is what the run sees as `trigger`."""
 
-    def give(outside: Outside) -> Staged:
+    def give(context: TriggerContext) -> Staged:
         files = [
-            {"field": each.field, "name": each.name, "mime_type": each.mime_type, "file": _store(each, outside)}
+            {"field": each.field, "name": each.name, "mime_type": each.mime_type, "file": _store(each, context)}
             for each in uploads
         ]
         whole = {**event, "files": files} if files else event
-        return trigger.inputs(outside.scope(whole)), whole
+        return trigger.inputs(context.scope(whole)), whole
 
     return _staged(replace(job, labels=trigger.labels, secrets=_credentials(event)), give)
 
@@ -75,10 +75,10 @@ def check_condition(where: str) -> None:
         )
 
 
-def _staged(job: Job, give: Callable[[Outside], Staged]) -> Job:
+def _staged(job: Job, give: Callable[[TriggerContext], Staged]) -> Job:
     def stage(journal: Journal) -> Staged:
         try:
-            inputs, trigger = give(Outside(job.plan, journal.vault, journal.path.parent))
+            inputs, trigger = give(TriggerContext(job.plan, journal.vault, journal.path.parent))
         except Failure as error:
             raise UsageError(journal.clean(str(error))) from None
         journal.vault.give(replace(job, inputs=inputs).all_secrets())
@@ -87,11 +87,11 @@ def _staged(job: Job, give: Callable[[Outside], Staged]) -> Job:
     return replace(job, stage=stage)
 
 
-def _input(plan: Plan, name: str, value: Any, outside: Outside) -> Any:
+def _input(plan: Plan, name: str, value: Any, context: TriggerContext) -> Any:
     if _takes_file(plan, name):
         if not isinstance(value, Upload | None):
             raise UsageError(f"input {name!r} takes a file. Upload it in a form, as in: curl -F {name}=@FILE")
-        return value and _store(value, outside)
+        return value and _store(value, context)
     if isinstance(value, Upload):
         try:
             value = Text(value.content.read().decode("utf-8-sig"))
@@ -102,11 +102,11 @@ def _input(plan: Plan, name: str, value: Any, outside: Outside) -> Any:
     return str(value) if value.startswith("@") else Argument(value)  # as an argument, "@..." would be read from disk
 
 
-def _store(upload: Upload, outside: Outside) -> File:
+def _store(upload: Upload, context: TriggerContext) -> File:
     """The sender picks only the last part of the name, since that tells the file's format."""
     name = re.sub(r"[^\w.+-]", "_", re.split(r"[/\\]", upload.name)[-1])[-60:].lstrip(".-") or "upload"
-    with schema.guarded(outside.run_folder):
-        path = outside.new_folder() / name
+    with schema.guarded(context.run_folder):
+        path = context.new_folder() / name
         with path.open("wb") as file:
             shutil.copyfileobj(upload.content, file)
     sync_tree(path.parent)

@@ -1,4 +1,4 @@
-"""Looking after the runs that servers have left in a home: resuming some, and removing the old."""
+"""TheSnapshot after the runs that servers have left in a home: resuming some, and removing the old."""
 
 import time
 from contextlib import suppress
@@ -6,19 +6,21 @@ from functools import partial
 
 from fanfold.api.home import remove_runs
 from fanfold.api.launch import take_up
-from fanfold.api.serving.owned import Overloaded, Owned
-from fanfold.api.serving.reports import Troubles, log
-from fanfold.api.serving.shelf import Shelf
 from fanfold.api.view import Run
 from fanfold.engine import Settings
 from fanfold.errors import BusyError
 from fanfold.journal import Entry
 from fanfold.journal.triggers import ServedHome
+from fanfold.server.service.active_runs import ActiveRuns, Overloaded
+from fanfold.server.service.problems import Problems, log
+from fanfold.server.service.registry import WorkflowRegistry
 
 
 class Upkeep:
-    def __init__(self, home: ServedHome, shelf: Shelf, owned: Owned, troubles: Troubles) -> None:
-        self._home, self._shelf, self._owned, self._troubles = home, shelf, owned, troubles
+    def __init__(
+        self, home: ServedHome, registry: WorkflowRegistry, active_runs: ActiveRuns, problems: Problems
+    ) -> None:
+        self._home, self._registry, self._active_runs, self._problems = home, registry, active_runs, problems
         self._halted: dict[str, bool] = {}  # the runs that are not for this server to resume: whether they halted
 
     def resume(self) -> None:
@@ -31,7 +33,7 @@ class Upkeep:
             if entry.id in known:
                 self._halted[entry.id] = known[entry.id]
                 continue
-            with self._troubles.of(f"run {entry.id} cannot be resumed"), suppress(BusyError, Overloaded):
+            with self._problems.of(f"run {entry.id} cannot be resumed"), suppress(BusyError, Overloaded):
                 self._consider(entry)
 
     def prune(self, keep: int, keep_seconds: float, *, spare_seconds: float) -> None:
@@ -40,7 +42,7 @@ class Upkeep:
         halted = [entry for entry in reversed(self._home.unfinished()) if self._halted.get(entry.id)]
         unwanted = [entry for nth, entry in enumerate(halted) if nth >= keep or entry.started < now - keep_seconds]
         for entry in (*unwanted, *self._home.expired(now - keep_seconds, keep, spare_after=now - spare_seconds)):
-            if not self._owned.closed:
+            if not self._active_runs.closed:
                 with suppress(BusyError):
                     remove_runs(self._home, [entry.id])
 
@@ -48,7 +50,7 @@ class Upkeep:
         run = Run(self._home, entry.id)
         if (status := run.status())["state"] == "running":
             return
-        if not (status["served"] and self._shelf.covers(run.entry_file() or "")):
+        if not (status["served"] and self._registry.covers(run.entry_file() or "")):
             self._halted[run.id] = False
         elif status["halt"]:  # it would only stop again
             self._halted[run.id] = True
@@ -56,5 +58,5 @@ class Upkeep:
             with run.folder.owned():
                 self._home.update(run.id, run.status(live=False))
         else:
-            self._owned.start(partial(take_up, run, Settings()))
+            self._active_runs.start(partial(take_up, run, Settings()))
             log.info("resumed run %s of %s", run.id, entry.workflow)

@@ -7,20 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from fanfold.api.launch import Job
-from fanfold.api.serving.reports import log
 from fanfold.api.workflows import prepare
-from fanfold.errors import FanfoldError, UsageError, suggest
+from fanfold.errors import FanfoldError, NotFound, UsageError, suggest
 from fanfold.formats import FORMATS, workflow_files
 from fanfold.formats.files import SUFFIXES, is_searched, read_text, shown
 from fanfold.formats.registry import recognise
 from fanfold.journal import Vault
 from fanfold.plan import Poll, Route, Schedule, Trigger
+from fanfold.server.service.problems import log
 
 Stamp = tuple[int, int, int] | None
-
-
-class NotFound(UsageError):
-    """No workflow or run has that name."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +42,7 @@ class Served:
         }
 
 
-class Shelf:
+class WorkflowRegistry:
     """One thread calls `refresh`. It replaces `workflows`, `routes` and `broken` whole, so any may read them."""
 
     def __init__(self, paths: Sequence[str], home: Path, how: Mapping[str, Any]) -> None:
