@@ -3,10 +3,19 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+from hypothesis import settings
+from hypothesis.internal.conjecture import providers
+from hypothesis.internal.constants_ast import Constants
 
 pytest.register_assert_rewrite("support")
 
 from support import Cli, Server, write  # noqa: E402
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+settings.load_profile("seeded")
+# Hypothesis also draws the literals of whatever source files are loaded, so examples would change with any edit and
+# with the order of tests. It has no setting for this. tests/project/test_seeding.py fails if the patch stops working.
+providers._get_local_constants = Constants
 
 
 @pytest.fixture(autouse=True)

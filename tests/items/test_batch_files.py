@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from fanfold.sources import Layout, batches_by_bytes, read_file, write_batch
 
-quick = settings(derandomize=True, max_examples=25, deadline=None, database=None)
+quick = settings(max_examples=25)
 
 text = st.text("a1é😀 ,;|\t\"'\\\r\n=-", max_size=6)
 cells = st.lists(text, min_size=2, max_size=2).filter(lambda row: "".join(row).strip())
@@ -37,8 +37,7 @@ CASES = {
 
 def read_back(path, layout):
     separator = layout.separator if layout.format == "lines" else None
-    quotes = layout.format == "tsv" or None  # a cell may look like several rows
-    source = read_file(path, format=layout.format, header=bool(layout.columns), separator=separator, quotes=quotes)
+    source = read_file(path, format=layout.format, header=bool(layout.columns), separator=separator)
     return list(chain.from_iterable(source.chunks))
 
 

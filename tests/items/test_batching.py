@@ -1,11 +1,11 @@
 """Batches: nothing is lost, doubled or reordered."""
 
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from fanfold import sources
 
-seeded = settings(derandomize=True, deadline=None, max_examples=60, database=None)
+seeded = settings(max_examples=60)
 cells = st.text(st.sampled_from('ab ,;\t|"\n\r=é'), max_size=6)
 records = st.lists(st.fixed_dictionaries({"id": st.integers(0, 99).map(str), "text": cells}), max_size=20)
 layouts = st.sampled_from(
@@ -42,7 +42,8 @@ def test_partitions_are_balanced_and_never_empty(total, count):
 
 
 @seeded
-@given(records, layouts, st.integers(1, 120))
+@example(records=[{"id": "0", "text": "a\r\tb"}], layout=sources.Layout("tsv", ["id", "text"], delimiter="\t"), limit=1)
+@given(records=records, layout=layouts, limit=st.integers(1, 120))
 def test_bytes_is_a_true_maximum_and_the_files_hold_every_record(tmp_path_factory, records, layout, limit):
     stem, found = tmp_path_factory.getbasetemp() / "batch", []
     for start, stop in sources.batches_by_bytes(records, layout, limit):

@@ -9,6 +9,7 @@ from itertools import chain
 
 from fanfold.sources.header import Page, tabulate
 from fanfold.sources.opened import Opened, first_line
+from fanfold.sources.quoting import ALWAYS_QUOTED, looks_like_rows, quoted
 from fanfold.sources.source import CHUNK_BYTES, CHUNK_RECORDS, DELIMITERS, Layout, Reading
 from fanfold.values import MAX_VALUE_BYTES
 
@@ -70,8 +71,8 @@ def _pages(file: Opened, blocks: Iterator[str], first: int, delimiter: str) -> I
     fed = 0  # characters given to the parser since the last page
     line = first  # where the next row begins
     quotes = file.options.quotes is not False
-    # Many programs write tabs and bars with no quoting. Commas are too common in text for this doubt.
-    wary = file.options.quotes is None and delimiter not in ",; "
+    wary = file.options.quotes is None and delimiter not in ALWAYS_QUOTED
+    recent: list[tuple[int, str]] = []  # the blocks in which the current row lies, with their first lines
     padded = () if delimiter == " " else (f" {delimiter}", " \n", " \r")
 
     def feed() -> Iterator[StringIO]:
@@ -81,6 +82,9 @@ def _pages(file: Opened, blocks: Iterator[str], first: int, delimiter: str) -> I
             fed += len(block)
             if any(end in block for end in padded) or block.endswith(" "):
                 block = _unpadded(block, delimiter, quotes=quotes, in_quotes=first + reader.line_num > line)
+            recent.append((first + reader.line_num, block))
+            while len(recent) > 1 and recent[1][0] <= line:
+                del recent[0]
             yield StringIO(block, newline="")
 
     csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_VALUE_BYTES))
@@ -99,7 +103,7 @@ def _pages(file: Opened, blocks: Iterator[str], first: int, delimiter: str) -> I
             if any(row) and (len(row) > 1 or row[0].strip("\t\x1a")):  # a DOS program ends its file with ^Z
                 rows.append(row)
                 lines.append(start)
-                if wary and line - start > 1 and _is_rows(delimiter.join(row), delimiter, len(rows[0])):
+                if wary and line - start > 1 and _may_be_rows(row, delimiter, len(rows[0]), recent):
                     raise file.error(
                         f"a quote in this row joins it with the rows up to line {line - 1}. Set {_NO_QUOTES}, "
                         "or `quotes: true` if they are one row.",
@@ -118,14 +122,15 @@ def _pages(file: Opened, blocks: Iterator[str], first: int, delimiter: str) -> I
     yield rows, lines
 
 
-def _is_rows(text: str, delimiter: str, width: int) -> bool:
-    counts = [line.count(delimiter) + 1 for line in re.findall(r"[^\r\n]+", text)]
-    return width > 1 and len(counts) > 1 and set(counts) == {width}
+def _may_be_rows(row: list[str], delimiter: str, width: int, blocks: list[tuple[int, str]]) -> bool:
+    """Two stray quotes join the rows between them. They do not put every cell of the result in quotes."""
+    written = delimiter.join(map(quoted, row))
+    return looks_like_rows(written, delimiter, width) and written not in "".join(text for _, text in blocks)
 
 
 def _unpadded(block: str, delimiter: str, *, quotes: bool, in_quotes: bool) -> str:
     """Without the spaces after cells. The parser drops only those before them."""
     edge = re.escape(delimiter) + r"\r\n"
-    quoted = rf'(?<![^{edge}]) *+"[^"]*+(?:""[^"]*+)*+"?' if quotes else "(?!)"
-    pattern = rf"({quoted})|(?<! ) ++(?![^{edge}])"
+    in_cell = rf'(?<![^{edge}]) *+"[^"]*+(?:""[^"]*+)*+"?' if quotes else "(?!)"
+    pattern = rf"({in_cell})|(?<! ) ++(?![^{edge}])"
     return re.sub(pattern, r"\1", '"' * in_quotes + block)[in_quotes:]

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import repeat
 from pathlib import Path
 from types import NoneType
 from typing import Any
 
+from fanfold.sources.quoting import ALWAYS_QUOTED, looks_like_rows, quoted
 from fanfold.sources.source import DELIMITERS, Columns
 from fanfold.values import to_text
 
@@ -33,23 +35,32 @@ def _written(values: Sequence[Any], marks: str, *, exact: bool = True) -> Sequen
     if joined.endswith(" ") or any(mark in joined for mark in (*marks, " \0", *("\0" + start for start in starts))):
         special = re.compile(f"[{re.escape(marks)}]").search
         return [
-            '"' + cell.replace('"', '""') + '"'
-            if special(cell) or cell.startswith(starts) or cell.endswith(" ")
-            else cell
-            for cell in cells
+            quoted(cell) if special(cell) or cell.startswith(starts) or cell.endswith(" ") else cell for cell in cells
         ]
     return cells
 
 
 def row_text(values: Sequence[Any], delimiter: str, *, exact: bool = True) -> str:
     """A row from which a reader may have to tell the delimiter, so every other candidate is quoted."""
-    return delimiter.join(_written(values, delimiter + DELIMITERS, exact=exact))
+    return _joined(_written(values, delimiter + DELIMITERS, exact=exact), delimiter)
 
 
 def rows_text(columns: Columns, delimiter: str, *, exact: bool = True) -> Iterator[str]:
     """The rows under a header, from their columns."""
     marks = delimiter if len(columns) > 1 else delimiter + DELIMITERS
-    return map(delimiter.join, zip(*(_written(column, marks, exact=exact) for column in columns), strict=True))
+    written = [_written(column, marks, exact=exact) for column in columns]
+    rows = zip(*written, strict=True)
+    if delimiter in ALWAYS_QUOTED or not any(delimiter in "".join(column) for column in written):
+        return map(delimiter.join, rows)
+    return map(_joined, rows, repeat(delimiter))
+
+
+def _joined(cells: Sequence[str], delimiter: str) -> str:
+    """A row that could be taken for several rows with stray quotes has all its cells quoted, which tells them apart."""
+    text = delimiter.join(cells)
+    if delimiter in ALWAYS_QUOTED or not looks_like_rows(text, delimiter, len(cells)):
+        return text
+    return delimiter.join(cell if cell.startswith('"') else quoted(cell) for cell in cells)
 
 
 def write_table(path: Path, names: list[str], pages: Iterable[Columns], *, delimiter: str, exact: bool) -> None:
