@@ -4,13 +4,14 @@ import dataclasses
 import datetime as dt
 import os
 import re
+import struct
 import sys
 from abc import abstractmethod
 from base64 import b64encode
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from enum import Enum
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 from uuid import UUID
 
 import msgspec
@@ -70,6 +71,51 @@ class File:
         return hash(self.path)
 
 
+class Array(list[Any]):
+    """A list of numbers that keeps their type, as NumPy names it, and so is stored and saved compactly."""
+
+    __slots__ = ("dtype",)
+    CODES: ClassVar = {  # of `struct`
+        "float16": "e",
+        "float32": "f",
+        "float64": "d",
+        "int8": "b",
+        "int16": "h",
+        "int32": "i",
+        "int64": "q",
+        "uint8": "B",
+        "uint16": "H",
+        "uint32": "I",
+        "uint64": "Q",
+    }
+
+    def __init__(self, numbers: Iterable[Any], dtype: str) -> None:
+        super().__init__(numbers)
+        self.dtype = dtype
+
+    @classmethod
+    def from_bytes(cls, data: bytes | memoryview, dtype: str) -> "Array":
+        """The bytes are little-endian."""
+        code = cls.CODES[dtype]
+        return cls(struct.unpack(f"<{len(data) // struct.calcsize('<' + code)}{code}", data), dtype)
+
+    @classmethod
+    def rounded(cls, numbers: Sequence[Any], dtype: str) -> "Array":
+        return cls.from_bytes(struct.pack(f"<{len(numbers)}{cls.CODES[dtype]}", *numbers), dtype)
+
+    def to_bytes(self) -> bytes | None:
+        """None if it has been given a member that its type does not hold exactly."""
+        try:
+            data = struct.pack(f"<{len(self)}{self.CODES[self.dtype]}", *self)
+        except (struct.error, OverflowError):
+            return None
+        again = self.from_bytes(data, self.dtype)
+        return data if again == self or repr(again) == repr(self) else None  # NaN is not equal to itself
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return sys.modules["numpy"].array(list(self), dtype or self.dtype)
+
+
 class LazyList(Sequence[Any]):
     """A list that stays on disk, such as a fan-out's results. Iterating it streams."""
 
@@ -118,13 +164,37 @@ def simplify(value: Any) -> Any:
         return None
     if (records := frame_records(value)) is not None:
         return records
-    for method in ("model_dump", "tolist"):  # pydantic, NumPy
-        if hasattr(value, method) and not isinstance(value, type):
-            return getattr(value, method)()
+    if pandas and isinstance(value, pandas.Series) and not value.index.equals(pandas.RangeIndex(len(value))):
+        return _labelled(value)
+    if hasattr(value, "model_dump") and not isinstance(value, type):  # pydantic
+        return value.model_dump()
+    if hasattr(value, "tolist") and not isinstance(value, type):  # NumPy, PyTorch
+        return _typed(value.tolist(), str(getattr(value, "dtype", "")).removeprefix("torch."))
     raise DataError(
         f"a value of type {type(value).__name__} cannot be stored. "
         "Use text, numbers, booleans, lists, maps, bytes, dates, decimals or dataclasses."
     )
+
+
+def _typed(value: Any, dtype: str) -> Any:
+    """The innermost lists as arrays."""
+    if dtype not in Array.CODES or not isinstance(value, list):
+        return value
+    return [_typed(row, dtype) for row in value] if value and isinstance(value[0], list) else Array(value, dtype)
+
+
+def _labelled(series: Any) -> dict[Any, Any]:
+    """A pandas Series as a map, with a map inside it for each further level of labels."""
+    if not series.index.is_unique:
+        raise DataError("a Series with a repeated label cannot be stored as a map. Return its reset_index().")
+    members: dict[Any, Any] = {}
+    for label, member in zip(series.index.tolist(), series.tolist(), strict=True):
+        *outer, last = label if series.index.nlevels > 1 else [label]
+        inner = members
+        for key in outer:
+            inner = inner.setdefault(key, {})
+        inner[last] = member
+    return members
 
 
 def frame_records(value: Any) -> list[Any] | None:
@@ -153,7 +223,7 @@ def loaded(value: Any) -> Any:
     """The value with every lazy list in it read into memory."""
     if isinstance(value, dict):
         return {key: loaded(member) for key, member in value.items()}
-    if isinstance(value, (list, LazyList)):
+    if isinstance(value, (list, LazyList)) and type(value) is not Array:
         return [loaded(member) for member in value]
     return value
 

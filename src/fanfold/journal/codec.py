@@ -11,11 +11,11 @@ import msgspec
 
 from fanfold.errors import DataError, JournalError
 from fanfold.journal.vault import MASK, Vault
-from fanfold.values import MAX_VALUE_BYTES, File, LazyList, simplify
+from fanfold.values import MAX_VALUE_BYTES, Array, File, LazyList, simplify
 
 NOTHING = b"\xc0"  # a packed null
 
-_FILE, _LAZY, _SECRET = 10, 11, 12
+_FILE, _LAZY, _SECRET, _ARRAY = 10, 11, 12, 13
 _NATIVE = {str, bytes, bool, float, list, dict, type(None)}
 
 # By extension code. A datetime is a date, so it comes first.
@@ -78,6 +78,9 @@ class Codec:
             return self._ext(_FILE, [os.fsencode(value.path), value.size, value.modified.isoformat(), value.mime_type])
         if isinstance(value, Referable):
             return self._ext(_LAZY, value.reference)
+        if type(value) is Array:
+            data = value.to_bytes()
+            return list(value) if data is None else msgpack.ExtType(_ARRAY, msgspec.msgpack.encode([value.dtype, data]))
         for code, (kind, write, _) in enumerate(_AS_TEXT):
             # A subclass of int may be an enum, and pandas' missing time is a datetime that is not equal to itself.
             if type(value) is kind or (kind is not int and isinstance(value, kind) and value == value):
@@ -92,6 +95,8 @@ class Codec:
         fields = msgspec.msgpack.decode(data)
         if code == _FILE:
             return File(os.fsdecode(fields[0]), fields[1], dt.datetime.fromisoformat(fields[2]), fields[3])
+        if code == _ARRAY:
+            return Array.from_bytes(fields[1], fields[0])
         if code == _LAZY:
             return self._follow(fields)
         binary, pieces = fields
@@ -114,7 +119,7 @@ class Codec:
             return self._ext(_SECRET, [isinstance(value, bytes), pieces]) if len(pieces) > 1 else value
         if isinstance(value, dict):
             return {self._seal(key): self._seal(member) for key, member in value.items()}
-        return [self._seal(member) for member in value] if isinstance(value, list) else value
+        return [self._seal(member) for member in value] if type(value) is list else value
 
     def _ext(self, code: int, fields: list[Any]) -> Any:
         self.extended = True

@@ -15,7 +15,9 @@ def connect(database: str | None, folder: Path) -> "DuckDBPyConnection":
 
     target = str(folder / database) if database and not database.startswith(":memory:") else database or ":memory:"
     connection = duckdb.connect(target, config={"autoinstall_known_extensions": False})
-    connection.execute("SET enable_progress_bar = false")
+    # In a notebook without ipywidgets the bar is off already, and DuckDB refuses to set it at all.
+    if connection.execute("SELECT current_setting('enable_progress_bar')").fetchone() == (True,):
+        connection.execute("SET enable_progress_bar = false")
     connection.execute("SET file_search_path = ?", [str(folder)])
     return connection
 

@@ -16,7 +16,7 @@ from typing import Any, BinaryIO, NoReturn
 from fanfold.errors import DataError, Failure, UsageError
 from fanfold.tasks.python import loading
 from fanfold.tasks.python.calling import call, finish
-from fanfold.values import File, simplify
+from fanfold.values import Array, File, simplify
 
 HEADER_BYTES = 8
 _PLAIN = (type(None), bool, int, float, str, bytes)
@@ -129,7 +129,7 @@ def _outcome(*arguments: Any) -> tuple[str, Any]:
 
 def _portable(value: Any) -> Any:
     """The value without the user's own classes, which the owner may be unable to import."""
-    if type(value) in _PLAIN or isinstance(value, (Decimal, File, dt.date, dt.time, dt.timedelta)):
+    if type(value) in _PLAIN or isinstance(value, (Array, Decimal, File, dt.date, dt.time, dt.timedelta)):
         return value
     if type(value) is dict:
         return {_portable(key): _portable(member) for key, member in value.items()}
