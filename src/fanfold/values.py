@@ -17,6 +17,7 @@ from uuid import UUID
 import msgspec
 
 from fanfold.errors import DataError
+from fanfold.json_parser import parse_json
 
 MAX_VALUE_BYTES = 64 << 20  # of one record, reply or output
 
@@ -30,19 +31,23 @@ Scope = dict[str, Any]  # the variables that a step sees
 class File:
     """A file as a value. It is a type of its own so that no text or JSON from outside can pass for one."""
 
-    __slots__ = ("mime_type", "modified", "path", "size")
-    FIELDS = ("path", "name", "stem", "size", "modified", "mime_type")
+    __slots__ = ("mime_type", "modified", "path", "root", "size")
+    FIELDS = ("path", "name", "stem", "suffix", "parent", "relative", "size", "modified", "mime_type")
 
-    def __init__(self, path: str, size: int, modified: dt.datetime, mime_type: str | None = None) -> None:
+    def __init__(
+        self, path: str, size: int, modified: dt.datetime, mime_type: str | None = None, root: str | None = None
+    ) -> None:
         self.mime_type = mime_type  # if someone has said so; it then chooses the format ahead of the name
         self.path = path
+        self.root = root  # the fixed folder of the glob that found it; `path` starts with it
         self.size = size
         self.modified = modified
 
     @classmethod
-    def at(cls, path: str | os.PathLike[str]) -> "File":
+    def at(cls, path: str | os.PathLike[str], root: str | os.PathLike[str] | None = None) -> "File":
         found = os.stat(path)
-        return cls(os.path.abspath(path), found.st_size, dt.datetime.fromtimestamp(found.st_mtime, dt.UTC))
+        modified = dt.datetime.fromtimestamp(found.st_mtime, dt.UTC)
+        return cls(os.path.abspath(path), found.st_size, modified, root=None if root is None else os.path.abspath(root))
 
     @property
     def name(self) -> str:
@@ -51,6 +56,19 @@ class File:
     @property
     def stem(self) -> str:
         return os.path.splitext(self.name)[0]
+
+    @property
+    def suffix(self) -> str:
+        return os.path.splitext(self.name)[1]
+
+    @property
+    def parent(self) -> str:
+        return os.path.dirname(self.path)
+
+    @property
+    def relative(self) -> str:
+        """The path below the fixed part of its glob. For any other file, its name."""
+        return self.name if self.root is None else self.path.removeprefix(self.root).lstrip("/")
 
     def exists(self) -> bool:
         return os.path.exists(self.path)
@@ -268,7 +286,7 @@ def to_text(value: Any) -> str:
     if isinstance(value, (int, float, File)):  # a tuple, as wherever each item passes: a union is built at every call
         return str(value)
     if isinstance(value, Decimal):
-        return f"{value:f}"
+        return f"{value:f}" if abs(value.adjusted()) < 1000 else str(value)  # 1e999999999 would fill the memory
     if isinstance(value, (dt.date, dt.time)):
         return value.isoformat()
     if isinstance(value, dt.timedelta):
@@ -281,9 +299,9 @@ def to_text(value: Any) -> str:
 def from_json(value: Any) -> Any:
     """Text is parsed, and all else passes. Raises ValueError."""
     try:
-        return msgspec.json.decode(str(value)) if isinstance(value, str) else value
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"{value[:80]!r} is not JSON: {str(error).removeprefix('JSON is malformed: ')}.") from None
+        return parse_json(value) if isinstance(value, str) else value
+    except ValueError as error:
+        raise ValueError(f"{value[:80]!r} is not JSON: {error}.") from None
 
 
 def is_number(value: Any) -> bool:

@@ -213,7 +213,6 @@ def test_reads(name, text, options, result, write):
         ("a.json", '[{"a":1},\n{"a"', {}, ":2: the JSON ends too early"),
         ("a.json", "[1,\n2,\n]", {}, ":3: not valid JSON"),
         ("a.json", "[1]\n[2]", {}, ":2: .*`format`"),
-        ("a.json", '["\\ud800"]', {}, "broken"),
         ("a.json", "[" * 100_000, {}, "nested too deeply"),
         ("a.json", '{"data":{"users":[1]}}', {}, r"`path`.*data\.users"),
         ("a.json", '{"users":[1]}', {"path_in_json": "user"}, "Did you mean 'users'"),

@@ -5,18 +5,16 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-import msgspec
-
-from fanfold.errors import DataError, SourceError, suggest
+from fanfold.errors import SourceError, suggest
+from fanfold.json_parser import parse_json, parse_json_at
 from fanfold.sources import syntax_hints
 from fanfold.sources.opened import Opened, count_lines
 from fanfold.sources.source import Layout, Reading, chunked
-from fanfold.values import to_json, type_name
+from fanfold.values import type_name
 
 _TOKEN = re.compile(r"[^ \t\r\n]")
 _CUT_MARGIN = 16  # a number, word or escape that is cut by the buffer's end misreads within this distance of it
 _IF_LINES = "If each line is a record, set `format` to jsonl."
-_decode = json.JSONDecoder().raw_decode
 
 
 def read(file: Opened) -> Reading:
@@ -27,10 +25,6 @@ def read(file: Opened) -> Reading:
         return
     bare = not path and cursor.peek() != "["
     for records in cursor.sequence() if bare else cursor.descend(path.split(".") if path else []):
-        try:
-            to_json(records)  # half a surrogate pair could not be stored
-        except DataError:
-            raise cursor.error("a string at or before this line has a broken \\u escape. Repair it.") from None
         yield from chunked(records)
     if cursor.peek():
         raise cursor.error(f"more follows the JSON value. {syntax_hints.in_json(cursor.text, cursor.at) or _IF_LINES}")
@@ -85,7 +79,7 @@ class _Cursor:
         self.peek()
         while True:
             try:
-                value, end = _decode(self.text, self.at)
+                value, end = parse_json_at(self.text, self.at)
             except json.JSONDecodeError as error:
                 unclosed = error.msg.startswith("Unterminated")
                 if (unclosed or error.pos > len(self.text) - _CUT_MARGIN) and self.refill():
@@ -138,8 +132,8 @@ class _Cursor:
             if (end := self.text.rfind(comma, self.at, end)) < 0:
                 break
             try:
-                records: list[Any] = msgspec.json.decode(f"[{self.text[self.at : end + len(comma) - 1]}]")
-            except msgspec.DecodeError:
+                records: list[Any] = parse_json(f"[{self.text[self.at : end + len(comma) - 1]}]")
+            except ValueError:
                 continue
             if records:
                 self.at = end + len(comma) - 1

@@ -5,16 +5,12 @@ from collections.abc import Iterator
 from itertools import repeat
 from typing import Any
 
-import msgspec
-
-from fanfold.errors import DataError
+from fanfold.json_parser import parse_json
 from fanfold.sources import syntax_hints
 from fanfold.sources.opened import Opened
 from fanfold.sources.source import Layout, Reading, chunked
-from fanfold.values import to_json
 
 _PADDING = " \u00a0"  # not tabs, which may stand around empty fields
-_decoder = msgspec.json.Decoder()
 
 
 def read(file: Opened) -> Reading:
@@ -60,24 +56,17 @@ def _json_lines(file: Opened) -> Reading:
 def _json_records(file: Opened, first: int, block: str) -> list[Any]:
     try:
         # Not `decode_lines`, which would take `1 2` for two lines.
-        return list(map(_decoder.decode, filter(str.strip, _split(block))))
-    except (msgspec.DecodeError, RecursionError):
-        pass
-    return [_json_record(file, line, text) for line, text in enumerate(_split(block), first) if text.strip()]
+        return list(map(parse_json, filter(str.strip, _split(block))))
+    except ValueError:
+        return [_json_record(file, line, text) for line, text in enumerate(_split(block), first) if text.strip()]
 
 
 def _json_record(file: Opened, line: int, text: str) -> Any:
     try:
-        return _decoder.decode(text)
-    except msgspec.DecodeError:
-        pass
-    try:
-        record = json.loads(text)  # takes the NaN that Python programs write, and explains a fault better
-        to_json(record)  # half a surrogate pair could not be stored
-    except (ValueError, DataError) as error:
+        return parse_json(text)
+    except ValueError as error:
         cause, slip = str(error), None
         if isinstance(error, json.JSONDecodeError):
             cause, slip = f"{error.msg}: column {error.colno}", syntax_hints.in_json(text, error.pos)
         advice = slip or "Repair it, or set `format`: json if values span lines, lines for plain text."
         raise file.error(f"this line is not one JSON value ({cause}). {advice}", line) from None
-    return record

@@ -15,6 +15,7 @@ import msgspec
 from jinja2 import filters as builtin
 
 from fanfold.errors import DataError
+from fanfold.json_parser import parse_json
 from fanfold.templates.access import MISSING, members
 from fanfold.templates.jinja.cells import WORDS
 from fanfold.templates.jinja.functions import pick_at_random
@@ -108,7 +109,7 @@ def _tojson(value: Any, indent: int | None = None) -> str:
 def _fromjson(value: Any) -> Any:
     if not isinstance(value, (str, bytes)):
         raise DataError(f"fromjson parses text, but got {type_name(value)}.")
-    return msgspec.json.decode(value)
+    return parse_json(value)
 
 
 def _urlencode(value: Any) -> str:
