@@ -1,12 +1,12 @@
 import os
-import sys
 import tempfile
 import zipfile
 from pathlib import Path
 
 import psutil
 import pytest
-from support import crash, files_holding, lines, wait_until, write
+from container_engine import is_alive
+from support import crash, files_holding, wait_until, write
 
 import fanfold
 
@@ -101,49 +101,19 @@ def test_an_image_needs_an_engine_or_the_flag(monkeypatch):
     assert said(IMAGE, options={"local_scripts": True}) == ["b"]
 
 
-# As with docker, a container is no child of the command that starts it, and only `rm` is sure to end it.
-ENGINE = """
-import os, pathlib, signal, subprocess, sys
-here, words = pathlib.Path(__file__).parent, sys.argv[1:]
-if words[:2] == ["rm", "--force"]:
-    os.killpg(int((here / f"{words[2]}.pid").read_text()), signal.SIGKILL)
-    sys.exit()
-image = words.index("alpine:3")
-(here / "words").write_text("\\n".join(words[:image]))
-container = subprocess.Popen(words[image + 1 :], start_new_session=True)
-(here / "draft").write_text(str(container.pid))
-(here / "draft").rename(here / f"{words[words.index('--name') + 1]}.pid")
-sys.exit(container.wait())
-"""
 STUBBORN = IMAGE.replace("/bin/echo $A", "/bin/sleep 60")
-
-
-class Engine:
-    def __init__(self, folder):
-        self.folder = folder
-        Path(write(folder / "docker", f"#!{sys.executable}{ENGINE}")).chmod(0o755)
-
-    def started(self):
-        return psutil.Process(int(wait_until(lambda: list(self.folder.glob("*.pid")))[0].read_text()))
-
-
-@pytest.fixture
-def engine(tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", str(tmp_path / "engine"))
-    return Engine(tmp_path / "engine")
-
-
-def is_alive(process):
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 def test_an_image_goes_to_the_engine_with_the_names_of_its_variables(engine):
     assert said(IMAGE) == ["b"]
-    words = lines(engine.folder / "words")
-    assert (words[:2], words[-2:]) == (["run", "--rm"], ["-e", "A"])
+    assert "--env=A" in engine.options()
+    assert not [option for option in engine.options() if option.startswith("--user")]  # so it is the image's
+
+
+def test_the_docker_runner_sets_the_user_and_the_limits(engine):
+    runner = "{type: ~scripts.runner.docker.Docker, user: '1000', pullPolicy: IF_NOT_PRESENT, cpu: {cpus: 2}}"
+    assert said(IMAGE.replace("env:", f"taskRunner: {runner}, env:")) == ["b"]
+    assert {"--user=1000", "--pull=missing", "--cpus=2.0"} <= set(engine.options())
 
 
 def test_a_cancelled_run_ends_its_container(cli, engine):

@@ -18,6 +18,7 @@ from fanfold.tasks.base import Context, Options, TaskType, portable
 from fanfold.tasks.limits import excerpt, too_large
 from fanfold.tasks.lines import Lines
 from fanfold.tasks.process.child import Child, describe_exit
+from fanfold.tasks.process.container import Container, contained, find_engine, lacks_engine
 from fanfold.tasks.process.launcher import Command, Launcher
 from fanfold.values import MAX_VALUE_BYTES, File, to_text
 
@@ -37,6 +38,7 @@ class RunOptions(Options):
     files: str | list[str] = []  # noqa: RUF012
     ok_codes: list[int] | None = None
     allow_failure: bool = False
+    container: str | Container | None = None
 
 
 class _Capture:
@@ -86,11 +88,12 @@ async def perform(options: RunOptions, context: Context) -> dict[str, Any]:
             raise Failure(f"cannot prepare the command: {error}", kind="start") from None
         open_stdin = None if options.stdin is None else partial(_open_input, options.stdin, context)
         command = Command(argv, cwd, env, open_stdin)
-        child = capture.child = await launcher.start(command, context, capture.stdout, capture.stderr)
-        try:
-            code = await child.wait()
-        finally:
-            capture.finish()
+        if not (container := options.container):
+            code = await _wait_for(command, launcher, capture, context)
+        else:
+            container = Container(image=container) if isinstance(container, str) else container
+            async with contained(command, container, _named_files(argv, context), context) as command:
+                code = await _wait_for(command, launcher, capture, context)
     if -code in _INTERRUPTS:
         # A child that is just starting gets the owner's Ctrl-C too. If the run stops, this one stays to be run.
         context.clock(running=False)
@@ -106,6 +109,20 @@ async def perform(options: RunOptions, context: Context) -> dict[str, Any]:
     reason = excerpt((stderr.rstrip() or stdout.rstrip()).rpartition("\n")[2])
     message = describe_exit(code) + (f": {reason}" if reason else "")
     raise Failure(message, kind="exit" if code >= 0 else "signal", status=abs(code), output=output)
+
+
+async def _wait_for(command: Command, launcher: Launcher, capture: _Capture, context: Context) -> int:
+    child = capture.child = await launcher.start(command, context, capture.stdout, capture.stderr)
+    try:
+        return await child.wait()
+    finally:
+        capture.finish()
+
+
+def _named_files(argv: list[str], context: Context) -> list[str]:
+    """The step's file values that the command names, and the file that holds a long script."""
+    paths = [*map(os.fspath, context.files()), *map(str, context.run_folder.glob("command-*"))]
+    return [path for path in paths if any(path in word or shlex.quote(path) in word for word in argv)]
 
 
 def _arguments(options: RunOptions, context: Context, cleanup: ExitStack) -> list[str]:
@@ -166,6 +183,8 @@ def check(options: Mapping[str, Any], folder: Path) -> None:
     # Data is quoted for a POSIX shell. Another language could read the same characters as code.
     if "shell" in options and "command" not in options and not _is_shell(_listed(options["shell"])):
         raise ValueError("a script that holds a template needs a POSIX shell. Pass the data in `env` or `stdin`.")
+    if (container := options.get("container")) and not find_engine():
+        raise ValueError(f"the command {lacks_engine(getattr(container, 'image', container))}")
 
 
 TASK = TaskType(

@@ -43,7 +43,7 @@ def undo(notes: Iterable[Path]) -> None:
     """Each holds the command that removes what a task has outside its process group, such as a container."""
     import subprocess
 
-    for note in notes:
+    for note in sorted(notes, reverse=True):  # the latest first
         with suppress(OSError, ValueError, subprocess.TimeoutExpired):  # a note that is cut short came before its task
             command = json.loads(note.read_bytes())
             subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=30, check=False)

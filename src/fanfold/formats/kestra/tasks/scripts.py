@@ -4,7 +4,7 @@ import os
 import re
 import sys
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import msgspec
@@ -16,9 +16,8 @@ from fanfold.formats.kestra import properties
 from fanfold.formats.kestra.context import short_id
 from fanfold.formats.kestra.pebble import to_text
 from fanfold.formats.kestra.spec import Spec
-from fanfold.formats.kestra.tasks.containers import lower_image
+from fanfold.formats.kestra.tasks.containers import lower_container
 from fanfold.formats.kestra.tasks.core import kept_levels
-from fanfold.formats.kestra.tasks.undo import undone_by
 from fanfold.formats.kestra.tasks.workdir import WorkingDir, input_files, working_dir
 from fanfold.plan import Action, Task
 from fanfold.tasks import Context, run
@@ -65,7 +64,7 @@ def _script(spec: Spec, commands: list[Any], *, python: bool = False) -> Action:
     words = [*(spec.list("interpreter") or ["/bin/sh", "-c"]), located(text, at)]
     if spec.map("namespaceFiles").flag("enabled", "namespaceFiles" in spec):
         raise spec.error("namespaceFiles", "namespaceFiles is not supported. Use inputFiles with {{ read('FILE') }}.")
-    image, levels = lower_image(spec), kept_levels(spec)
+    image, levels = lower_container(spec), kept_levels(spec)
     dependencies = tuple(spec.parsed("dependencies", properties.texts) or ())
     if image and dependencies:
         raise spec.error("dependencies", "in a container, install the dependencies with beforeCommands.")
@@ -78,12 +77,8 @@ def _script(spec: Spec, commands: list[Any], *, python: bool = False) -> Action:
         env |= given["env"]
         if not image:
             env = {"PATH": _path(), **await _installed(dependencies, context), **env}
-        async with folder.filled(_OUTPUT_DIR), AsyncExitStack() as running:
-            if image:
-                container = f"fanfold-{os.urandom(8).hex()}"
-                argv = [*image.start(container, folder.path, env), *argv]
-                await running.enter_async_context(undone_by(context, *image.remove(container)))
-            options = run.RunOptions(command=argv, cwd=str(folder.path), env=env)
+        async with folder.filled(_OUTPUT_DIR):
+            options = run.RunOptions(command=argv, cwd=str(folder.path), env=env, container=given["container"])
             try:
                 await run.perform(options, Altered(context, log=printed.log))
             except Failure as failure:
@@ -96,6 +91,7 @@ def _script(spec: Spec, commands: list[Any], *, python: bool = False) -> Action:
     rendered = {
         "argv": spec.template(words, "type", Destination.COMMAND).render,
         "script": spec.value("script", into=Destination.PYTHON) if python else lowering.constant(None),
+        "container": image or lowering.constant(None),
         "env": spec.setting("env", properties.mapping, {}),
         "inputFiles": input_files(spec),
         "outputFiles": spec.setting("outputFiles", properties.texts, []),

@@ -20,9 +20,9 @@ from fanfold.formats.kestra.context import short_id
 from fanfold.formats.kestra.pebble import to_text
 from fanfold.formats.kestra.spec import Spec
 from fanfold.formats.kestra.tasks.files import in_thread
-from fanfold.formats.kestra.tasks.undo import undone_by
 from fanfold.plan import Expr
 from fanfold.tasks import Context
+from fanfold.tasks.process.undo import undone_by
 from fanfold.templates import HOST, Destination
 from fanfold.values import Scope
 

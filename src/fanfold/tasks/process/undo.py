@@ -6,6 +6,7 @@ The command that undoes it is first noted in the run's folder, where the watchdo
 import asyncio
 import json
 import os
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -17,7 +18,7 @@ from fanfold.tasks.process.orphans import undo
 @asynccontextmanager
 async def undone_by(context: Context, *command: str) -> AsyncIterator[None]:
     await Launcher.of(context)  # and so a watchdog
-    note = context.run_folder / f"undo-{os.urandom(8).hex()}"
+    note = context.run_folder / f"undo-{time.time_ns()}-{os.urandom(4).hex()}"
     note.write_text(json.dumps(command), encoding="ascii")
     try:
         yield
