@@ -282,7 +282,7 @@ TRIGGERED = """
 
 
 def test_triggers_load_and_a_manual_run_ignores_them():
-    daily, hook = prepare(save("main", TRIGGERED)).plan.triggers
+    daily, hook = (each for each in prepare(save("main", TRIGGERED)).plan.triggers if not each.disabled)
     assert isinstance(daily, Schedule)
     assert (daily.cron, str(daily.timezone), daily.late_seconds, daily.catch_up) == (
         "0 0 * * *",

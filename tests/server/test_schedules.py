@@ -144,3 +144,58 @@ def test_a_faulty_trigger_is_refused_at_load(home, trigger, message):
 def test_a_trigger_must_give_the_required_inputs(home):
     with pytest.raises(WorkflowError, match="needs the input 'day'"):
         fanfold.run(write("flow.yaml", "inputs: {day: string}\ntriggers: [{every: 1h}]\nsteps: [{id: a, set: 1}]"))
+
+
+@pytest.mark.parametrize("cron", ["30 2 * * *", "0 30 2 * * *"])
+@pytest.mark.parametrize("rules", [{}, {"late_seconds": 600}, {"late_seconds": 5, "catch_up": "all"}])
+@pytest.mark.parametrize(("day", "due"), [("2031-10-26", "02:30+02:00"), ("2031-03-30", "03:00+02:00")])
+def test_a_fixed_time_fires_once_in_the_night_that_the_clocks_change(cron, rules, day, due):
+    schedule, fired = Schedule(id="s", cron=cron, timezone=BERLIN, **rules), []
+    reached = midnight = at(f"{day}T00:00Z")
+    for now in range(int(midnight) + 1, int(midnight) + 3 * 3600, 60):
+        if (found := times.next_due(schedule, reached, now)) <= now:
+            fired.append(reached := found)
+        assert schedule.before(now) < now < schedule.after(now)
+        assert not fired or schedule.before(now) == fired[0]
+    assert fired == [at(f"{day}T{due}")]
+
+
+def test_a_time_with_a_star_for_its_hour_fires_in_both_passes_of_the_repeated_hour():
+    schedule = Schedule(id="s", cron="15,45 30 * * * *", timezone=BERLIN)
+    assert schedule.after(at("2031-10-26T00:30:15Z")) == at("2031-10-26T00:30:45Z")
+    assert schedule.after(at("2031-10-26T00:30:45Z")) == at("2031-10-26T01:30:15Z")
+    assert schedule.before(at("2031-10-26T01:30:15Z")) == at("2031-10-26T00:30:45Z")
+
+
+def test_a_schedule_goes_on_after_the_clock_was_a_day_ahead(serve):
+    (home := ServedHome()).make()
+    with TriggerRecords(home, "trigger every of tick") as records:
+        records.reach("0.2 UTC", time.time() + 86400)
+    assert gaps(serve(TICK).outputs(2)) == {0.2}
+
+
+@pytest.mark.parametrize(
+    ("cron", "setback", "wrong"),
+    [("0 2 * * *", 7200, False), ("0 2 * * *", 86400, True), ("* * * * *", 30, False), ("* * * * *", 600, True)],
+)
+def test_a_small_setback_of_the_clock_fires_no_time_twice(cron, setback, wrong):
+    fired = at("2031-01-02T02:00Z")
+    assert times.clock_was_wrong(Schedule(id="s", cron=cron), fired, fired - setback) is wrong
+
+
+def test_a_disabled_trigger_is_listed_and_never_fires(serve):
+    api = serve("""
+        triggers:
+          - {id: a, every: 100ms, disabled: true}
+          - {id: b, webhook: /b, disabled: true}
+          - {id: c, every: 300ms, labels: {by: c}}
+        steps: [{set: 1}]
+    """)
+    api.outputs(1)
+    assert ({run["labels"].get("by") for run in api.runs()}, api.post("/b").status_code) == ({"c"}, 404)
+    listed = api.json("/api/workflows")["workflows"][0]["triggers"]
+    assert [(each["on"], each["disabled"], bool(each["next"])) for each in listed] == [
+        ("every 100ms", True, False),
+        ("POST /b", True, False),
+        ("every 300ms", False, True),
+    ]

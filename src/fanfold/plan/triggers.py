@@ -2,7 +2,8 @@
 
 import datetime as dt
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from itertools import takewhile
 from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
@@ -11,7 +12,11 @@ from fanfold.values import Scope
 
 
 class Trigger(Struct, frozen=True, kw_only=True):
+    """One that is of no subclass is only shown, and never fires."""
+
     id: str
+    written: str = ""  # when it fires, in its author's words. The default is made from its fields
+    disabled: bool = False
     inputs: Callable[[Scope], Mapping[str, Any]] = lambda scope: {}  # the scope has `trigger`, and secrets
     labels: Mapping[str, str] = {}
 
@@ -33,21 +38,31 @@ class Schedule(Trigger, frozen=True, kw_only=True):
         """Its first time that is later than this, in seconds since the epoch; infinity if there is none."""
         if every := self.every_seconds:
             return round((math.floor((time + 1e-4) / every) + 1) * every, 6)
-        return self._by_cron(math.floor(time), reverse=False)
+        return next((each for each in self._cron_times(time) if each > time), math.inf)
 
     def before(self, time: float) -> float:
         if every := self.every_seconds:
             return round((math.ceil((time - 1e-4) / every) - 1) * every, 6)
-        return self._by_cron(math.ceil(time), reverse=True)
+        # Counting backwards is only a start: from inside a repeated hour, it misses a time of that hour's first pass.
+        earlier = next(self._cron_minutes(time, reverse=True), time)
+        return max(takewhile(lambda each: each < time, self._cron_times(earlier)), default=-math.inf)
 
     def date(self, time: float) -> dt.datetime:
         return dt.datetime.fromtimestamp(time, self.timezone)
 
-    def _by_cron(self, time: int, *, reverse: bool) -> float:
+    def _cron_times(self, since: float) -> Iterator[float]:
+        """The seconds are added here, since CronSim heeds a change of the clocks only with five fields."""
         from cronsim import CronSim
 
-        found = next(CronSim(self.cron or "", self.date(time), reverse=reverse), None)
-        return found.timestamp() if found else -math.inf if reverse else math.inf
+        seconds = sorted(CronSim(self.cron or "", self.date(since)).seconds)
+        return (minute + second for minute in self._cron_minutes(since) for second in seconds)
+
+    def _cron_minutes(self, time: float, *, reverse: bool = False) -> Iterator[float]:
+        """From a minute before the time. In a repeated hour, the first may be up to that hour earlier."""
+        from cronsim import CronSim
+
+        minutes = " ".join((self.cron or "").split()[-5:])
+        return (each.timestamp() for each in CronSim(minutes, self.date(math.floor(time) - 60), reverse=reverse))
 
 
 class Reply(NamedTuple):

@@ -7,11 +7,10 @@ from types import FrameType
 import uvicorn
 
 from fanfold.errors import UsageError
+from fanfold.server import connections
 from fanfold.server.app import Pages, create_app
 from fanfold.server.guard import Guard
 from fanfold.server.service import Service, log
-
-CONNECTIONS = 1000  # more get 503
 
 
 class Listener(uvicorn.Server):
@@ -21,6 +20,7 @@ class Listener(uvicorn.Server):
         config = uvicorn.Config(
             create_app(service, guard, pages),
             loop="uvloop",
+            http=connections.Connection,
             ws="none",
             lifespan="off",
             log_config=None,
@@ -28,15 +28,15 @@ class Listener(uvicorn.Server):
             access_log=False,
             server_header=False,
             proxy_headers=False,
-            limit_concurrency=CONNECTIONS,
-            timeout_keep_alive=75,  # longer than clients and proxies keep an idle connection
+            limit_concurrency=connections.LIMIT,
+            timeout_keep_alive=connections.KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=int(service.limits.grace_seconds) + 10,
         )
         super().__init__(config)
         self._service = service
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         try:
-            self._socket = socket.create_server((host, port), family=family, backlog=CONNECTIONS)
+            self._socket = socket.create_server((host, port), family=family, backlog=connections.LIMIT)
         except OSError as error:
             reason = os.strerror(error.errno) if error.errno and error.errno > 0 else "the name is not known"
             raise UsageError(f"cannot listen on {host}:{port}: {reason}. Choose another --port or --host.") from None

@@ -95,12 +95,19 @@ class Logs(BaseModel):
     after: int
 
 
+class Trigger(BaseModel):
+    id: str
+    on: str
+    disabled: bool
+    next: float | None = Field(description="When a schedule fires next, in seconds since the epoch.")
+
+
 class Workflow(BaseModel):
     name: str
     workflow: str
     format: str
     file: str
-    triggers: list[dict[str, str]]
+    triggers: list[Trigger]
     notices: list[str]
 
 

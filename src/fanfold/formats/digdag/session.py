@@ -43,6 +43,7 @@ def schedule(fields: Fields, zone: dt.tzinfo) -> Schedule:
         raise fields.error("end", "the schedule ends before it starts.")
     return Schedule(
         id="schedule",
+        written=", ".join(f"{key}: {fields.get(key)}" for key in (kinds[0], "delay", "start", "end") if key in fields),
         cron=cron,
         every_seconds=seconds,
         timezone=zone,

@@ -62,6 +62,13 @@ def load(definition: Definition) -> Plan:
         secrets=_credentials(text),
         notices=tuple(dict.fromkeys(tracks.notices)),
         triggers=(route(name, wraps=trigger in ("rest", "http"), statuses=tracks.statuses),),
+        about={
+            "description": to_text(fields.get("description")),
+            "inputs": {
+                name: {"type": each.type, "required": False, "default": None, "description": None}
+                for name, each in declared.items()
+            },
+        },
     )
 
 

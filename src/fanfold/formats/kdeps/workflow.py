@@ -77,7 +77,7 @@ def load(definition: Definition) -> Plan:
         notices=shared.notices,
         triggers=shared.routes if shared.port else (),
         serves_on=None if "body" in definition.options else shared.port,
-        about=about,
+        about={**about, "body": {"files": request.FILES}},
     )
 
 

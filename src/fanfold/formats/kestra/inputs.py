@@ -70,6 +70,8 @@ class FlowInputs:
             "required": declared.required and "defaults" not in spec,
             "default": None if type == "SECRET" else unlocated(spec.get("defaults")),
             "description": unlocated(spec.get("description")),
+            "values": [as_text(each) for each in spec.list("values") or spec.list("options")],
+            "custom_values": spec.flag("allowCustomValue"),
         }
         self._extensions[name] = as_text(spec.get("extension"))
         if written is not None and type == "FILE":

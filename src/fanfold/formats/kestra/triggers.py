@@ -26,11 +26,13 @@ def lower_triggers(flow: "Flow") -> tuple[tuple[Trigger, ...], list[Step]]:
     def lower(source: Any) -> None:
         spec = specify(source, flow.spec.position("triggers"), "trigger", flow, Around())
         if spec.flag("disabled"):
+            written = " ".join(str(spec.get(key)).rpartition(".")[2] for key in ("type", "cron") if key in spec)
+            triggers.setdefault(spec.id, Trigger(id=spec.id, written=written, disabled=True))
             return
         lowering = types.lowering_of(spec, types.TRIGGERS)
         if spec.get("conditions"):
             raise spec.error("conditions", f"{spec.what}: `conditions` are not supported. Use an If task.")
-        if spec.id in triggers:
+        if spec.id in arms:
             raise spec.error("id", f"there are two triggers {spec.id!r}. Rename one.")
         spec.common = ("id", "type", "description", "disabled", "labels", "conditions", "logLevel", "workerGroup")
         labels = spec.parsed("labels", properties.labels) or {}

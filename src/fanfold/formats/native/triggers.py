@@ -32,14 +32,14 @@ _KINDS = {"s3": ("every",), "webhook": _WEBHOOK, "cron": _TIMING, "every": _TIMI
 def lower_triggers(fields: Fields, place: Place) -> tuple[Trigger, ...]:
     """`fields` is the whole workflow. A trigger comes before the run, so it sees only `trigger` and `vars`."""
     place = replace(place, variables=frozenset({"trigger"}), earlier=set())
-    triggers: dict[str, Trigger | None] = {}
+    triggers: dict[str, Trigger] = {}
     for source in fields.list("triggers"):
         own = Fields(source, fields.position("triggers"), "a trigger")
         trigger = _trigger(own, place)
         if trigger.id in triggers:
             raise own.error("id", f"two triggers have the id {trigger.id!r}. Give each an 'id' of its own.")
-        triggers[trigger.id] = None if own.flag("disabled") else trigger
-    return tuple(filter(None, triggers.values()))
+        triggers[trigger.id] = replace(trigger, disabled=own.flag("disabled"))
+    return tuple(triggers.values())
 
 
 def _trigger(fields: Fields, place: Place) -> Trigger:
@@ -66,7 +66,9 @@ def _inputs(fields: Fields, place: Place) -> Callable[[Any], dict[str, Any]]:
 
 def _schedule(fields: Fields, place: Place, **common: Any) -> Schedule:
     catch_up: Any = fields.parsed("catch_up", one_of("all", "last", "none")) or "last"
+    kind = "cron" if "cron" in fields else "every"
     return Schedule(
+        written=f"{kind} {fields.get(kind)}",
         cron=fields.parsed("cron", units.cron),
         every_seconds=fields.parsed("every", _interval),
         timezone=fields.parsed("timezone", units.zone) or dt.UTC,

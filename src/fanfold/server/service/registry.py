@@ -1,6 +1,8 @@
 """The workflows that a server offers, kept up with their files."""
 
+import math
 import os
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,6 +16,7 @@ from fanfold.formats.files import SUFFIXES, is_searched, read_text, shown
 from fanfold.formats.registry import recognise
 from fanfold.journal import Vault
 from fanfold.plan import Poll, Route, Schedule, Trigger
+from fanfold.server.service import times
 from fanfold.server.service.problems import log
 
 Stamp = tuple[int, int, int] | None
@@ -29,6 +32,10 @@ class Served:
     def name(self) -> str:
         return next(iter(self.job.plan.aliases), self.job.plan.entry.id)
 
+    @property
+    def enabled_triggers(self) -> list[Trigger]:
+        return [trigger for trigger in self.job.plan.triggers if not trigger.disabled]
+
     def describe(self) -> dict[str, Any]:
         plan, mask = self.job.plan, Vault(self.job.plan.secrets).mask
         return {
@@ -37,7 +44,10 @@ class Served:
             "workflow": plan.entry.id,
             "format": self.job.definition.format,
             "file": shown(self.job.definition.path),
-            "triggers": [{"id": trigger.id, "on": mask(_occasion(trigger))} for trigger in plan.triggers],
+            "triggers": [
+                {"id": each.id, "on": mask(_occasion(each)), "disabled": each.disabled, "next": _next_firing(each)}
+                for each in plan.triggers
+            ],
             "notices": list(plan.notices),
         }
 
@@ -133,7 +143,7 @@ class WorkflowRegistry:
             old = self._loaded.get(path)
             if not old or old.job.definition.texts != served.job.definition.texts:
                 about = served.describe()
-                occasions = "".join(f"\n  {trigger['on']}" for trigger in about["triggers"])
+                occasions = "".join(f"\n  {trigger['on']}" for trigger in about["triggers"] if not trigger["disabled"])
                 log.info("%s %s from %s%s", "reloaded" if old else "loaded", served.name, shown(path), occasions)
                 for notice in about["notices"]:
                     log.warning("%s", notice)
@@ -148,7 +158,7 @@ def _stamp(path: str) -> Stamp:
 
 
 def _routes(served: Served) -> list[Route]:
-    return [trigger for trigger in served.job.plan.triggers if isinstance(trigger, Route)]
+    return [trigger for trigger in served.enabled_triggers if isinstance(trigger, Route)]
 
 
 def _unless_it_clashes(served: Served, others: Mapping[Path, Served]) -> Served:
@@ -167,10 +177,16 @@ def _occasion(trigger: Trigger) -> str:
     match trigger:
         case Route():
             return f"{','.join(trigger.methods)} {trigger.path}"
-        case Schedule(cron=str()):
-            delay = f" plus {trigger.delay_seconds:g}s" if trigger.delay_seconds else ""
-            return f"cron {trigger.cron} ({trigger.timezone}){delay}"
-        case Schedule():
-            return f"every {trigger.every_seconds:g}s"
-    assert isinstance(trigger, Poll)
-    return f"new objects, looked for every {trigger.interval_seconds:g}s"
+        case Schedule(every_seconds=None):
+            return f"{trigger.written or f'cron {trigger.cron}'} ({trigger.timezone})"
+        case Poll():
+            return f"new objects, looked for every {trigger.interval_seconds:g}s"
+    return trigger.written
+
+
+def _next_firing(trigger: Trigger) -> float | None:
+    if trigger.disabled or not isinstance(trigger, Schedule):
+        return None
+    now = time.time()
+    start = times.next_due(trigger, now - trigger.delay_seconds, now) + trigger.delay_seconds
+    return start if math.isfinite(start) else None

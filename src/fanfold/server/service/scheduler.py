@@ -45,7 +45,7 @@ class Scheduler:
         self.current = {
             f"trigger {trigger.id} of {served.name}": (trigger, served.job)
             for served in self._registry.workflows.values()
-            for trigger in served.job.plan.triggers
+            for trigger in served.enabled_triggers
             if isinstance(trigger, Schedule | Poll)
         }
         self._threads = {name: thread for name, thread in self._threads.items() if thread.is_alive()}
@@ -102,7 +102,11 @@ class _Worker:
     def _keep_time(self, schedule: Schedule) -> float:
         records, now = self._records, time.time()
         rule = f"{schedule.cron or schedule.every_seconds} {schedule.timezone}"
-        if (reached := records.reached(rule)) is None:
+        reached = records.reached(rule)
+        if reached is not None and times.clock_was_wrong(schedule, reached, now):
+            log.warning("%s starts afresh, since the clock has gone back from %s", self._name, schedule.date(reached))
+            reached = None
+        if reached is None:
             records.reach(rule, reached := now - schedule.delay_seconds)
         due = times.next_due(schedule, reached, now)
         if (start := due + schedule.delay_seconds) > now:

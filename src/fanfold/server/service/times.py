@@ -5,6 +5,20 @@ from typing import Any
 
 from fanfold.plan import Schedule
 
+SHORTEST_CORRECTION_SECONDS = 60
+LONGEST_SETBACK_SECONDS = 3 * 3600
+
+
+def clock_was_wrong(schedule: Schedule, reached: float, now: float) -> bool:
+    """Whether the clock has gone back so far that `reached` no longer counts.
+
+    A setback within one period is waited out, so that a small correction fires no time twice.
+    """
+    setback = reached - (now - schedule.delay_seconds)
+    if setback <= SHORTEST_CORRECTION_SECONDS:
+        return False
+    return setback > min(schedule.after(reached) - schedule.before(reached + 0.001), LONGEST_SETBACK_SECONDS)
+
 
 def next_due(schedule: Schedule, reached: float, now: float) -> float:
     """The next time to deal with. Those between `reached` and it are dropped, as the schedule asks."""
