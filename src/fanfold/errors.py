@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterable
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 
 class Position(NamedTuple):
@@ -49,6 +49,20 @@ class Halt(FanfoldError):
     """No item can get anywhere until the user acts. It interrupts the run and fails no item."""
 
 
+class OverBudget(Halt):
+    """Raised before anything is spent."""
+
+
+# What a failure says of the service, when it is not the item's own.
+Trouble = Literal[
+    "throttled",  # it did nothing, and asks to be called less often
+    "unreachable",  # the request has not arrived
+    "unavailable",  # it is down, or the connection broke: the request may have arrived
+    "denied",  # it refuses the caller, for its credentials or its credit
+    "rejected",  # it refuses the request. If it does so to many with one message, the step is at fault
+]
+
+
 class Failure(FanfoldError):
     """An attempt failed. Failures with the same step, `kind` and `status` share a cause."""
 
@@ -61,7 +75,7 @@ class Failure(FanfoldError):
         status: int | str | None = None,
         retryable: bool = True,
         retry_after: float | None = None,
-        throttled: bool = False,
+        trouble: Trouble | None = None,
         output: Any = None,
     ) -> None:
         super().__init__(message, at)
@@ -69,7 +83,7 @@ class Failure(FanfoldError):
         self.status = status
         self.retryable = retryable
         self.retry_after = retry_after
-        self.throttled = throttled  # the service did nothing, and asks to be called less often
+        self.trouble = trouble
         self.output = output
         self.step = ""  # the engine names the innermost step that failed
         self.logged = False
@@ -78,7 +92,7 @@ class Failure(FanfoldError):
 
     def fields(self) -> dict[str, Any]:
         """The arguments that make it again, in another process or after a crash."""
-        names = ("kind", "status", "retryable", "retry_after", "throttled", "output")
+        names = ("kind", "status", "retryable", "retry_after", "trouble", "output")
         return {"message": str(self), **{name: getattr(self, name) for name in names}}
 
     def describe(self) -> dict[str, Any]:

@@ -10,16 +10,12 @@ from pathlib import Path
 from typing import TypeVar
 
 from fanfold.engine.cursor import Cursor
-from fanfold.errors import DataError, Halt
+from fanfold.errors import DataError, Halt, OverBudget
 from fanfold.templates import HOST
 from fanfold.units import Budget
 from fanfold.values import File, Scope, files_in
 
 T = TypeVar("T")
-
-
-class OverBudget(Halt):
-    """Raised before anything is spent."""
 
 
 class Withdrawn(Halt):

@@ -186,6 +186,6 @@ class Cursor:
 
 
 def _restore(fields: dict[str, Any]) -> Failure:
-    failure = Failure(**fields)
+    failure = Failure(**{name: value for name, value in fields.items() if name != "throttled"})
     failure.logged = True
     return failure

@@ -49,7 +49,7 @@ async def run_task(task: Task, step: Step, cursor: Cursor, scope: Scope, attempt
                 output = await _perform(task, Attempt(cursor, path, scope, attempt, timeout), scope)
                 output = cursor.record(path, step.digest, output)
             except Failure as failure:
-                patient = failure.throttled and refusals < REFUSALS_PER_ATTEMPT
+                patient = failure.trouble == "throttled" and refusals < REFUSALS_PER_ATTEMPT
                 if patient and (seconds := throttle.refused(failure.retry_after, sent)) is not None:
                     if seconds:
                         cursor.log("retry", path, f"all items pause for {seconds:.3g}s: {failure}")

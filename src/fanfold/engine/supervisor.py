@@ -9,14 +9,13 @@ from typing import Any
 
 import msgspec
 
-from fanfold.engine.context import OverBudget
 from fanfold.engine.cursor import Cursor
 from fanfold.engine.effects import SampleEnded
 from fanfold.engine.execution import Execution, Settings
 from fanfold.engine.flow import run_workflow
 from fanfold.engine.limits import Gate
 from fanfold.engine.rounds import begin_round
-from fanfold.errors import Failure
+from fanfold.errors import Failure, OverBudget
 from fanfold.journal import Journal, RunFolder
 from fanfold.plan import Plan
 

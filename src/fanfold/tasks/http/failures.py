@@ -41,7 +41,7 @@ def status_failure(
         status=status,
         retryable=(throttled or status == 408 or status >= 500) if told is None else told,
         retry_after=wait,
-        throttled=throttled,
+        trouble="throttled" if throttled else None,
         output=output,
     )
 

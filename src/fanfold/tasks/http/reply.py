@@ -36,7 +36,7 @@ async def read(response: ClientResponse, request: Request, options: HttpOptions,
         status=status,
         retryable=status in (408, 429) or status >= 500,
         retry_after=(retry_after := _retry_after(headers.get("retry-after", ""))),
-        throttled=status == 429 or (status == 503 and retry_after is not None),
+        trouble="throttled" if status == 429 or (status == 503 and retry_after is not None) else None,
         output=output,
     )
 

@@ -66,7 +66,7 @@ async def _perform(options: HttpOptions, context: Context) -> Any:
         return _output(await http.perform(options, context))
     except Failure as failure:
         failure.output = failure.output and _output(failure.output)
-        failure.throttled = False  # a 429 is an answer like any other, unless `retry` says otherwise
+        failure.trouble = None  # a 429 is an answer like any other, unless `retry` says otherwise
         raise
 
 
