@@ -10,14 +10,15 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import Response
+from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Match
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fanfold.errors import FanfoldError
 from fanfold.server import kestra, runs
 from fanfold.server.bodies import Allowance
 from fanfold.server.guard import Guard
+from fanfold.server.metrics import Metrics
 from fanfold.server.replies import refusal_of, reply
 from fanfold.server.routes import Routes
 from fanfold.server.service import Service
@@ -36,6 +37,8 @@ def create_app(service: Service, guard: Guard, pages: Pages) -> FastAPI:
     app.state.service, app.state.guard, app.state.pages = service, guard, pages
     bearer = [Depends(HTTPBearer(auto_error=False))]  # only for OpenAPI
     app.add_api_route("/health", health)
+    metrics = Metrics(service)
+    app.add_api_route("/metrics", metrics.scrape, dependencies=bearer, response_class=PlainTextResponse)
     app.include_router(runs.router, dependencies=bearer)
     app.include_router(kestra.router, prefix="/api/v1", dependencies=bearer)
     app.include_router(kestra.router, prefix="/api/v1/{tenant}", include_in_schema=False)
@@ -43,6 +46,7 @@ def create_app(service: Service, guard: Guard, pages: Pages) -> FastAPI:
     for kind in (FanfoldError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _refuse)
     app.add_middleware(_Door, service=service, guard=guard)
+    app.add_middleware(_Counting, metrics=metrics)
     return app
 
 
@@ -53,6 +57,19 @@ async def health(service: runs.TheService) -> Response:
         {"workflow": {"name": plans[0].entry.id, "version": plans[0].about.get("version")}} if len(plans) == 1 else {}
     )
     return reply({"status": "ok", **lone})
+
+
+class _Counting:
+    def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
+        self._app, self._responses = app, metrics.responses
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def counting(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                self._responses.labels(message["status"]).inc()
+            await send(message)
+
+        await self._app(scope, receive, counting)
 
 
 class _Door:
@@ -76,9 +93,9 @@ class _Door:
         return None
 
     def _is_for_a_workflow(self, request: Request) -> bool:
-        """A workflow's route comes before a page, though never before the API. A lost browser gets a page."""
+        """A workflow's route comes before a page and the metrics, but not the API. A lost browser gets a page."""
         scope = request.scope
-        if scope["path"].split("/")[1:2] in ([""], ["runs"], ["workflows"]) and self._routes.fits(request):
+        if scope["path"].split("/")[1:2] in ([""], ["runs"], ["workflows"], ["metrics"]) and self._routes.fits(request):
             return True
         unknown = all(route.matches(scope)[0] is Match.NONE for route in request.app.routes)
         return unknown and (not _wants_page(request) or self._routes.fits(request))

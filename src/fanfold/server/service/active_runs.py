@@ -5,8 +5,10 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from fanfold.api.owner import Owner
+from fanfold.api.view import Run
 from fanfold.errors import FanfoldError
 from fanfold.server.service.problems import log
 
@@ -30,11 +32,16 @@ class ActiveRuns:
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self.closed = False
+        self.on_end: list[Callable[[Any], None]] = []  # each is given the status
         self._slots: set[_Slot] = set()
         self._lock = threading.Lock()
 
     def __len__(self) -> int:
         return len(self._slots)
+
+    def runs(self) -> list[Run]:
+        with self._lock:
+            return [slot.owner.run for slot in self._slots if slot.owner]
 
     def start(self, become_owner: Callable[[], Owner], *, awaited: bool = False) -> Owner:
         """The slot is taken first, so a refusal leaves nothing behind."""
@@ -74,6 +81,8 @@ class ActiveRuns:
             log.error("run %s was interrupted: %s", owner.run.id, error, exc_info=bug)
         else:
             status = owner.ended.result()
+            for tell in self.on_end:
+                tell(status)
             cause = status["halt"]["message"] if status["halt"] else status["error"]
             line = f"run {owner.run.id} of {status['workflow']}: {status['state']}"
             log.warning("%s: %s", line, cause) if cause else log.info("%s", line)
