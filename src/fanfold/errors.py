@@ -23,6 +23,7 @@ class Located(str):
 class FanfoldError(Exception):
     def __init__(self, message: str, at: Position | None = None) -> None:
         super().__init__(f"{at}: {message}" if at and at.file else message)
+        self.reason, self.at = message, at
 
 
 class UsageError(FanfoldError):

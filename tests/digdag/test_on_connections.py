@@ -32,3 +32,26 @@ def test_the_bundled_example_runs(request, tmp_path):
     run = fanfold.run(example, options={"td_on": str(tmp_path / "shop.duckdb"), "session": "2031-03-04"})
     assert run.state == "success"
     assert "order 36 of Oolong from Hill & Vale, due 2031-03-11" in [line.text for line in run.logs()]
+
+
+@pytest.mark.parametrize("database", ["duckdb", pytest.param("postgres", marks=pytest.mark.servers)])
+def test_a_database_is_the_schema_of_its_name(dig, database, request):
+    on = "local.duckdb" if database == "duckdb" else request.getfixturevalue("postgres").url
+    ran = dig(
+        """
+        +make: {td>: {data: "create schema shop; create table shop.t (n int); create table t as select 2 as n"}}
+        +copy: {td>: {data: select n + 10 as n from t}, database: shop, create_table: copied}
+        +drop: {td_ddl>: , database: shop, drop_tables: [t]}
+        +left:
+          td_for_each>:
+            data: >
+              select (select n from t) as kept, (select n from shop.copied) as copied, table_name as name
+              from information_schema.tables where table_schema = 'shop'
+          _do:
+            echo>: ${td.each}
+        """,
+        td_on=on,
+    )
+    assert ran.said == ['{"kept":2,"copied":11,"name":"copied"}']
+    assert "has no schema 'tmp'" in dig("+a: {td_ddl>: , database: tmp, drop_tables: [t]}", "failed", td_on=on).error
+    dig("+a: {td>: {data: select * from t}}", td_on=on)

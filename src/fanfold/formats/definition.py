@@ -11,6 +11,7 @@ import msgspec
 
 from fanfold.errors import Position, UsageError, WorkflowError, suggest
 from fanfold.formats.files import files_under, read_text
+from fanfold.formats.implementations import Implementation, find_implementation
 from fanfold.formats.registry import FORMATS, recognise
 from fanfold.plan import Plan
 
@@ -24,6 +25,7 @@ class Definition(msgspec.Struct, kw_only=True):
     flows: str | None = None
     options: dict[str, Any] = {}  # those of its format
     trust_data: list[str] = []
+    implement: dict[str, str] = {}  # by task type, the function that stands in for it
     # Filled while loading. A definition that has them loads the same plan whatever the disk holds by then.
     texts: dict[str, str] = {}
     lookups: dict[str, Any] = {}
@@ -52,6 +54,9 @@ class Definition(msgspec.Struct, kw_only=True):
             if path.suffix.lower() in suffixes and path.is_file():
                 with suppress(WorkflowError):  # one that is never called need not be readable
                     yield path, read_text(path)
+
+    def implementation(self, *names: str, built_in: bool = False) -> Implementation | None:
+        return find_implementation(self.implement, self.folder, *names, built_in=built_in)
 
     def check_trusted(self, ids: Collection[str], what: str) -> None:
         for id in self.trust_data:

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from fanfold.errors import Position, WorkflowError, suggest
 from fanfold.formats.document import as_map, where
+from fanfold.formats.findings import Findings, Unsupported
 from fanfold.values import type_name
 
 T = TypeVar("T")
@@ -20,9 +21,10 @@ class Fields:
         return self.source.get(key) is not None
 
     def only(self, known: Collection[str]) -> "Fields":
-        for key in self.source:
-            if key not in known:
-                raise self.error(key, f"unknown key {key!r} in {self.what}. {suggest(key, known, 'keys')}")
+        with Findings() as findings:
+            for key in (key for key in self.source if key not in known):
+                message = f"unknown key {key!r} in {self.what}. {suggest(key, known, 'keys')}"
+                findings.add(Unsupported(message, self.position(key), kind=f"the key {key!r}"))
         return self
 
     def position(self, key: str) -> Position:

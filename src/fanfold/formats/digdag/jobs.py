@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from fanfold import sources
 from fanfold.errors import Failure
-from fanfold.formats.digdag import rows
+from fanfold.formats.digdag import rows, schemas
 from fanfold.formats.digdag.frame import Variables
 from fanfold.formats.digdag.treasure import Table
 from fanfold.tasks import Context, sql
@@ -20,6 +20,8 @@ from fanfold.tasks.sql.treasure import Client, JobOptions, open_result, run_job
 class Query(Struct, kw_only=True):
     job: JobOptions | sql.SqlOptions
     nonce: str
+    database: str | None = None
+    writes: bool = False
     needs_table: Table | None = None
     keeps_rows: bool = False
     keeps_first: bool = False
@@ -34,7 +36,8 @@ async def perform(query: Query, context: Context) -> dict[str, Any]:
         output, source = await _on_treasure(query, query.job, context)
     else:
         output = {"id": str(zlib.crc32(context.idempotency_key.encode())), "num_records": None}
-        source = await sql.open_source(query.job, context)
+        job = await schemas.within(query.database, query.job, context, writes=query.writes)
+        source = await sql.open_source(job, context)
     if source is None:
         return output | ({"first": {}} if query.keeps_first else {})
     file, count = await rows.keep(source, context)

@@ -62,6 +62,7 @@ def lower_td(operator: Operator) -> Lowered:
         query = Query(
             job=_job(operator, options, statements.header(options, place.project.workflow) + text),
             nonce=nonce,
+            writes=table is not None,
             needs_table=table if engine == "hive" or not replaces else None,
             keeps_first=options.get("store_last_results", truth, False),
             previews=options.get("preview", truth, False),
@@ -85,7 +86,9 @@ def _steps(operator: Operator, plan: Callable[[Options, str, str], Query], polic
     def request(scope: Scope) -> Query:
         options = Options(operator.keys, scope)
         hive = on_treasure and treasure.setting(options, "engine") == "hive"
-        return plan(options, statements.render(options.parts(find(options)), hive=hive), scope["steps"][key.id])
+        query = plan(options, statements.render(options.parts(find(options)), hive=hive), scope["steps"][key.id])
+        query.database = treasure.setting(options, "database")
+        return query
 
     async def perform(query: Query, context: Context) -> dict[str, Any]:
         try:

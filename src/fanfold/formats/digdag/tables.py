@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from fanfold.errors import Failure
-from fanfold.formats.digdag import treasure
+from fanfold.errors import DataError, Failure
+from fanfold.formats.digdag import schemas, treasure
 from fanfold.formats.digdag.options import Options
 from fanfold.formats.digdag.parsers import word
 from fanfold.formats.digdag.place import Lowered, Operator
@@ -25,11 +25,21 @@ def lower_td_ddl(operator: Operator) -> Lowered:
         changes = [(call, (home or treasure.database(options), *rest)) for call, (home, *rest) in _changes(options)]
         return Account(**treasure.account(options)), changes
 
-    def on_connection(scope: Scope) -> list[sql.SqlOptions]:
-        queries = (_statement(call, *names) for call, names in _changes(Options(keys, scope)))
-        return [sql.SqlOptions(query=query, on=on) for query in queries if query]
+    def on_connection(scope: Scope) -> tuple[str | None, list[Change]]:
+        options = Options(keys, scope)
+        return treasure.setting(options, "database"), _changes(options)
 
-    return Lowered(Task(on_connection, _execute) if on else Task(on_treasure, _call))
+    async def execute(request: tuple[str | None, list[Change]], context: Context) -> None:
+        database, changes = request
+        for call, (home, *names) in changes:
+            schema = schemas.Schema(home) if home else await schemas.find(database, str(on), context)
+            if schema.is_stand_in and "database" in keys.local and call != "create_table":
+                advice = f"Create it, or remove 'database' from the task to change the default schema's {names[0]}."
+                raise DataError(f"the connection has no schema {database!r}. {advice}", keys.position("database"))
+            if query := _statement(call, schema.name, *names):
+                await sql.perform(sql.SqlOptions(query=query, on=on), context)
+
+    return Lowered(Task(on_connection, execute) if on else Task(on_treasure, _call))
 
 
 def _changes(options: Options) -> list[Change]:
@@ -72,8 +82,3 @@ def _statement(call: str, database: str, name: str = "", new_name: str = "") -> 
         "rename_table": f"SELECT 1 FROM {table} WHERE 1 = 0; DROP TABLE IF EXISTS {new.quoted()};"
         f"ALTER TABLE {table} RENAME TO {Table('', new_name).quoted()}",
     }.get(call)
-
-
-async def _execute(queries: list[sql.SqlOptions], context: Context) -> None:
-    for query in queries:
-        await sql.perform(query, context)

@@ -27,7 +27,7 @@ def task_type(name: str) -> tasks.TaskType:
 
 
 def option_names(name: str) -> tuple[str, ...]:
-    return task_type(name).options.__struct_fields__
+    return task_type(name).options.__struct_encode_fields__
 
 
 def lower_task(name: str, step: Fields, place: Place) -> Task:
@@ -51,11 +51,11 @@ def lower_effect(kind: tasks.TaskType, fields: Fields, place: Place) -> Task:
 
 
 def _options(kind: tasks.TaskType, fields: Fields, place: Place) -> dict[str, Expr]:
-    declared = {field.name: field for field in msgspec.structs.fields(kind.options)}
+    declared = {field.encode_name: field for field in msgspec.structs.fields(kind.options)}
     fields.only(declared)
     for field in declared.values():
         if field.required:
-            fields.need(field.name)
+            fields.need(field.encode_name)
     if isinstance(on := fields.get("on"), str) and on in place.connections:
         fields = Fields(fields.source | {"on": place.connections[on]}, fields.at, fields.what)
     place.project.credentials += written_credentials(

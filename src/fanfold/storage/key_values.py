@@ -1,0 +1,71 @@
+"""The home's key-value store. It outlasts runs, and a change is on disk when its transaction ends."""
+
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from fanfold.errors import DataError, Failure
+from fanfold.values import MAX_VALUE_BYTES, from_json, to_json
+
+_BUSY_SECONDS = 60
+_SCHEMA = """
+PRAGMA synchronous = EXTRA;
+CREATE TABLE IF NOT EXISTS entries (
+    namespace TEXT NOT NULL, key TEXT NOT NULL, value TEXT NOT NULL, expires REAL, writer TEXT NOT NULL,
+    PRIMARY KEY (namespace, key)
+);
+CREATE INDEX IF NOT EXISTS expiring ON entries (expires) WHERE expires IS NOT NULL;
+"""
+_LIVE = "SELECT key, value, writer FROM entries WHERE namespace = ? AND (expires IS NULL OR expires > ?)"
+
+
+class Entry(NamedTuple):
+    key: str
+    value: Any
+    writer: str  # lets a step that runs again after a crash recognise its own write
+
+
+class Namespace:
+    def __init__(self, database: sqlite3.Connection, name: str) -> None:
+        self._database, self._name = database, name
+
+    def get(self, key: str) -> Entry | None:
+        return next(self._select("AND key = ?", key), None)
+
+    def entries(self, prefix: str = "") -> Iterator[Entry]:
+        """In order of key."""
+        return self._select("AND key BETWEEN ? AND ? ORDER BY key", prefix, prefix + "\U0010ffff")
+
+    def set(self, key: str, value: Any, *, ttl_seconds: float | None = None, writer: str = "") -> None:
+        if len(encoded := to_json(value)) > MAX_VALUE_BYTES:
+            raise DataError(f"the value of {key!r} is over the limit of 64 MiB. Keep it in a file.", kind="kv")
+        now = time.time()
+        row = (self._name, key, encoded.decode(), None if ttl_seconds is None else now + ttl_seconds, writer)
+        self._database.execute("DELETE FROM entries WHERE expires <= ?", (now,))
+        self._database.execute("INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?, ?)", row)
+
+    def delete(self, key: str) -> bool:
+        """Whether it was there."""
+        found = self.get(key)
+        self._database.execute("DELETE FROM entries WHERE namespace = ? AND key = ?", (self._name, key))
+        return found is not None
+
+    def _select(self, condition: str, *values: str) -> Iterator[Entry]:
+        rows = self._database.execute(f"{_LIVE} {condition}", (self._name, time.time(), *values))
+        return (Entry(key, from_json(value), writer) for key, value, writer in rows)
+
+
+@contextmanager
+def transaction(run_folder: Path, namespace: str, *, writes: bool = True) -> Iterator[Namespace]:
+    """On the store of that run's home. It blocks, and other writers wait for its end."""
+    path = run_folder.parent.parent / "kv.db"
+    try:
+        with closing(sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None)) as database, database:
+            database.executescript(_SCHEMA)
+            database.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
+            yield Namespace(database, namespace)
+    except sqlite3.Error as error:
+        raise Failure(f"cannot use the key-value store {path}: {error}.", kind="kv") from None
