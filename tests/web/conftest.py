@@ -75,9 +75,9 @@ def site(home: Any, monkeypatch: pytest.MonkeyPatch) -> Iterator[Site]:
         thread.join()
 
 
-@pytest.fixture
-def page() -> Iterator[Any]:
-    """A tab of Chromium that reaches only this machine. A fault of script or policy fails the test."""
+@pytest.fixture(scope="module")
+def browser() -> Iterator[Any]:
+    """Chromium, offline. Playwright holds the thread's event loop, so it must end with its module."""
     from playwright.sync_api import expect, sync_playwright
 
     expect.set_options(timeout=1000 * PATIENCE_SECONDS)
@@ -85,10 +85,24 @@ def page() -> Iterator[Any]:
     assert chromium, "Chromium is not installed. Run: .ci/servers"
     offline = ["--disable-background-networking", "--disable-component-update"]
     offline.append("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium, args=offline) as started:
+        yield started
+
+
+@pytest.fixture
+def page(browser: Any) -> Iterator[Any]:
+    """A tab without cookies. A fault of script or policy fails the test."""
     faults: list[str] = []
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium, args=offline) as browser:
-        tab = browser.new_page()
+    with browser.new_context() as context:
+        tab = context.new_page()
         tab.on("pageerror", lambda error: faults.append(str(error)))
         tab.on("console", lambda said: "Content Security Policy" in said.text and faults.append(said.text))
         yield tab
     assert not faults
+
+
+@pytest.fixture
+def tab(site: Site, page: Any) -> Any:
+    """Signed in."""
+    page.goto(site.url + site.guard.invitation("/"))
+    return page

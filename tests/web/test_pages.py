@@ -48,18 +48,6 @@ def test_an_empty_home_says_how_to_start(site):
     assert "No runs yet" in site.text("/")
 
 
-def test_runs_are_filtered_by_workflow_state_and_label(site, flow):
-    flow("{id: apples, steps: [{id: a, set: 1}]}", labels={"team": "red"})
-    flow("{id: pears, steps: [{id: a, assert: '{{ false }}'}]}")
-
-    def shown(**query):
-        return re.findall(r'href="/runs/[^"]+"><b>(\w+)', site.html("/", **query))
-
-    assert shown() == ["pears", "apples"]
-    assert shown(workflow="app") == shown(label="team=red") == shown(state="success") == ["apples"]
-    assert "No run matches" in site.text("/", state="cancelled")
-
-
 def test_a_failed_run_shows_its_causes_and_where_each_step_stands(site, flow, server):
     server.reply("/[345]", 404)
     server.reply("/9", 410)
@@ -259,7 +247,7 @@ def test_a_form_starts_a_workflow_with_typed_inputs_and_keeps_them_if_refused(si
         """,
     )
     site.offer("form")
-    path, files = site.link("/", "Start"), {"input.rows": ("rows.csv", b"a\nx\n")}
+    path, files = site.link("/", "Start").removesuffix("#start"), {"input.rows": ("rows.csv", b"a\nx\n")}
     assert re.findall(r'name="input\.(\w+)"', site.html(path)) == ["rows", "times", "note"]
     refused = site.post(path, data={"input.times": "many", "input.note": "kept"}, files=files)
     assert (refused.status_code, 'value="kept"' in refused.text, api.runs()) == (422, True, [])

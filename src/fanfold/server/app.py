@@ -1,7 +1,7 @@
 """The application. Every path that is added to it is behind the guard; all others are the workflows' routes."""
 
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fanfold.errors import FanfoldError
 from fanfold.server import kestra, runs
-from fanfold.server.bodies import Allowance
+from fanfold.server.bodies import PAGE_FORM_BYTES, Allowance
 from fanfold.server.guard import Guard
 from fanfold.server.metrics import Metrics
 from fanfold.server.replies import refusal_of, reply
@@ -86,11 +86,18 @@ class _Door:
                 return await (await self._routes.answer(request))(scope, receive, send)
             try:
                 self._guard.admit(request)
-                with self._allowance.bounded(request) as bounded:
+                with self._bounded(request) as bounded:
                     await self._app(scope, bounded, send)
             except HTTPException as error:
                 await (await _refuse(request, error))(scope, receive, send)
         return None
+
+    def _bounded(self, request: Request) -> AbstractContextManager[Receive]:
+        """A page's form is read past the limit, so that it can refuse a large file and keep all that was typed."""
+        is_form = request.headers.get("content-type", "").startswith("multipart/form-data")
+        if is_form and request.scope["path"].startswith("/workflows/"):
+            return self._allowance.bounded(request, PAGE_FORM_BYTES, on_disk=True)
+        return self._allowance.bounded(request)
 
     def _is_for_a_workflow(self, request: Request) -> bool:
         """A workflow's route comes before a page and the metrics, but not the API. A lost browser gets a page."""

@@ -17,6 +17,7 @@ from fanfold.values import MAX_VALUE_BYTES
 
 HELD_BYTES = 2 * MAX_VALUE_BYTES  # of all requests that are being answered
 SILENCE_SECONDS = 30
+PAGE_FORM_BYTES = 1 << 30
 _FORM = "application/x-www-form-urlencoded"
 
 
@@ -27,12 +28,13 @@ class Allowance:
         self._held = 0
 
     @contextmanager
-    def bounded(self, request: Request, limit: int = MAX_VALUE_BYTES) -> Iterator[Receive]:
-        size, more, limit = 0, True, min(limit, MAX_VALUE_BYTES)
+    def bounded(self, request: Request, limit: int = MAX_VALUE_BYTES, *, on_disk: bool = False) -> Iterator[Receive]:
+        """A body `on_disk` takes nothing of the allowance."""
+        size, held, more = 0, 0, True
         too_large = HTTPException(413, f"the body is over the limit of {limit:,} bytes.")
 
         async def receive() -> Message:
-            nonlocal size, more
+            nonlocal size, held, more
             try:
                 async with asyncio.timeout(SILENCE_SECONDS if more else None):
                     message = await request.receive()
@@ -40,7 +42,9 @@ class Allowance:
                 raise HTTPException(408, f"no more of the body came for {SILENCE_SECONDS}s.") from None
             more = message.get("more_body", False)
             size += (count := len(message.get("body", b"")))
-            self._held += count
+            if not on_disk:
+                held += count
+                self._held += count
             if size > limit:
                 raise too_large
             if count and self._held > HELD_BYTES:
@@ -54,7 +58,7 @@ class Allowance:
         try:
             yield receive
         finally:
-            self._held -= size
+            self._held -= held
 
 
 class Body(NamedTuple):

@@ -13,6 +13,7 @@ from fanfold.server import bodies
 from fanfold.server.guard import Guard
 from fanfold.server.replies import refusal_of, reply, status_of
 from fanfold.server.service import Reply, Route, Served, Service, match_path
+from fanfold.values import MAX_VALUE_BYTES
 
 _FRAMING = ("content-length", "transfer-encoding", "connection")
 
@@ -68,7 +69,7 @@ class Routes:
             "ip": request.client.host if request.client else None,
             "files": [],
         }
-        with self._allowance.bounded(request, route.max_body_bytes) as receive:
+        with self._allowance.bounded(request, min(route.max_body_bytes, MAX_VALUE_BYTES)) as receive:
             async with bodies.read(Request(request.scope, receive), needs_json=route.needs_json) as body:
                 event["body"] = body.value
                 owner = await asyncio.to_thread(self._service.answer, match.served, route, event, body.uploads)

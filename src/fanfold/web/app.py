@@ -3,8 +3,8 @@
 from fastapi import APIRouter
 
 from fanfold.server.app import Pages
-from fanfold.web import signin, views
+from fanfold.web import responses, signin, views, workflow_pages
 
-PAGES = Pages(APIRouter(), views.refusal)
-for part in (signin, views):
+PAGES = Pages(APIRouter(), responses.refusal)
+for part in (signin, workflow_pages, views):
     PAGES.router.include_router(part.router)

@@ -33,7 +33,7 @@ _templates = Environment(
 _templates.globals |= {"charts": charts, "link": link}
 _templates.filters |= {
     name: getattr(wording, name)
-    for name in ("ago", "counted", "duration", "moment", "money", "number", "percent", "rate", "took")
+    for name in ("ago", "ahead", "counted", "duration", "moment", "money", "number", "percent", "rate", "took")
 } | {"text": to_text}
 
 

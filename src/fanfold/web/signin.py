@@ -7,7 +7,7 @@ from fastapi import APIRouter, Form, Request
 from starlette.responses import RedirectResponse, Response
 
 from fanfold.server.guard import SIGN_IN, Guard
-from fanfold.web.views import HEADERS, page
+from fanfold.web.responses import HEADERS, page
 
 router = APIRouter(include_in_schema=False)
 
@@ -30,8 +30,15 @@ async def take_token(
     return page("signin", 401, next=next, problem="That is not this server's token.")
 
 
+@router.post("/_signout")
+async def sign_out(request: Request) -> Response:
+    response = RedirectResponse("/", 303, HEADERS)
+    response.delete_cookie(request.app.state.guard.cookie_name)
+    return response
+
+
 def _signed_in(request: Request, guard: Guard, next: str) -> Response:
-    response = RedirectResponse(next if re.match(r"/\w", next) else "/", 303, HEADERS)  # never to another site
+    response = RedirectResponse(next if re.match(r"/[\w?]", next) else "/", 303, HEADERS)  # never to another site
     secure = request.headers.get("origin", "").startswith("https:")
     response.set_cookie(guard.cookie_name, guard.cookie, httponly=True, samesite="lax", secure=secure)
     return response

@@ -1,54 +1,24 @@
 """The pages. Each reads its address or its form, calls `api`, and fills a template."""
 
-import asyncio
 import hashlib
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Depends, Form, Query, Request
 from fastapi import Path as InPath
-from starlette.exceptions import HTTPException
-from starlette.responses import FileResponse, HTMLResponse, RedirectResponse, Response
+from starlette.responses import FileResponse, RedirectResponse, Response
 
 from fanfold import api
 from fanfold.errors import NotFound, UsageError
-from fanfold.server.service import Service, Text, Upload
-from fanfold.values import MAX_VALUE_BYTES
+from fanfold.server.service import Service
 from fanfold.web.queries.listing import STATES, Wanted
 from fanfold.web.queries.snapshot import RunSnapshot
-from fanfold.web.rendering import STATIC, render, report
-
-RUNS_SHOWN = 50
-RUN_STATES = ("running", "interrupted", "success", "warning", "failed", "cancelled")
-HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
-    "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
-    "X-Content-Type-Options": "nosniff",
-    "Referrer-Policy": "same-origin",
-    "Cross-Origin-Resource-Policy": "same-origin",
-    "Cache-Control": "no-store",
-}
+from fanfold.web.rendering import STATIC, report
+from fanfold.web.responses import HEADERS, download, page
 
 router = APIRouter(include_in_schema=False)
 Place = Annotated[int, InPath(ge=0, lt=1 << 31)]
 Number = Annotated[int | None, Query(ge=0, lt=1 << 31)]
-
-
-def page(template: str, status: int = 200, **variables: Any) -> Response:
-    return HTMLResponse(render(template, **variables), status, HEADERS)
-
-
-def refusal(request: Request, error: HTTPException) -> Response:
-    """The page for a request that cannot be answered."""
-    if error.status_code == 401:
-        wanted = f"{request.url.path}?{request.url.query}".rstrip("?") if request.method == "GET" else "/"
-        response = page("signin", 401, next=wanted, problem=None)
-    else:
-        run = getattr(request.state, "run", None)
-        reason = f"there is no page at {request.url.path}." if error.detail == "Not Found" else error.detail
-        response = page("refusal", error.status_code, code=error.status_code, reason=reason, run=run)
-    response.headers.update(error.headers or {})
-    return response
 
 
 def _service(request: Request) -> Service:
@@ -77,52 +47,6 @@ def static(request: Request, name: Literal["fanfold.css", "fanfold.js", "icon.sv
     if request.headers.get("if-none-match") == tag:
         return Response(status_code=304, headers=headers)
     return FileResponse(STATIC / name, headers=headers)
-
-
-@router.get("/")
-def runs(request: Request, workflow: str = "", state: str = "", label: str = "", start: Number = None) -> Response:
-    service, first = _service(request), start or 0
-    labels = dict(pair.partition("=")[::2] for pair in label.split())
-    end = first + RUNS_SHOWN
-    found = api.runs(limit=None if workflow else end + 1, state=state or None, labels=labels, home=service.home)
-    found = [status for status in found if workflow.casefold() in status["workflow"].casefold()]
-    return page(
-        "runs",
-        runs=found[first:end],
-        newer=max(0, first - RUNS_SHOWN) if first else None,
-        older=end if len(found) > end else None,
-        filters={"workflow": workflow, "state": state, "label": label},
-        states=RUN_STATES,
-        workflows=[served.describe() for served in service.registry.workflows.values()],
-        problems=service.problems(),
-    )
-
-
-@router.get("/workflows/{name:path}")
-def workflow(request: Request, name: str) -> Response:
-    return page("workflow", workflow=_service(request).registry.find(name).describe(), given={}, problem=None)
-
-
-@router.post("/workflows/{name:path}")
-async def start(request: Request, name: str) -> Response:
-    """A field that is left empty is not given, so that its input takes its default."""
-    service = _service(request)
-    served = service.registry.find(name)
-    async with request.form(max_part_size=MAX_VALUE_BYTES) as form:
-        given = {field: value for field, value in form.items() if isinstance(value, str)}
-        inputs: dict[str, Text | Upload] = {}
-        for field, value in form.items():
-            key = field.removeprefix("input.")
-            if key != field and isinstance(value, str) and value:
-                inputs[key] = Text(value.replace("\r\n", "\n"))
-            elif key != field and not isinstance(value, str) and value.filename:
-                inputs[key] = Upload(key, value.filename, value.content_type or "", value.file)
-        try:
-            settings = api.settings(sample=given.get("sample") or None)
-            owner = await asyncio.to_thread(service.start, served, inputs, {}, settings, awaited=False)
-        except UsageError as error:
-            return page("workflow", 422, workflow=served.describe(), given=given, problem=str(error))
-    return RedirectResponse(f"/runs/{owner.run.id}", 303)
 
 
 @router.get("/runs/{run}")
@@ -168,12 +92,12 @@ def logs(snapshot: TheSnapshot, before: Number = None) -> Response:
 @router.get("/runs/{run}/report")
 def download_report(request: Request, run: str) -> Response:
     found = _run(request, run)
-    return _download(report(found).encode(), f"{found.id}.html")
+    return download(report(found).encode(), f"{found.id}.html")
 
 
 @router.get("/runs/{run}/output")
 def download_output(snapshot: TheSnapshot, key: Annotated[int, Query(ge=0, lt=1 << 63)], path: str) -> Response:
-    return _download(snapshot.whole_output(key, path), "output.json")
+    return download(snapshot.whole_output(key, path), "output.json")
 
 
 @router.get("/runs/{run}/files/{place:path}")
@@ -210,8 +134,3 @@ def _cause_number(run: api.Run, fanout: int, place: int) -> int:
             if cause["place"] == place and cause["retriable"]:
                 return int(cause["cause"])
     raise NotFound("no item has that cause any more, so nothing was retried.")
-
-
-def _download(content: bytes, name: str) -> Response:
-    headers = HEADERS | {"Content-Disposition": f'attachment; filename="{name}"'}
-    return Response(content, headers=headers, media_type="application/octet-stream")

@@ -46,6 +46,11 @@ def ago(seconds: float) -> str:
     return "just now" if age < 60 else f"{age // 60:.0f} min ago" if age < 3600 else f"{age // 3600:.0f} h ago"
 
 
+def ahead(seconds: float) -> str:
+    wait = seconds - time.time()
+    return f"in {wait // 86400:.0f} days" if wait >= 2 * 86400 else f"in {duration(max(1, round(wait)))}"
+
+
 def took(status: dict[str, float | str | None]) -> str:
     end, start = time.time() if status["state"] == "running" else status["ended"], status["started"]
     return duration(end - start) if isinstance(end, float) and isinstance(start, float) else ""

@@ -19,6 +19,7 @@ from fanfold.formats.inputs import as_int
 from fanfold.formats.native.advice import respelled
 from fanfold.formats.native.place import Place
 from fanfold.formats.native.task import lower_effect
+from fanfold.formats.native.uploads import chosen_options
 from fanfold.plan import Expr, Feed
 from fanfold.tasks import Context
 from fanfold.values import File, LazyList, Scope, to_text, type_name
@@ -111,10 +112,21 @@ def _reader(fields: Fields, place: Place, short: str | None) -> Reader:
     def feed(path: Path, value: object, scope: Scope) -> Feed:
         known = _MIME_TYPES.get((value.mime_type or "").lower()) if isinstance(value, File) else None
         options = {"name": shown(path), "format": known}
-        options |= {"path_in_json" if name == "path" else name: read(scope) for name, read in given.items() if read}
+        chosen = _chosen_at_upload(value) | {name: read(scope) for name, read in given.items() if read}
+        options |= {"path_in_json" if name == "path" else name: option for name, option in chosen.items()}
         return Feed(lambda: sources.Source.start(reading(path, options)), file=str(path))
 
     return feed
+
+
+def _chosen_at_upload(value: object) -> dict[str, Any]:
+    options = {}
+    for name, text in chosen_options(value).items():
+        try:
+            options[name] = _FILE_OPTIONS[name](text)
+        except (KeyError, ValueError) as error:
+            raise SourceError(f"the option {name!r} of the upload: {error}") from None
+    return options
 
 
 def _file(fields: Fields, place: Place, short: str | None = None) -> Source:

@@ -10,6 +10,7 @@ from fanfold.api.launch import Job
 from fanfold.errors import Failure, Position, UsageError
 from fanfold.formats import Argument
 from fanfold.formats.credentials import CREDENTIAL
+from fanfold.formats.native.uploads import media_type_with
 from fanfold.journal import Journal, schema, sync_tree
 from fanfold.plan import Plan, Trigger
 from fanfold.server.service.trigger_context import TriggerContext
@@ -26,6 +27,7 @@ class Upload(NamedTuple):
     name: str
     mime_type: str
     content: BinaryIO
+    reading: Mapping[str, str] = {}  # options for reading its items, such as its sheet
 
 
 class Text(str):
@@ -110,7 +112,10 @@ def _store(upload: Upload, context: TriggerContext) -> File:
         with path.open("wb") as file:
             shutil.copyfileobj(upload.content, file)
     sync_tree(path.parent)
-    return File.at(path)
+    stored = File.at(path)
+    if upload.reading:
+        stored.mime_type = media_type_with(upload.reading)
+    return stored
 
 
 def _credentials(event: Mapping[str, Any]) -> dict[str, str]:

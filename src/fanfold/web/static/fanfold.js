@@ -8,7 +8,7 @@ function morph(old, fresh) {
     if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
     return;
   }
-  if (old.isEqualNode(fresh)) return;
+  if (old.isEqualNode(fresh) || (old.hasAttribute("data-still") && old.id === fresh.id)) return;
   for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const value = fresh.getAttribute(name);
     if (name === "open" || value === old.getAttribute(name)) continue;
@@ -18,6 +18,8 @@ function morph(old, fresh) {
   const named = new Map([...old.children].filter((each) => each.id).map((each) => [each.id, each]));
   named.forEach((each, id) => wanted.some((child) => child.id === id) || each.remove());
   wanted.forEach((child, at) => {
+    // What stands before a named element is removed, since moving that element would take its focus away.
+    while (named.has(child.id) && !old.childNodes[at].id) old.childNodes[at].remove();
     const here = old.childNodes[at] ?? null;
     const same = child.id ? named.get(child.id) : here?.id ? null : here;
     if (!same || same !== here) old.insertBefore(same ?? child, here);
@@ -61,7 +63,13 @@ document.addEventListener("submit", (event) => {
   if (form.method === "post") form.ariaBusy = "true";
 });
 addEventListener("pageshow", () => document.querySelectorAll("form").forEach((form) => (form.ariaBusy = null)));
-document.addEventListener("change", (event) => event.target.matches(".filters select") && event.target.form.submit());
+document.addEventListener("change", ({ target }) => {
+  if (target.matches(".filters select")) target.form.submit();
+  if (!target.dataset.largest) return;
+  const tooLarge = target.files[0]?.size > target.dataset.largest;
+  target.setCustomValidity(tooLarge ? `This file is over the limit of ${target.dataset.largest >> 20} MiB.` : "");
+  target.reportValidity();
+});
 document.addEventListener("click", (event) => {
   for (const menu of document.querySelectorAll(".menu[open]")) {
     if (!menu.firstElementChild.contains(event.target)) menu.open = false;
