@@ -1,6 +1,7 @@
 import pytest
+from real.mariadb import mariadb, mariadb_server  # noqa: F401
 from real.oxigraph import oxigraph, oxigraph_server  # noqa: F401
-from real.postgres import postgres, postgres_server  # noqa: F401
+from real.postgres import pgbouncer, pgbouncer_server, postgres, postgres_server  # noqa: F401
 from real.treasure import treasure  # noqa: F401
 from real.trino import WANTED, trino  # noqa: F401
 from tasks.conftest import run  # noqa: F401

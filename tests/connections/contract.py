@@ -11,6 +11,7 @@ AWKWARD = "it's 100% \"so\" \\'; -- $1 ? :a %s ${b} é\n"
 
 class Contract:
     numbers = "select n from generate_series(1, {}) as t(n) order by n"
+    typed = "select ? as yes, ? + 0.25e0 as half, ? as data, extract(year from ?) as y, cast(? as integer) as nil"
 
     def test_spliced_data_stays_data(self, run, on):
         output = run("sql", on=on, query=("select $1 as text, '$1 ? 5% :a;' as fixed, $2 * $2 as n", [AWKWARD, 300]))
@@ -29,8 +30,7 @@ class Contract:
         assert run("sql", on=on, query=query, parameters=parameters)["rows"] == [{"a": "x", "b": 4}]
 
     def test_values_are_bound_with_their_types(self, run, on):
-        query = "select ? as yes, ? + 0.25e0 as half, ? as data, extract(year from ?) as y, cast(? as integer) as nil"
-        output = run("sql", on=on, query=query, parameters=[True, 0.25, b"\0\xff", dt.date(2031, 3, 4), None])
+        output = run("sql", on=on, query=self.typed, parameters=[True, 0.25, b"\0\xff", dt.date(2031, 3, 4), None])
         [row] = output["rows"]
         assert row == {"yes": True, "half": 0.5, "data": b"\0\xff", "y": 2031, "nil": None}
 
@@ -66,3 +66,37 @@ class Contract:
     def test_a_name_stands_for_the_url_in_its_variable(self, run, on, monkeypatch):
         monkeypatch.setenv("FANFOLD_CONNECTION_MY_SHOP", on)
         assert run("sql", on="my-shop", query="select 1 as n")["rows"] == [{"n": 1}]
+
+
+class WithoutArrays(Contract):
+    numbers = "with recursive t(n) as (select 1 union all select n + 1 from t where n < {}) select n from t"
+
+    @pytest.mark.parametrize("test", ["in $1", "in ( $1 )"])
+    @pytest.mark.parametrize(("wanted", "found"), [([1, 3, 9], [1, 3]), ([2], [2]), ([], [])])
+    def test_a_list_after_in_stands_for_its_members(self, run, on, test, wanted, found):
+        query = f"{self.numbers.format(3)} where n {test} and $2 = 'x'", [wanted, "x"]
+        assert [row["n"] for row in run("sql", on=on, query=query)["rows"]] == found
+
+    def test_other_lists_and_maps_are_json(self, run, on):
+        output = run("sql", on=on, query=("select $1 as list, $2 as map", [[1], {"a": "'"}]))
+        assert output["rows"] == [{"list": "[1]", "map": '{"a":"\'"}'}]
+
+    def test_several_changes_commit_together(self, run, on):
+        run("sql", on=on, query="create table t (n int primary key); insert into t values (1)")
+        assert not run.failure("sql", on=on, query="insert into t values (2); insert into t values (1)").retryable
+        assert run("sql", on=on, query="update t set n = n")["count"] == 1
+
+    def test_a_trigger_is_one_statement(self, run, on):
+        trigger = "create trigger twice after insert on t for each row begin {0}; {0}; end"
+        script = f"create table t (n int); create table log (n int); {trigger.format('insert into log values (new.n)')}"
+        assert run("sql", on=on, query=f"{script}; insert into t values (1); select * from log")["count"] == 2
+
+    def test_items_can_write_while_their_source_is_being_read(self, run, stream, on):
+        run("sql", on=on, query=f"create table t as {self.numbers.format(2500)}")
+        chunks = stream(on=on, query="select n from t").chunks
+        first = next(chunks)
+        assert run("sql", on=on, query="delete from t where n > 5")["count"] == 2495
+        assert len(first) + sum(map(len, chunks)) == 2500
+
+    def test_nan_is_refused(self, run, on):
+        assert "nan" in str(run.failure("sql", on=on, query=("select $1", [float("nan")]))).lower()

@@ -19,6 +19,9 @@ from fanfold.tasks.sql import connection, statements
         ("trino://ann@example.com@db/hive/web", ("trino", "ann@example.com", "", "db", "hive/web")),
         ("td://:12/ab@db/shop", ("treasure", "", "12/ab", "db", "shop")),
         ("data/shop.duckdb", ("duckdb", "", "", "", "data/shop.duckdb")),
+        ("sqlite:shop.db", ("sqlite", "", "", "", "shop.db")),
+        ("data/shop.sqlite3", ("sqlite", "", "", "", "data/shop.sqlite3")),
+        ("mariadb://ann:pw@db:3307/shop", ("mysql", "ann", "pw", "db:3307", "shop")),
         ("duckdb:///srv/shop", ("duckdb", "", "", "", "/srv/shop")),
     ],
 )
@@ -28,7 +31,7 @@ def test_a_url_is_taken_apart(url, parts):
     assert not on.password or on.password not in f"{on} {on!r}"
 
 
-@pytest.mark.parametrize("on", ["mysql://a:hunter2@db/x", "host=db password=hunter2", "postgresql://a:hunter2/shop"])
+@pytest.mark.parametrize("on", ["oracle://a:hunter2@db/x", "host=db password=hunter2", "postgresql://a:hunter2/shop"])
 def test_a_bad_url_is_refused_without_being_quoted(run, on):
     failure = run.failure("sql", on=on, query="select 1")
     assert "URL" in str(failure) and "hunter2" not in str(failure) and not failure.retryable
@@ -36,7 +39,7 @@ def test_a_bad_url_is_refused_without_being_quoted(run, on):
 
 def test_a_bad_url_is_refused_before_anything_runs(flow):
     with pytest.raises(WorkflowError, match=r"flow.yaml:\d+: a connection is"):
-        flow("id: f\nsteps:\n  - id: q\n    sql: {query: select 1, 'on': 'mysql://db/x'}\n")
+        flow("id: f\nsteps:\n  - id: q\n    sql: {query: select 1, 'on': 'oracle://db/x'}\n")
 
 
 def test_an_unknown_name_points_at_its_variable(run, monkeypatch):
@@ -50,6 +53,8 @@ def test_an_unknown_name_points_at_its_variable(run, monkeypatch):
     [
         ("postgresql://127.0.0.1:{}/x?sslmod=disable", "sslmode"),
         ("trino://127.0.0.1:{}/x?timzone=UTC", "timezone"),
+        ("mysql://127.0.0.1:{}/x?sslmode=disabled", "ssl_mode"),
+        ("mysql://127.0.0.1:{}/x?ssl_mode=require", "required"),
         ("td://127.0.0.1:{}/x?engin=hive", "engine"),
     ],
 )
@@ -57,7 +62,7 @@ def test_an_unknown_setting_names_the_nearest(run, url, meant):
     assert f"Did you mean {meant!r}?" in str(run.failure("sql", on=url.format(free_port()), query="select 1"))
 
 
-@pytest.mark.parametrize("scheme", ["postgresql", "trino"])
+@pytest.mark.parametrize("scheme", ["postgresql", "mysql", "trino"])
 def test_an_unreachable_server_is_one_line_without_the_password(run, scheme, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     address = f"127.0.0.1:{free_port()}"
@@ -66,7 +71,7 @@ def test_an_unreachable_server_is_one_line_without_the_password(run, scheme, mon
     assert (failure.kind, failure.retryable) == ("connection", True)
 
 
-@pytest.mark.parametrize(("driver", "extra"), [("psycopg", "postgres"), ("trino", "trino")])
+@pytest.mark.parametrize(("driver", "extra"), [("psycopg", "postgres"), ("pymysql", "mysql"), ("trino", "trino")])
 def test_a_missing_driver_names_its_extra(run, monkeypatch, driver, extra):
     monkeypatch.setitem(sys.modules, driver, None)
     monkeypatch.delitem(sys.modules, f"fanfold.tasks.sql.{extra}", raising=False)
@@ -77,7 +82,7 @@ def test_a_missing_driver_names_its_extra(run, monkeypatch, driver, extra):
 def test_loading_the_task_imports_no_driver():
     code = "import sys, fanfold.tasks.sql, fanfold.tasks.sql.treasure, fanfold.tasks.sparql; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"duckdb", "psycopg", "trino", "aiohttp", "fsspec", "pyoxigraph"}.intersection(loaded)
+    assert not {"duckdb", "psycopg", "pymysql", "trino", "aiohttp", "fsspec", "pyoxigraph"}.intersection(loaded)
 
 
 @pytest.mark.parametrize(
@@ -86,8 +91,14 @@ def test_loading_the_task_imports_no_driver():
         ("select :a::int, x[1:a], x[:n], {'k':a}, [:a]", ["select $1::int, x[1:a], x[:n], {'k':a}, [$2]"]),
         ("do $$ begin a; b; end $$; select ';' /* ; */ -- ;", ["do $$ begin a; b; end $$", "select ';' /* ; */ -- ;"]),
         (
-            "f begin atomic select case when a then b end; end; g",
-            ["f begin atomic select case when a then b end; end", "g"],
+            "create function f begin atomic select case when a then b end; end; g",
+            ["create function f begin atomic select case when a then b end; end", "g"],
+        ),
+        ("create trigger t begin a; b; end; begin; end", ["create trigger t begin a; b; end", "begin", "end"]),
+        ("create table event (begin int); g", ["create table event (begin int)", "g"]),
+        (
+            "create procedure p() begin if a then b; end if; case c when d then e; end case; end; g",
+            ["create procedure p() begin if a then b; end if; case c when d then e; end case; end", "g"],
         ),
         ("rule do (a; b);; c", ["rule do (a; b)", "c"]),
     ],

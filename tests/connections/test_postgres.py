@@ -52,6 +52,66 @@ def test_columns_keep_their_types_in_a_workflow(flow, on, monkeypatch):
     }
 
 
+@pytest.mark.parametrize(
+    ("literal", "type"),
+    [
+        ("1 year 2 mons 3 days", "interval"),
+        ("-1 mons", "interval"),
+        ("infinity", "timestamptz"),
+        ("-infinity", "date"),
+        ("0044-03-15 BC", "date"),
+        ("24:00:00", "time"),
+        ("NaN", "numeric"),
+        ("-Infinity", "numeric"),
+    ],
+)
+def test_what_no_value_holds_comes_as_text_and_can_be_passed_on(run, on, literal, type):
+    [row] = run("sql", on=on, query=f"select '{literal}'::{type} as one, array['{literal}'::{type}] as list")["rows"]
+    assert row == {"one": literal, "list": [literal]}
+    assert run("sql", on=on, query=(f"select '{literal}'::{type} = $1 as same", [row["one"]]))["rows"][0]["same"]
+
+
+def test_jsonb_keeps_its_digits(run, on):
+    text = '{"a": 12345678901234567.89, "b": 0.5}'
+    [row] = run("sql", on=on, query=f"select '{text}'::jsonb as map")["rows"]
+    assert run("sql", on=on, query=("select $1::jsonb::text as text", [row["map"]]))["rows"] == [{"text": text}]
+
+
+class TestPgBouncer(Contract):
+    @pytest.fixture
+    def on(self, pgbouncer):
+        return pgbouncer.url
+
+    @pytest.mark.parametrize("options", [{}, {"transaction": False}])
+    @pytest.mark.parametrize("ending", ["select n from t", "select 1 / 0"])
+    def test_no_step_sees_the_session_of_another(self, run, postgres, on, options, ending):
+        postgres.query("create schema side; create table side.t as select 1 as n; create table t as select 0 as n")
+        marks = "set search_path = side; create temp table u (n int); prepare p as select 1; select pg_advisory_lock(1)"
+        plain = "select n, to_regclass('u') as u, (select count(*) from pg_prepared_statements) as p from t"
+        marking = [run.start("sql", on=on, query=f"{marks}; {ending}", **options) for _ in range(5)]
+        others = [run.start("sql", on=on, query=plain) for _ in range(30)]
+        for attempt in marking:
+            if "/" in ending:
+                assert attempt.future.exception(30).status == "22012"
+            else:
+                assert attempt.result()["rows"] == [{"n": 1}]
+        others += [run.start("sql", on=on, query=plain) for _ in range(10)]
+        assert [attempt.result()["rows"] for attempt in others] == [[{"n": 0, "u": None, "p": 0}]] * 40
+        assert not postgres.query("select 1 from pg_locks where locktype = 'advisory'")
+
+    def test_empty_results_have_their_own_columns(self, run, on):
+        attempts = [run.start("sql", on=on, query=f"select 1 as c{n} where false") for n in range(60)]
+        assert [attempt.result()["columns"] for attempt in attempts] == [[f"c{n}"] for n in range(60)]
+
+    def test_statements_commit_one_by_one_if_asked(self, run, postgres, on):
+        run.failure("sql", on=on, query="set timezone = 'UTC'; create table t (n int); select 1 / 0", transaction=False)
+        assert postgres.query("table t") == []
+
+    def test_a_setting_that_would_outlast_the_step_is_refused(self, run, on):
+        assert "SET LOCAL" in str(run.failure("sql", on=on, query="set search_path = side; vacuum"))
+        run("sql", on=on, query="begin; set local search_path = side; commit; vacuum pg_am")
+
+
 def test_several_statements_commit_together(run, postgres, on):
     script = "create table t (n int primary key); insert into t values (:n), (:n::int + 1)"
     assert run("sql", on=on, query=script, parameters={"n": 1})["count"] == 2

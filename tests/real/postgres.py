@@ -1,4 +1,4 @@
-"""A real PostgreSQL. Import both fixtures into a conftest, and mark the tests `servers`."""
+"""A real PostgreSQL, and PgBouncer before it. Import the fixtures into a conftest, and mark the tests `servers`."""
 
 import glob
 import os
@@ -22,6 +22,11 @@ USER, PASSWORD = "tester", "plover-quince-41"
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
+
+
+def is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 @dataclass(frozen=True)
@@ -73,3 +78,30 @@ def postgres(postgres_server: Postgres) -> Postgres:
     name = f"test_{uuid.uuid4().hex}"
     postgres_server.query(f"create database {name}")
     return Postgres(postgres_server.port, name)
+
+
+@pytest.fixture(scope="session")
+def pgbouncer_server(postgres_server: Postgres) -> Iterator[int]:
+    """Its port. It pools by transaction, and hands its three sessions round in turn."""
+    port = free_port()
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o755)
+        Path(folder, "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={postgres_server.port} user={USER} password={PASSWORD}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\nauth_type = any\n"
+            "pool_mode = transaction\ndefault_pool_size = 3\nserver_round_robin = 1\n"
+        )
+        user = ["-u", "postgres"] * (os.geteuid() == 0)
+        start = [shutil.which("pgbouncer") or "/usr/sbin/pgbouncer", "-q", *user, f"{folder}/pgbouncer.ini"]
+        with subprocess.Popen(start) as process:
+            try:
+                wait_until(lambda: is_listening(port), "PgBouncer")
+                yield port
+            finally:
+                process.kill()
+
+
+@pytest.fixture
+def pgbouncer(postgres: Postgres, pgbouncer_server: int) -> Postgres:
+    """The test's database, by way of the pooler."""
+    return Postgres(pgbouncer_server, postgres.database)

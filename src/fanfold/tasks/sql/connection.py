@@ -1,18 +1,30 @@
-"""What `on` means: a URL, a DuckDB file, or a name. No message here quotes a URL, which may hold a password."""
+"""What `on` means: a URL, a database file, or a name. No message here quotes a URL, which may hold a password."""
 
 import os
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from pathlib import Path
 from urllib.parse import unquote
 
 from fanfold.errors import suggest
 
 PREFIX = "FANFOLD_CONNECTION_"
 
-_KINDS = {"duckdb": "duckdb", "postgresql": "postgres", "postgres": "postgres", "trino": "trino", "td": "treasure"}
-_FORMS = "duckdb:FILE, postgresql://USER@HOST/DATABASE, trino://USER@HOST:PORT/CATALOG/SCHEMA or td://ENDPOINT/DATABASE"
+_FILES = {"duckdb": (".duckdb", ".ddb", ".db"), "sqlite": (".sqlite", ".sqlite3")}
+_KINDS = {
+    "postgresql": "postgres",
+    "postgres": "postgres",
+    "mysql": "mysql",
+    "mariadb": "mysql",
+    "trino": "trino",
+    "td": "treasure",
+}
+_FORMS = (
+    "duckdb:FILE, sqlite:FILE, postgresql://USER@HOST/DATABASE, mysql://USER@HOST/DATABASE, "
+    "trino://USER@HOST:PORT/CATALOG/SCHEMA or td://ENDPOINT/DATABASE"
+)
 # The password runs to the last `@`, so that one which was not percent-encoded is still known for what it is.
 _URL = re.compile(
     r"""//(?: (?P<user>[^:/?]*) (?: :(?!\d+/[^@]*\?) (?P<password>.*) )? @ )?
@@ -31,8 +43,21 @@ class Connection:
     settings: tuple[tuple[str, str], ...] = ()
 
     def __str__(self) -> str:
+        if self.is_file:
+            return f"{self.kind}:{self.path}"
         scheme = next(scheme for scheme, kind in _KINDS.items() if kind == self.kind)
         return f"{scheme}://{self.user and self.user + '@'}{self.host}/{self.path}"
+
+    @property
+    def is_file(self) -> bool:
+        return self.kind in _FILES
+
+    def located(self, folder: Path, run_folder: Path) -> "Connection":
+        """With a file's whole path. `:memory:` is a file of the run, since steps that filled it count as done."""
+        if not self.is_file or not self.path:
+            return self
+        path = run_folder / f"memory.{self.kind}" if self.path == ":memory:" else folder / os.path.expanduser(self.path)
+        return replace(self, path=os.path.abspath(path))
 
     def hide(self, text: str) -> str:
         """The text without the password."""
@@ -74,12 +99,15 @@ def find(on: str, password: str | None = None) -> Connection:
 def parse(url: str) -> Connection:
     """Raises ValueError."""
     scheme, colon, rest = url.strip().partition(":")
-    if scheme.lower() == "duckdb" and colon:
-        return Connection("duckdb", path=rest.removeprefix("//"))
-    if url == ":memory:" or (url.endswith((".duckdb", ".ddb", ".db")) and "://" not in url):
+    if scheme.lower() in _FILES and colon:
+        return Connection(scheme.lower(), path=rest.removeprefix("//"))
+    if url == ":memory:":
         return Connection("duckdb", path=url)
+    for embedded, suffixes in _FILES.items():
+        if url.endswith(suffixes) and "://" not in url:
+            return Connection(embedded, path=url)
     if not (kind := _KINDS.get(scheme.lower())) or not (parts := _URL.fullmatch(rest)):
-        raise ValueError(f"a connection is a name, a .duckdb file, or a URL: {_FORMS}.")
+        raise ValueError(f"a connection is a name, a .duckdb or .sqlite file, or a URL: {_FORMS}.")
     if not re.fullmatch(r"((\[[^\]]*\]|[^:,\s]*)(:\d{1,5})?(,|$))+", parts["host"]):
         raise ValueError(f"the host or port in the {scheme} URL is not valid. Write it as USER:PASSWORD@HOST:PORT.")
     pairs = (pair.partition("=") for pair in parts["settings"].split("&") if pair)

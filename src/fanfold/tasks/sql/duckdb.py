@@ -9,7 +9,6 @@ import re
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -36,10 +35,7 @@ _NEEDS_HTTPFS = re.compile(r"\b(s3[an]?|gcs|gs|r2|hf)://")
 
 
 async def execute(on: Connection, request: Request, context: Context, take: Take) -> Any:
-    if on.path == ":memory:":  # a name lets the run's connections share it
-        on = replace(on, path=on.path + context.run_folder.name)
-    elif on.path:
-        on = replace(on, path=os.path.abspath(request.folder / os.path.expanduser(on.path)))
+    on = on.located(request.folder, context.run_folder)
     pool = await context.shared(on, lambda: _Database(on, request.pool_size))
     return await pool.execute(request, take)
 
@@ -69,9 +65,7 @@ class _Database(Pool):
             ]
             kinds = [parsed.type.name for parsed, _ in steps]
             if self.on.path and not _READS.issuperset(kinds):
-                while not self._writing.acquire(timeout=0.05):
-                    execution.give_up_if_interrupted()
-                cleanup.callback(self._writing.release)
+                cleanup.enter_context(execution.holding(self._writing))
                 cleanup.callback(connection.close)  # rolls back before the next writer starts
             transaction = request.transaction
             if transaction is None:  # or another attempt would repeat the first half

@@ -1,10 +1,11 @@
 """A run's connections to one database. Drivers block, so a query runs on a thread and is interrupted from another."""
 
 import asyncio
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from fanfold.errors import Failure
 from fanfold.tasks.base import Context
@@ -32,6 +33,15 @@ class Execution:
             yield
         finally:
             self._stop = None
+
+    @contextmanager
+    def holding(self, lock: "threading.Lock") -> Iterator[None]:
+        while not lock.acquire(timeout=0.05):
+            self.give_up_if_interrupted()
+        try:
+            yield
+        finally:
+            lock.release()
 
     def interrupt(self) -> None:
         self.interrupted = True
@@ -101,6 +111,50 @@ class Pool(ABC):
             self._executions.discard(execution)
             with suppress(RuntimeError):  # a source may outlive the loop
                 loop.call_soon_threadsafe(self._slots.release)
+
+
+class ServerPool(Pool):
+    """Keeps a connection for the next query, if it is as good as new."""
+
+    def __init__(self, on: Connection, size: int) -> None:
+        super().__init__(on, size)
+        self._idle: list[Any] = []
+
+    @abstractmethod
+    def connect(self) -> Any: ...
+
+    @abstractmethod
+    def is_alive(self, connection: Any) -> bool: ...
+
+    @abstractmethod
+    def reset(self, connection: Any, request: Request) -> bool:
+        """Whether nothing is left of the request, so that no step sees another's settings or temporary tables."""
+
+    @contextmanager
+    def borrowed(self, request: Request, execution: Execution) -> Iterator[Any]:
+        connection = self._take_idle() or self.connect()
+        try:
+            yield connection
+        finally:
+            # A cancellation that is still on its way would hit the next query.
+            if execution.interrupted or not self.reset(connection, request):
+                connection.close()
+            else:
+                self._idle.append(connection)
+
+    def _take_idle(self) -> Any:
+        while True:
+            try:
+                connection = self._idle.pop()
+            except IndexError:
+                return None
+            if self.is_alive(connection):
+                return connection
+            connection.close()
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
 
 
 async def shared(context: Context, on: Connection, request: Request, create: Callable[[Connection, int], Pool]) -> Pool:

@@ -29,6 +29,11 @@ class Rows:
 
         return cls([column[0] for column in cursor.description], fetched())
 
+    @classmethod
+    def of_statement(cls, cursor: Any) -> "Rows":
+        """Its rows, or if it has no columns, the number that it changed."""
+        return cls.of(cursor) if cursor.description else cls(changed=cursor.rowcount)
+
     def fetchmany(self, size: int) -> list[Any]:
         return list(islice(self.rows, size))
 

@@ -1,5 +1,6 @@
 """From a `query` option to single statements with their values, which each database marks in its own way."""
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -12,6 +13,8 @@ from fanfold.templates.splice.sql_text import Token, tokens
 from fanfold.values import File, LazyList, type_name
 
 _CHANGES = frozenset({"INSERT", "UPDATE", "DELETE", "MERGE", "INTO"})
+_ROUTINES = frozenset({"TRIGGER", "PROCEDURE", "FUNCTION", "EVENT"})
+_AFTER_IN = re.compile(r"\bIN\s*(\(\s*)?$", re.IGNORECASE)
 
 
 class Statement(NamedTuple):
@@ -24,6 +27,24 @@ class Statement(NamedTuple):
         """With what `mark` gives for each value and its number, from 1."""
         marks = (mark(number, value) for number, value in enumerate(self.values, 1))
         return self.pieces[0] + "".join(mark + piece for mark, piece in zip(marks, self.pieces[1:], strict=True))
+
+    def with_lists_spread(self) -> "Statement":
+        """For a database without arrays: a list after IN stands for its members."""
+        if not any(isinstance(value, list) for value in self.values):
+            return self
+        pieces, values = [self.pieces[0]], []
+        for value, following in zip(self.values, self.pieces[1:], strict=True):
+            if not isinstance(value, list) or not (place := _AFTER_IN.search(pieces[-1])):
+                values.append(value)
+                pieces.append(following)
+                continue
+            opening, closing = ("", "") if place[1] else ("(", ")")
+            pieces[-1] += opening if value else opening + "SELECT NULL WHERE 1 = 0"
+            if value:
+                values += value
+                pieces += [*[", "] * (len(value) - 1), ""]
+            pieces[-1] += closing + following
+        return self._replace(pieces=tuple(pieces), values=values)
 
     @property
     def is_select(self) -> bool:
@@ -128,14 +149,26 @@ def _opens_name(colon: Token) -> bool:
 
 
 def _split(found: list[Token]) -> Iterator[list[Token]]:
-    """At each semicolon, but for those in parentheses and in a function's BEGIN ATOMIC ... END."""
+    """At each semicolon, but for those in parentheses and between the BEGIN and END of a function or a trigger."""
     start = parentheses = blocks = 0
+    is_routine = False
     for place, token in enumerate(found):
         word = token.text.upper()
         parentheses += (word == "(") - (word == ")")
-        if (token.keyword, word) == ("BEGIN", "ATOMIC") or (blocks and word in ("CASE", "END")):
-            blocks += -1 if word == "END" else 1
+        is_routine |= word in _ROUTINES and _creates_next(found[start:place])
+        if is_routine and token.keyword == "END" and word in ("IF", "LOOP", "WHILE", "REPEAT"):
+            blocks += 1  # that END closed nothing that was counted
+        elif word == "BEGIN":
+            blocks += is_routine and not parentheses and token.before != "."
+        elif blocks and word in ("CASE", "END") and token.before != ".":
+            blocks += -1 if word == "END" else token.keyword != "END"
         elif word == ";" and parentheses <= 0 and not blocks:
             yield found[start:place]
-            start = place + 1
+            start, is_routine = place + 1, False
     yield found[start:]
+
+
+def _creates_next(before: list[Token]) -> bool:
+    """The statement so far is a CREATE that has not yet said of what."""
+    words = [token.text.upper() for token in before if token.kind == "word"]
+    return words[:1] == ["CREATE"] and {"TABLE", "VIEW", "INDEX"}.isdisjoint(words)
