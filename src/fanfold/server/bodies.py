@@ -1,18 +1,20 @@
 """Reading a request's body, within bounds of size, time and memory."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+import codecs
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
-import msgspec
 from starlette.exceptions import HTTPException
 from starlette.formparsers import MultiPartException
 from starlette.requests import Request
 from starlette.types import Message, Receive
 
+from fanfold.json_parser import parse_json
 from fanfold.server.replies import refusal_of
-from fanfold.server.service import Overloaded, Upload
+from fanfold.server.service import Overloaded, Upload, large_json
 from fanfold.values import MAX_VALUE_BYTES
 
 HELD_BYTES = 2 * MAX_VALUE_BYTES  # of all requests that are being answered
@@ -68,14 +70,19 @@ class Body(NamedTuple):
 
 
 @asynccontextmanager
-async def read(request: Request, *, needs_json: bool) -> AsyncIterator[Body]:
+async def read(request: Request, *, needs_json: bool, spool_arrays: bool = False) -> AsyncIterator[Body]:
     """JSON is known by its first character too, since `curl -d` labels it as a form."""
     kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
     if kind != "multipart/form-data":
-        data = (await request.body()).removeprefix(b"\xef\xbb\xbf")
-        if kind != _FORM or data[:100].lstrip().startswith((b"{", b"[")) or not data:
-            yield Body(_parse(data, strict=needs_json or kind.endswith((_FORM, "/json", "+json"))))
+        data = await _whole(request)
+        if kind != _FORM or _starts_like_json(data) or not data:
+            with ExitStack() as files:
+                parse = partial(large_json.parse, files=files) if spool_arrays else parse_json
+                value = _parse(data, parse, strict=needs_json or kind.endswith((_FORM, "/json", "+json")))
+                data.clear()
+                yield Body(value)
             return
+        request = Request(request.scope, partial(_replay, bytes(data)))
     try:
         form = await request.form(max_part_size=MAX_VALUE_BYTES)
     except MultiPartException as error:
@@ -94,16 +101,34 @@ async def read(request: Request, *, needs_json: bool) -> AsyncIterator[Body]:
         await form.close()
 
 
-def _parse(data: bytes, *, strict: bool) -> Any:
-    if not data.strip():
+async def _whole(request: Request) -> bytearray:
+    """Unlike `Request.body`, this never holds it twice."""
+    data = bytearray()
+    async for chunk in request.stream():
+        data += chunk
+    if data.startswith(codecs.BOM_UTF8):
+        del data[: len(codecs.BOM_UTF8)]
+    return data
+
+
+async def _replay(body: bytes) -> Message:
+    return {"type": "http.request", "body": body}
+
+
+def _starts_like_json(data: bytearray) -> bool:
+    return data[:100].lstrip().startswith((b"{", b"["))
+
+
+def _parse(data: bytearray, parse: Callable[[bytearray], Any], *, strict: bool) -> Any:
+    if not data or data.isspace():
         return None
     try:
-        if strict or data[:100].lstrip().startswith((b"{", b"[")):
-            return msgspec.json.decode(data)
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        if strict or _starts_like_json(data):
+            return parse(data)
+    except ValueError as error:
         if strict:
             raise HTTPException(400, f"the body is not valid JSON: {error}") from None
     try:
         return data.decode()
     except UnicodeDecodeError:
-        return data
+        return bytes(data)

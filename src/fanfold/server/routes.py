@@ -70,7 +70,8 @@ class Routes:
             "files": [],
         }
         with self._allowance.bounded(request, min(route.max_body_bytes, MAX_VALUE_BYTES)) as receive:
-            async with bodies.read(Request(request.scope, receive), needs_json=route.needs_json) as body:
+            bounded, lazy = Request(request.scope, receive), match.served.takes_lazy_lists
+            async with bodies.read(bounded, needs_json=route.needs_json, spool_arrays=lazy) as body:
                 event["body"] = body.value
                 owner = await asyncio.to_thread(self._service.answer, match.served, route, event, body.uploads)
             status = await status_of(owner, wait=route.wait)

@@ -51,7 +51,7 @@ async def list_workflows(service: TheService) -> Response:
 async def start_run(service: TheService, request: Request, name: str, label: Labels, wait: Wait = False) -> Response:
     """The body is JSON, or a form with a field or a file for each input."""
     served = service.registry.find(name)
-    async with bodies.read(request, needs_json=True) as body:
+    async with bodies.read(request, needs_json=True, spool_arrays=served.takes_lazy_lists) as body:
         start = shapes.checked(shapes.Start, {"inputs": form_inputs(body)} if body.is_form else body.value)
         settings = api.settings(start.concurrency, start.rate, start.budget, sample=start.sample)
         labels = start.labels | pairs(label, "=")

@@ -2,8 +2,9 @@
 
 import re
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, BinaryIO, NamedTuple
 
 from fanfold.api.launch import Job
@@ -13,9 +14,10 @@ from fanfold.formats.credentials import CREDENTIAL
 from fanfold.formats.native.uploads import media_type_with
 from fanfold.journal import Journal, schema, sync_tree
 from fanfold.plan import Plan, Trigger
+from fanfold.server.service import large_json
 from fanfold.server.service.trigger_context import TriggerContext
 from fanfold.templates import jinja, tree
-from fanfold.values import File
+from fanfold.values import File, LazyList
 
 _IN_QUERY = re.compile(r"(access[-_]?)?token|api[-_]?key|secret|password", re.IGNORECASE)  # not a page_token
 
@@ -42,17 +44,17 @@ def _takes_file(plan: Plan, name: str) -> bool:
 def requested(job: Job, values: Mapping[str, Any]) -> Job:
     """`values` are inputs by name: JSON values, `Text` or `Upload`."""
 
-    def give(context: TriggerContext) -> Staged:
-        given = {name: _input(job.plan, name, value, context) for name, value in values.items()}
+    def give(context: TriggerContext, inputs: Mapping[str, Any]) -> Staged:
+        given = {name: _input(job.plan, name, value, context) for name, value in inputs.items()}
         return job.plan.admit(given), {}
 
-    return _staged(job, give)
+    return _staged(job, values, give)
 
 
 def triggered(job: Job, trigger: Trigger, event: Mapping[str, Any], uploads: Sequence[Upload] = ()) -> Job:
     """`event` is what the run sees as `trigger`."""
 
-    def give(context: TriggerContext) -> Staged:
+    def give(context: TriggerContext, event: Mapping[str, Any]) -> Staged:
         files = [
             {"field": each.field, "name": each.name, "mime_type": each.mime_type, "file": _store(each, context)}
             for each in uploads
@@ -60,7 +62,7 @@ def triggered(job: Job, trigger: Trigger, event: Mapping[str, Any], uploads: Seq
         whole = {**event, "files": files} if files else event
         return trigger.inputs(context.scope(whole)), whole
 
-    return _staged(replace(job, labels=trigger.labels, secrets=_credentials(event)), give)
+    return _staged(replace(job, labels=trigger.labels, secrets=_credentials(event)), event, give)
 
 
 def check_condition(where: str) -> None:
@@ -77,16 +79,24 @@ def check_condition(where: str) -> None:
         )
 
 
-def _staged(job: Job, give: Callable[[TriggerContext], Staged]) -> Job:
+def _staged(job: Job, sent: Mapping[str, Any], give: Callable[[TriggerContext, Any], Staged]) -> Job:
     def stage(journal: Journal) -> Staged:
         try:
-            inputs, trigger = give(TriggerContext(job.plan, journal.vault, journal.path.parent))
+            stored = large_json.stored(sent, partial(_store_list, journal))
+            inputs, trigger = give(TriggerContext(job.plan, journal.vault, journal.path.parent), stored)
         except Failure as error:
             raise UsageError(journal.clean(str(error))) from None
         journal.vault.give(replace(job, inputs=inputs).all_secrets())
         return inputs, trigger
 
     return replace(job, stage=stage)
+
+
+def _store_list(journal: Journal, chunks: Iterable[list[Any]]) -> LazyList:
+    stored = journal.new_list()
+    for chunk in chunks:
+        journal.extend(stored, chunk)
+    return stored
 
 
 def _input(plan: Plan, name: str, value: Any, context: TriggerContext) -> Any:

@@ -36,6 +36,11 @@ class Served:
     def enabled_triggers(self) -> list[Trigger]:
         return [trigger for trigger in self.job.plan.triggers if not trigger.disabled]
 
+    @property
+    def takes_lazy_lists(self) -> bool:
+        """The other formats' languages expect a request's arrays in memory."""
+        return self.job.definition.format == "native"
+
     def describe(self) -> dict[str, Any]:
         plan, mask = self.job.plan, Vault(self.job.plan.secrets).mask
         return {
