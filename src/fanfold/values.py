@@ -2,6 +2,7 @@
 
 import dataclasses
 import datetime as dt
+import json
 import os
 import re
 import struct
@@ -182,7 +183,7 @@ def simplify(value: Any) -> Any:
         return None
     if (records := frame_records(value)) is not None:
         return records
-    if pandas and isinstance(value, pandas.Series) and not value.index.equals(pandas.RangeIndex(len(value))):
+    if pandas and isinstance(value, pandas.Series) and not _has_only_positions(value, pandas):
         return _labelled(value)
     if hasattr(value, "model_dump") and not isinstance(value, type):  # pydantic
         return value.model_dump()
@@ -199,6 +200,11 @@ def _typed(value: Any, dtype: str) -> Any:
     if dtype not in Array.CODES or not isinstance(value, list):
         return value
     return [_typed(row, dtype) for row in value] if value and isinstance(value[0], list) else Array(value, dtype)
+
+
+def _has_only_positions(series: Any, pandas: Any) -> bool:
+    index = series.index
+    return isinstance(index, pandas.RangeIndex) and index.name is None and index.equals(pandas.RangeIndex(len(index)))
 
 
 def _labelled(series: Any) -> dict[Any, Any]:
@@ -264,13 +270,21 @@ def files_in(value: Any) -> Iterator[File]:
             yield from files_in(member)
 
 
-_json = msgspec.json.Encoder(enc_hook=simplify, decimal_format="number")
+def _for_json(value: Any) -> Any:
+    """A byte of a file's name that is not UTF-8 is written as Python writes it: 0xE9 as \\udce9."""
+    simpler = simplify(value)
+    if isinstance(value, File) and not simpler.isascii():
+        return msgspec.Raw(json.dumps(simpler, ensure_ascii=False).encode(errors="backslashreplace"))
+    return simpler
+
+
+json_encoder = msgspec.json.Encoder(enc_hook=_for_json, decimal_format="number")
 
 
 def to_json(value: Any) -> bytes:
     """Compact JSON. Dates are ISO 8601, bytes base64, files their path, and non-finite floats null."""
     try:
-        return _json.encode(value)
+        return json_encoder.encode(value)
     except (TypeError, UnicodeError) as error:
         raise DataError(f"the value cannot be written as JSON: {error}") from None
 

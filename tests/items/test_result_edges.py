@@ -122,10 +122,15 @@ def test_a_workbook_keeps_types_and_holds_no_formula_link_or_markup(tmp_path):
 
 
 def test_csv_defuses_formulas_unless_exact(tmp_path):
-    formulas, numbers = ["=1+1", " @x", "-2+3", "+cmd", "\tx"], ["-5", "+1.5e3", "-1,5", "a=b"]
+    formulas, numbers = ["=1+1", " @SUM(A1)", "-2+cmd|' /C calc'!A0", "+\nx!y", "\t=x"], ["-5", "+1.5e3", "a=b"]
+    numbers += ["+44 20 7946 0958", "+1 (555) 010-0000", "-$5.00", "@ann", "- a note", "\tx", "-2+3"]
     rows = succeeded(*(({"=h": cell}, None) for cell in formulas + numbers))
     assert [row["'=h"] for row in save(tmp_path / "a.csv", rows)] == ["'" + cell for cell in formulas] + numbers
     assert [row["=h"] for row in save(tmp_path / "a.csv", rows, exact=True)] == formulas + numbers
+    counts = [
+        write_results(tmp_path / "a.csv", lambda: [rows], Layout(), exact=exact).escaped for exact in (False, True)
+    ]
+    assert counts == [len(formulas) + 1, 0]
 
 
 @pytest.mark.parametrize("suffix", [*TABLES, "jsonl"])

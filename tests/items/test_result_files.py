@@ -112,7 +112,7 @@ def test_parquet_keeps_types_and_mixed_columns_become_text(tmp_path):
     ]
 
 
-RISKY = ["=1+1", "@SUM(A1)", "+cmd", "-2+3", "\t=1", "-5", "+1.5"]
+RISKY = ["=1+1", "@SUM(A1)", "+cmd|x", "-2+f(3)", "\t=1", "-5", "+1.5"]
 
 
 def test_a_csv_defuses_formulas_unless_it_is_exact(tmp_path):

@@ -61,7 +61,7 @@ def write(tmp_path):
     return write
 
 
-@pytest.fixture(params=FORMATS)
+@pytest.fixture(params=[*TEXTS, "parquet", "xlsx"])
 def sample(request, tmp_path, write):
     format = request.param
     if format == "xlsx":
@@ -114,7 +114,7 @@ def test_damaged_gzip_is_named(sample, write):
             records(write(f"b.{format}.gz", content))
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", [format for format in FORMATS if format != "paths"])
 def test_an_empty_file_has_no_records_and_junk_is_refused(format, write):
     assert records(write(f"a.{format}", b"")) == []
     with pytest.raises(SourceError, match="`format`"):

@@ -103,6 +103,7 @@ def test_a_first_row_of_data_is_not_lost_as_a_header(read, table, text):
         "pupil,maths,art\nAda,absent,absent\nBo,4,5\nCy,3,2\n",
         "firm,country\nShell,UK\nTotal,\n",
         "firm,revenue\nShell,380\nBP,240\nTotal,200\n",
+        "film,oscars\nAlien,1\nHeat,0\nTotal Recall,1\n",
         "id,film\n1,Alien\n2,Heat\n3,Total Recall\n",
         "task,points\nFix login,2\nAdd export,3\nUpdate all pages,5\n",
         "word,count\nthe,30\ntotal,4\n",
@@ -298,7 +299,7 @@ def test_a_slip_in_json_is_named(read, name, text, said):
 @pytest.mark.parametrize(
     ("name", "options", "said"),
     [
-        ("a.ods", {}, "Save it as .xlsx"),
+        ("a.ods", {}, "not a readable workbook"),
         ("a.jsonl", {"skip_footer": 1}, "does not apply"),
         ("a.csv", {"header": False, "header_rows": 2}, "contradict"),
     ],

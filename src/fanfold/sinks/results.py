@@ -10,10 +10,11 @@ from typing import Any
 import msgspec
 
 from fanfold.errors import DataError, UsageError
+from fanfold.sinks.changes import Changes
 from fanfold.sinks.table import Pages, Table
 from fanfold.sources.source import Layout, chunked
 from fanfold.storage.atomic_write import replacing
-from fanfold.values import LazyList, Row, simplify, to_json
+from fanfold.values import LazyList, Row, json_encoder, to_json
 
 _SUFFIXES = (".jsonl", ".ndjson", ".csv", ".tsv", ".parquet", ".xlsx")
 
@@ -26,12 +27,9 @@ class _Line(msgspec.Struct, gc=False):
     error: str | None
 
 
-_encoder = msgspec.json.Encoder(enc_hook=simplify, decimal_format="number")
-
-
 def result_lines(page: list[Row]) -> bytes:
     try:
-        return _encoder.encode_lines(list(starmap(_Line, page)))
+        return json_encoder.encode_lines(list(starmap(_Line, page)))
     except (TypeError, ValueError) as error:
         raise DataError(f"a result cannot be written as JSON: {error}") from None
 
@@ -47,9 +45,13 @@ def check_target(path: Path) -> None:
         raise UsageError(f"{path} cannot be written: {folder} is a file, not a folder.")
     if not os.access(folder, os.W_OK | os.X_OK):
         raise UsageError(f"{path} cannot be written: the folder {folder} is read-only. Choose another place.")
+    if path.suffix.lower() == ".xlsx" and path.is_file():
+        from fanfold.sinks import sheets
+
+        sheets.check_replaceable(path)
 
 
-def write_results(path: Path, pages: Pages, layout: Layout, *, batched: bool = False, exact: bool = False) -> None:
+def write_results(path: Path, pages: Pages, layout: Layout, *, batched: bool = False, exact: bool = False) -> Changes:
     """Write every row to `path`, in the format of its suffix. A table calls `pages` more than once."""
     suffix = path.suffix.lower()
     try:
@@ -57,16 +59,16 @@ def write_results(path: Path, pages: Pages, layout: Layout, *, batched: bool = F
         with replacing(Path(os.path.realpath(path))) as draft:
             if suffix in (".jsonl", ".ndjson"):
                 _write_lines(draft, pages(), batched=batched)
-            else:
-                table = Table(pages, layout, batched=batched, ignore_case=suffix == ".parquet")
-                table.write(partial(_table_writer(suffix, exact=exact), draft))
+                return Changes()
+            table = Table(pages, layout, batched=batched, ignore_case=suffix == ".parquet")
+            return table.write(partial(_table_writer(suffix, exact=exact), draft)) or Changes()
     except UsageError as error:
         raise DataError(str(error)) from None
     except (OSError, ValueError) as error:
         raise DataError(f"{path} cannot be written: {getattr(error, 'strerror', None) or error}.") from None
 
 
-def _table_writer(suffix: str, *, exact: bool) -> Callable[..., None]:
+def _table_writer(suffix: str, *, exact: bool) -> Callable[..., Changes | None]:
     if suffix == ".parquet":
         from fanfold.sources import parquet
 
@@ -75,9 +77,9 @@ def _table_writer(suffix: str, *, exact: bool) -> Callable[..., None]:
         from fanfold.sinks import sheets
 
         return sheets.write_table
-    from fanfold.sources import delimited_writer
+    from fanfold.sinks import delimited
 
-    return partial(delimited_writer.write_table, delimiter="," if suffix == ".csv" else "\t", exact=exact)
+    return partial(delimited.write_table, delimiter="," if suffix == ".csv" else "\t", exact=exact)
 
 
 def _write_lines(path: Path, pages: Iterable[list[Row]], *, batched: bool) -> None:

@@ -10,17 +10,21 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from io import BytesIO
 from pathlib import Path
+from types import NoneType
 from typing import IO, Any
 from zipfile import ZIP_DEFLATED, ZipFile
 
 from xlsxwriter import Workbook
 from xlsxwriter.utility import xl_col_to_name, xl_rowcol_to_cell
 
-from fanfold.errors import DataError
+from fanfold.errors import DataError, UsageError
+from fanfold.sinks.changes import Changes
 from fanfold.sources.source import Columns
+from fanfold.sources.workbooks import sheet_names
 from fanfold.values import to_text
 
 MAX_ROWS = 1_048_576
@@ -48,11 +52,28 @@ _SPECIAL = re.compile(rf"[&<>{_NOT_XML}]|_(?=x[0-9A-Fa-f]{{4}}[_{_NOT_XML}])")
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "\r": "&#13;"}
 
 
-def write_table(path: Path, names: list[str] | None, pages: Iterable[Columns]) -> None:
+def check_replaceable(path: Path) -> None:
+    """Results take the place of a whole workbook. Their own further sheets are known by the full one before them."""
+    names = sheet_names(path)
+    if len(names) < 2:
+        return
+    with ZipFile(path) as book, suppress(KeyError), book.open(f"xl/worksheets/sheet{len(names) - 1}.xml") as sheet:
+        is_full = re.search(rb'<dimension ref="A1:[A-Z]+%d"' % MAX_ROWS, sheet.read(4096))
+        if is_full and names == [f"Sheet{number}" for number in range(1, len(names) + 1)]:
+            return
+    raise UsageError(
+        f"{path} has {len(names)} sheets ({', '.join(names[:10])}), and the results would replace them all. "
+        "Choose another name, or remove the file."
+    )
+
+
+def write_table(path: Path, names: list[str] | None, pages: Iterable[Columns]) -> Changes:
     """Rows that do not fit on a sheet continue on the next, under the same header."""
+    changes = Changes()
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
         sheets = [_Sheet(Path(scratch, "0"), names)]
         for page in pages:
+            _count(changes, page)
             rest = page
             while rest and rest[0]:
                 if sheets[-1].height == MAX_ROWS:
@@ -71,6 +92,19 @@ def write_table(path: Path, names: list[str] | None, pages: Iterable[Columns]) -
                         sheet.fill(empty.read(name), part)
                 else:
                     book.writestr(name, empty.read(name))
+    return changes
+
+
+def _count(changes: Changes, columns: Columns) -> None:
+    for values in columns:
+        kinds = set(map(type, values))
+        if kinds <= {int, float, bool, NoneType} or (kinds == {str} and max(map(len, values)) <= _MAX_CHARACTERS // 2):
+            continue
+        for value in values:
+            if _fits_as_moment(value):
+                changes.rounded += bool(_since_epoch(value) % _MILLISECOND)
+            else:
+                changes.cut += _is_long(to_text(value))
 
 
 def write_batch(path: Path, names: list[str] | None, pages: Iterable[Columns]) -> None:
@@ -103,7 +137,9 @@ class _Sheet:
         cells = (_cells(xl_col_to_name(at), numbers, column, style) for at, column in enumerate(columns))
         rows = zip(numbers, map("".join, zip(*cells, strict=True)), strict=True)
         with self.rows.open("ab") as file:
-            file.write("".join([f'<row r="{number}">{row}</row>' for number, row in rows]).encode())
+            file.write(
+                "".join([f'<row r="{number}">{row}</row>' for number, row in rows]).encode(errors="backslashreplace")
+            )
         self.height += len(numbers)
 
     def fill(self, empty: bytes, part: IO[bytes]) -> None:
@@ -150,17 +186,21 @@ def _content(value: Any) -> str:
     if _fits_as_number(value):
         style = _STYLE[int] if kind is int and abs(value) >= _PLAIN_BELOW else ""
         return f"{style}><v>{int(value) if isinstance(value, int) else float(value)}</v></c>"
-    if kind in _MOMENTS and not getattr(value, "tzinfo", None) and getattr(value, "year", 1901) > 1900:
+    if _fits_as_moment(value):
         # Cut to a spreadsheet's precision, or it would round 23:59:59.999999 into the next day.
         return f"{_STYLE[kind]}><v>{_since_epoch(value) // _MILLISECOND / _MILLISECONDS_A_DAY}</v></c>"
     return _text(to_text(value))
 
 
 def _text(text: str) -> str:
-    if len(text) > _MAX_CHARACTERS // 2 and len(units := text.encode("utf-16-le")) > 2 * _MAX_CHARACTERS:
+    if _is_long(text):
         mark = f"… [cut: {len(text):,} characters in all]"
-        text = units[: 2 * (_MAX_CHARACTERS - len(mark))].decode("utf-16-le", "ignore") + mark
+        text = text.encode("utf-16-le")[: 2 * (_MAX_CHARACTERS - len(mark))].decode("utf-16-le", "ignore") + mark
     return _TEXT + _SPECIAL.sub(_escaped, text) + _END_TEXT
+
+
+def _is_long(text: str) -> bool:
+    return len(text) > _MAX_CHARACTERS // 2 and len(text.encode("utf-16-le")) > 2 * _MAX_CHARACTERS
 
 
 def _escaped(found: re.Match[str]) -> str:
@@ -176,6 +216,10 @@ def _since_epoch(value: dt.date | dt.time | dt.timedelta) -> dt.timedelta:
         case dt.time():
             return dt.datetime.combine(_EPOCH, value) - _EPOCH
     return value
+
+
+def _fits_as_moment(value: Any) -> bool:
+    return type(value) in _MOMENTS and not getattr(value, "tzinfo", None) and getattr(value, "year", 1901) > 1900
 
 
 def _fits_as_number(value: Any) -> bool:

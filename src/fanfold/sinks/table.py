@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice, repeat
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from fanfold.sources.source import Columns, Layout, chunked
 from fanfold.values import LazyList, Row, to_text
 
+T = TypeVar("T")
 Pages = Callable[[], Iterable[list[Row]]]
 Maps = Sequence[dict[Any, Any]]
 
@@ -37,7 +38,7 @@ class Table:
         self._item_keys: dict[Any, None] = dict.fromkeys(layout.columns or ())
         self._result_keys: dict[Any, None] = {}
 
-    def write(self, writer: Callable[[list[str], Iterator[Columns]], None]) -> None:
+    def write(self, writer: Callable[[list[str], Iterator[Columns]], T]) -> T:
         """The first page nearly always shows every column. If it does not, `writer` is made to start again."""
         self._add_keys(islice(self._parts(), 1))
         while True:

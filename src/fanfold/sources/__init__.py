@@ -1,8 +1,9 @@
 """Readers and batching. Everything here streams; a format's code is imported at first use."""
 
 from fanfold.sources.batches import batches_by_bytes, batches_by_partitions, batches_by_rows, write_batch
+from fanfold.sources.estimate import estimate_total
 from fanfold.sources.files import FORMATS, guess_format, read_file
-from fanfold.sources.source import Layout, Source, read_glob, read_iterable
+from fanfold.sources.source import Layout, Source, read_glob, read_iterable, read_product
 
 __all__ = [
     "FORMATS",
@@ -11,9 +12,11 @@ __all__ = [
     "batches_by_bytes",
     "batches_by_partitions",
     "batches_by_rows",
+    "estimate_total",
     "guess_format",
     "read_file",
     "read_glob",
     "read_iterable",
+    "read_product",
     "write_batch",
 ]

@@ -1,5 +1,6 @@
 """Cutting a source's records into batches, and writing one as a file in the source's format."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator
 from itertools import zip_longest
 from pathlib import Path
@@ -86,6 +87,9 @@ def _text_form(layout: Layout) -> _TextForm:
     if layout.format == "lines":
         separator = layout.separator.encode()
         return _TextForm(lambda chunk: map(str.encode, map(to_text, chunk)), b"", separator, separator)
+    if layout.format == "paths":
+        separator = layout.separator.encode()
+        return _TextForm(lambda chunk: map(os.fsencode, chunk), b"", separator, separator)
     if layout.format == "ion":
         from fanfold.sources.ion import dumps
 

@@ -1,32 +1,50 @@
 """Reading CSV and TSV: find the delimiter, and read cells as text."""
 
 import csv
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from io import StringIO
-from itertools import chain
+from itertools import chain, islice
 
+from fanfold.errors import SourceError
 from fanfold.sources.header import Page, tabulate
-from fanfold.sources.opened import Opened, first_line
+from fanfold.sources.opened import Opened, count_lines, first_line
 from fanfold.sources.quoting import ALWAYS_QUOTED, looks_like_rows, quoted
 from fanfold.sources.source import CHUNK_BYTES, CHUNK_RECORDS, DELIMITERS, Layout, Reading
 from fanfold.values import MAX_VALUE_BYTES
 
 _QUOTED = re.compile(r'(?<![^,;\t|\r\n]) *"[^"]*(?:""[^"]*)*(?:"|\Z)')
+_EMPTY_LINES = re.compile(r"(?>\r\n?|\n)(?:[ ,;\t|]*+(?>\r\n?|\n))++")
 _NO_QUOTES = "`quotes: false` if quotes are plain text in this file"
 
 
 def read(file: Opened) -> Reading:
     blocks = file.blocks()
     line, head = next(blocks, (1, ""))
+    while file.is_live and file.options.header and count_lines(head) < 2 and (more := next(blocks, None)):
+        head += more[1]  # a header alone is no item, and the next line may tell the delimiter
     delimiter = file.options.delimiter
     if hint := re.fullmatch(r'"?sep=([^"\r\n])"?[,;\t|]*\s*', first_line(head), re.IGNORECASE):  # Excel's
         delimiter, line, head = delimiter or hint[1], line + 1, head[hint.end() :]
-    delimiter = delimiter or _find_delimiter(file, head, line)
+    delimiter = delimiter or _delimiter_under_title(file, head, line) or _find_delimiter(file, head, line)
     pages = _pages(file, chain([head], (block for _, block in blocks)), line, delimiter)
     layout = Layout(file.options.format, delimiter=delimiter, quotes=file.options.quotes is not False)
     yield from tabulate(file, pages, layout)
+
+
+def _delimiter_under_title(file: Opened, head: str, line: int) -> str | None:
+    """That of a table below an empty line, if the first row is one cell by it."""
+    head = _QUOTED.sub(lambda cell: "q" * (len(cell[0].strip()) > 2), head[:8192]).lstrip("\r\n")
+    for gap in islice(_EMPTY_LINES.finditer(head, 0, 4096), 3) if file.options.header else ():
+        table = head[gap.end() :]
+        with suppress(SourceError):
+            mark = _find_delimiter(file, table, line)
+            if mark in first_line(table) and mark not in first_line(head).strip(mark + " \r\n"):
+                return mark
+    return None
 
 
 def _find_delimiter(file: Opened, head: str, line: int) -> str:
@@ -70,18 +88,22 @@ def _find_delimiter(file: Opened, head: str, line: int) -> str:
 def _pages(file: Opened, blocks: Iterator[str], first: int, delimiter: str) -> Iterator[Page]:
     fed = 0  # characters given to the parser since the last page
     line = first  # where the next row begins
+    due = math.inf  # for a pipe, the parser's line count from which on the next row may have to wait
     quotes = file.options.quotes is not False
     wary = file.options.quotes is None and delimiter not in ALWAYS_QUOTED
     recent: list[tuple[int, str]] = []  # the blocks in which the current row lies, with their first lines
     padded = () if delimiter == " " else (f" {delimiter}", " \n", " \r")
 
     def feed() -> Iterator[StringIO]:
-        nonlocal fed
+        nonlocal fed, due
         for block in blocks:
             file.check_size(fed - CHUNK_BYTES, line, f"Look for a quote that is never closed, or set {_NO_QUOTES}.")
             fed += len(block)
             if any(end in block for end in padded) or block.endswith(" "):
                 block = _unpadded(block, delimiter, quotes=quotes, in_quotes=first + reader.line_num > line)
+            if file.is_live:
+                is_open = quotes and (block.count('"') + (first + reader.line_num > line)) % 2
+                due = 0 if is_open else reader.line_num + count_lines(block)
             recent.append((first + reader.line_num, block))
             while len(recent) > 1 and recent[1][0] <= line:
                 del recent[0]
@@ -109,10 +131,12 @@ def _pages(file: Opened, blocks: Iterator[str], first: int, delimiter: str) -> I
                         "or `quotes: true` if they are one row.",
                         start,
                     )
-            if fed > CHUNK_BYTES or len(rows) == CHUNK_RECORDS:
+            if fed > CHUNK_BYTES or len(rows) == CHUNK_RECORDS or reader.line_num >= due:
                 yield rows, lines
                 rows, lines, fed = [], [], 0
     except csv.Error as error:
+        if file.options.stream:
+            yield rows, lines
         cause = "is never closed" if "end of data" in str(error) else "is not closed at the end of its cell"
         raise file.error(
             f'a quote in this row {cause}. Close it there and write a quote inside a cell as "", or set {_NO_QUOTES}, '

@@ -1,9 +1,8 @@
-"""Writing CSV and TSV so that they read back the same, and so that a spreadsheet runs no cell as a formula."""
+"""Writing CSV and TSV so that they read back the same."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import repeat
-from pathlib import Path
 from types import NoneType
 from typing import Any
 
@@ -11,13 +10,10 @@ from fanfold.sources.quoting import ALWAYS_QUOTED, looks_like_rows, quoted
 from fanfold.sources.source import DELIMITERS, Columns
 from fanfold.values import to_text
 
-_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
-_HARMLESS = re.compile(r"[+-](?:\d[\d.,]*|\.\d+)(?:[eE][+-]?\d+)?%?|[+-]|-inf")
 _IN_NUMBERS = frozenset("+-.0123456789einfa")
-_FORMULA_IN_COLUMN = re.compile(r"\0[\s=+\-@]")
 
 
-def _written(values: Sequence[Any], marks: str, *, exact: bool = True) -> Sequence[str]:
+def _written(values: Sequence[Any], marks: str) -> Sequence[str]:
     """Cells as they stand in a file. They are looked at together, because few need any change."""
     try:
         joined = "\0" + "\0".join(cells := values)
@@ -28,8 +24,6 @@ def _written(values: Sequence[Any], marks: str, *, exact: bool = True) -> Sequen
         if kinds <= {int, float} and _IN_NUMBERS.isdisjoint(marks):
             return list(map(repr, values))
         joined = "\0" + "\0".join(cells := ["" if value is None else to_text(value) for value in values])
-    if not exact and _FORMULA_IN_COLUMN.search(joined):
-        cells = ["'" + cell if _FORMULA.match(cell) and not _HARMLESS.fullmatch(cell) else cell for cell in cells]
     marks += '"\r\n'
     starts = (" ", "\ufeff", "sep=")  # which a reader drops unless they are quoted
     if joined.endswith(" ") or any(mark in joined for mark in (*marks, " \0", *("\0" + start for start in starts))):
@@ -40,15 +34,15 @@ def _written(values: Sequence[Any], marks: str, *, exact: bool = True) -> Sequen
     return cells
 
 
-def row_text(values: Sequence[Any], delimiter: str, *, exact: bool = True) -> str:
+def row_text(values: Sequence[Any], delimiter: str) -> str:
     """A row from which a reader may have to tell the delimiter, so every other candidate is quoted."""
-    return _joined(_written(values, delimiter + DELIMITERS, exact=exact), delimiter)
+    return _joined(_written(values, delimiter + DELIMITERS), delimiter)
 
 
-def rows_text(columns: Columns, delimiter: str, *, exact: bool = True) -> Iterator[str]:
+def rows_text(columns: Columns, delimiter: str) -> Iterator[str]:
     """The rows under a header, from their columns."""
     marks = delimiter if len(columns) > 1 else delimiter + DELIMITERS
-    written = [_written(column, marks, exact=exact) for column in columns]
+    written = [_written(column, marks) for column in columns]
     rows = zip(*written, strict=True)
     if delimiter in ALWAYS_QUOTED or not any(delimiter in "".join(column) for column in written):
         return map(delimiter.join, rows)
@@ -61,10 +55,3 @@ def _joined(cells: Sequence[str], delimiter: str) -> str:
     if delimiter in ALWAYS_QUOTED or not looks_like_rows(text, delimiter, len(cells)):
         return text
     return delimiter.join(cell if cell.startswith('"') else quoted(cell) for cell in cells)
-
-
-def write_table(path: Path, names: list[str], pages: Iterable[Columns], *, delimiter: str, exact: bool) -> None:
-    with path.open("w", encoding="utf-8", newline="") as file:
-        file.write(row_text(names, delimiter, exact=exact) + "\n")
-        for columns in pages:
-            file.write("\n".join(rows_text(columns, delimiter, exact=exact)) + "\n")

@@ -2,17 +2,24 @@
 
 import os
 import re
+import stat
+from collections.abc import Callable
+from contextlib import suppress
 from importlib import import_module
+from io import BufferedReader
 from pathlib import Path
+from typing import cast
 
 import msgspec
 
 from fanfold.errors import Position, SourceError, suggest
-from fanfold.sources.opened import Opened, Options
-from fanfold.sources.source import Reading, Source
+from fanfold.sources.compression import unpacked
+from fanfold.sources.opened import BLOCK_BYTES, Opened, Options
+from fanfold.sources.source import Extent, Reading, Source
 
 _TEXT = ("encoding", "skip_rows")
 _TABLE = ("skip_rows", "header_rows", "skip_footer", "ragged")
+_WORKBOOKS = ("xlsx", "xls", "ods")
 _READERS = {  # the module that reads a format, and the options that mean something to it
     "csv": ("delimited", (*_TABLE, "encoding", "delimiter", "quotes")),
     "tsv": ("delimited", (*_TABLE, "encoding", "delimiter", "quotes")),
@@ -20,14 +27,17 @@ _READERS = {  # the module that reads a format, and the options that mean someth
     "jsonl": ("lines", _TEXT),
     "ion": ("ion", ("encoding",)),
     "parquet": ("parquet", ()),
-    "xlsx": ("workbook", (*_TABLE, "sheet")),
+    **dict.fromkeys(_WORKBOOKS, ("workbooks", (*_TABLE, "sheet", "hidden"))),
     "lines": ("lines", (*_TEXT, "separator")),
+    "paths": ("paths", (*_TEXT, "separator")),
 }
 FORMATS = tuple(_READERS)
+AUTO = "auto"  # in place of a format: tell it from the first bytes, as for a pipe
+HIDDEN = ("skip", "keep", "skip_rows")
 _OPTIONAL = {option for _, options in _READERS.values() for option in options}
 _ALIASES = {"ndjson": "jsonl", "xlsm": "xlsx", "txt": "lines"}
 _ESCAPES = {r"\t": "\t", r"\n": "\n", r"\r": "\r", r"\0": "\0"}
-_GZIP_MAGIC = b"\x1f\x8b"
+_MAGIC = {b"PAR1": "parquet", b"PK\x03\x04": "xlsx", b"\xd0\xcf\x11\xe0": "xls"}
 
 
 def _format_named(name: str) -> str | None:
@@ -38,14 +48,12 @@ def _format_named(name: str) -> str | None:
 
 def guess_format(head: bytes) -> str:
     """The format of a stream without a name, from its first bytes."""
-    if head.startswith(_GZIP_MAGIC):
+    if head.startswith(b"\x1f\x8b"):
         import zlib
 
-        try:
+        with suppress(zlib.error):  # reading it reports the damage
             head = zlib.decompressobj(wbits=31).decompress(head, 1 << 16)
-        except zlib.error:
-            return "lines"  # reading it reports the damage
-    if binary := {b"PAR1": "parquet", b"PK\x03\x04": "xlsx"}.get(head[:4]):
+    if binary := _MAGIC.get(head[:4]):
         return binary if b"\0" in head or not head.isascii() or len(head) == 4 else "lines"
     first, newline, rest = head.removeprefix(b"\xef\xbb\xbf").lstrip().partition(b"\n")
     if not first.startswith((b"{", b"[")):
@@ -60,7 +68,7 @@ def guess_format(head: bytes) -> str:
 
 
 def read_file(
-    path: str | os.PathLike[str],
+    path: str | os.PathLike[str] | int,
     *,
     format: str | None = None,
     header: bool = True,
@@ -74,29 +82,25 @@ def read_file(
     skip_footer: int | None = None,
     quotes: bool | None = None,
     ragged: bool = False,
+    hidden: str | None = None,
     name: str | None = None,
+    folder: Path | None = None,
+    stream: bool = False,
+    notify: Callable[[str], None] | None = None,
 ) -> Source:
-    """The records of a file. A fault raises SourceError, here or from the chunks; `name` is the file in messages."""
-    at = Position(name or os.fspath(path))
-    suffix = os.path.splitext(os.fspath(path).lower().removesuffix(".gz"))[1]
-    chosen = _format_named(format or suffix)
-    if format and not chosen:
-        raise SourceError(f"unknown format {format!r}. {suggest(format, FORMATS, 'formats')}", at)
-    if suffix in (".xls", ".ods", ".numbers") and not format and delimiter is None:
-        raise SourceError(f"a workbook is not read as {suffix}. Save it as .xlsx or CSV, or set `format`.", at)
-    if separator is not None and chosen not in ("parquet", "xlsx"):
-        chosen = "lines"
-    elif path_in_json is not None and chosen in (None, "lines", "jsonl"):
-        chosen = "json"
-    elif chosen in (None, "lines"):
-        chosen = "lines" if delimiter is None else "csv"
-        suffix = ".txt" if _format_named(suffix) else suffix
-    assert chosen
+    """The records of a file, or of a file descriptor, which stays open. A fault raises SourceError, here or later.
 
+    `name` is the file in messages, and `notify` is told what is passed over. With `stream`, each record of a pipe is
+    given as soon as its line has arrived.
+    """
+    place = path if isinstance(path, int) else Path(path)
+    name = name or str(path if isinstance(path, int) else os.fspath(path))
+    if format and format != AUTO and not _format_named(format):
+        raise SourceError(f"unknown format {format!r}. {suggest(format, FORMATS, 'formats')}", Position(name))
     options = Options(
-        format=chosen,
-        format_given=bool(format),
-        suffix=suffix,
+        format=format or "",
+        format_given=format not in (None, "", AUTO),
+        suffix="",
         header=header,
         encoding=encoding,
         sheet=sheet,
@@ -108,16 +112,39 @@ def read_file(
         skip_footer=skip_footer,
         quotes=quotes,
         ragged=ragged or None,
+        hidden=hidden,
+        folder=folder,
+        stream=stream,
+        notify=notify,
     )
-    if fault := _fault(options):
-        raise SourceError(fault, at)
-    return Source.start(_reading(Path(path), at.file, options))
+    extent = Extent()
+    return Source.start(_reading(place, name, options, extent), extent)
+
+
+def _with_format(options: Options, name: str, content: BufferedReader, *, is_pipe: bool) -> Options:
+    suffix = os.path.splitext(name.lower())[1]
+    chosen = _format_named(options.format if options.format_given else suffix)
+    if not chosen and (options.format == AUTO or is_pipe):
+        chosen = guess_format(content.peek(BLOCK_BYTES))
+    if suffix == ".xls" and not options.format_given and options.delimiter:  # many a program exports text by that name
+        chosen = None
+    if options.separator is not None and chosen not in ("parquet", "paths", *_WORKBOOKS):
+        chosen = "lines"
+    elif options.path is not None and chosen in (None, "lines", "jsonl"):
+        chosen = "json"
+    elif chosen in (None, "lines"):
+        chosen = "lines" if options.delimiter is None else "csv"
+        suffix = ".txt" if _format_named(suffix) else suffix
+    assert chosen
+    return options._replace(format=chosen, suffix=suffix)
 
 
 def _fault(options: Options) -> str | None:
     for option in sorted(_OPTIONAL.difference(_READERS[options.format][1])):
         if getattr(options, option) is not None:
             return f"`{option}` does not apply to the format {options.format}. Remove it, or set `format`."
+    if options.hidden not in (None, *HIDDEN):
+        return f"`hidden` is one of {', '.join(HIDDEN)}, not {options.hidden!r}."
     if options.header_rows and not options.header:
         return "`header_rows` and `header: false` contradict each other. Remove one."
     if (delimiter := options.delimiter) is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
@@ -130,22 +157,28 @@ def _unescaped(text: str | None) -> str | None:
     return None if text is None else re.sub(r"\\[tnr0]", lambda found: _ESCAPES[found[0]], str(text))
 
 
-def _reading(path: Path, name: str, options: Options) -> Reading:
-    import gzip
-    import zlib
-
+def _reading(place: Path | int, name: str, options: Options, extent: Extent) -> Reading:
     at = Position(name)
+    path = place if isinstance(place, Path) else None
+
+    def fail(message: str) -> SourceError:
+        return SourceError(message, at)
+
     try:
-        with path.open("rb") as raw:
-            head = raw.peek(2)
-            packed = head.startswith(_GZIP_MAGIC) or (bool(head) and path.suffix.lower() == ".gz")
-            with gzip.GzipFile(fileobj=raw) if packed else raw as stream:
-                opened = Opened(stream, None if packed or not raw.seekable() else path, name, options)
-                yield from import_module(f"fanfold.sources.{_READERS[options.format][0]}").read(opened)
-    except (gzip.BadGzipFile, zlib.error, EOFError) as error:
-        raise SourceError(f"not a whole gzip file ({error}). Fetch or compress it again.", at) from None
+        with (
+            open(place, "rb", BLOCK_BYTES, closefd=bool(path)) as raw,
+            unpacked(cast(BufferedReader, raw), path.name if path else "", fail) as (content, inner_name),
+        ):
+            is_pipe = not stat.S_ISREG((found := os.fstat(raw.fileno())).st_mode)
+            if not is_pipe:
+                extent.size, extent.position = found.st_size, raw.tell
+            options = _with_format(options, inner_name, content, is_pipe=is_pipe or not path)
+            if fault := _fault(options):
+                raise fail(fault)
+            opened = Opened(content, path if content is raw and not is_pipe else None, name, options, extent)
+            yield from import_module(f"fanfold.sources.{_READERS[options.format][0]}").read(opened)
     except FileNotFoundError:
-        raise SourceError(f"no such file. {_nearest(path)}", at) from None
+        raise SourceError(f"no such file. {_nearest(path or Path())}", at) from None
     except IsADirectoryError:
         raise SourceError(f"this is a folder. For the files in it, use a glob: '{name.rstrip('/')}/*'.", at) from None
     except OSError as error:

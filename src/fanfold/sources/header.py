@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from itertools import repeat
+from itertools import chain, repeat
 from typing import Any
 
 from msgspec.structs import replace
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from fanfold.errors import SourceError
 from fanfold.sources import table_checks
 from fanfold.sources.opened import Opened
-from fanfold.sources.source import Layout, Reading
+from fanfold.sources.source import CHUNK_RECORDS, Layout, Reading, chunked
 from fanfold.values import to_text
 
 Page = tuple[list[list[Any]], list[int]]  # rows that are not blank, and the line of each
@@ -28,28 +28,57 @@ def tabulate(file: Opened, pages: Iterator[Page], layout: Layout) -> Reading:
         yield from (rows for rows, _ in pages)
         return
     height = options.header_rows or 1
-    rows, lines = next(pages, None) or ([], [])
-    while len(rows) < height and (more := next(pages, None)):
-        rows, lines = rows + more[0], lines + more[1]
+    rows, lines = _at_least(height + 1, [], [], pages)
+    if options.header_rows is None and not options.skip_rows and (title := table_checks.title_rows(rows, lines)):
+        text = next(filter(None, map(to_text, rows[0])))[:40]
+        file.notice(f"passed over the title {text!r}. The header is on line {lines[title]}.", lines[0])
+        rows, lines = _at_least(2, rows[title:], lines[title:], pages)
     if len(rows) < height:
         for option in ("header_rows",) if rows else ("skip_footer", "skip_rows"):
             if getattr(options, option):
                 file.overshot(option)
         rows, lines = [[]], [0]
-    top = rows[height:]
-    header = _Header(file, rows[0], lines[0], top)
-    first = header.records(top, lines[height:])  # a row that does not fit says more than a doubt does
+    top = rows[height:], lines[height:]
+    header = _Header(file, rows[0], lines[0], top[0])
+    if not options.stream:
+        header.records(*top)  # a row that does not fit says more than a doubt does
     if options.header_rows is None:
         table_checks.check_top(file, rows, lines)
     yield replace(layout, columns=header.columns)
-    if first:
-        yield first
-    count = len(top)
+    body: Iterator[Page] = chain([top], pages)
+    for rows, lines in _until_totals(file, body) if options.skip_footer is None else body:
+        try:
+            records = header.records(rows, lines)
+        except SourceError:  # the rows before the fault are items all the same
+            yield from chunked(header.records([row], [line])[0] for row, line in zip(rows, lines, strict=True))
+            raise
+        if records:
+            yield records
+
+
+def _at_least(count: int, rows: list[list[Any]], lines: list[int], pages: Iterator[Page]) -> Page:
+    while len(rows) < count and (more := next(pages, None)):
+        rows, lines = rows + more[0], lines + more[1]
+    return rows, lines
+
+
+def _until_totals(file: Opened, pages: Iterator[Page]) -> Iterator[Page]:
+    """A row that looks like totals is held back until another follows it, and is refused if none does."""
+    first: list[list[Any]] = []
+    held: Page = [], []
+    count = 0
+    doubt: str | None = None
     for rows, lines in pages:
+        first += rows[: CHUNK_RECORDS - len(first)]
         count += len(rows)
-        yield header.records(rows, lines)
-    if options.skip_footer is None and count > 1:
-        table_checks.check_last(file, rows[-1], lines[-1], top[: count - 1], whole=count - 1 <= len(top))
+        if doubt:
+            yield held
+        if count > 1:
+            doubt = table_checks.totals_doubt(rows[-1], first[: count - 1], whole=count - 1 <= len(first))
+        held = rows[-1:], lines[-1:]
+        yield (rows[:-1], lines[:-1]) if doubt else (rows, lines)
+    if doubt:
+        raise file.error(doubt, held[1][0])
 
 
 def _without_last(file: Opened, count: int, pages: Iterator[Page]) -> Iterator[Page]:
@@ -110,7 +139,7 @@ class _Header:
 
     def unnamed(self, row: list[Any], line: int) -> SourceError:
         position = next(at for at, cell in enumerate(row) if at not in self.kept and cell not in _EMPTY)
-        quote = "" if self.file.options.format == "xlsx" else "quote a cell that holds the delimiter, "
+        quote = "" if self.file.options.format not in ("csv", "tsv") else "quote a cell that holds the delimiter, "
         ragged = f"`ragged: true` to call it column_{position + 1}, " * (position < len(self.names))
         return self.file.error(
             f"{to_text(row[position])[:40]!r} is in column {position + 1}, which has no name in the header on line "

@@ -9,16 +9,16 @@ from decimal import Decimal
 from io import BytesIO
 from typing import Any
 
-from amazon.ion import simpleion
-from amazon.ion.core import Timestamp, TimestampPrecision
-from amazon.ion.exceptions import IonException
-from amazon.ion.simple_types import IonPyNull
-from amazon.ion.symbols import SymbolToken
-
-from fanfold.errors import DataError
+from fanfold.errors import DataError, require
 from fanfold.sources.opened import Opened
 from fanfold.sources.source import CHUNK_BYTES, CHUNK_RECORDS, Layout, Reading
 from fanfold.values import MAX_VALUE_BYTES, simplify, to_json, to_text
+
+simpleion = require("amazon.ion.simpleion", "ion")
+_core = require("amazon.ion.core", "ion")
+IonException = require("amazon.ion.exceptions", "ion").IonException
+IonPyNull = require("amazon.ion.simple_types", "ion").IonPyNull
+SymbolToken = require("amazon.ion.symbols", "ion").SymbolToken
 
 _BINARY_MAGIC = b"\xe0\x01\x00\xea"
 _MODEL = simpleion.IonPyValueModel.MAY_BE_BARE | simpleion.IonPyValueModel.STRUCT_AS_STD_DICT
@@ -100,8 +100,8 @@ def _plain(value: Any) -> Any:
         return None
     if isinstance(value, SymbolToken):
         return value.text
-    if isinstance(value, Timestamp):
-        if value.precision is not None and value.precision <= TimestampPrecision.DAY:
+    if isinstance(value, _core.Timestamp):
+        if value.precision is not None and value.precision <= _core.TimestampPrecision.DAY:
             return value.date()
         return dt.datetime.combine(value.date(), value.timetz())
     # What is left carries an annotation.

@@ -1,12 +1,12 @@
 """Files with a record on each line: plain text and JSON Lines."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable
 from itertools import repeat
 from typing import Any
 
 from fanfold.json_parser import parse_json
-from fanfold.sources import syntax_hints
+from fanfold.sources import syntax_hints, table_checks
 from fanfold.sources.opened import Opened
 from fanfold.sources.source import Layout, Reading, chunked
 
@@ -20,7 +20,10 @@ def read(file: Opened) -> Reading:
         return
     separator = options.separator or "\n"
     yield Layout("lines", separator=separator, suffix=options.suffix or None)
-    for pieces in (_split(block) for _, block in file.blocks()) if separator == "\n" else _separated(file, separator):
+    blocks = (_split(block) for _, block in file.blocks()) if separator == "\n" else file.pieces(separator)
+    for number, pieces in enumerate(blocks):
+        if not (number or options.format_given or options.separator or options.skip_rows):
+            table_checks.check_not_a_table(file, pieces)
         records = filter(str.strip, pieces)
         yield from chunked(records if options.separator else map(str.strip, records, repeat(_PADDING)))
 
@@ -28,18 +31,6 @@ def read(file: Opened) -> Reading:
 def _split(block: str) -> list[str]:
     """Not `splitlines`, which also breaks at form feeds and at U+2028."""
     return (block.replace("\r\n", "\n").replace("\r", "\n") if "\r" in block else block).split("\n")
-
-
-def _separated(file: Opened, separator: str) -> Iterator[list[str]]:
-    rest, skip = "", file.options.skip_rows or 0
-    while text := file.text(len(rest)):
-        *pieces, rest = (rest + text).split(separator)
-        file.check_size(len(rest), file.line, "Check `separator`.")
-        yield pieces[skip:]
-        skip = max(0, skip - len(pieces))
-    if skip > bool(rest := rest.rstrip("\r\n")):
-        file.overshot("skip_rows")
-    yield [rest][skip:]
 
 
 def _json_lines(file: Opened) -> Reading:
@@ -53,12 +44,12 @@ def _json_lines(file: Opened) -> Reading:
         raise file.error("its only line is an array. Set `format`: json if that holds the items, jsonl if it is one.")
 
 
-def _json_records(file: Opened, first: int, block: str) -> list[Any]:
+def _json_records(file: Opened, first: int, block: str) -> Iterable[Any]:
     try:
         # Not `decode_lines`, which would take `1 2` for two lines.
         return list(map(parse_json, filter(str.strip, _split(block))))
     except ValueError:
-        return [_json_record(file, line, text) for line, text in enumerate(_split(block), first) if text.strip()]
+        return (_json_record(file, line, text) for line, text in enumerate(_split(block), first) if text.strip())
 
 
 def _json_record(file: Opened, line: int, text: str) -> Any:

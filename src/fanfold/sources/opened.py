@@ -2,18 +2,17 @@
 
 import codecs
 import re
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from io import BufferedReader
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from fanfold.errors import Position, SourceError
 from fanfold.sources import syntax_hints
+from fanfold.sources.source import Extent
 from fanfold.values import MAX_VALUE_BYTES
-
-if TYPE_CHECKING:
-    from gzip import GzipFile
 
 BLOCK_BYTES = 1 << 16
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n|\Z)")
@@ -21,7 +20,7 @@ _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n|\Z)")
 
 class Options(NamedTuple):
     format: str
-    format_given: bool  # and not taken from the name
+    format_given: bool  # and not taken from the name or the content
     suffix: str
     header: bool
     encoding: str | None
@@ -34,6 +33,10 @@ class Options(NamedTuple):
     skip_footer: int | None
     quotes: bool | None
     ragged: bool | None
+    hidden: str | None
+    folder: Path | None  # that the names in a list of paths are relative to
+    stream: bool  # records are used as they are read
+    notify: Callable[[str], None] | None
 
 
 def count_lines(text: str) -> int:
@@ -47,9 +50,11 @@ def first_line(text: str) -> str:
 
 
 class Opened:
-    def __init__(self, stream: "BufferedReader | GzipFile", path: Path | None, name: str, options: Options) -> None:
+    def __init__(self, stream: BufferedReader, path: Path | None, name: str, options: Options, extent: Extent) -> None:
         self.stream = stream
         self.options = options
+        self.extent = extent
+        self.is_live = options.stream and not extent.size  # a pipe, whose next line may be long in coming
         self.line = 1  # where the text that is read next begins
         self._path = path  # None if the bytes are not on disk as they are
         self._name = name
@@ -57,12 +62,20 @@ class Opened:
         self._empty = not stream.peek(1)
         try:
             "".encode(options.encoding or "utf-8")  # unlike a look-up, this refuses `hex` and `zip`
-            self._decoder = codecs.getincrementaldecoder(options.encoding or "utf-8-sig")()
+            if options.format == "paths" and not options.encoding:  # as `os.fsdecode` does
+                self._decoder = codecs.getincrementaldecoder(sys.getfilesystemencoding())("surrogateescape")
+            else:
+                self._decoder = codecs.getincrementaldecoder(options.encoding or "utf-8-sig")()
         except (LookupError, TypeError, ValueError):
             raise self.error(f"unknown `encoding` {options.encoding!r}. Try utf-8, cp1252 or utf-16.") from None
 
     def error(self, message: str, line: int = 0) -> SourceError:
         return SourceError(message, Position(self._name, line))
+
+    def notice(self, message: str, line: int = 0) -> None:
+        """Say what was passed over."""
+        if self.options.notify:
+            self.options.notify(f"{Position(self._name, line)}: {message}")
 
     def check_size(self, size: int, line: int, advice: str = "Check `format`, or split the record.") -> None:
         if size > MAX_VALUE_BYTES:
@@ -77,7 +90,7 @@ class Opened:
     def text(self, held: int = 0) -> str:
         """More text; empty at the end. Reading as much as is `held` keeps the cost of a long record linear."""
         while True:
-            data = self.stream.read(max(BLOCK_BYTES, min(held, MAX_VALUE_BYTES - held)))
+            data = self._bytes(max(BLOCK_BYTES, min(held, MAX_VALUE_BYTES - held)))
             try:
                 text = self._decoder.decode(data, final=not data)
             except UnicodeError as error:
@@ -92,6 +105,15 @@ class Opened:
         self.line += count_lines(text)
         return text
 
+    def _bytes(self, size: int) -> bytes:
+        if not self.is_live:
+            return self.stream.read(size)
+        end = (self.options.separator or "\n").encode()[-1:]
+        parts = [self.stream.read1(size)]
+        while parts[-1] and end not in parts[-1] and b"\r" not in parts[-1] and (size := size - len(parts[-1])):
+            parts.append(self.stream.read1(size))
+        return b"".join(parts)
+
     def _check_start(self, text: str) -> None:
         separator = self.options.separator
         if "\0" in text and "\0" not in (separator or ""):
@@ -104,7 +126,7 @@ class Opened:
     def _not_text(self, line: int, cause: str = "") -> SourceError:
         return self.error(
             f"this is not {self.options.encoding or 'UTF-8'} text{cause}. Set `encoding` for another one (Windows "
-            "programs write cp1252 or utf-16), or `format` for Parquet or xlsx.",
+            "programs write cp1252 or utf-16), or `format` for Parquet or a workbook.",
             line,
         )
 
@@ -126,9 +148,21 @@ class Opened:
         if skip:
             self.overshot("skip_rows")
 
+    def pieces(self, separator: str) -> Iterator[list[str]]:
+        """What stands between separators, after `skip_rows`."""
+        rest, skip = "", self.options.skip_rows or 0
+        while text := self.text(len(rest)):
+            *pieces, rest = (rest + text).split(separator)
+            self.check_size(len(rest), self.line, "Check `separator`.")
+            yield pieces[skip:]
+            skip = max(0, skip - len(pieces))
+        if skip > bool(rest := rest.rstrip("\r\n")):
+            self.overshot("skip_rows")
+        yield [rest][skip:]
+
     @contextmanager
     def on_disk(self) -> Iterator[Path]:
-        """For formats that are read from their end: a pipe or a gzip stream is copied to a temporary file."""
+        """For formats that are read from their end: a pipe or a compressed file is copied to a temporary file."""
         if self._path:
             yield self._path
             return

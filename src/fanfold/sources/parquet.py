@@ -1,12 +1,14 @@
-"""Parquet, through DuckDB. Rows reach it as a JSON Lines file, which is far quicker than binding each value."""
+"""Parquet, through DuckDB. Rows reach it as JSON Lines files, which is far quicker than binding each value."""
 
 import datetime as dt
 import glob
+import math
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
+from itertools import count, product
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import duckdb
 import msgspec
@@ -15,9 +17,19 @@ from fanfold.errors import DataError
 from fanfold.sources import duck
 from fanfold.sources.opened import Opened
 from fanfold.sources.source import Columns, Layout, Reading
-from fanfold.values import to_text
+from fanfold.values import Array, File, to_text
 
 _TYPES = {bool: "BOOLEAN", float: "DOUBLE", bytes: "BLOB", dt.date: "DATE"}
+_DTYPES = {"FLOAT[]": "float32", "DOUBLE[]": "float64"} | {
+    f"{sign.upper()}{name}[]": f"{sign}int{bits}"
+    for sign in ("", "u")
+    for name, bits in {"TINYINT": 8, "SMALLINT": 16, "INTEGER": 32, "BIGINT": 64}.items()
+}
+_ARRAY_TYPES = {dtype: kind for kind, dtype in _DTYPES.items()} | {"float16": "FLOAT[]"}
+# DuckDB holds a staged file and a row group in memory, each several times over.
+_STAGED_BYTES = 1 << 20
+_ROW_GROUP_BYTES = 4 << 20
+_COUNT = "SELECT num_rows FROM parquet_file_metadata(?)"
 _MAX_DIGITS = 38  # of a DECIMAL
 
 
@@ -27,10 +39,16 @@ def read(file: Opened) -> Reading:
         return
     try:
         with file.on_disk() as path, _connect(path.parent) as connection:
+            [(file.extent.total,)] = connection.execute(_COUNT, [_literally(path)]).fetchall()
             connection.execute("FROM read_parquet(?, hive_partitioning = false)", [_literally(path)])
             types = [str(column[1]) for column in connection.description]
-            yield Layout("parquet", columns=duck.column_names(connection), types=types)
-            yield from duck.records(connection)
+            yield Layout("parquet", columns=(names := duck.column_names(connection)), types=types)
+            arrays = {name: _DTYPES[kind] for name, kind in zip(names, types, strict=True) if kind in _DTYPES}
+            for records in duck.records(connection):
+                for (name, dtype), record in product(arrays.items(), records):
+                    if record[name] is not None and None not in record[name]:
+                        record[name] = Array(record[name], dtype)
+                yield records
     except (duckdb.Error, ValueError, OverflowError) as error:
         cause = str(error).partition("\n")[0]
         raise file.error(f"not a readable Parquet file ({cause}). Fetch it again, or set `format`.") from None
@@ -61,6 +79,8 @@ def write_table(path: Path, names: list[str], pages: Iterable[Columns]) -> None:
 
 
 def _from_text(kind: str) -> tuple[str, str]:
+    if kind.endswith("[]"):
+        return kind, "{}"
     return "VARCHAR", "from_base64({})" if kind == "BLOB" else "{}::" + kind
 
 
@@ -77,6 +97,24 @@ def _castable(value: Any) -> Any:
     if isinstance(value, dt.timedelta):
         return f"{value.days} days {value.seconds} seconds {value.microseconds} microseconds"
     return f"{value:f}" if isinstance(value, Decimal) else str(value)
+
+
+def _array_type(value: Any) -> str | None:
+    """Of an array, or of lists of arrays of one type."""
+    if type(value) is Array:
+        return _ARRAY_TYPES[value.dtype]
+    inner = set(map(_array_type, value)) if type(value) is list else set()
+    return f"{inner.pop()}[]" if len(inner) == 1 and None not in inner else None
+
+
+def _staged(value: Any) -> Any:
+    if type(value) is Array:  # JSON has no NaN
+        return value if math.isfinite(sum(value)) else [each if math.isfinite(each) else str(each) for each in value]
+    if type(value) is list and _array_type(value):
+        return list(map(_staged, value))
+    if type(value) is File:
+        return value.path.encode(errors="backslashreplace").decode()
+    return None if value is None else to_text(value)
 
 
 class _Seen:
@@ -100,11 +138,13 @@ class _Seen:
             elif kind in (dt.datetime, dt.time):
                 name = "TIME" if kind is dt.time else "TIMESTAMP"
                 self.kinds |= {name + "TZ" * bool(value.tzinfo) for value in found}
+            elif kind in (Array, list):
+                self.kinds |= {_array_type(value) or "VARCHAR" for value in found}
             else:
                 self.kinds.add(_TYPES.get(kind, "VARCHAR"))
         if kinds <= {str, bool, int} and self.largest < 2**63:
             return values
-        return [None if value is None else to_text(value) for value in values]
+        return list(map(_staged, values))
 
     def type(self) -> str:
         if self.kinds == {"BIGINT"} and self.largest < 2**63:
@@ -117,20 +157,30 @@ class _Seen:
         return next(iter(self.kinds)) if len(self.kinds) == 1 and "TIMETZ" not in self.kinds else "VARCHAR"
 
 
-def _stage(rows: IO[bytes], width: int, pages: Iterable[Columns]) -> int:
-    """Write the pages as JSON Lines with the keys c0, c1 and so on. No line is longer than the result."""
+def _stage(folder: Path, width: int, pages: Iterable[Columns]) -> tuple[int, int]:
+    """Write the pages as JSON Lines with the keys c0, c1 and so on. Gives the largest file and the widest mean row."""
     row = msgspec.defstruct("Row", [f"c{at}" for at in range(width)], gc=False)
-    encoder, longest = msgspec.json.Encoder(), 1 << 20
+    encode = msgspec.json.Encoder().encode_lines
+    files = (folder / f"{number:012}.jsonl" for number in count())
+    file, size, largest, mean = next(files), 0, 0, 1
+    file.touch()
     for columns in pages:
-        longest = max(longest, rows.write(encoder.encode_lines(list(map(row, *columns)))))
-    rows.flush()
-    return longest
+        rows = list(map(row, *columns))
+        start, step = 0, 16
+        while part := rows[start : start + step]:
+            if size > _STAGED_BYTES:
+                file, size = next(files), 0
+            with file.open("ab") as staged:
+                size += (written := staged.write(encode(part)))
+            largest, mean = max(largest, size), max(mean, written // len(part))
+            start, step = start + step, max(1, _STAGED_BYTES * len(part) // written)
+    return largest, mean
 
 
 def _write(path: Path, names: list[str], pages: Iterable[Columns], types: Callable[[], list[tuple[str, str]]]) -> None:
     """`types`, asked once the pages are read, gives each column's type in the JSON and the SQL that converts it."""
-    with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".rows-") as rows:
-        longest = _stage(rows, len(names), pages)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".rows-") as scratch:
+        longest, mean = _stage(Path(scratch), len(names), pages)
         staged, casts = zip(*types(), strict=True)
         quoted = (name.replace('"', '""') for name in names)
         select = ", ".join(f'{casts[at].format(f"c{at}")} AS "{name}"' for at, name in enumerate(quoted))
@@ -139,9 +189,9 @@ def _write(path: Path, names: list[str], pages: Iterable[Columns], types: Callab
                 $rows, columns = $columns, maximum_object_size = $longest,
                 format = 'newline_delimited', hive_partitioning = false
             )
-        ) TO $target (FORMAT parquet)"""
+        ) TO $target (FORMAT parquet, ROW_GROUP_SIZE {1 + _ROW_GROUP_BYTES // max(mean, 16 * len(names))})"""
         columns = {f"c{at}": kind for at, kind in enumerate(staged)}
-        source = {"rows": _literally(Path(rows.name)), "columns": columns, "longest": longest}
+        source = {"rows": _literally(Path(scratch)) + "/*.jsonl", "columns": columns, "longest": longest + (1 << 20)}
         try:
             with _connect(path.parent) as connection:
                 connection.execute(query, source | {"target": str(path.absolute())})

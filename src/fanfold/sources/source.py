@@ -1,10 +1,11 @@
 """What a source is, and the sources that are not one file: globs and iterables."""
 
 import datetime as dt
+import math
 import os
 import stat
-from collections.abc import Generator, Iterable, Iterator, Sequence
-from itertools import islice
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from itertools import islice, product
 from pathlib import Path
 from typing import Any
 
@@ -36,19 +37,44 @@ class Layout(msgspec.Struct, frozen=True, omit_defaults=True):
 Reading = Generator[Any, None, None]
 
 
+class Extent(msgspec.Struct):
+    """What is known of a source's length before it has been read."""
+
+    total: int | None = None  # records
+    size: int = 0  # bytes, of a file that is read from its start to its end
+    position: Callable[[], int] = int  # how many of them have been read
+
+
 class Source(msgspec.Struct):
     chunks: Iterator[list[Any]]
     layout: Layout
+    extent: Extent = msgspec.field(default_factory=Extent)
 
     @classmethod
-    def start(cls, reading: Reading) -> "Source":
-        return cls(reading, next(reading))
+    def start(cls, reading: Reading, extent: Extent | None = None) -> "Source":
+        return cls(reading, next(reading), extent or Extent())
 
 
 def chunked(records: Iterable[Any]) -> Generator[list[Any], None, None]:
+    """If `records` raises, those before the fault are given first."""
     remaining = iter(records)
-    while chunk := list(islice(remaining, CHUNK_RECORDS)):
+    while True:
+        chunk: list[Any] = []
+        try:
+            chunk.extend(islice(remaining, CHUNK_RECORDS))
+        except Exception:
+            if chunk:
+                yield chunk
+            raise
+        if not chunk:
+            return
         yield chunk
+
+
+def read_product(lists: Mapping[str, Sequence[Any]]) -> Source:
+    """A map for each combination, with the last name varying fastest."""
+    maps = (dict(zip(lists, values, strict=True)) for values in product(*lists.values()))
+    return Source(chunked(maps), Layout(columns=list(lists)), Extent(math.prod(map(len, lists.values()))))
 
 
 def read_iterable(iterable: Iterable[Any]) -> Source:

@@ -1,18 +1,22 @@
-"""Rows that fit a table, but may be no items: a title, units, totals. They are refused, never dropped or guessed at.
+"""Rows that fit a table, but may be no items: a title, units, totals. None is dropped without a word.
 
 Each doubt rests on what the other rows show, because a false alarm stops a good file until an option is set.
 """
 
+import csv
 import datetime as dt
 import math
 import re
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
 from fanfold.sources.opened import Opened
+from fanfold.sources.source import DELIMITERS
 from fanfold.values import to_text
 
 SAMPLE_ROWS = 20
+TITLE_ROWS = 12  # at most, with the header
+MAX_HEADER = 1 << 16  # characters
 _KINDS = re.compile(
     r"(?P<number>[^\w#<>]{0,3}\d+(?:[.,'\s]\d{3})*(?:[.,]\d+)?(?:[eE][-+]?\d+)?[^\w+]{0,2})"
     r"|(?P<address>[^@\s]+@[^@\s.]+\.[^@\s]+)|(?P<URL>https?://\S+)|(?P<digest>[-0-9a-fA-F]{24,})"
@@ -23,6 +27,8 @@ _TOTAL = re.compile(
     r"(\w+[ -]|sub)?tota+l(s|e|es)?\b.{0,30}|(sum(me|ma|a)?|somme|all|overall|(ins)?gesamt\w*|итого|合計|合计) ?:?",
     re.IGNORECASE,
 )
+_NAME = re.compile(r"(?i:total)\w* +[^\W\d].*")
+_COLUMN_NAME = re.compile(r" *(?:[^\W\d]|#)[^@:]{0,60}")
 _AS_IT_IS = "or `header_rows: 1` if the file is right as it is"
 
 
@@ -59,18 +65,52 @@ def check_top(file: Opened, rows: list[list[Any]], lines: list[int]) -> None:
         )
 
 
-def check_last(file: Opened, row: list[Any], line: int, above: list[list[Any]], *, whole: bool) -> None:
+def title_rows(rows: list[list[Any]], lines: list[int]) -> int:
+    """How many rows are a title: a lone cell, perhaps more narrow rows, and an empty line above a wider header."""
+    widths = [sum(1 for cell in row if _text(cell)) for row in rows[:TITLE_ROWS]]
+    for at in range(1, len(widths) if widths[:1] == [1] else 0):
+        height = 1 + sum(cell.count("\n") for cell in rows[at - 1] if isinstance(cell, str))
+        is_widest = widths[at] > max(widths[:at]) and widths[at] >= max(widths) - 1  # an index has no name
+        if is_widest and lines[at] - lines[at - 1] > height:
+            return at
+    return 0
+
+
+def totals_doubt(row: list[Any], above: list[list[Any]], *, whole: bool) -> str | None:
     """`above` is all the other rows if `whole`, or else the first of many: adding up all would slow every read."""
     label = _label(row)
     if label is None and not (whole and len(above) > 1 and not _cell(row, 0) and all(_cell(each, 0) for each in above)):
-        return
+        return None
     parts = [each for each in above if _label(each) is None]  # without subtotals
+    # `Total Recall` may be a name, and then a number that merely repeats the only one above it proves nothing.
+    least = 2 if label is not None and _NAME.fullmatch(_cell(row, label)) else 1
     for at in range((label or 0) + 1, len(row)):
-        if _kind(text := _cell(row, at)) == "number" and _is_sum(text, [_cell(each, at) for each in parts], whole):
-            raise file.error(
+        text = _cell(row, at)
+        if _kind(text) == "number" and _is_sum(text, [_cell(each, at) for each in parts], least, whole=whole):
+            return (
                 f"the last row looks like totals: {text} {'is' if whole else 'may be'} the sum of its column. "
-                "Set `skip_footer: 1` to leave it out, or `skip_footer: 0` if it is an item.",
-                line,
+                "Set `skip_footer: 1` to leave it out, or `skip_footer: 0` if it is an item."
+            )
+    return None
+
+
+def check_not_a_table(file: Opened, lines: list[str]) -> None:
+    """Plain lines that are a table with a header, whose names would be the first item."""
+    lines = list(islice(filter(str.strip, lines), SAMPLE_ROWS))
+    for mark in DELIMITERS if len(lines) > 1 else "":
+        if mark not in lines[0] or max(map(len, lines)) > MAX_HEADER:
+            continue
+        names, *rows = csv.reader(lines, delimiter=mark)
+        if not rows or {len(row) for row in rows} != {len(names)} or not all(map(_COLUMN_NAME.fullmatch, names)):
+            continue
+        # Lines of text have commas too, so those need names above numbers, dates or addresses.
+        kinds = [(_kind(name), _common_kind([_cell(row, at) for row in rows])) for at, name in enumerate(names)]
+        if len(names) > 1 and (mark == "\t" or any(below and not own for own, below in kinds)):
+            raise file.error(
+                f"this looks like a table with the columns {', '.join(names)[:80]}. Set "
+                f"`format: {'tsv' if mark == chr(9) else 'csv'}` to read its rows, or `format: lines` if each line "
+                "is an item.",
+                1,
             )
 
 
@@ -158,10 +198,10 @@ def _label(row: list[Any]) -> int | None:
     return None
 
 
-def _is_sum(total: str, texts: list[str], whole: bool) -> bool:
-    """With a decimal point or a decimal comma, rounded or not."""
+def _is_sum(total: str, texts: list[str], least: int, *, whole: bool) -> bool:
+    """With a decimal point or a decimal comma, rounded or not. At `least` so many of the numbers are not 0."""
     numbers = [text for text in texts if _kind(text) == "number"]
-    for point in ".,":
+    for point in ".," if sum(1 for text in numbers if _number(text)) >= least else "":
         said, found = _number(total, point), sum(_number(text, point) for text in numbers)
         if found and (math.isclose(said, found, rel_tol=0.002) or (not whole and abs(said) > abs(found))):
             return True
