@@ -12,7 +12,7 @@ FLOW = """
     inputs: {rows: json}
     triggers:
       - {webhook: /bare, wait: true, inputs: {rows: "{{ trigger.body }}"}}
-      - {webhook: /nested, wait: true, inputs: {rows: "{{ trigger.body.data.rows }}"}}
+      - {id: nested, webhook: /nested, wait: true, inputs: {rows: "{{ trigger.body.data.rows }}"}}
     steps: [{id: r, each: "{{ inputs.rows }}", steps: [{set: "{{ item.n }}"}]}]
     outputs: {all: "{{ steps.r.results }}", last: "{{ inputs.rows[-1].n }}", count: "{{ inputs.rows | length }}"}
 """
