@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fanfold.errors import Position, WorkflowError, suggest
-from fanfold.formats.registry import FORMATS
+from fanfold.formats.outline import outline
+from fanfold.formats.registry import format_of
 
 MAX_FILE_BYTES = 4 << 20
 SUFFIXES = (".yaml", ".yml", ".json", ".dig")
@@ -56,7 +57,8 @@ def _is_workflow(path: Path) -> bool:
         text = read_text(path)
     except WorkflowError:
         return not is_json
-    if path.parent.name == "resources" and "kdeps" in text:  # a part of the workflow.yaml above it
-        return False
-    is_native = is_json and '"steps"' in text and '"id"' in text[:200]
-    return is_native or any(format.recognises(text, path) for format in FORMATS.values())
+    format = format_of(document := outline(text), path)
+    if format == "kdeps":
+        return path.parent.name != "resources" and not is_json  # or it is a part of the workflow.yaml above it
+    # Much other JSON has `steps`, `resources` or a `namespace` too.
+    return format is not None and (not is_json or format == "digibee" or "id" in document)

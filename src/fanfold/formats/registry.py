@@ -3,11 +3,13 @@
 Each is a package here with `load(definition) -> Plan`, imported only for a file of that format.
 """
 
-import re
-import textwrap
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from fanfold.formats.outline import outline
+
+Document = dict[str, Any]
 
 
 class Option(NamedTuple):
@@ -22,22 +24,24 @@ class Option(NamedTuple):
 
 
 class Format(NamedTuple):
-    recognises: Callable[[str, Path], object]
+    recognises: Callable[[Document], bool]
     options: tuple[Option, ...] = ()
 
 
-def _has(pattern: str) -> Callable[[str, Path], object]:
-    return lambda text, path: re.search(pattern, text, re.MULTILINE)
+def _is_kestra(document: Document) -> bool:
+    tasks = document["tasks"] if isinstance(document.get("tasks"), list) else []
+    types = (str(task.get("type")) for task in tasks if isinstance(task, dict))
+    return "namespace" in document or any(name.startswith("io.kestra") for name in types)
 
 
 # The first that recognises a file gets it.
 FORMATS = {
     "digibee": Format(
-        _has(r'"flowSpec"\s*:'),
+        lambda document: "flowSpec" in document,
         (Option("digibee_policy", ("--digibee-policy",), "Error policy: reference (default) or current.", "NAME"),),
     ),
     "digdag": Format(
-        lambda text, path: path.suffix.lower() == ".dig" or _has(r"^(\+[^\s:]+|_export) *:")(text, path),
+        lambda document: any(key == "_export" or key.startswith("+") for key in document),
         (
             Option("params", ("-p", "--param"), "A variable.", "K=V", repeats=True),
             Option("params_file", ("-P", "--params-file"), "Variables from a YAML or JSON map.", "FILE", is_path=True),
@@ -49,14 +53,14 @@ FORMATS = {
         ),
     ),
     "native": Format(
-        lambda text, path: _has("^(steps|triggers) *:")(text, path) and not _has("^(tasks|namespace) *:")(text, path)
+        lambda document: bool(document.keys() & {"steps", "triggers"}) and not document.keys() & {"tasks", "namespace"}
     ),
     "kdeps": Format(
-        _has(r"^(apiVersion *: *[\"']?kdeps|resources *:)"),
+        lambda document: str(document.get("apiVersion")).startswith("kdeps") or "resources" in document,
         (Option("body", ("--body",), "Run once, on the request body in this file.", "FILE", is_path=True),),
     ),
     "kestra": Format(
-        _has(r"^namespace *:|^tasks *:(?s:.*)type *: *[\"']?io\.kestra"),
+        _is_kestra,
         (
             Option("local_scripts", ("--local-scripts",), "Run scripts here even if they name a container image."),
             Option("first_iteration", ("--first-iteration",), "ForEachItem counts from 1 (default) or 0.", "N"),
@@ -65,7 +69,12 @@ FORMATS = {
 }
 
 
+def format_of(document: Document, path: Path) -> str | None:
+    if path.suffix.lower() == ".dig":
+        return "digdag"
+    return next((name for name, format in FORMATS.items() if format.recognises(document)), None)
+
+
 def recognise(text: str, path: Path) -> str:
     """A file that looks like nothing is taken as native, whose messages say what a workflow looks like."""
-    text = textwrap.dedent(text)  # as when it was copied out of a page
-    return next((name for name, format in FORMATS.items() if format.recognises(text, path)), "native")
+    return format_of(outline(text), path) or "native"

@@ -1,6 +1,5 @@
 """A workflow file's top level, and the workflows that it calls."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import partial
@@ -20,6 +19,7 @@ from fanfold.formats.native import moments
 from fanfold.formats.native.declarations import declared_inputs, describe_inputs
 from fanfold.formats.native.place import Place
 from fanfold.formats.native.steps import lower_handlers, lower_steps
+from fanfold.formats.outline import outline
 from fanfold.plan import Plan, Policy, Sequence, Step, Trigger, Workflow
 from fanfold.templates import Compiler
 from fanfold.values import to_text
@@ -168,6 +168,5 @@ class Project:
 
 
 def _id_in(path: Path, text: str) -> str | None:
-    key = r"""\A\s*\{\s*"id"|^\s{0,4}"id"|^id""" if text.lstrip().startswith("{") else "^id"
-    found = re.search(rf"""(?:{key})\s*:\s*["']?([^\s"',]+)""", text, re.MULTILINE)
-    return (found[1] if found else path.stem) if "steps" in text else None
+    document = outline(text)
+    return str(document.get("id") or path.stem) if "steps" in document else None
