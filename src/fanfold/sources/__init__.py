@@ -2,11 +2,13 @@
 
 from fanfold.sources.batches import batches_by_bytes, batches_by_partitions, batches_by_rows, write_batch
 from fanfold.sources.estimate import estimate_total
-from fanfold.sources.files import FORMATS, guess_format, read_file
+from fanfold.sources.files import AUTO, FORMATS, HIDDEN, guess_format, read_file
 from fanfold.sources.source import Layout, Source, read_glob, read_iterable, read_product
 
 __all__ = [
+    "AUTO",
     "FORMATS",
+    "HIDDEN",
     "Layout",
     "Source",
     "batches_by_bytes",

@@ -18,7 +18,6 @@ from fanfold.values import MAX_VALUE_BYTES
 
 _QUOTED = re.compile(r'(?<![^,;\t|\r\n]) *"[^"]*(?:""[^"]*)*(?:"|\Z)')
 _EMPTY_LINES = re.compile(r"(?>\r\n?|\n)(?:[ ,;\t|]*+(?>\r\n?|\n))++")
-_NO_QUOTES = "`quotes: false` if quotes are plain text in this file"
 
 
 def read(file: Opened) -> Reading:
@@ -66,7 +65,9 @@ def _find_delimiter(file: Opened, head: str, line: int) -> str:
         steady = {mark: count for mark, count in steady.items() if mark == usual or count > 0.8 * len(rows)}
     best = [mark for mark, count in steady.items() if count == max(steady.values())]
     if len(best) > 1 and not (usual == "\t" and usual in best):
-        raise file.error(f"both {best[0]!r} and {best[1]!r} could be the delimiter. Set `delimiter`.", line)
+        raise file.error(
+            f"both {best[0]!r} and {best[1]!r} could be the delimiter. Set {file.option('delimiter')}.", line
+        )
     if best:
         return usual if usual in best else best[0]
 
@@ -78,8 +79,8 @@ def _find_delimiter(file: Opened, head: str, line: int) -> str:
         if width and count > 0.6 * len(below) and (count > 1 or (mark == usual and len(rows) == 2)):
             raise file.error(
                 f"the first row has one cell, but {mark!r} splits later rows into {width + 1}. If it is a title, set "
-                f"`skip_rows` to the number of lines above the header. If the file has one column, set `delimiter` "
-                f"to {unused!r}.",
+                f"{file.option('skip_rows')} to the number of lines above the header. If the file has one column, set "
+                f"{file.option('delimiter')} to {unused!r}.",
                 line,
             )
     return unused
@@ -97,7 +98,12 @@ def _pages(file: Opened, blocks: Iterator[str], first: int, delimiter: str) -> I
     def feed() -> Iterator[StringIO]:
         nonlocal fed, due
         for block in blocks:
-            file.check_size(fed - CHUNK_BYTES, line, f"Look for a quote that is never closed, or set {_NO_QUOTES}.")
+            file.check_size(
+                fed - CHUNK_BYTES,
+                line,
+                f"Look for a quote that is never closed, or set {file.option('quotes', False)} if quotes are plain "
+                "text in this file.",
+            )
             fed += len(block)
             if any(end in block for end in padded) or block.endswith(" "):
                 block = _unpadded(block, delimiter, quotes=quotes, in_quotes=first + reader.line_num > line)
@@ -127,8 +133,9 @@ def _pages(file: Opened, blocks: Iterator[str], first: int, delimiter: str) -> I
                 lines.append(start)
                 if wary and line - start > 1 and _may_be_rows(row, delimiter, len(rows[0]), recent):
                     raise file.error(
-                        f"a quote in this row joins it with the rows up to line {line - 1}. Set {_NO_QUOTES}, "
-                        "or `quotes: true` if they are one row.",
+                        f"a quote in this row joins it with the rows up to line {line - 1}. Set "
+                        f"{file.option('quotes', False)} if quotes are plain text in this file, or "
+                        f"{file.option('quotes', True)} if they are one row.",
                         start,
                     )
             if fed > CHUNK_BYTES or len(rows) == CHUNK_RECORDS or reader.line_num >= due:
@@ -139,8 +146,9 @@ def _pages(file: Opened, blocks: Iterator[str], first: int, delimiter: str) -> I
             yield rows, lines
         cause = "is never closed" if "end of data" in str(error) else "is not closed at the end of its cell"
         raise file.error(
-            f'a quote in this row {cause}. Close it there and write a quote inside a cell as "", or set {_NO_QUOTES}, '
-            "or another `delimiter`.",
+            f'a quote in this row {cause}. Close it there and write a quote inside a cell as "", or set '
+            f"{file.option('quotes', False)} if quotes are plain text in this file, or another "
+            f"{file.option('delimiter')}.",
             line,
         ) from None
     yield rows, lines

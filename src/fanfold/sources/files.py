@@ -16,6 +16,7 @@ from fanfold.errors import Position, SourceError, suggest
 from fanfold.sources.compression import unpacked
 from fanfold.sources.opened import BLOCK_BYTES, Opened, Options
 from fanfold.sources.source import Extent, Reading, Source
+from fanfold.sources.spelling import SPELLINGS, Spell, Spelling
 
 _TEXT = ("encoding", "skip_rows")
 _TABLE = ("skip_rows", "header_rows", "skip_footer", "ragged")
@@ -87,11 +88,12 @@ def read_file(
     folder: Path | None = None,
     stream: bool = False,
     notify: Callable[[str], None] | None = None,
+    spelling: Spelling | Spell = "workflow",
 ) -> Source:
     """The records of a file, or of a file descriptor, which stays open. A fault raises SourceError, here or later.
 
-    `name` is the file in messages, and `notify` is told what is passed over. With `stream`, each record of a pipe is
-    given as soon as its line has arrived.
+    `name` is the file in messages, which write options in the given `spelling`. `notify` is told what is passed over.
+    With `stream`, each record of a pipe is given as soon as its line has arrived.
     """
     place = path if isinstance(path, int) else Path(path)
     name = name or str(path if isinstance(path, int) else os.fspath(path))
@@ -116,6 +118,7 @@ def read_file(
         folder=folder,
         stream=stream,
         notify=notify,
+        spell=SPELLINGS[spelling] if isinstance(spelling, str) else spelling,
     )
     extent = Extent()
     return Source.start(_reading(place, name, options, extent), extent)
@@ -140,16 +143,21 @@ def _with_format(options: Options, name: str, content: BufferedReader, *, is_pip
 
 
 def _fault(options: Options) -> str | None:
+    spell = options.spell
     for option in sorted(_OPTIONAL.difference(_READERS[options.format][1])):
         if getattr(options, option) is not None:
-            return f"`{option}` does not apply to the format {options.format}. Remove it, or set `format`."
+            return (
+                f"{spell(option)} does not apply to the format {options.format}. Remove it, or set {spell('format')}."
+            )
     if options.hidden not in (None, *HIDDEN):
-        return f"`hidden` is one of {', '.join(HIDDEN)}, not {options.hidden!r}."
+        return f"{spell('hidden')} is one of {', '.join(HIDDEN)}, not {options.hidden!r}."
     if options.header_rows and not options.header:
-        return "`header_rows` and `header: false` contradict each other. Remove one."
+        return f"{spell('header_rows')} and {spell('header', False)} contradict each other. Remove one."
     if (delimiter := options.delimiter) is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
-        return f"`delimiter` is one character, such as ';' or '\\t', not {delimiter!r}."
-    return "`separator` is empty. Give the text that stands between records." if options.separator == "" else None
+        return f"{spell('delimiter')} is one character, such as ';' or '\\t', not {delimiter!r}."
+    if options.separator == "":
+        return f"{spell('separator')} is empty. Give the text that stands between records."
+    return None
 
 
 def _unescaped(text: str | None) -> str | None:

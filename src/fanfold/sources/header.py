@@ -15,7 +15,6 @@ from fanfold.values import to_text
 
 Page = tuple[list[list[Any]], list[int]]  # rows that are not blank, and the line of each
 _EMPTY = ("", None)
-_NO_HEADER = "`header: false` to get each row as a list"
 
 
 def tabulate(file: Opened, pages: Iterator[Page], layout: Layout) -> Reading:
@@ -74,7 +73,7 @@ def _until_totals(file: Opened, pages: Iterator[Page]) -> Iterator[Page]:
         if doubt:
             yield held
         if count > 1:
-            doubt = table_checks.totals_doubt(rows[-1], first[: count - 1], whole=count - 1 <= len(first))
+            doubt = table_checks.totals_doubt(file, rows[-1], first[: count - 1], whole=count - 1 <= len(first))
         held = rows[-1:], lines[-1:]
         yield (rows[:-1], lines[:-1]) if doubt else (rows, lines)
     if doubt:
@@ -106,15 +105,16 @@ class _Header:
         for name, count in Counter(self.columns).items():
             if count > 1:
                 raise file.error(
-                    f"{count} columns are called {name!r}. Rename them, or set `skip_rows` if the header is "
-                    f"further down, or {_NO_HEADER}.",
+                    f"{count} columns are called {name!r}. Rename them, or set {self.file.option('skip_rows')} if the "
+                    f"header is further down, or {self.file.option('header', False)} to get each row as a list.",
                     line,
                 )
 
     def records(self, rows: list[list[Any]], lines: list[int]) -> list[dict[str, Any]]:
         if len(self.columns) > 1 and self.cells in rows:
             raise self.file.error(
-                f"the header is repeated, as when files are joined. Remove this row, or set {_NO_HEADER}.",
+                "the header is repeated, as when files are joined. Remove this row, or set "
+                f"{self.file.option('header', False)} to get each row as a list.",
                 lines[rows.index(self.cells)],
             )
         if len(self.columns) != len(self.names) or set(map(len, rows)) != {len(self.names)}:
@@ -128,8 +128,9 @@ class _Header:
         if self.kept and len(row) <= self.kept[-1]:
             raise self.file.error(
                 f"this row has {len(row)} of the {self.kept[-1] + 1} cells that the header on line {self.line} names. "
-                "Complete or remove it, or set `ragged: true` if the missing cells are empty, `skip_footer` if it is "
-                f"a note below the table, another `delimiter`, or {_NO_HEADER}.",
+                f"Complete or remove it, or set {self.file.option('ragged', True)} if the missing cells are empty, "
+                f"{self.file.option('skip_footer')} if it is a note below the table, another "
+                f"{self.file.option('delimiter')}, or {self.file.option('header', False)} to get each row as a list.",
                 line,
             )
         cells = [row[position] for position in self.kept]
@@ -140,10 +141,11 @@ class _Header:
     def unnamed(self, row: list[Any], line: int) -> SourceError:
         position = next(at for at, cell in enumerate(row) if at not in self.kept and cell not in _EMPTY)
         quote = "" if self.file.options.format not in ("csv", "tsv") else "quote a cell that holds the delimiter, "
-        ragged = f"`ragged: true` to call it column_{position + 1}, " * (position < len(self.names))
+        ragged = f"{self.file.option('ragged', True)} to call it column_{position + 1}, " * (position < len(self.names))
         return self.file.error(
             f"{to_text(row[position])[:40]!r} is in column {position + 1}, which has no name in the header on line "
-            f"{self.line}. Name the column, {quote}or set `skip_rows` to the number of lines above the real header "
-            f"if that is a title, {ragged}or {_NO_HEADER}.",
+            f"{self.line}. Name the column, {quote}or set {self.file.option('skip_rows')} to the number of lines "
+            f"above the real header if that is a title, {ragged}or {self.file.option('header', False)} to get each "
+            "row as a list.",
             line,
         )

@@ -55,7 +55,7 @@ def read(file: Opened) -> Reading:
         cause = f"value {done + len(records) + 1} is not valid Ion ({str(error).strip()})"
         if "IERR_BUFFER_TOO_SMALL" in cause:
             cause = f"value {done + len(records) + 1} is over the limit of 64 MiB"
-        raise feed.fault or file.error(f"{cause}. Repair it, or set `format`.") from None
+        raise feed.fault or file.error(f"{cause}. Repair it, or set {file.option('format')}.") from None
     if feed.fault:
         raise feed.fault
     if records:

@@ -14,7 +14,6 @@ from fanfold.values import type_name
 
 _TOKEN = re.compile(r"[^ \t\r\n]")
 _CUT_MARGIN = 16  # a number, word or escape that is cut by the buffer's end misreads within this distance of it
-_IF_LINES = "If each line is a record, set `format` to jsonl."
 
 
 def read(file: Opened) -> Reading:
@@ -27,7 +26,11 @@ def read(file: Opened) -> Reading:
     for records in cursor.sequence() if bare else cursor.descend(path.split(".") if path else []):
         yield from chunked(records)
     if cursor.peek():
-        raise cursor.error(f"more follows the JSON value. {syntax_hints.in_json(cursor.text, cursor.at) or _IF_LINES}")
+        advice = (
+            syntax_hints.in_json(cursor.text, cursor.at)
+            or f"If each line is a record, set {file.option('format')} to jsonl."
+        )
+        raise cursor.error(f"more follows the JSON value. {advice}")
 
 
 def _array_paths(value: Any, prefix: str = "") -> Iterator[str]:
@@ -55,7 +58,9 @@ class _Cursor:
 
     def refill(self) -> bool:
         held = len(self.text) - self.at
-        self.file.check_size(held, self.line(), "If it holds the items, set `path` to their array.")
+        self.file.check_size(
+            held, self.line(), f"If it holds the items, set {self.file.option('path')} to their array."
+        )
         if more := self.file.text(held):
             self.text, self.at = self.text[self.at :] + more, 0
         return bool(more)
@@ -146,7 +151,7 @@ class _Cursor:
         if token == "[" and not path:
             yield from self.members()
             return
-        wanted = f"`path` {self.file.options.path!r}"
+        wanted = f"{self.file.option('path')} {self.file.options.path!r}"
         if not path or token not in ("{", "["):
             line, value = self.line(), self.value()
             inside = ", ".join(_array_paths(value))
@@ -168,10 +173,14 @@ class _Cursor:
         records, buffer = [self.value()], self.text
         if not self.peek():
             arrays = ", ".join(_array_paths(records[0]))
-            advice = f"Set `path` to the array of items ({arrays})" if arrays else "Put it between [ and ]"
+            advice = (
+                f"Set {self.file.option('path')} to the array of items ({arrays})"
+                if arrays
+                else "Put it between [ and ]"
+            )
             raise self.file.error(
-                f"this holds {type_name(records[0])}, not an array. {advice}, "
-                "or set `format` to jsonl if the line is the one item."
+                f"this holds {type_name(records[0])}, not an array. {advice}, or set {self.file.option('format')} to "
+                "jsonl if the line is the one item."
             )
         while self.peek():
             if buffer is not self.text:

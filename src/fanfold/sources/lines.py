@@ -41,7 +41,9 @@ def _json_lines(file: Opened) -> Reading:
             count, last = count + len(chunk), chunk[-1]
             yield chunk
     if count == 1 and not file.options.format_given and isinstance(last, list) and set(map(type, last)) == {dict}:
-        raise file.error("its only line is an array. Set `format`: json if that holds the items, jsonl if it is one.")
+        raise file.error(
+            f"its only line is an array. Set {file.option('format')}: json if that holds the items, jsonl if it is one."
+        )
 
 
 def _json_records(file: Opened, first: int, block: str) -> Iterable[Any]:
@@ -59,5 +61,5 @@ def _json_record(file: Opened, line: int, text: str) -> Any:
         cause, slip = str(error), None
         if isinstance(error, json.JSONDecodeError):
             cause, slip = f"{error.msg}: column {error.colno}", syntax_hints.in_json(text, error.pos)
-        advice = slip or "Repair it, or set `format`: json if values span lines, lines for plain text."
+        advice = slip or f"Repair it, or set {file.option('format')}: json if values span lines, lines for plain text."
         raise file.error(f"this line is not one JSON value ({cause}). {advice}", line) from None

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from fanfold.errors import Position, SourceError
 from fanfold.sources import syntax_hints
 from fanfold.sources.source import Extent
+from fanfold.sources.spelling import Spell
 from fanfold.values import MAX_VALUE_BYTES
 
 BLOCK_BYTES = 1 << 16
@@ -37,6 +38,7 @@ class Options(NamedTuple):
     folder: Path | None  # that the names in a list of paths are relative to
     stream: bool  # records are used as they are read
     notify: Callable[[str], None] | None
+    spell: Spell
 
 
 def count_lines(text: str) -> int:
@@ -53,6 +55,7 @@ class Opened:
     def __init__(self, stream: BufferedReader, path: Path | None, name: str, options: Options, extent: Extent) -> None:
         self.stream = stream
         self.options = options
+        self.option = options.spell  # for messages
         self.extent = extent
         self.is_live = options.stream and not extent.size  # a pipe, whose next line may be long in coming
         self.line = 1  # where the text that is read next begins
@@ -67,7 +70,9 @@ class Opened:
             else:
                 self._decoder = codecs.getincrementaldecoder(options.encoding or "utf-8-sig")()
         except (LookupError, TypeError, ValueError):
-            raise self.error(f"unknown `encoding` {options.encoding!r}. Try utf-8, cp1252 or utf-16.") from None
+            raise self.error(
+                f"unknown {self.option('encoding')} {options.encoding!r}. Try utf-8, cp1252 or utf-16."
+            ) from None
 
     def error(self, message: str, line: int = 0) -> SourceError:
         return SourceError(message, Position(self._name, line))
@@ -77,15 +82,18 @@ class Opened:
         if self.options.notify:
             self.options.notify(f"{Position(self._name, line)}: {message}")
 
-    def check_size(self, size: int, line: int, advice: str = "Check `format`, or split the record.") -> None:
+    def check_size(self, size: int, line: int, advice: str = "") -> None:
         if size > MAX_VALUE_BYTES:
+            advice = advice or f"Check {self.option('format')}, or split the record."
             raise self.error(f"a record is larger than {MAX_VALUE_BYTES >> 20} MiB. {advice}", line)
 
     def overshot(self, option: str) -> None:
         """An option leaves out more rows than there are. An empty file has no items, whatever the options."""
         if not self._empty:
             count = getattr(self.options, option)
-            raise self.error(f"the file has too few rows for `{option}: {count}`. Lower it, or check the file.")
+            raise self.error(
+                f"the file has too few rows for {self.option(option, count)}. Lower it, or check the file."
+            )
 
     def text(self, held: int = 0) -> str:
         """More text; empty at the end. Reading as much as is `held` keeps the cost of a long record linear."""
@@ -117,16 +125,20 @@ class Opened:
     def _check_start(self, text: str) -> None:
         separator = self.options.separator
         if "\0" in text and "\0" not in (separator or ""):
-            cause = ": it holds a NUL byte. Remove it, or set `separator` to '\\0' if it ends each record"
+            cause = (
+                f": it holds a NUL byte. Remove it, or set {self.option('separator')} to '\\0' if it ends each record"
+            )
             raise self._not_text(1 + count_lines(text.partition("\0")[0]), cause)
         if syntax_hints.FENCE.match(text) and separator is None and not self.options.skip_rows:
-            keep = " To keep every line as it is, set `separator` to '\\n'." * (self.options.format == "lines")
+            keep = f" To keep every line as it is, set {self.option('separator')} to '\\n'." * (
+                self.options.format == "lines"
+            )
             raise self.error(syntax_hints.FENCE_ADVICE + keep, 1)
 
     def _not_text(self, line: int, cause: str = "") -> SourceError:
         return self.error(
-            f"this is not {self.options.encoding or 'UTF-8'} text{cause}. Set `encoding` for another one (Windows "
-            "programs write cp1252 or utf-16), or `format` for Parquet or a workbook.",
+            f"this is not {self.options.encoding or 'UTF-8'} text{cause}. Set {self.option('encoding')} for another "
+            f"one (Windows programs write cp1252 or utf-16), or {self.option('format')} for Parquet or a workbook.",
             line,
         )
 
@@ -153,7 +165,7 @@ class Opened:
         rest, skip = "", self.options.skip_rows or 0
         while text := self.text(len(rest)):
             *pieces, rest = (rest + text).split(separator)
-            self.check_size(len(rest), self.line, "Check `separator`.")
+            self.check_size(len(rest), self.line, f"Check {self.option('separator')}.")
             yield pieces[skip:]
             skip = max(0, skip - len(pieces))
         if skip > bool(rest := rest.rstrip("\r\n")):

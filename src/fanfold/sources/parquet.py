@@ -51,7 +51,9 @@ def read(file: Opened) -> Reading:
                 yield records
     except (duckdb.Error, ValueError, OverflowError) as error:
         cause = str(error).partition("\n")[0]
-        raise file.error(f"not a readable Parquet file ({cause}). Fetch it again, or set `format`.") from None
+        raise file.error(
+            f"not a readable Parquet file ({cause}). Fetch it again, or set {file.option('format')}."
+        ) from None
 
 
 def _connect(folder: Path) -> duckdb.DuckDBPyConnection:

@@ -30,7 +30,9 @@ def _files(file: Opened, names: list[str], first: int) -> Iterator[File]:
             found = os.stat(path) if os.path.exists(path) else os.lstat(path)  # a broken link is a file too
         except (OSError, ValueError) as error:
             cause = getattr(error, "strerror", error)
-            raise file.error(f"{name[:200]!r}: {cause}. Remove it, or set `format: lines` for text.", line) from None
+            raise file.error(
+                f"{name[:200]!r}: {cause}. Remove it, or set {file.option('format', 'lines')} for text.", line
+            ) from None
         # `link/..` is not the link's folder, so only the file system can shorten it.
         head, tail = os.path.split(path)
         path = os.path.normpath(os.path.join(os.path.realpath(head), tail) if ".." in name.split("/") else path)

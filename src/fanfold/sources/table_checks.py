@@ -29,7 +29,6 @@ _TOTAL = re.compile(
 )
 _NAME = re.compile(r"(?i:total)\w* +[^\W\d].*")
 _COLUMN_NAME = re.compile(r" *(?:[^\W\d]|#)[^@:]{0,60}")
-_AS_IT_IS = "or `header_rows: 1` if the file is right as it is"
 
 
 class _Column(NamedTuple):
@@ -48,19 +47,21 @@ def check_top(file: Opened, rows: list[list[Any]], lines: list[int]) -> None:
     series = indexed and [column.name for column in columns] == ["0"]  # as pandas writes one without a name
     if not series and (name := _data_in_header(columns, indexed=indexed)):
         raise file.error(
-            f"the header looks like data: {name[:40]!r}. Set `header: false` to get each row as a list, {_AS_IT_IS}.",
+            f"the header looks like data: {name[:40]!r}. Set {file.option('header', False)} to get each row as a "
+            f"list, or {file.option('header_rows', 1)} if the file is right as it is.",
             lines[0],
         )
     if len(rows) > 2 and len(columns) == 1 and _is_title(columns[0], lines):
         raise file.error(
-            f"{columns[0].name[:40]!r} looks like a title, not a column's name. Set `skip_rows` to the number of lines "
-            f"above the header, {_AS_IT_IS}.",
+            f"{columns[0].name[:40]!r} looks like a title, not a column's name. Set {file.option('skip_rows')} to the "
+            f"number of lines above the header, or {file.option('header_rows', 1)} if the file is right as it is.",
             lines[0],
         )
     if len(rows) > 3 and (unit := _unit(columns)):
         raise file.error(
             f"this row looks like units or a second header: it has {unit[:40]!r} above numbers. Set "
-            f"`header_rows: 2` to leave it out, `skip_rows` if it is the real header, {_AS_IT_IS}.",
+            f"{file.option('header_rows', 2)} to leave it out, {file.option('skip_rows')} if it is the real header, "
+            f"or {file.option('header_rows', 1)} if the file is right as it is.",
             lines[1],
         )
 
@@ -76,7 +77,7 @@ def title_rows(rows: list[list[Any]], lines: list[int]) -> int:
     return 0
 
 
-def totals_doubt(row: list[Any], above: list[list[Any]], *, whole: bool) -> str | None:
+def totals_doubt(file: Opened, row: list[Any], above: list[list[Any]], *, whole: bool) -> str | None:
     """`above` is all the other rows if `whole`, or else the first of many: adding up all would slow every read."""
     label = _label(row)
     if label is None and not (whole and len(above) > 1 and not _cell(row, 0) and all(_cell(each, 0) for each in above)):
@@ -88,8 +89,9 @@ def totals_doubt(row: list[Any], above: list[list[Any]], *, whole: bool) -> str 
         text = _cell(row, at)
         if _kind(text) == "number" and _is_sum(text, [_cell(each, at) for each in parts], least, whole=whole):
             return (
-                f"the last row looks like totals: {text} {'is' if whole else 'may be'} the sum of its column. "
-                "Set `skip_footer: 1` to leave it out, or `skip_footer: 0` if it is an item."
+                f"the last row looks like totals: {text} {'is' if whole else 'may be'} the sum of its column. Set "
+                f"{file.option('skip_footer', 1)} to leave it out, or {file.option('skip_footer', 0)} if it is an "
+                "item."
             )
     return None
 
@@ -106,9 +108,10 @@ def check_not_a_table(file: Opened, lines: list[str]) -> None:
         # Lines of text have commas too, so those need names above numbers, dates or addresses.
         kinds = [(_kind(name), _common_kind([_cell(row, at) for row in rows])) for at, name in enumerate(names)]
         if len(names) > 1 and (mark == "\t" or any(below and not own for own, below in kinds)):
+            format = "tsv" if mark == "\t" else "csv"
             raise file.error(
                 f"this looks like a table with the columns {', '.join(names)[:80]}. Set "
-                f"`format: {'tsv' if mark == chr(9) else 'csv'}` to read its rows, or `format: lines` if each line "
+                f"{file.option('format', format)} to read its rows, or {file.option('format', 'lines')} if each line "
                 "is an item.",
                 1,
             )

@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from fanfold.errors import DataError, WorkflowError
+from fanfold.errors import DataError, WorkflowError, require
 from fanfold.templates.faults import quoting
 from fanfold.templates.tree import Site
 from fanfold.values import to_json
@@ -66,8 +66,7 @@ def _names(path: str) -> tuple[str, ...]:
 
 class _Engine:
     def __init__(self, zone: dt.tzinfo | None) -> None:
-        import quickjs
-
+        quickjs = require("quickjs", "digdag")
         self._fault = quickjs.JSException
         self._context = context = quickjs.Context()
         self._functions: dict[str, Any] = {}

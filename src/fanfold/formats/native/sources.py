@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import Awaitable, Callable, Generator, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 from importlib import import_module
 from itertools import chain
@@ -16,19 +16,19 @@ from fanfold.formats import lowering
 from fanfold.formats.fields import Fields, boolean, one_of
 from fanfold.formats.files import shown
 from fanfold.formats.inputs import as_int
-from fanfold.formats.native.advice import respelled
 from fanfold.formats.native.place import Place
 from fanfold.formats.native.task import lower_effect
 from fanfold.formats.native.uploads import chosen_options
 from fanfold.plan import Expr, Feed
+from fanfold.sources.spelling import Spell, Spelling, beside_file
 from fanfold.tasks import Context
 from fanfold.values import File, LazyList, Scope, to_text, type_name
 
 Source = Callable[[Scope, Context], Awaitable[Any]]
-Reader = Callable[[Path, object, Scope], Feed]  # of a path, and the value that named it
+Reader = Callable[[Path, object, Scope, Context], Feed]  # of a path, and the value that named it
 
 _FILE_OPTIONS: dict[str, Callable[[Any], Any]] = {
-    "format": lambda value: one_of(*sources.FORMATS)(value),
+    "format": lambda value: one_of(*sources.FORMATS, sources.AUTO)(value),
     "header": boolean,
     "encoding": to_text,
     "sheet": lambda value: value,
@@ -40,6 +40,7 @@ _FILE_OPTIONS: dict[str, Callable[[Any], Any]] = {
     "skip_footer": units.whole,
     "quotes": boolean,
     "ragged": boolean,
+    "hidden": one_of(*sources.HIDDEN),
     "name": to_text,
 }
 _MIME_TYPES = {"text/csv": "csv", "application/json": "json", "application/x-plugin-excel": "xlsx"}
@@ -85,38 +86,39 @@ def lower_path(fields: Fields, key: str, place: Place) -> Expr:
 
 
 def _value(render: Expr, feed: Reader, at: Position) -> Source:
-    def read(scope: Scope) -> Any:
+    async def read(scope: Scope, context: Context) -> Any:
         value = render(scope)
         if isinstance(value, File):
-            return feed(Path(value), value, scope)
+            return feed(Path(value), value, scope, context)
         if not isinstance(value, (list, LazyList)):
             hint = _NOT_A_PATH if isinstance(value, str) else "Name the field that holds the list."
             raise SourceError(f"each takes a list or a file, not {type_name(value)}. {hint}", at)
         return value
 
-    return lowering.source(read)
+    return read
 
 
 def _reader(fields: Fields, place: Place, short: str | None) -> Reader:
     given = {name: place.setting(fields, name, parser) for name, parser in _FILE_OPTIONS.items()}
-    respell = partial(respelled, _FILE_OPTIONS, place.project.definition, fields.at, short)
+    spelling = _spelling(place, fields.at, short)
 
-    def reading(path: Path, options: dict[str, Any]) -> Generator[Any, None, None]:
-        try:
-            source = sources.read_file(path, **options)
-            yield source.layout
-            yield from source.chunks
-        except SourceError as error:
-            raise SourceError(respell(str(error))) from None
-
-    def feed(path: Path, value: object, scope: Scope) -> Feed:
+    def feed(path: Path, value: object, scope: Scope, context: Context) -> Feed:
         known = _MIME_TYPES.get((value.mime_type or "").lower()) if isinstance(value, File) else None
-        options = {"name": shown(path), "format": known}
+        options: dict[str, Any] = {"name": shown(path), "format": known}
         chosen = _chosen_at_upload(value) | {name: read(scope) for name, read in given.items() if read}
         options |= {"path_in_json" if name == "path" else name: option for name, option in chosen.items()}
-        return Feed(lambda: sources.Source.start(reading(path, options)), file=str(path))
+        options |= {"folder": context.folder, "spelling": spelling, "notify": lambda text: context.log(text, "warning")}
+        return Feed(lambda: sources.read_file(path, **options), file=str(path))
 
     return feed
+
+
+def _spelling(place: Place, at: Position, short: str | None) -> Spelling | Spell:
+    """`short` is the source as the workflow has it, if that is not a map with room for options."""
+    document = place.project.definition.document
+    if document and not at.file:  # a job without a file; only a call from Python has a map for `python`
+        return "python" if isinstance(document["steps"][0]["steps"][0].get("python"), dict) else "command"
+    return beside_file(short) if short else "workflow"
 
 
 def _chosen_at_upload(value: object) -> dict[str, Any]:
@@ -140,7 +142,7 @@ def _file(fields: Fields, place: Place, short: str | None = None) -> Source:
     async def source(scope: Scope, context: Context) -> Feed:
         if not isinstance(value := template.render(scope), File) and only_data:
             raise SourceError(f"'file' takes a file, not {type_name(value)}. {_NOT_A_PATH}", at)
-        return feed(context.folder / path(scope), value, scope)
+        return feed(context.folder / path(scope), value, scope, context)
 
     return source
 
@@ -180,6 +182,25 @@ def _bounds(value: Any) -> range:
     return range(*numbers)
 
 
+def _product(fields: Fields, place: Place) -> Source:
+    if not fields.get("product") or isinstance(fields.get("product"), list):
+        raise fields.error(
+            "product", "'product' needs a list for each name, as in {size: [S, M], colour: [red, blue]}."
+        )
+    render, at = place.value(fields.only(("product",)), "product"), fields.position("product")
+
+    async def source(scope: Scope, context: Context) -> Feed:
+        if not isinstance(value := render(scope), dict) or not value:
+            raise SourceError(f"'product' takes a map of names to lists, not {type_name(value)}.", at)
+        for name, members in value.items():
+            if not isinstance(members, (list, LazyList)):
+                raise SourceError(f"product: {name!r} is {type_name(members)}, not a list. Put it in [ ].", at)
+        lists = {str(name): list(members) for name, members in value.items()}
+        return Feed(lambda: sources.read_product(lists))
+
+    return source
+
+
 def _query(language: str, fields: Fields, place: Place) -> Source:
     module = import_module(f"fanfold.tasks.{language}")
     options = {"query" if key == language else key: value for key, value in fields.source.items()}
@@ -196,6 +217,7 @@ KINDS: dict[str, Callable[[Fields, Place], Source]] = {
     "file": _file,
     "glob": _glob,
     "range": _range,
+    "product": _product,
     "sql": partial(_query, "sql"),
     "sparql": partial(_query, "sparql"),
 }

@@ -29,7 +29,9 @@ def read(file: Opened) -> Reading:
                 with file.on_disk() as path, closing(_sheets(file, path)) as sheets:
                     table = (_only_table if file.options.sheet is None else _named_table)(file, sheets, scratch)
         except _DAMAGE as error:
-            raise file.error(f"not a readable workbook ({error}). Save it again, or set `format`.") from None
+            raise file.error(
+                f"not a readable workbook ({error}). Save it again, or set {file.option('format')}."
+            ) from None
         if table and 0 < table.last_line < (file.options.skip_rows or 0):
             file.overshot("skip_rows")
         yield from tabulate(file, table.pages() if table else iter(()), Layout("xlsx"))
@@ -62,7 +64,7 @@ def _named_table(file: Opened, sheets: Iterator[Sheet], scratch: IO[bytes]) -> T
         if str(position) == wanted:  # unless a later one has that number as its name
             numbered = Table(file, sheet, scratch)
     if numbered is None:
-        raise file.error(f"there is no `sheet` {wanted!r}. {suggest(wanted, names, 'sheets')}")
+        raise file.error(f"there is no {file.option('sheet')} {wanted!r}. {suggest(wanted, names, 'sheets')}")
     return numbered
 
 
@@ -76,9 +78,11 @@ def _only_table(file: Opened, sheets: Iterator[Sheet], scratch: IO[bytes]) -> Ta
             others.append(sheet)
     hidden = ", ".join(sheet.name for sheet in others if sheet.hidden)
     if table and (visible := [sheet.name for sheet in others if not sheet.hidden]):
-        raise file.error(f"several sheets hold data: {', '.join([table.sheet.name, *visible])}. Set `sheet` to one.")
+        raise file.error(
+            f"several sheets hold data: {', '.join([table.sheet.name, *visible])}. Set {file.option('sheet')} to one."
+        )
     if hidden and not table:
-        raise file.error(f"only hidden sheets hold data: {hidden}. Set `sheet` to one.")
+        raise file.error(f"only hidden sheets hold data: {hidden}. Set {file.option('sheet')} to one.")
     if hidden and table:
         file.notice(f"read the sheet {table.sheet.name}, and passed over what is hidden: {hidden}.")
     return table

@@ -15,7 +15,6 @@ from fanfold.sources.source import CHUNK_RECORDS
 from fanfold.sources.workbooks.sheet import Merge, Row, Sheet, column_letters, is_filled
 
 _PAGE_CELLS = 100_000
-_CHOICE = "Set `hidden: skip` to leave out what is hidden, or `hidden: keep` to read it."
 
 
 class Table:
@@ -83,7 +82,7 @@ class Table:
             if line > (self._file.options.skip_rows or 0) and line not in self._footer:
                 raise self._file.error(
                     f"the formula in {column_letters(column)}{line} was never calculated. Open the workbook in a "
-                    "spreadsheet and save it, or set `skip_footer` if it is below the table.",
+                    f"spreadsheet and save it, or set {self._file.option('skip_footer')} if it is below the table.",
                     line,
                 )
 
@@ -94,8 +93,12 @@ class Table:
         columns = f"the hidden column{'s' * (len(letters) > 1)} {', '.join(letters[:10])}" if letters else ""
         if choice is None and (rows or columns):
             what = " and ".join(filter(None, (rows, columns)))
-            mixed = " `hidden: skip_rows` leaves out only the rows." if rows and columns else ""
-            raise self._file.error(f"the sheet has {what}. {_CHOICE}{mixed}", self._first_hidden)
+            mixed = f" {self._file.option('hidden', 'skip_rows')} leaves out only the rows." if rows and columns else ""
+            raise self._file.error(
+                f"the sheet has {what}. Set {self._file.option('hidden', 'skip')} to leave out what is hidden, or "
+                f"{self._file.option('hidden', 'keep')} to read it.{mixed}",
+                self._first_hidden,
+            )
         if choice != "keep" and (what := " and ".join(filter(None, (rows, columns * (choice == "skip"))))):
             self._file.notice(f"left out {what}.")
 

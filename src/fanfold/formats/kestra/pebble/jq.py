@@ -5,7 +5,7 @@ import re
 from functools import lru_cache
 from typing import Any
 
-from fanfold.errors import DataError
+from fanfold.errors import DataError, require
 from fanfold.values import to_json
 
 _EXACT = 2**53  # jq computes with doubles, but hands on an untouched number as it was written
@@ -41,8 +41,7 @@ def jq(value: Any, expression: Any) -> list[Any]:
 
 @lru_cache(maxsize=256)
 def compiled(expression: Any, guarded: bool = False) -> Any:
-    import jq as library
-
+    library = require("jq", "kestra")
     try:
         # Results come as text, since the binding would turn every number into a double.
         return library.compile(f"{_CLOSED}{_GUARDED * guarded}(\n{str(expression).strip() or '.'}\n) | tojson")
