@@ -4,13 +4,14 @@ import json
 import pyoxigraph
 import pytest
 from real.postgres import free_port
-from support import write
+from support import Reply, write
 from tasks.harness import Attempt
 
 from fanfold.errors import SourceError
 from fanfold.tasks import sparql
 
 PREFIX = "prefix : <http://example.com/ns#> # not a CONSTRUCT\n"
+ONE_SOLUTION = {"results": {"bindings": [{"a": {"type": "literal", "value": "1"}}]}, "head": {"vars": ["a"]}}
 TREES = """
 @prefix : <http://example.com/ns#> .
 @prefix xsd: <http://www.w3.org/2001/XMLSchema#> .
@@ -128,7 +129,7 @@ def test_an_unreachable_endpoint_is_named_without_its_password(ask, monkeypatch)
 
 def test_a_reply_counts_only_if_it_is_whole(ask, server, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    whole = json.dumps({"results": {"bindings": [{"a": {"type": "literal", "value": "1"}}]}, "head": {"vars": ["a"]}})
+    whole = json.dumps(ONE_SOLUTION)
     server.reply(".*", whole)
     assert ask("select ?a {}", server.url, headers={"X-Key": "k"}) == [{"a": "1"}]
     headers = server.requests[0].headers
@@ -137,6 +138,18 @@ def test_a_reply_counts_only_if_it_is_whole(ask, server, monkeypatch):
         server.reply(".*", reply)
         with pytest.raises(SourceError, match="did not send whole SPARQL results"):
             ask("select ?a {}", server.url)
+
+
+@pytest.mark.parametrize("mark", [{"X-SPARQL-MaxRows": "1"}, {"X-SQL-State": "S1TAT"}])
+def test_a_reply_that_is_marked_as_cut_is_an_error(ask, server, mark):
+    server.reply(".*", Reply(200, ONE_SOLUTION, mark))
+    with pytest.raises(SourceError, match="only part of the solutions"):
+        ask("select ?a {}", server.url)
+
+
+def test_a_rate_limit_is_waited_out(ask, server):
+    server.reply(".*", lambda request: Reply(429, headers={"Retry-After": "0"}) if request.nth < 3 else ONE_SOLUTION)
+    assert (ask("select ?a {}", server.url), len(server.requests)) == ([{"a": "1"}], 3)
 
 
 def test_a_workflow_fans_out_over_the_solutions(cli, on, run):

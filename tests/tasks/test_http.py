@@ -10,6 +10,8 @@ from types import SimpleNamespace
 import pytest
 from tasks.harness import until
 
+from fanfold.errors import DataError
+from fanfold.tasks.http.request import HttpOptions, prepare
 from fanfold.values import MAX_VALUE_BYTES, File
 
 
@@ -32,7 +34,7 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(content)
 
-    do_GET = do_POST = do_PUT = answer
+    do_GET = do_POST = do_PUT = do_DELETE = answer
 
     def log_message(self, *_):
         pass
@@ -185,3 +187,83 @@ def test_certificates_are_verified(run, serve, monkeypatch, trusted):
     else:
         assert run.failure("http", url=url).kind == "certificate"
     assert [run("http", url=url, verify=trusted)["status"] for _ in range(2)] == [200, 200]
+
+
+@pytest.mark.parametrize("method", ["PUT", "DELETE"])
+def test_a_request_that_changes_something_is_not_repeated_when_its_connection_drops(run, server, method):
+    server.replies["/"] = ("drop", {}, b"")
+    assert (run.failure("http", url=server.url, method=method).trouble, len(server.seen)) == ("unavailable", 1)
+
+
+def test_a_refused_connection_is_known_to_have_sent_nothing(run, server):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        server.replies["/"] = (303, {"Location": url}, b"")
+        assert run.failure("http", url=url, body="x").trouble == "unreachable"
+        assert run.failure("http", url=server.url, body="x").trouble == "unavailable"
+
+
+@pytest.mark.parametrize(
+    ("content_type", "body", "text"),
+    [
+        ("text/plain", b"caf\xe9", "caf\ufffd"),
+        ("text/plain; Charset=ISO-8859-1", b"caf\xe9", "café"),
+        ("text/plain; charset=utf-16-le", b"a\0", "a"),
+        ("text/plain; charset=none", b"\x89PNG", "\ufffdPNG"),
+    ],
+)
+def test_a_reply_that_is_not_utf8_is_kept_exactly(run, server, content_type, body, text):
+    server.replies["/"] = (200, {"Content-Type": content_type}, body)
+    server.replies["/utf8"] = (200, {}, "\ufeffé\ufffd".encode())
+    output = run("http", url=server.url)
+    assert (output["text"], output["body_bytes"]) == (text, body)
+    assert "body_bytes" not in run("http", url=server.url + "/utf8")
+
+
+def test_a_replys_json_keeps_its_digits_and_may_hold_what_python_writes(run, server):
+    server.replies["/"] = (200, {}, rb'{"sum": 12345678901234567.89, "text": "cut \ud83d", "most": Infinity}')
+    parsed = run("http", url=server.url)["json"]
+    assert (parsed["text"], parsed["most"]) == ("cut \ufffd", float("inf"))
+    run("http", url=server.url, json=[parsed["sum"]])
+    assert server.seen[1].body == b"[12345678901234567.89]"
+
+
+def test_a_redirect_without_a_location_fails(run, server):
+    server.replies = {"/": (302, {}, b""), "/same": (304, {}, b"")}
+    failure = run.failure("http", url=server.url)
+    assert (failure.status, failure.retryable, "no Location" in str(failure)) == (302, False, True)
+    assert run("http", url=server.url, ok_status=[302])["status"] == 302
+    assert run("http", url=server.url + "/same")["status"] == 304
+
+
+def test_a_reply_may_have_many_headers(run, server):
+    server.replies["/"] = (200, {f"X-{number}": number for number in range(150)}, b"")
+    assert run("http", url=server.url)["headers"]["x-149"] == "149"
+
+
+def test_a_host_is_encoded_by_idna_2008():
+    assert prepare(HttpOptions(url="http://faß@Faß.example:81/ß")).url == "http://fa%C3%9F@xn--fa-hia.example:81/%C3%9F"
+    with pytest.raises(DataError, match="no valid name"):
+        prepare(HttpOptions(url="http://a\u200db.example/"))
+
+
+def test_a_rate_limit_after_a_post_was_carried_out_does_not_repeat_it(run, server):
+    server.replies = {"/pay": (303, {"Location": "/receipt"}, b""), "/receipt": (429, {}, b"")}
+    assert run.failure("http", url=server.url + "/pay", body="x").trouble == "unavailable"
+    assert run.failure("http", url=server.url + "/pay").trouble == "throttled"
+
+
+@pytest.mark.parametrize(("status", "logins"), [(401, 1), (400, 1), (500, 2)])
+def test_items_share_a_failed_login(run, server, status, logins):
+    server.replies["/token"] = (status, {}, b"no")
+    auth = {"oauth2": {"token_url": server.url + "/token", "client_id": "id", "client_secret": "wrong"}}
+    attempts = []
+    run.loop.call_soon_threadsafe(
+        lambda: attempts.extend([run.start("http", url=server.url, auth=auth) for _ in range(200)])
+    )
+    troubles = {attempt.future.exception(30).trouble for attempt in until(lambda: attempts)}
+    assert troubles == {"denied" if logins == 1 else None}
+    assert len(server.seen) == 1
+    assert run.failure("http", url=server.url, auth=auth).status == status
+    assert len(server.seen) == logins

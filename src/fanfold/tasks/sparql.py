@@ -3,6 +3,7 @@
 Data never enters a query's text through a template. It comes as `bindings`, each written as one RDF term.
 """
 
+import asyncio
 import datetime as dt
 import re
 from collections.abc import Iterator, Mapping
@@ -29,6 +30,8 @@ _TOKEN = re.compile(
 )
 _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r"})
 _XSD = {bool: "boolean", int: "integer", float: "double", Decimal: "decimal", dt.datetime: "dateTime", dt.date: "date"}
+_MOST_REFUSALS = 20
+_LONGEST_PAUSE = 30  # seconds, when the endpoint names no time
 _SUFFIXES = (".ttl", ".nt", ".nq", ".trig", ".rdf", ".jsonld", ".n3")
 
 
@@ -116,10 +119,36 @@ def _quoted(value: Any) -> str:
 async def _ask(options: SparqlOptions, query: str, context: Context) -> Path:
     headers = {"Accept": "application/sparql-results+json", **options.headers}
     request = HttpOptions(url=options.on, form={"query": query}, headers=headers, download=True)
-    try:
-        return Path((await http.perform(request, context, patient=True))["file"])  # a query may be long silent
-    except Failure as failure:
-        raise SourceError(f"the SPARQL query failed: {failure}") from None
+    reply = await _send(request, context)
+    path = Path(reply["file"])
+    if cut := _why_cut(reply["headers"]):
+        path.unlink()
+        raise SourceError(f"the SPARQL endpoint sent only part of the solutions: {cut}")
+    return path
+
+
+async def _send(request: HttpOptions, context: Context) -> dict[str, Any]:
+    """A source is no step, so it waits out a rate limit by itself."""
+    refusals = 0
+    while True:
+        try:
+            return await http.perform(request, context, patient=True)  # a query may be long silent
+        except Failure as failure:
+            if failure.trouble != "throttled" or refusals == _MOST_REFUSALS:
+                raise SourceError(f"the SPARQL query failed: {failure}") from None
+            seconds = min(0.5 * 2**refusals, _LONGEST_PAUSE) if failure.retry_after is None else failure.retry_after
+            context.log(f"the query waits for {seconds:.3g}s: {failure}", "warning")
+        refusals += 1
+        await asyncio.sleep(seconds)
+
+
+def _why_cut(headers: dict[str, str]) -> str | None:
+    """Virtuoso, which serves DBpedia, answers 200 with what it has when it meets one of its limits."""
+    if most := headers.get("x-sparql-maxrows"):
+        return f"it stops at {excerpt(most)} rows. Narrow the query, or ask for fewer at a time with LIMIT and OFFSET."
+    if headers.get("x-sql-state") == "S1TAT":
+        return "the query ran out of time there. Narrow it."
+    return None
 
 
 def _read_reply(path: Path, endpoint: str) -> Reading:

@@ -1,8 +1,6 @@
 """`paginate`: a request that is repeated for each page. Every page is an effect of its own, so each is recorded."""
 
-import re
 from typing import Any
-from urllib.parse import urljoin
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -13,12 +11,12 @@ from fanfold.formats import lowering
 from fanfold.formats.fields import Fields
 from fanfold.formats.native.place import Place
 from fanfold.plan import Expr, Policy, Repeat, Sequence, Step, Task, Value
+from fanfold.tasks.http.links import find_link
 from fanfold.tasks.http.request import HttpOptions, at_url
 from fanfold.values import Scope, to_text, type_name
 
 MOST_PAGES = 10_000
 _STATE = "<pages>"
-_LINK = re.compile(r"<([^>]*)>((?:\s*;\s*[\w*]+\s*=\s*(?:\"[^\"]*\"|[^,;]*))*)")
 
 
 class _Pages(Struct):
@@ -94,15 +92,11 @@ def _turn(pages: _Pages, sent: HttpOptions, scope: Scope, find_items: Expr, find
         if param:
             pages.request = replace(sent, query=sent.query | {param: following})
         else:
-            pages.request = at_url(sent, urljoin(sent.url, following))
+            pages.request = at_url(sent, following, base=pages.last.get("url", sent.url))
 
 
 def _next_link(scope: Scope) -> str | None:
-    for url, parameters in _LINK.findall(scope["page"]["headers"].get("link", "")):
-        relations = re.search(r";\s*rel\s*=\s*(\"[^\"]*\"|[^,;]*)", parameters, re.IGNORECASE)
-        if relations and "next" in relations[1].strip('"').lower().split():
-            return str(url)
-    return None
+    return find_link(scope["page"]["headers"].get("link", ""), "next")
 
 
 def _only_list(scope: Scope) -> Any:

@@ -65,17 +65,27 @@ async def authorization(auth: Auth, context: Context, post: Post, refused: str |
 
 
 class _Token:
-    """One for all items. It lives in memory only."""
+    """One for all items, and so is a login that fails: many of those can lock an account. It lives in memory only."""
 
     def __init__(self) -> None:
         self._header = ""
         self._expires = 0.0
         self._fetching = asyncio.Lock()
+        self._failure: Failure | None = None
 
     async def header(self, client: OAuth2, context: Context, post: Post, refused: str | None) -> str:
+        earlier = self._failure
         async with self._fetching:
+            # One that may pass is shared only by the items that were waiting for it.
+            if self._failure and (self._failure is not earlier or not self._failure.retryable):
+                raise Failure(**self._failure.fields())
             if self._header == refused or time.monotonic() >= self._expires:
-                await self._fetch(client, context, post)
+                try:
+                    await self._fetch(client, context, post)
+                except Failure as failure:
+                    self._failure = Failure(**failure.fields())
+                    raise
+                self._failure = None
             return self._header
 
     async def _fetch(self, client: OAuth2, context: Context, post: Post) -> None:
@@ -88,9 +98,14 @@ class _Token:
             granted = (await post(client.token_url, headers, form))["json"]
         except Failure as failure:
             failure.args, failure.kind, failure.output = (f"no OAuth2 token: {failure}",), "auth", None
+            if failure.trouble == "unavailable":
+                failure.trouble = "unreachable"  # the step's own request has not been sent
+            elif not failure.retryable:
+                failure.trouble = failure.trouble or "denied"  # RFC 6749 refuses a client with 400 too
             raise
         if not (isinstance(granted, dict) and isinstance(token := granted.get("access_token"), str)):
-            raise Failure("no OAuth2 token: the reply has no `access_token`.", kind="auth", retryable=False)
+            message = "no OAuth2 token: the reply has no `access_token`."
+            raise Failure(message, kind="auth", retryable=False, trouble="denied")
         context.hide(token)
         lifetime = str(granted.get("expires_in", ""))
         self._header = f"Bearer {token}"

@@ -10,8 +10,10 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from fanfold import units
-from fanfold.errors import Failure
+from fanfold.errors import Failure, Trouble
 
+_TROUBLES: dict[int, Trouble] = {401: "denied", 402: "denied", 403: "denied"}
+_TROUBLES |= {502: "unavailable", 503: "unavailable", 504: "unavailable", 529: "unavailable"}  # 529: overloaded
 _REMAINING = re.compile(r"(?:[\w-]+-)?rate-?limit-(?:[\w-]+-)?remaining(?:-[\w-]+)?")
 _USED_UP = re.compile(r"\b(?:r|remaining)=0\b(?:(?:\s*;[^,]*?\bt|\s*,\s*reset)=(\d+))?")  # in `RateLimit`
 _EARLIEST_TIMESTAMP = 1e9  # a reset below it counts seconds from now, and one 1,000 times as large, milliseconds
@@ -26,7 +28,7 @@ def origin_of(url: str) -> str:
 
 
 def status_failure(
-    message: str, status: int, headers: Mapping[str, str], *, origin: str, kind: str = "http", output: Any = None
+    message: str, status: int, headers: Mapping[str, str], *, kind: str = "http", output: Any = None
 ) -> Failure:
     headers = {name.lower(): value for name, value in headers.items()}
     wait = _retry_after(headers)
@@ -41,14 +43,14 @@ def status_failure(
         status=status,
         retryable=(throttled or status == 408 or status >= 500) if told is None else told,
         retry_after=wait,
-        trouble="throttled" if throttled else None,
+        trouble="throttled" if throttled else _TROUBLES.get(status),
         output=output,
     )
 
 
-def network_failure(message: str, *, origin: str, sent: bool, kind: str = "network") -> Failure:
+def network_failure(message: str, *, sent: bool, kind: str = "network") -> Failure:
     """`sent` is false only if the request cannot have arrived."""
-    return Failure(message, kind=kind)
+    return Failure(message, kind=kind, trouble="unavailable" if sent else "unreachable")
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

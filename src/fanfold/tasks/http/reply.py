@@ -1,44 +1,42 @@
 """From a response to a step's output, or to its failure."""
 
 import asyncio
-import math
 import os
-import time
-from email.utils import mktime_tz, parsedate_tz
 from pathlib import Path
 from typing import Any
 
-import msgspec
 from aiohttp import ClientResponse
 
-from fanfold.errors import Failure
+from fanfold.json_parser import parse_json
 from fanfold.tasks.base import Context
-from fanfold.tasks.http.request import HttpOptions, Request
+from fanfold.tasks.http.failures import status_failure
+from fanfold.tasks.http.request import HttpOptions, Request, without_userinfo
 from fanfold.tasks.limits import excerpt, too_large
 from fanfold.values import MAX_VALUE_BYTES, File
 
+REDIRECTS = frozenset((301, 302, 303, 307, 308))
 
-async def read(response: ClientResponse, request: Request, options: HttpOptions, context: Context) -> dict[str, Any]:
+
+async def read(
+    response: ClientResponse, request: Request, options: HttpOptions, context: Context, redirected: bool
+) -> dict[str, Any]:
+    """Of a response that is not followed."""
     status, headers = response.status, _headers(response)
     output: dict[str, Any] = {"status": status, "headers": headers, "text": "", "json": None}
-    accepted = status < 400 or options.allow_failure or status in options.ok_status
+    if redirected:
+        output["url"] = without_userinfo(request.url)
+    dead_end = status in REDIRECTS and options.follow_redirects is not False
+    accepted = (status < 400 and not dead_end) or options.allow_failure or status in options.ok_status
     if options.download and accepted:
         return output | {"file": await _download(response, context.new_folder())}
-    body = await _body(response, request)
-    output["text"] = text = _text(body, response.charset if "charset" in headers.get("content-type", "") else None)
-    output["json"] = _json(text)
+    if body := await _body(response, request):
+        _decode(body, response.charset if "charset" in headers.get("content-type", "").lower() else None, output)
     if accepted:
         return output
     reason = f"HTTP {status} {_storable(response.reason or '')}".rstrip()
-    raise Failure(
-        f"{reason} from {request}: {excerpt(text)}".removesuffix(": "),
-        kind="http",
-        status=status,
-        retryable=status in (408, 429) or status >= 500,
-        retry_after=(retry_after := _retry_after(headers.get("retry-after", ""))),
-        trouble="throttled" if status == 429 or (status == 503 and retry_after is not None) else None,
-        output=output,
-    )
+    detail = "it has no Location to follow. `ok_status` accepts it." if dead_end else excerpt(output["text"])
+    message = f"{reason} from {request}: {detail}".removesuffix(": ")
+    raise status_failure(message, status, headers, output=output)
 
 
 def _headers(response: ClientResponse) -> dict[str, str]:
@@ -53,29 +51,32 @@ def _storable(text: str) -> str:
     return text.encode(errors="surrogateescape").decode(errors="replace")
 
 
-async def _body(response: ClientResponse, request: Request) -> bytearray:
-    body, content = bytearray(), response.content
-    announced = 0 if content.is_eof() else response.content_length or 0
-    while max(announced, len(body)) <= MAX_VALUE_BYTES:
+async def _body(response: ClientResponse, request: Request) -> bytes:
+    content = response.content
+    if content.is_eof() and content.total_bytes <= MAX_VALUE_BYTES:  # usually it has all come with the headers
+        return content.read_nowait()
+    chunks: list[bytes] = []
+    size, announced = 0, response.content_length or 0
+    while max(announced, size) <= MAX_VALUE_BYTES:
         if content.at_eof():
-            return body
-        body += await content.readany()
+            return b"".join(chunks)
+        chunks.append(await content.readany())
+        size += len(chunks[-1])
     raise too_large(f"the reply to {request}", "Save it to a file with `download: true`.")
 
 
-def _text(body: bytearray, charset: str | None) -> str:
+def _decode(body: bytes, charset: str | None, output: dict[str, Any]) -> None:
     try:
         text = body.decode(charset or "utf-8", "replace")
-    except (LookupError, UnicodeError):
+    except (LookupError, UnicodeError):  # the charset is the name of no encoding
         text = body.decode(errors="replace")
-    return text.removeprefix("\ufeff")
-
-
-def _json(text: str) -> Any:
-    try:
-        return msgspec.json.decode(text)
-    except (ValueError, RecursionError):
-        return None
+    if (charset or not text.isascii()) and text.encode(errors="replace") != body:
+        output["body_bytes"] = body
+    output["text"] = text = text.removeprefix("\ufeff")
+    try:  # noqa: SIM105
+        output["json"] = parse_json(text)
+    except ValueError:
+        pass
 
 
 async def _download(response: ClientResponse, folder: Path) -> File:
@@ -92,11 +93,3 @@ async def _download(response: ClientResponse, folder: Path) -> File:
         path.unlink(missing_ok=True)
         raise
     return File.at(path)
-
-
-def _retry_after(header: str) -> float | None:
-    try:
-        seconds = float(header) if not (date := parsedate_tz(header)) else mktime_tz(date) - time.time()
-    except (ValueError, OverflowError):
-        return None
-    return max(seconds, 0.0) if math.isfinite(seconds) else None

@@ -4,18 +4,20 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import quote, urlencode, urljoin, urlsplit
+from urllib.parse import quote, urlencode, urljoin
 
 import msgspec
 
 from fanfold.errors import DataError, Failure
 from fanfold.tasks.base import Options
 from fanfold.tasks.http.auth import Auth
+from fanfold.tasks.http.failures import origin_of
 from fanfold.tasks.limits import excerpt, too_large
 from fanfold.values import MAX_VALUE_BYTES, File, LazyList, to_json, to_text
 
 _NEEDS_QUOTING = re.compile(r"[^\w\-.~:/?#\[\]@!$&'()*+,;=%]+", re.ASCII)
-_USERINFO = re.compile(r"(?<=//)[^/?#]*@")
+_USERINFO = re.compile(r"\A(\s*\w+://)([^/?#]*@)")
+_HOST = re.compile(r"\w+://(?:[^/?#]*@)?([^/?#:]*)")
 # Any other header may be a credential (X-Api-Key), so only these follow a redirect to another origin.
 _HARMLESS_HEADERS = ("accept", "accept-encoding", "accept-language", "content-type", "range", "user-agent")
 
@@ -50,7 +52,7 @@ class Request(NamedTuple):
     body: bytes | File | Fields | None  # fields are sent as multipart
 
     def __str__(self) -> str:
-        return f"{self.method} {excerpt(_USERINFO.sub('', self.url, count=1))}"
+        return f"{self.method} {excerpt(without_userinfo(self.url))}"
 
     def redirected(self, status: int, location: str, *, may_drop_body: bool) -> "Request":
         method, url, headers, body = self
@@ -65,7 +67,7 @@ class Request(NamedTuple):
                 )
             method, body = "GET", None
             headers = {name: value for name, value in headers.items() if not name.lower().startswith("content-")}
-        if _origin(target) != _origin(url):
+        if origin_of(target) != origin_of(url):
             headers = _harmless(headers)
         return Request(method, target, headers, body)
 
@@ -87,15 +89,22 @@ def prepare(options: HttpOptions) -> Request:
     return Request((options.method or ("GET" if body is None else "POST")).upper(), url, headers, body)
 
 
-def at_url(options: HttpOptions, url: str) -> HttpOptions:
-    """The same request to a URL that a server has named. Credentials stay with their origin."""
+def at_url(options: HttpOptions, url: str, *, base: str) -> HttpOptions:
+    """The same request to a URL that the reply from `base` has named. Credentials stay with their origin."""
     try:
-        foreign = _origin(_encoded(url)) != _origin(_encoded(options.url))
+        url = urljoin(base, url)
+        foreign = origin_of(_encoded(url)) != origin_of(_encoded(options.url))
     except ValueError as error:
         raise DataError(f"the next URL is not valid: {error}", kind="request") from None
     if foreign:
         options = msgspec.structs.replace(options, headers=_harmless(options.headers), auth=None)
+    elif (userinfo := _USERINFO.search(options.url)) and not _USERINFO.search(url):
+        url = url.replace("//", "//" + userinfo[2], 1)
     return msgspec.structs.replace(options, url=url, query={})
+
+
+def without_userinfo(url: str) -> str:
+    return _USERINFO.sub(r"\1", url)
 
 
 def _harmless(headers: dict[str, Any]) -> dict[str, Any]:
@@ -151,12 +160,17 @@ def _encoded(url: str) -> str:
     """The URL with only those characters encoded that cannot be sent as they are."""
     url = url.strip()
     if not url[:8].lower().startswith(("http://", "https://")):
-        raise ValueError(f"{excerpt(_USERINFO.sub('', url))!r} does not start with http:// or https://.")
-    if not url.isascii() and not (host := urlsplit(url).netloc.rpartition("@")[2].partition(":")[0]).isascii():
-        url = url.replace(host, host.encode("idna").decode(), 1)
+        raise ValueError(f"{excerpt(without_userinfo(url))!r} does not start with http:// or https://.")
+    if not url.isascii() and (host := _HOST.match(url)) and not host[1].isascii():
+        url = url[: host.start(1)] + _ascii_host(host[1]) + url[host.end(1) :]
     return _NEEDS_QUOTING.sub(lambda found: quote(found[0], errors="surrogateescape"), url)
 
 
-def _origin(url: str) -> tuple[str, str | None, int]:
-    parts = urlsplit(url)
-    return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
+def _ascii_host(host: str) -> str:
+    """By IDNA 2008. Python's own codec has the rules of 2003, which make faß.example another host."""
+    import idna
+
+    try:
+        return idna.encode(host, uts46=True).decode()
+    except UnicodeError as error:
+        raise ValueError(f"{excerpt(host)!r} is no valid name for a host: {error}.") from None
