@@ -332,7 +332,13 @@ def remainder(left: Any, right: Any) -> Any:
 def type_name(value: Any) -> str:
     """What to call the value's type in a message."""
     names = {str: "text", bool: "a boolean", int | float | Decimal: "a number", dict: "a map", File: "a file"}
-    names |= {list | LazyList: "a list", type(None): "null", bytes: "bytes", dt.date: "a date"}
+    names |= {
+        list | LazyList: "a list",
+        type(None): "null",
+        bytes: "bytes",
+        dt.date: "a date",
+        dt.timedelta: "a duration",
+    }
     return next((name for kind, name in names.items() if isinstance(value, kind)), type(value).__name__)
 
 

@@ -295,3 +295,32 @@ def test_simple_templates_do_not_import_jinja():
         "Compiler().template(['echo', 'a {{ item.id }}'], Position('f'), 'command'); print('jinja2' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+def test_a_duration_moves_a_time():
+    noon = dt.datetime(2024, 2, 28, 12, tzinfo=dt.UTC)
+    assert render("{{ t + duration('1d') - duration('90m') }}", t=noon) == noon.replace(day=29, hour=10, minute=30)
+    assert render("{{ t.date() + 2 * duration('1d') }}", t=noon) == dt.date(2024, 3, 1)
+    for source, message in [
+        ("{{ t.date() - duration('1h') }}", "whole days"),
+        ("{{ duration('x') }}", "not a duration"),
+    ]:
+        with pytest.raises(DataError, match=message):
+            render(source, t=noon)
+
+
+def test_a_file_knows_its_place_and_is_encoded_by_its_content(tmp_path):
+    (tmp_path / "a").mkdir()
+    (path := tmp_path / "a/b.tar.gz").write_bytes(b"\xff")
+    file = File.at(path, root=tmp_path)
+    assert render("{{ [f.parent, f.suffix, f.relative] }}", f=file) == [str(path.parent), ".gz", "a/b.tar.gz"]
+    assert render("{{ f.relative }}", f=File.at(path)) == "b.tar.gz"
+    assert render("{{ f | b64encode }} {{ f | md5 }}", f=file) == "/w== 00594fd4f42ba43fc1ca0427a0576295"
+
+
+def test_no_filter_alters_a_value_on_the_way():
+    assert render("{{ [1.1 | round(2, 'ceil'), 0.29 | round(2, 'floor')] }}") == [1.1, 0.29]
+    assert render("{{ x | fromjson }}!", x="12345678901234567.89") == "12345678901234567.89!"
+    for source in ("{{ 'caf%E9' | urldecode }}", "{{ '1e999999999' | fromjson | int }}"):
+        with pytest.raises(DataError):
+            render(source)

@@ -6,9 +6,11 @@ import duckdb
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 from templates.support import awkward, compiled, quick, render
 
 from fanfold.errors import DataError, WorkflowError
+from fanfold.templates import JINJA
 from fanfold.values import File
 
 values = st.recursive(
@@ -122,9 +124,9 @@ def test_data_after_a_backslash_is_refused_at_load(source, into):
 
 
 @quick
-@given(awkward.filter(lambda x: ".." not in x))
+@given(awkward.filter(lambda x: ".." not in x and x not in ("", ".")))
 def test_a_url_is_encoded_once(x):
-    source = "{{ api }}/users/{{ x }}/{{ x | urlencode }}?q={{ x }}&r={{ x | urlencode }}"
+    source = "{{ api }}/users/{{ x | urlencode }}/{{ x | urlencode }}?q={{ x }}&r={{ x | urlencode }}"
     url = urlsplit(render(source, "url", api="http://example.test:81/v1", x=x))
     assert (url.netloc, unquote(url.path), url.fragment) == ("example.test:81", f"/v1/users/{x}/{x}", "")
     assert parse_qs(url.query, keep_blank_values=True) == {"q": [x], "r": [x]}
@@ -134,12 +136,19 @@ def test_a_url_is_encoded_once(x):
     ("source", "a", "b", "expected"),
     [
         ("{{ a }}", "http://h/a%20b?c=d", "", "http://h/a%20b?c=d"),
-        ("http://h/../{{ a }}?{{ b }}", "a/b c..", "../&", "http://h/../a/b%20c..?..%2F%26"),
+        ("http://h/../{{ a | urlpath }}?{{ b }}", "a/b c..", "../&", "http://h/../a/b%20c..?..%2F%26"),
         ("http://{{ a }}.test:{{ b }}/", "eu-1", 80, "http://eu-1.test:80/"),
         ("{{ a }}://{{ b }}/", "https", "h.test:1", "https://h.test:1/"),
         ("{{ a }}{{ b }}", "http://h:1", "/a b", "http://h:1/a%20b"),
         ("{{ a }}&q={{ b }}", "http://h/?p=1", "/&", "http://h/?p=1&q=%2F%26"),
         ("http://{{ a }}:{{ b }}@h/", "me", "p@/", "http://me:p%40%2F@h/"),
+        ("http://h/{{ a }}?{{ b }}", "a/b/", "", "http://h/a/b/?"),
+        ("{{ a }}/{{ b }}", "http://h", "a/b", "http://h/a/b"),
+        ("{{ a }}{{ b }}", "http://h", "/", "http://h/"),
+        ("{{ a }}/users/{{ b }}/", "http://h/", 0, "http://h//users/0/"),
+        ("http://h/users/{{ a | urlencode }}{{ b }}", "INV/7", "", "http://h/users/INV%2F7"),
+        ("http://h/users{% if a %}/{{ a }}{% endif %}", "", "", "http://h/users"),
+        ("http://{{ a | urlpath }}@h/", "other.test/", "", "http://other.test%2F@h/"),
         ("http://h/?{{ a | urlencode }}", {"q": "a b", "n": 1}, "", "http://h/?q=a%20b&n=1"),
     ],
 )
@@ -162,6 +171,39 @@ def test_each_section_of_a_url_has_its_rule(source, a, b, expected):
 )
 def test_data_cannot_climb_the_path_or_change_the_host(source, a, b):
     assert refused(source, "url", a=a, b=b)
+
+
+@pytest.mark.parametrize(
+    ("source", "b", "advice"),
+    [
+        *[
+            (f"http://h/users/{{{{ b{how} }}}}{rest}", b, "skip")
+            for how in ("", "|urlencode", "|urlpath")
+            for rest in ("", "/x", "?q")
+            for b in ("", ".", None)
+        ],
+        *[
+            (source, "", "skip")
+            for source in ("http://h/{{ b }}", "http://h{{ b }}", "{{ a }}/{{ b }}", "{{ a }}/x/{{ b }}")
+        ],
+        ("http://h/x/{{ b }}.{{ b }}", "", "skip"),
+        ("http://h/x/{{ b | urlpath }}", "/", "skip"),
+        ("http://h/{{ b }}", "a//b", "skip"),
+        ("{% if a %}http://h/x/{{ b }}{% endif %}", "", "skip"),
+        *[
+            (source, "/INV/7", "urlpath")
+            for source in ("http://h/x/{{ b }}", "{{ a }}/{{ b }}", "{{ a }}{{ b }}", "http://h{{ b }}/x")
+        ],
+    ],
+)
+def test_data_is_one_segment_of_a_path(source, b, advice):
+    with pytest.raises(DataError, match=advice):
+        render(source, "url", a="http://h/users", b=b)
+
+
+def test_other_systems_urls_take_any_path():
+    lax = compiled("http://h/x/{{ a }}/{{ b }}", "url", dialect=replace(JINJA, strict=False))
+    assert lax.render({"a": "INV/7", "b": ""}) == "http://h/x/INV/7/"
 
 
 def test_headers_are_single_lines_of_text():

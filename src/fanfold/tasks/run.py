@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from fanfold.errors import DataError, Failure
 from fanfold.tasks.base import Context, Options, TaskType, portable
@@ -39,6 +39,11 @@ class RunOptions(Options):
     ok_codes: list[int] | None = None
     allow_failure: bool = False
     container: str | Container | None = None
+    stops_at_failure: ClassVar[bool] = False  # other systems' scripts go on
+
+
+class NativeRunOptions(RunOptions):
+    stops_at_failure: ClassVar[bool] = True
 
 
 class _Capture:
@@ -108,6 +113,8 @@ async def perform(options: RunOptions, context: Context) -> dict[str, Any]:
         return output
     reason = excerpt((stderr.rstrip() or stdout.rstrip()).rpartition("\n")[2])
     message = describe_exit(code) + (f": {reason}" if reason else "")
+    if code > 0 and _may_have_stopped_early(options):
+        message += " (a script stops at the first command that fails; `set +e` lets it go on)"
     raise Failure(message, kind="exit" if code >= 0 else "signal", status=abs(code), output=output)
 
 
@@ -125,14 +132,23 @@ def _named_files(argv: list[str], context: Context) -> list[str]:
     return [path for path in paths if any(path in word or shlex.quote(path) in word for word in argv)]
 
 
+def _may_have_stopped_early(options: RunOptions) -> bool:
+    """Whether it is a script of several commands that does not itself say when it ends."""
+    script = options.command
+    if not (options.stops_at_failure and isinstance(script, str) and _is_shell(_listed(options.shell))):
+        return False
+    return bool(re.search(r"[;\n]\s*\S", script)) and not re.search(r"\bexit\b|\bset +[-+]\w*e", script)
+
+
 def _arguments(options: RunOptions, context: Context, cleanup: ExitStack) -> list[str]:
     argv = options.command
     if isinstance(argv, str):
         shell = _listed(options.shell)
+        errexit = ["-e"] if options.stops_at_failure and _is_shell(shell) else []
         if len(shell) > 1 and re.fullmatch(_SCRIPT_FLAG, shell[-1]):
-            argv = [*shell, argv]
+            argv = [*shell[:-1], *errexit, shell[-1], argv]
         elif _is_shell(shell):
-            argv = [*shell, "-c", argv]
+            argv = [*shell, *errexit, "-c", argv]
         else:
             argv = [*shell, _as_file(argv, context, cleanup)]
     if not argv:
@@ -188,7 +204,7 @@ def check(options: Mapping[str, Any], folder: Path) -> None:
 
 
 TASK = TaskType(
-    options=RunOptions,
+    options=NativeRunOptions,
     perform=perform,
     short="command",
     destinations={"command": "command", "cwd": "text", "files": "text"},

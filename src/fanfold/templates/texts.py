@@ -14,7 +14,7 @@ from fanfold.templates.access import MISSING
 from fanfold.templates.expressions import ExpressionWriter, Local
 from fanfold.templates.faults import quoting
 from fanfold.templates.splice import Destination, lay_out, splice
-from fanfold.templates.splice.layout import BREAK, HOLE, Encoded, Layout, Part, Refusal, Slot, unmarked
+from fanfold.templates.splice.layout import AROUND_WORDS, BREAK, HOLE, Encoded, Layout, Part, Refusal, Slot, unmarked
 from fanfold.templates.tree import Body, Const, Expr, Output, Site
 
 
@@ -49,7 +49,7 @@ class TextWriter(ExpressionWriter):
         pieces, data = self._flush(text)
         if into is Destination.TEXT:
             return self.program.assign(f"''.join({pieces})")
-        finish = self.program.constant(partial(splice, into, self.dialect.to_text))
+        finish = self.program.constant(partial(splice, into, self.dialect.to_text, strict=self.dialect.strict))
         return self.program.assign(f"{finish}(''.join({pieces}), {data})")
 
     def _body(self, body: Body, text: _Text) -> None:
@@ -71,6 +71,7 @@ class TextWriter(ExpressionWriter):
 
     def _output(self, node: Output, text: _Text) -> None:
         value, site = node
+        marks = _marks(value) if text.into in (Destination.SHELL, Destination.COMMAND) else ()
         if (found := self.variable(value)) and isinstance(found.source, str):
             with self.inside(found.name):
                 self._body(self.parse(found.source), text)
@@ -81,15 +82,28 @@ class TextWriter(ExpressionWriter):
             text.pending.append(self.dialect.to_text(value.value.value))
         elif isinstance(value, tree.Choice) and self._mixes_trust(value):
             self._if(tree.If(value.test, (Output(value.then, site),), (Output(value.otherwise, site),), site), text)
+        elif "words" in marks:
+            self._words(node, text, options="option" in marks or self.trust_data)
         elif self.is_raw(value) and text.into is not Destination.TEXT:
             pieces, _ = self._flush(text)
             printed = self._printed(self.program.assign(self.expression(value)))
             self.program.write(f"{pieces}.append({self.program.constant(unmarked)}({printed}))")
         else:
             code = self.expression(value)
-            if isinstance(value, tree.Call) and value.function.encodes == text.into:
+            if "option" in marks:
+                code = f"{self.program.constant(Encoded)}({self._printed(self.program.assign(code))})"
+            elif isinstance(value, tree.Call) and value.function.encodes == text.into:
                 code = f"{self.program.constant(Encoded)}({code})"
             text.pending.append(_Hole(self.program.assign(code), site))
+
+    def _words(self, node: Output, text: _Text, *, options: bool) -> None:
+        text.pending.append(AROUND_WORDS)
+        self._flush(text)
+        word = self.program.variable()
+        with self.program.block(f"for {word} in {self.expression(node.value)}"):
+            code = f"{self.program.constant(Encoded)}({word})" if options else word
+            text.pending += [_Hole(code, node.site), AROUND_WORDS]
+            self._flush(text)
 
     def _mixes_trust(self, expr: Expr) -> bool:
         if isinstance(expr, tree.Choice):
@@ -153,7 +167,8 @@ class TextWriter(ExpressionWriter):
     def _fixed(self, text: _Text) -> str:
         holes = [piece for piece in text.pending if isinstance(piece, _Hole)]
         try:
-            layout = lay_out(text.into, "".join(piece if isinstance(piece, str) else HOLE for piece in text.pending))
+            written = "".join(piece if isinstance(piece, str) else HOLE for piece in text.pending)
+            layout = lay_out(text.into, written, self.dialect.strict)
         except Refusal as refusal:
             site = self.program.site if refusal.hole is None else holes[refusal.hole].site
             raise WorkflowError(quoting(refusal, site), site.at) from None
@@ -161,6 +176,10 @@ class TextWriter(ExpressionWriter):
 
     def _filled(self, layout: Layout, holes: Sequence[_Hole]) -> str:
         code = self._joined(layout.parts, holes)
+        for check in layout.checks:
+            checked = self._joined(check.parts, holes)
+            self.program.site = holes[check.hole].site
+            self.program.write(f"{self.program.constant(check.call)}({checked})")
         if layout.finish is None:
             return code
         extra = [
@@ -182,6 +201,13 @@ class TextWriter(ExpressionWriter):
 
     def _printed(self, variable: str) -> str:
         return f"({variable} if type({variable}) is str else {self.program.constant(self.dialect.to_text)}({variable}))"
+
+
+def _marks(expr: Expr) -> tuple[str, ...]:
+    """The filters at the end of an expression that say how it enters a command."""
+    if isinstance(expr, tree.Call) and expr.function.encodes in ("option", "words") and expr.arguments:
+        return (expr.function.encodes, *_marks(expr.arguments[0]))
+    return ()
 
 
 def _names_set(body: Body) -> Iterator[str]:

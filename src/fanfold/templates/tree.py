@@ -17,7 +17,7 @@ class Function(NamedTuple):
     takes_stream: bool = False  # its first argument may be an iterator
     gives_stream: bool = False  # returns an iterator, which becomes a list unless the next function takes it
     takes_path: bool = False  # its first argument comes as a PurePath if it is text that the author wrote
-    encodes: str = ""  # the destination that its result is already encoded for
+    encodes: str = ""  # the destination that its result is already encoded for; or "option" or "words"
 
 
 # Nodes are named tuples because those are several times quicker to define than dataclasses, at every start.
@@ -143,6 +143,8 @@ class Dialect(Struct, frozen=True, kw_only=True):
     truth: Callable[[Expr], Expr] = lambda value: value  # an expression as a condition
     # The author's variables are plain text outside an `Expand`, and neither they nor their names are checked at load.
     lazy_variables: bool = False
+    # Data fills one segment of a URL's path, and is no option of a command. Other systems' languages allow both.
+    strict: bool = False
 
 
 def split_path(expr: Expr) -> tuple[Expr, list[Expr]]:

@@ -63,4 +63,5 @@ JINJA = Dialect(
     field=access.field,
     unknown=access.unknown,
     truth=truth,
+    strict=True,
 )

@@ -5,7 +5,7 @@ import hashlib
 import math
 import re
 from collections.abc import Callable, Mapping
-from decimal import Decimal
+from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 from functools import partial, wraps
 from typing import Any
 from urllib.parse import quote, unquote
@@ -18,11 +18,11 @@ from fanfold.errors import DataError
 from fanfold.json_parser import parse_json
 from fanfold.templates.access import MISSING, members
 from fanfold.templates.jinja.cells import WORDS
-from fanfold.templates.jinja.functions import pick_at_random
+from fanfold.templates.jinja.functions import content_of, pick_at_random
 from fanfold.templates.jinja.lists import LIST_FILTERS
 from fanfold.templates.splice.layout import shown
 from fanfold.templates.tree import Function
-from fanfold.values import LazyList, to_json, to_text, type_name
+from fanfold.values import File, LazyList, to_json, to_text, type_name
 
 _ENVIRONMENT = jinja2.Environment()  # some of Jinja's filters read their defaults from one
 
@@ -47,6 +47,8 @@ def _unless_default(value: Any, default: Any, name: str, wanted: str) -> Any:
 
 
 def _int(value: Any, default: Any = MISSING, base: int = 10) -> Any:
+    if isinstance(value, Decimal):  # 1e999999999 would fill the memory
+        value = to_text(value)
     try:
         try:
             return int(value, base) if isinstance(value, str) else int(value)
@@ -79,11 +81,15 @@ def _round(value: Any, precision: int = 0, method: str = "common") -> Any:
         return round(_number(value), precision)
     if method not in ("ceil", "floor"):
         raise DataError("the method of rounding is 'common', 'ceil' or 'floor'.")
-    return (math.ceil if method == "ceil" else math.floor)(_number(value) * 10**precision) / 10**precision
+    # As it is written: in floats, 1.1 * 100 is a little over 110.
+    whole = (
+        Decimal(str(_number(value))).scaleb(precision).to_integral(ROUND_CEILING if method == "ceil" else ROUND_FLOOR)
+    )
+    return whole.scaleb(-precision) if isinstance(value, Decimal) else float(whole.scaleb(-precision))
 
 
 def _bytes(value: Any) -> bytes:
-    return value if isinstance(value, bytes) else to_text(value).encode()
+    return value if isinstance(value, bytes) else to_text(value).encode(errors="surrogateescape")
 
 
 def _b64decode(value: Any) -> str | bytes:
@@ -99,7 +105,14 @@ def _b64decode(value: Any) -> str | bytes:
 
 
 def _digest(algorithm: str, value: Any) -> str:
-    return hashlib.new(algorithm, _bytes(value), usedforsecurity=False).hexdigest()
+    digest = hashlib.new(algorithm, usedforsecurity=False)
+    if isinstance(value, File):
+        with open(value, "rb") as file:
+            while block := file.read(1 << 20):
+                digest.update(block)
+    else:
+        digest.update(_bytes(value))
+    return digest.hexdigest()
 
 
 def _tojson(value: Any, indent: int | None = None) -> str:
@@ -109,7 +122,10 @@ def _tojson(value: Any, indent: int | None = None) -> str:
 def _fromjson(value: Any) -> Any:
     if not isinstance(value, (str, bytes)):
         raise DataError(f"fromjson parses text, but got {type_name(value)}.")
-    return parse_json(value)
+    try:
+        return parse_json(value)
+    except ValueError as error:
+        raise DataError(f"JSON is malformed: {error}.") from None
 
 
 def _urlencode(value: Any) -> str:
@@ -117,6 +133,20 @@ def _urlencode(value: Any) -> str:
         return quote(_bytes(value), "")
     pairs = value.items() if isinstance(value, Mapping) else value
     return "&".join(f"{quote(_bytes(name), '')}={quote(_bytes(member), '')}" for name, member in pairs)
+
+
+def _urldecode(text: str) -> str:
+    try:
+        return unquote(text, errors="strict")
+    except UnicodeError:
+        raise DataError(f"the escapes in {shown(text)} are not UTF-8.") from None
+
+
+def _words(value: Any) -> list[str]:
+    if not isinstance(value, (list, LazyList)):
+        advice = " `| split` cuts text at its spaces." if isinstance(value, str) else ""
+        raise DataError(f"words takes a list, but got {type_name(value)}.{advice}")
+    return list(map(to_text, value))
 
 
 def _regex_search(text: str, pattern: str, group: int | str = 0, ignorecase: bool = False) -> str | None:
@@ -144,7 +174,7 @@ _ON_TEXT: dict[str, Callable[..., Any]] = {
     "trim": lambda text, chars=None: text.strip(chars),
     "replace": lambda text, old, new, count=-1: text.replace(to_text(old), to_text(new), count),
     "split": lambda text, sep=None, maxsplit=-1: text.split(sep, maxsplit),
-    "urldecode": lambda text: unquote(text),
+    "urldecode": _urldecode,
     "regex_search": _regex_search,
     "regex_findall": _regex_findall,
     "regex_replace": _regex_replace,
@@ -169,7 +199,7 @@ _ON_VALUES: dict[str, Callable[..., Any]] = {
     "abs": lambda value: abs(_number(value)),
     "round": _round,
     "fromjson": _fromjson,
-    "b64encode": lambda value: to_text(_bytes(value)),
+    "b64encode": lambda value: to_text(content_of(value) if isinstance(value, File) else _bytes(value)),
     "b64decode": _b64decode,
     "slice": lambda value, slices, fill_with=None: list(builtin.sync_do_slice(list(members(value)), slices, fill_with)),
     **{algorithm: partial(_digest, algorithm) for algorithm in ("md5", "sha1", "sha256")},
@@ -180,5 +210,8 @@ FILTERS = {
     **{name: Function(call) for name, call in _ON_VALUES.items()},
     "tojson": Function(_tojson, encodes="json"),
     "urlencode": Function(_urlencode, encodes="url"),
+    "urlpath": Function(lambda value: quote(_bytes(value), "/"), encodes="url"),
+    "option": Function(lambda value: value, encodes="option"),
+    "words": Function(_words, encodes="words"),
     "random": Function(pick_at_random, scoped=True),
 }

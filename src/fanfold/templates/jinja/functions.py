@@ -6,6 +6,7 @@ import random
 from pathlib import Path, PurePath
 from typing import Any
 
+from fanfold import units
 from fanfold.errors import DataError
 from fanfold.templates.access import MISSING, Miss, field, members
 from fanfold.templates.host import HOST, Host, new_uuid
@@ -65,17 +66,22 @@ def _path(scope: Scope, path: Any) -> Path:
 def _read(scope: Scope, file: Any, /, encoding: str = "utf-8") -> str:
     if isinstance(file, str):
         raise DataError("text from data is never taken for a path. To read the file that it names: read(file(...)).")
-    with open(_path(scope, file), "rb") as stream:
+    return content_of(_path(scope, file)).decode(encoding)
+
+
+def content_of(file: os.PathLike[str]) -> bytes:
+    with open(file, "rb") as stream:
         content = stream.read(MAX_VALUE_BYTES + 1)
     if len(content) > MAX_VALUE_BYTES:
-        raise DataError(f"{file} is larger than {MAX_VALUE_BYTES >> 20} MiB, the most that read() takes.")
-    return content.decode(encoding)
+        raise DataError(f"{file} is larger than {MAX_VALUE_BYTES >> 20} MiB, the most that a value holds.")
+    return content
 
 
 FUNCTIONS = {
     "secret": Function(_secret, scoped=True),
     "env": Function(_env, scoped=True),
     "now": Function(_now, scoped=True),
+    "duration": Function(lambda text: dt.timedelta(seconds=units.duration(text))),
     "uuid": Function(new_uuid, scoped=True),
     "random": Function(_random, scoped=True),
     "range": Function(_range),

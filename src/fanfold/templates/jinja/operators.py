@@ -1,5 +1,6 @@
 """Operators. They are Python's, except where that would quietly do the wrong thing with a CSV cell."""
 
+import datetime as dt
 import operator
 from collections.abc import Callable
 from decimal import Decimal
@@ -18,6 +19,8 @@ _LARGEST_POWER_BITS = 1 << 16
 
 def _arithmetic(verb: str, apply: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     def calculate(left: Any, right: Any) -> Any:
+        if type(left) is dt.timedelta or type(right) is dt.timedelta:
+            _refuse_part_of_a_day(left, right)
         try:
             return apply(left, right)
         except TypeError:
@@ -30,6 +33,13 @@ def _arithmetic(verb: str, apply: Callable[[Any, Any], Any]) -> Callable[[Any, A
             raise DataError(mismatch(verb, *kinds) + advice) from None
 
     return calculate
+
+
+def _refuse_part_of_a_day(left: Any, right: Any) -> None:
+    """Python would drop it."""
+    date, span = (right, left) if type(left) is dt.timedelta else (left, right)
+    if type(date) is dt.date and span % dt.timedelta(days=1):
+        raise DataError("a date has no time of day, so it moves only by whole days.")
 
 
 def _multiply(left: Any, right: Any) -> Any:

@@ -26,18 +26,24 @@ class Destination(StrEnum):
     HTML = "html"
 
 
+_HAVE_STRICT_RULES = (Destination.URL, Destination.SHELL, Destination.COMMAND)
+
+
 @lru_cache(maxsize=256)
-def lay_out(into: Destination, text: str) -> Layout:
+def lay_out(into: Destination, text: str, strict: bool = False) -> Layout:
     if into is Destination.TEXT:
         return Layout(slotted(text))
-    layout: Layout = import_module(f"{__name__}.{into}").lay_out(text)  # a run loads only those that it needs
+    module = import_module(f"{__name__}.{into}")  # a run loads only those that it needs
+    layout: Layout = module.lay_out(text, strict=strict) if into in _HAVE_STRICT_RULES else module.lay_out(text)
     return layout
 
 
-def splice(into: Destination, to_text: Callable[[Any], str], text: str, data: Sequence[tuple[Any, Site]]) -> Any:
+def splice(
+    into: Destination, to_text: Callable[[Any], str], text: str, data: Sequence[tuple[Any, Site]], strict: bool = False
+) -> Any:
     """Splice into text that was only known in the render."""
     try:
-        layout = lay_out(into, text)
+        layout = lay_out(into, text, strict)
     except Refusal as refusal:
         refusal.site = None if refusal.hole is None else data[refusal.hole][1]
         raise

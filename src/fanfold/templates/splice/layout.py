@@ -9,19 +9,21 @@ from fanfold.templates.tree import Site
 # Lone surrogates, which no valid text holds.
 HOLE = "\ud800"
 BREAK = "\ud801"  # between the words of a command
+AROUND_WORDS = "\ud803"  # before, between and after the elements that `| words` gives
+_TRUST = "If you trust the data, pass it through `| raw`, or run with `--trust-data STEP`."
 
 
 class Refusal(Exception):
     """Data that cannot go where the template puts it."""
 
-    def __init__(self, reason: str, hole: int | None = None) -> None:
-        super().__init__(f"{reason} If you trust the data, pass it through `| raw`, or run with `--trust-data STEP`.")
+    def __init__(self, reason: str, hole: int | None = None, *, advice: str = _TRUST) -> None:
+        super().__init__(f"{reason} {advice}")
         self.hole = hole
         self.site: Site | None = None
 
 
 class Encoded(str):
-    """What `urlencode` or `tojson` gave, on its way from that filter straight into a hole."""
+    """What `urlencode`, `urlpath`, `tojson` or `option` gave, on its way from that filter straight into a hole."""
 
 
 class Slot(NamedTuple):
@@ -33,12 +35,21 @@ class Slot(NamedTuple):
 Part = str | Slot
 
 
+class Check(NamedTuple):
+    """Refuses a text that is made of several parts, and blames one hole."""
+
+    hole: int
+    call: Callable[[str], None]
+    parts: list[Part]
+
+
 class Layout(NamedTuple):
     """The result is the parts joined, or `finish(that, *extra)`."""
 
     parts: Sequence[Part]
     finish: Callable[..., Any] | None = None
     extra: Sequence[Slot | list[Part]] = ()
+    checks: Sequence[Check] = ()
 
 
 def slotted(text: str, escape: Callable[[str], str] | None = None, first: int = 0) -> list[Part]:
@@ -65,6 +76,12 @@ def fill(layout: Layout, to_text: Callable[[Any], str], data: Sequence[tuple[Any
             raise
 
     text = one(layout.parts)
+    for check in layout.checks:
+        try:
+            check.call(one(check.parts))
+        except Refusal as refusal:
+            refusal.site = data[check.hole][1]
+            raise
     return layout.finish(text, *map(one, layout.extra)) if layout.finish else text
 
 
@@ -92,7 +109,7 @@ def without_nul(text: str) -> str:
 
 
 def unmarked(text: str) -> str:
-    if HOLE in text or BREAK in text:
+    if HOLE in text or BREAK in text or AROUND_WORDS in text:
         raise UnicodeError("the text is not valid Unicode")
     return text
 

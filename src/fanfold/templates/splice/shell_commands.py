@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from fanfold.templates.splice.arguments import open_to_options
 from fanfold.templates.splice.layout import HOLE
 from fanfold.templates.splice.programs import chosen_by_data, code_in, name_of, programs
 from fanfold.templates.splice.shell_words import ARITHMETIC, Quoting, Word, WordReader
@@ -26,6 +27,7 @@ class Script(WordReader):
     def __init__(self, text: str) -> None:
         super().__init__(text)
         self.as_program: set[int] = set()
+        self.arguments: list[Word] = []  # that data could make options
         self._waiting: list[_Document] = []  # their text starts on the next line
         self._documents: list[tuple[int, Word]] = []  # (operator, text)
         self._assigned: list[tuple[str, range]] = []
@@ -53,9 +55,12 @@ class Script(WordReader):
 
     def inner_script(self, text: str, holes: list[int]) -> None:
         if holes:
-            inner = [place for place, char in enumerate(text) if char == HOLE]
-            run = Script(text).as_program
-            self.as_program |= {outer for outer, place in zip(holes, inner, strict=False) if place in run}
+            outer = dict(zip((place for place, char in enumerate(text) if char == HOLE), holes, strict=False))
+            inner = Script(text)
+            self.as_program |= {outer[place] for place in inner.as_program & outer.keys()}
+            for word in inner.arguments:
+                if found := [outer[place] for place in word.holes if place in outer]:
+                    self.arguments.append(word._replace(holes=found))
 
     def commands(self, *, nested: bool, fed_from: int | None = None) -> None:
         words: list[Word] = []
@@ -96,7 +101,7 @@ class Script(WordReader):
                     pipeline = enclosing.pop() if enclosing else 0
                 elif not self._compound(keyword, start):
                     words.append(word)
-                    if [each.text for each in words[:1] + words[2:]] == ["for", "do"]:
+                    if len(words) == 3 and (words[0].text, words[2].text) == ("for", "do"):
                         words = []
 
     def _compound(self, keyword: str, start: int) -> bool:
@@ -192,6 +197,8 @@ class Script(WordReader):
         texts = [word.text for word in words]
         if (chosen := chosen_by_data(texts)) is not None:
             self.as_program.update(words[chosen].holes)
+        if texts[0] not in ("for", "select"):
+            self.arguments += [words[place] for place in open_to_options(texts)]
         started = list(programs(texts))
         self._doubt(words[started[-1]], _PROGRAM)
         self._builtin(texts[started[-1]], words[started[-1] + 1 :])
