@@ -11,7 +11,7 @@ import msgspec
 _SURROGATES = re.compile(r"\\\\|\\u[dD][89abAB]..\\u[dD][c-fC-F]..|(\\u[dD][89a-fA-F][0-9a-fA-F]{2})")
 
 
-def _number(text: str) -> float | Decimal:
+def parse_number(text: str) -> float | Decimal:
     """A float, unless that would be written as another number."""
     near = float(text)
     if (len(text) <= 16 and 1e-300 < abs(near) < 1e15) or (written := repr(near)) == text:  # any 15 digits survive
@@ -23,8 +23,8 @@ def _number(text: str) -> float | Decimal:
     return near if exact == Decimal(written) else exact
 
 
-_strict = msgspec.json.Decoder(float_hook=_number).decode
-_lenient = json.JSONDecoder(parse_float=_number)  # slower, but it reads NaN and says better where a fault is
+_strict = msgspec.json.Decoder(float_hook=parse_number).decode
+_lenient = json.JSONDecoder(parse_float=parse_number)  # slower, but it reads NaN and says better where a fault is
 
 
 def parse_json(data: str | bytes | bytearray) -> Any:

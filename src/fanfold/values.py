@@ -284,9 +284,19 @@ json_encoder = msgspec.json.Encoder(enc_hook=_for_json, decimal_format="number")
 def to_json(value: Any) -> bytes:
     """Compact JSON. Dates are ISO 8601, bytes base64, files their path, and non-finite floats null."""
     try:
-        return json_encoder.encode(value)
-    except (TypeError, UnicodeError) as error:
+        try:
+            return json_encoder.encode(value)
+        except (TypeError, RecursionError, DataError):
+            return json_encoder.encode(_with_text_keys(value))
+    except (TypeError, UnicodeError, RecursionError) as error:
         raise DataError(f"the value cannot be written as JSON: {error}") from None
+
+
+def _with_text_keys(value: Any) -> Any:
+    """For the keys that the encoder refuses, such as null and booleans."""
+    if isinstance(value, dict):
+        return {"null" if key is None else to_text(key): _with_text_keys(member) for key, member in value.items()}
+    return list(map(_with_text_keys, value)) if isinstance(value, (list, tuple, LazyList)) else value
 
 
 def to_text(value: Any) -> str:

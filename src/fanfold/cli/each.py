@@ -19,6 +19,10 @@ EXAMPLES = options.examples(
     "seq 100 | fanfold each - -- echo 'number {{ item }}'",
 )
 
+# How xargs, GNU parallel and Python's format strings mark the item's place.
+_IN_COMMAND = re.compile(r"(?<!\$)\{(?:\d*(?:\.|/|//|/\.)?|[#%]|(?:item|index)\b[\w.]*)\}")
+_IN_TEXT = re.compile(r"\{[\w.]*\}")
+
 
 class _Each(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -153,6 +157,11 @@ def _action(command: list[str], given: dict[str, Any]) -> dict[str, Any]:
     if (texts := [*command, *filter(None, (given["url"], given["prompt"]))]) and not any(
         "{{" in text for text in (*texts, given["body"] or "", *given["headers"])
     ):
+        if placeholder := (_IN_COMMAND if command else _IN_TEXT).search(" ".join(texts)):
+            raise UsageError(
+                f"{placeholder[0]} is not replaced, so every item would do the same. Write {{{{ item }}}} where the "
+                f"item goes. If the braces are meant as text, write {{{{ '{placeholder[0]}' }}}}."
+            )
         click.echo("warning: the action is the same for every item. Write {{ item }} where the item goes.", err=True)
     if given["prompt"]:
         return {"llm": {"prompt": given["prompt"], "model": given["model"]}}

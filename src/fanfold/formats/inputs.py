@@ -4,11 +4,11 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import msgspec
 from msgspec import Struct
 
 from fanfold.errors import DataError, suggest
 from fanfold.formats.fields import boolean
+from fanfold.json_parser import parse_json
 from fanfold.values import MAX_VALUE_BYTES, File, LazyList, to_text, type_name
 
 
@@ -75,10 +75,8 @@ def _admit(value: Any, type: str) -> Any:
         with open(os.path.expanduser(text[1:]), encoding="utf-8-sig", newline="") as file:
             text = file.read(MAX_VALUE_BYTES + 1)
     try:
-        return msgspec.json.decode(text) if type == "json" else text
-    except RecursionError:
-        raise ValueError("it is nested too deeply.") from None
-    except msgspec.DecodeError as error:
+        return parse_json(text) if type == "json" else text
+    except ValueError as error:
         raise ValueError(f"{error}. Text needs its double quotes too.") from None
 
 

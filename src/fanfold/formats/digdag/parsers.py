@@ -1,6 +1,5 @@
 """Readers of options, each of which also takes its value as text. They raise ValueError."""
 
-import json
 from typing import Any, NamedTuple
 
 from fanfold import units
@@ -9,6 +8,7 @@ from fanfold.formats.digdag.pieces import to_text
 from fanfold.formats.fields import one_of
 from fanfold.formats.inputs import as_int
 from fanfold.formats.lowering import constant
+from fanfold.json_parser import parse_json
 from fanfold.plan import Retry
 
 
@@ -27,8 +27,8 @@ def word(value: Any) -> str:
 def unpacked(value: Any) -> Any:
     """A list or map, which a template can only give as JSON text."""
     try:
-        return json.loads(value) if isinstance(value, str) else value
-    except (ValueError, RecursionError):
+        return parse_json(value) if isinstance(value, str) else value
+    except ValueError:
         raise ValueError(f"{value[:80]!r} is not a list or a map, nor the JSON of one.") from None
 
 

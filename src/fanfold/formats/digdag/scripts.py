@@ -1,6 +1,5 @@
 """`sh>` and `py>`, both on the process task."""
 
-import json
 import re
 import sys
 import tempfile
@@ -16,6 +15,7 @@ from fanfold.formats.digdag.parsers import unpacked, word
 from fanfold.formats.digdag.pieces import is_scalar, joined, spliced, to_text
 from fanfold.formats.digdag.place import Lowered, Operator, in_order
 from fanfold.formats.digdag.tasks import fields_of, lower_task
+from fanfold.json_parser import parse_json
 from fanfold.plan import Action, Expand, Task
 from fanfold.tasks import Context, run
 from fanfold.templates import Destination
@@ -85,7 +85,7 @@ async def _call(request: tuple[run.RunOptions, dict[str, Any]], context: Context
         await run.perform(options, context)
         if not (text := reply.read()):
             raise Failure(f"{call['function']} ended the process before it returned.", kind="exit")
-    return json.loads(text)
+    return parse_json(text)
 
 
 def _environment(options: Options) -> dict[str, str]:

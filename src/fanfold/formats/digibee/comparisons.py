@@ -3,18 +3,20 @@
 import operator
 import re
 from collections.abc import Callable
+from decimal import Decimal
 from typing import Any
 
+from fanfold.json_parser import parse_number
 from fanfold.templates.access import MISSING
 from fanfold.values import is_number
 
 _NUMERAL = re.compile(r"\s*[-+]?(?:(\d{1,4000})|(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*", re.ASCII)
 
 
-def as_number(value: Any) -> int | float | None:
+def as_number(value: Any) -> int | float | Decimal | None:
     """The number that the value is, or that it spells."""
     if isinstance(value, str) and (found := _NUMERAL.fullmatch(value)):
-        return int(value) if found[1] else float(value)
+        return int(value) if found[1] else parse_number(value)
     return value if is_number(value) else None
 
 

@@ -5,6 +5,7 @@ import math
 import operator
 import time
 from collections.abc import Callable
+from decimal import Decimal
 from functools import reduce
 from types import NoneType
 from typing import Any
@@ -31,7 +32,7 @@ def now(scope: Scope) -> int:
     return time.time_ns() // 1_000_000
 
 
-def _number(value: Any) -> int | float:
+def _number(value: Any) -> int | float | Decimal:
     if (number := as_number(value)) is None:
         raise DataError(f"expected a number, but got {repr(value[:80]) if type(value) is str else type_name(value)}.")
     return number
@@ -100,7 +101,7 @@ def _format_date(value: Any, source: Any, target: Any) -> str | None:
     if value is None:
         return None
     if source == "timestamp":
-        moment = _EPOCH + _number(value) * _MILLISECOND
+        moment = _EPOCH + float(_number(value)) * _MILLISECOND
     else:
         moment = java_time.parse_time(to_text(value), to_text(source))
         moment = moment.replace(tzinfo=moment.tzinfo or dt.UTC)

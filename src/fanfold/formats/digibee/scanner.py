@@ -4,6 +4,7 @@ import json
 import re
 from typing import Any
 
+from fanfold.json_parser import parse_json_at
 from fanfold.templates.access import MISSING
 
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "b": "\b", "f": "\f", "/": "/", "\\": "\\", '"': '"', "'": "'"}
@@ -48,7 +49,7 @@ class Scanner:
         if not self.take(r"(?=-?\d|\{|(?:true|false|null)\b)"):
             return MISSING
         try:
-            value, self.place = json.JSONDecoder().raw_decode(self.text, self.place)
+            value, self.place = parse_json_at(self.text, self.place)
         except ValueError:
             raise self.expected("a JSON value") from None
         return value

@@ -13,6 +13,7 @@ from fanfold.errors import DataError
 from fanfold.formats.inputs import Argument, Input, Inputs
 from fanfold.formats.kdeps import replies
 from fanfold.formats.kdeps.language.operators import Headers, from_json
+from fanfold.json_parser import parse_json
 from fanfold.plan import Route
 from fanfold.sources import read_glob
 from fanfold.values import File, Scope, type_name
@@ -36,8 +37,8 @@ def _text(name: str, argument: Argument) -> str:
 
 def _read_body(path: str) -> dict[str, Any]:
     try:
-        return msgspec.json.decode(_text("--body", Argument(f"@{path}")), type=dict[str, Any])
-    except (ValueError, RecursionError) as error:
+        return msgspec.convert(parse_json(_text("--body", Argument(f"@{path}"))), dict[str, Any])
+    except ValueError as error:
         raise DataError(f"--body: {path} must hold a JSON object. {error}.", kind="input") from None
 
 

@@ -36,11 +36,14 @@ def lower_call(fields: Fields, place: Place) -> Call:
     if from_item and any(declared.type == "file" and name not in inputs for name, declared in callee.declared.items()):
         place.loops[-1].reads_batch_file = True
 
+    workflow = project.include(path, place if as_body else None, at)
+    reads_item = as_body and any(read[0] in (from_item, "batch") for read in place.loops[-1].reads)
+
     def render(scope: Scope) -> dict[str, Any]:
         values = {name: render(scope) for name, render in inputs.items()}
-        return _from_item(callee, values, from_item, scope) if from_item else values
+        return _from_item(callee, values, from_item, reads_item, scope) if from_item else values
 
-    return Call(lowering.constant(project.include(path, place if as_body else None, at)), render)
+    return Call(lowering.constant(workflow), render)
 
 
 def lower_input(name: str, given: Fields, callee: Inputs, place: Place) -> Expr:
@@ -59,7 +62,7 @@ def _file(path: Any, scope: Scope) -> File | str:
     return File.at(path) if path.exists() else str(path)
 
 
-def _from_item(callee: Inputs, given: dict[str, Any], name: str, scope: Scope) -> dict[str, Any]:
+def _from_item(callee: Inputs, given: dict[str, Any], name: str, reads_item: bool, scope: Scope) -> dict[str, Any]:
     """Inputs that are not given take the item, its index, or its field of the same name."""
     item, found = scope[name], {}
     open = [input for input in callee.declared if input not in given]
@@ -69,6 +72,8 @@ def _from_item(callee: Inputs, given: dict[str, Any], name: str, scope: Scope) -
         elif input == "index":
             found[input] = scope["index"]
     needed = [input for input in open if input not in found and callee.declared[input].required]
+    if not reads_item and len(callee.declared.keys() - {"index"}) == 1:
+        needed = [input for input in open if input not in found]  # on its default, every item would do the same
     # A lone input of any other name takes the whole item.
     whole = name if name in open else needed[0] if len(needed) == 1 and found.keys() <= {"index"} else None
     if whole:

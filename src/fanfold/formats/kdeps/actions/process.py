@@ -74,7 +74,7 @@ def _lower_python(fields: Fields, place: Place) -> Task:
 
 
 async def _run_python(options: RunOptions, context: Context) -> Any:
-    return from_json((await _run(options, context))["stdout"], dict[str, Any])
+    return from_json((await _run(options, context))["stdout"], dict)
 
 
 EXEC = Kind(("command", "args", "env", "workingDir"), _lower_exec, unanswered=_never_ended)

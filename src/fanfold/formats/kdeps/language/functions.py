@@ -6,12 +6,11 @@ from types import NoneType
 from typing import Any
 from urllib.parse import quote_plus
 
-import msgspec
-
 from fanfold.errors import DataError
 from fanfold.formats.inputs import as_float
 from fanfold.formats.kdeps.language import variables
 from fanfold.formats.kdeps.language.operators import LIST, add, field, to_text, truth, whole
+from fanfold.json_parser import parse_json
 from fanfold.templates.tree import Function
 from fanfold.values import Scope, is_number, to_json, type_name
 
@@ -104,7 +103,7 @@ OVER_MEMBERS: dict[str, Callable[..., Any]] = {
 _PLAIN: dict[str, Callable[..., Any]] = {
     "default": lambda value, otherwise: otherwise if value is None or value == "" else value,
     "safe": _safe,
-    "fromJSON": lambda text: msgspec.json.decode(to_text(text)),
+    "fromJSON": lambda text: parse_json(to_text(text)),
     "ternary": lambda test, then, otherwise: then if truth(test) else otherwise,
     "len": _length,
     "min": partial(_extreme, min),

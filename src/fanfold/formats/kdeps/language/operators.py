@@ -8,10 +8,9 @@ from decimal import Decimal
 from types import NoneType
 from typing import Any
 
-import msgspec
-
 from fanfold import values
 from fanfold.errors import DataError
+from fanfold.json_parser import parse_json
 from fanfold.values import LazyList, is_number, remainder, type_name
 
 LIST = (list, LazyList)
@@ -41,11 +40,11 @@ def to_text(value: Any) -> str:
     return value if isinstance(value, str) else values.to_text(whole(value))
 
 
-def from_json(text: str, kind: Any = Any) -> Any:
+def from_json(text: str, kind: type = object) -> Any:
     """What the text says if it is JSON of that kind, and else the text."""
     try:
-        return msgspec.json.decode(text, type=kind)
-    except (ValueError, RecursionError):
+        return value if isinstance(value := parse_json(text), kind) else text
+    except ValueError:
         return text
 
 

@@ -1,17 +1,15 @@
 """The functions that need no flow. One that reads the clock or randomness tells the host, so it is recorded."""
 
 import datetime as dt
-import json
 import random
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import msgspec
-
 from fanfold.errors import DataError
 from fanfold.formats.kestra.pebble import dates
 from fanfold.formats.kestra.pebble.operators import inclusive_range, is_list, to_text, whole
+from fanfold.json_parser import parse_json, parse_json_at
 from fanfold.templates import HOST
 from fanfold.templates.host import new_uuid
 from fanfold.templates.tree import Function
@@ -22,11 +20,11 @@ def _from_json(json_text: Any) -> Any:
     if not isinstance(json_text, str):
         return json_text
     try:
-        return msgspec.json.decode(json_text)
+        return parse_json(json_text)
     except ValueError:
         pass  # it may hold several values, of which the first counts
     try:
-        return json.JSONDecoder().raw_decode(json_text.lstrip("\ufeff \t\r\n"))[0]
+        return parse_json_at(json_text.lstrip("\ufeff \t\r\n"), 0)[0]
     except ValueError as error:
         raise DataError(f"the text is not valid JSON ({error}). If it is Ion, use fromIon().") from None
 

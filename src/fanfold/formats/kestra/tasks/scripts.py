@@ -19,6 +19,7 @@ from fanfold.formats.kestra.spec import Spec
 from fanfold.formats.kestra.tasks.containers import lower_container
 from fanfold.formats.kestra.tasks.core import kept_levels
 from fanfold.formats.kestra.tasks.workdir import WorkingDir, input_files, working_dir
+from fanfold.json_parser import parse_json
 from fanfold.plan import Action, Task
 from fanfold.tasks import Context, run
 from fanfold.tasks.base import Altered
@@ -126,7 +127,7 @@ class _Printed:
 
     def _obeys(self, line: str) -> bool:
         with suppress(ValueError):
-            said = msgspec.json.decode(line, type=_Said)
+            said = msgspec.convert(parse_json(line), _Said)
             self.vars |= said.outputs or {}
             for entry in said.logs or ():
                 self._write(str(entry.get("level", "INFO")).upper(), to_text(entry.get("message")))
