@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Ollama's CPU build from conda-forge, and the weights of a small chat model from Hugging Face.
+# Ollama's CPU build from conda-forge, and the weights of a small chat model and a small embedding model from Hugging Face.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
@@ -11,9 +11,13 @@ if [ ! -x .servers/ollama/bin/ollama ]; then
     micromamba create --yes --quiet --prefix "$PWD/.servers/ollama" --channel conda-forge 'ollama=0.24.0=cpu*'
 fi
 
-if [ ! -d .servers/smol ]; then
+download() {
+    [ ! -d ".servers/$2" ] || return 0
     [ -d .servers/hub/huggingface_hub ] || "${VENV:-.venv}/bin/pip" install --quiet --target .servers/hub huggingface_hub
-    HF_HUB_DISABLE_TELEMETRY=1 PYTHONPATH=.servers/hub .servers/hub/bin/hf download HuggingFaceTB/SmolLM2-135M-Instruct \
-        --include '*.json' --include '*.safetensors' --include '*.txt' --local-dir .servers/smol.part >/dev/null
-    mv .servers/smol.part .servers/smol
-fi
+    HF_HUB_DISABLE_TELEMETRY=1 PYTHONPATH=.servers/hub .servers/hub/bin/hf download "$1" \
+        --include '*.json' --include '*.safetensors' --include '*.txt' --local-dir ".servers/$2.part" >/dev/null
+    mv ".servers/$2.part" ".servers/$2"
+}
+
+download HuggingFaceTB/SmolLM2-135M-Instruct smol
+download sentence-transformers/all-MiniLM-L6-v2 minilm

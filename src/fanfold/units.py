@@ -3,6 +3,7 @@
 import datetime as dt
 import math
 import re
+from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -52,6 +53,15 @@ def rate(value: object) -> float:
     if found and float(found[1]) and (period := float(found[2] or 1) * _SECONDS.get(found[3] or "s", 0)):
         return float(found[1]) / period
     raise ValueError(f"{value!r} is not a rate. Write it like 50/s, 600/m or 1000/h.")
+
+
+def token_rate(value: object) -> float:
+    """Tokens per second, from `200k tokens/m`."""
+    found = re.fullmatch(rf"{_NUMBER}\s*([km]?)\s*tokens?\s*(/.*)", str(value).strip().lower().replace("_", ""))
+    with suppress(ValueError):
+        if found:
+            return rate(found[1] + found[3]) * int(1000 ** " km".index(found[2] or " "))
+    raise ValueError(f"{value!r} is not a rate of tokens. Write it like 200k tokens/m.")
 
 
 def count(value: object, least: int = 1) -> int:

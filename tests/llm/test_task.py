@@ -1,18 +1,14 @@
 import pytest
-from llm.standin import completion, prompt_of
+from llm.standin import completion, only, prompt_of
 from support import Reply, counts, files_holding, write
 
 import fanfold
 from fanfold.errors import WorkflowError
-from fanfold.tasks import llm
 from fanfold.tasks.http import client
+from fanfold.tasks.llm import client as llm_client
+from fanfold.tasks.llm.providers import find_server
 
 SCHEMA = {"type": "object", "properties": {"size": {"enum": ["S", "L"]}}, "required": ["size"]}
-
-
-def only(run):
-    (row,) = run.results()
-    return row
 
 
 def test_the_output_is_text_json_and_usage(model, ask):
@@ -67,11 +63,13 @@ def test_a_bad_reply_fails_the_attempt_and_is_paid_for(model, ask, reply, messag
     assert model.requests[0].json["response_format"]["json_schema"]["schema"] == SCHEMA
 
 
-def test_text_that_is_cut_off_is_kept_with_a_warning(model, ask):
+def test_text_that_is_cut_off_is_kept_only_at_the_steps_own_limit(model, ask):
     model.reply(".*", completion("Once upon", "length"))
-    run = ask()
-    assert only(run).result["text"] == "Once upon"
+    run = ask(max_tokens=30)
+    assert (only(run).result["text"], only(run).result["truncated"]) == ("Once upon", True)
     assert any("cut off" in line.text for line in run.logs())
+    assert "cut off" in only(ask()).error
+    assert "cut off" in only(ask(max_tokens=500)).error
 
 
 def test_a_refusal_is_not_tried_again(model, ask):
@@ -93,8 +91,9 @@ def test_a_first_reply_that_breaks_off_is_tried_again(model, ask):
 
 
 def test_a_schema_never_fetches_a_reference(model, ask):
-    assert "`$ref`" in only(ask(["{}"], schema={"$ref": f"{model.url}/schema"})).error
-    assert "/schema" not in model.paths
+    with pytest.raises(WorkflowError, match="leads nowhere"):
+        ask(["{}"], schema={"properties": {"a": {"$ref": f"{model.url}/schema"}}})
+    assert not model.requests
 
 
 def test_a_429_is_waited_out_without_using_a_try(model, ask):
@@ -113,7 +112,7 @@ def test_a_used_up_quota_interrupts_the_run_at_once(model, ask):
 def test_a_request_may_take_longer_than_one_of_the_http_task(model, ask, monkeypatch):
     monkeypatch.setattr(client, "DEFAULT_TIMEOUT_SECONDS", 1e-6)
     assert ask().state == "success"
-    monkeypatch.setattr(llm, "DEFAULT_TIMEOUT_SECONDS", 0.05)
+    monkeypatch.setattr(llm_client, "DEFAULT_TIMEOUT_SECONDS", 0.05)
     model.hold()
     assert "no reply in 0.05s" in only(ask()).error
 
@@ -145,6 +144,11 @@ def test_a_budget_in_money_needs_a_price(model, ask):
     ("options", "message"),
     [
         ({"schema": {"type": "word"}}, "no JSON Schema"),
+        ({"schema": {"name": "string", "age": "integer"}}, "no JSON Schema"),
+        ({"schema": {"$schema": 4}}, "no JSON Schema"),
+        ({"attach": "photo.png"}, r"file\('a.png'\)"),
+        ({"rate": "many tokens/m"}, "not a rate of tokens"),
+        ({"price": {"input": -1, "output": 1}}, ">= 0"),
         ({"budget": "plenty"}, "not a budget"),
         ({"price": {"input": 1}}, "output"),
         ({"temprature": 1}, "Did you mean 'temperature'"),
@@ -163,7 +167,9 @@ def test_a_server_that_is_not_there_is_named_once_and_fails_no_item(model, nowhe
     assert counts(cli.json("resume")) == {"success": 20}
 
 
-@pytest.mark.parametrize(("status", "advice"), [(404, "ollama pull tiny"), (401, "FANFOLD_SECRET_LLM_API_KEY")])
+@pytest.mark.parametrize(
+    ("status", "advice"), [(404, "ollama pull tiny"), (401, "FANFOLD_SECRET_LLM_API_KEY"), (402, "Add credit")]
+)
 def test_an_unknown_model_or_key_interrupts_only_a_run_that_has_had_no_answer(model, ask, status, advice):
     model.reply(".*", lambda request: status if prompt_of(request) == "bad" else completion("ok"))
     assert advice in ask(["good", "bad"], model="tiny").error
@@ -185,6 +191,6 @@ def test_a_providers_own_key_goes_to_no_other_server(model, ask, monkeypatch):
     ask()
     assert "Authorization" not in model.requests[0].headers
     # The choice alone is tested for these: nothing is sent.
-    assert llm.api_key(None, "https://api.openai.com/v1") == "key-77b1"
+    assert find_server("https://api.openai.com/v1").key(None) == "key-77b1"
     for url in ("http://api.openai.com/v1", "https://api.openai.com.example/v1", "https://api.openai.com@x.example/"):
-        assert llm.api_key(None, url) == ""
+        assert find_server(url).key(None) == ""

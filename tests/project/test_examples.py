@@ -60,7 +60,11 @@ def scans(addresses, bucket):  # noqa: F811
 @pytest.fixture
 def model(addresses, ollama, ollama_server, monkeypatch):  # noqa: F811
     """So small a model may ramble for minutes, and its threads spin when the cores are busy."""
-    brief = {"model": "brief", "from": ollama, "parameters": {"num_predict": 10, "num_thread": 1}}
+    brief = {
+        "model": "brief",
+        "from": ollama,
+        "parameters": {"num_predict": 150, "temperature": 0, "stop": ["."], "num_thread": 1},
+    }
     httpx.post(ollama_server.replace("/v1", "/api/create"), json=brief, timeout=None).raise_for_status()
     monkeypatch.setenv("FANFOLD_LLM_MODEL", "brief")
 

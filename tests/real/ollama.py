@@ -1,16 +1,18 @@
 """A real Ollama with a small model. Import both fixtures into a conftest, and mark the tests `servers`."""
 
+import hashlib
 import os
 import signal
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
+import httpx
 import pytest
 from real.postgres import free_port
 from support import wait_until, write
 
-SERVERS = Path(__file__).parents[2] / ".servers"
+SERVERS = (Path(__file__).parents[2] / ".servers").resolve()  # Ollama reads no model through a link
 PROGRAM = SERVERS / "ollama/bin/ollama"
 MODEL = "smol"
 
@@ -44,3 +46,16 @@ def ollama(ollama_server: str, monkeypatch: pytest.MonkeyPatch) -> str:
     monkeypatch.setenv("FANFOLD_LLM_URL", ollama_server)
     monkeypatch.setenv("FANFOLD_LLM_MODEL", MODEL)
     return MODEL
+
+
+@pytest.fixture(scope="session")
+def embedding_model(ollama_server: str) -> str:
+    """`ollama create` cannot read a folder with subfolders, so the files go through the API."""
+    folder, files = SERVERS / "minilm", {}
+    with httpx.Client(base_url=ollama_server.removesuffix("/v1"), timeout=None, trust_env=False) as client:
+        for path in (*folder.glob("*.*[nst]"), folder / "1_Pooling/config.json"):
+            files[str(path.relative_to(folder))] = digest = f"sha256:{hashlib.sha256(path.read_bytes()).hexdigest()}"
+            client.post(f"/api/blobs/{digest}", content=path.read_bytes()).raise_for_status()
+        created = {"model": "minilm", "files": files, "parameters": {"num_thread": 1}, "stream": False}
+        client.post("/api/create", json=created).raise_for_status()
+    return "minilm"

@@ -78,7 +78,7 @@ class _Writer(TextWriter):
     def whole(self, source: Any, into: Destination) -> str:
         if isinstance(source, str):
             return self._whole_text(self.parse(source), into)
-        if into is Destination.BODY:
+        if into in (Destination.BODY, Destination.PROMPT):
             return self.value(source)
         if into in _BY_LEAF:
             return self._leaves(source, into)

@@ -23,6 +23,7 @@ class Destination(StrEnum):
     BODY = "body"  # JSON if the author wrote JSON, and otherwise a value
     URL = "url"
     HEADER = "header"
+    PROMPT = "prompt"
     HTML = "html"
 
 
