@@ -3,6 +3,7 @@
 import datetime as dt
 import glob
 import math
+import re
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
@@ -70,7 +71,7 @@ def _literally(path: Path) -> str:
 def write_typed(path: Path, names: list[str], types: list[str], pages: Iterable[Columns]) -> None:
     """Columns whose DuckDB types are known, nested ones too."""
     castable = ([list(map(_castable, column)) for column in page] for page in pages)
-    _write(path, names, castable, lambda: [_from_text(kind) if kind == "JSON" else (kind, "{}") for kind in types])
+    _write(path, names, castable, lambda: list(map(_from_castable, types)))
 
 
 def write_table(path: Path, names: list[str], pages: Iterable[Columns]) -> None:
@@ -78,6 +79,12 @@ def write_table(path: Path, names: list[str], pages: Iterable[Columns]) -> None:
     seen = [_Seen() for _ in names]
     texts = ([each.add(column) for each, column in zip(seen, page, strict=True)] for page in pages)
     _write(path, names, texts, lambda: [_from_text(each.type()) for each in seen])
+
+
+def _from_castable(kind: str) -> tuple[str, str]:
+    """Not every DuckDB undoes the escapes of bytes in JSON, but each does in a cast from text."""
+    staged = "VARCHAR" if kind == "JSON" else re.sub(r"\bBLOB(?=[,)\[]|$)", "VARCHAR", kind)
+    return staged, "{}" if staged == kind else "{}::" + kind.replace("{", "{{").replace("}", "}}")
 
 
 def _from_text(kind: str) -> tuple[str, str]:

@@ -186,6 +186,9 @@ def _is_title(column: _Column, lines: list[int]) -> bool:
 
 def _unit(columns: list[_Column]) -> str | None:
     """The first row has nothing but words above numbers: several, or one in a row that lacks its first cell."""
+    cells = [column.below[0] for column in columns if column.below[0]]
+    if len(columns) > 1 and cells and not "".join(cells).strip("-=: "):  # a rule, or units of nothing
+        return cells[0]
     filled = [column.below for column in columns if column.below[0].lower() not in _MISSING]
     if any(_common_kind(below[1:], 2) in (None, _kind(below[0])) for below in filled):
         return None

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import xlrd  # type: ignore[import-untyped]
-from xlrd.compdoc import CompDocError  # type: ignore[import-untyped]
+import xlrd
+from xlrd.compdoc import CompDocError
 
 from fanfold.sources.workbooks import number_formats
 from fanfold.sources.workbooks.sheet import Merge, Row, Sheet, Unreadable
