@@ -25,10 +25,10 @@ def test_check_lists_every_unsupported_type_with_its_line(cli):
         """
         tasks:
           - id: dir
-            type: .flow.WorkingDirectory
+            type: .flow.Template
             tasks:
               - id: clone
-                type: ~git.Clone
+                type: ~git.Push
           - id: slip
             type: .log.Logg
         errors:
@@ -42,7 +42,7 @@ def test_check_lists_every_unsupported_type_with_its_line(cli):
     )
     result = cli.run("check", "flows", code=2)
     report = result.stdout + result.stderr
-    for line, type in ((5, "WorkingDirectory"), (8, "git.Clone"), (10, "Logg"), (13, "Slack"), (16, "kafka.Trigger")):
+    for line, type in ((5, "Template"), (8, "git.Push"), (10, "Logg"), (13, "Slack")):
         assert any(f"flows/mixed.yml:{line}: " in text and type in text for text in report.splitlines()), report
     assert "Did you mean 'io.kestra.plugin.core.log.Log'?" in report
     assert "fine.yaml" in report
@@ -83,7 +83,6 @@ def test_check_lists_every_unsupported_type_with_its_line(cli):
         (NOTHING + "triggers: [{id: t, type: .trigger.Webhook, key: a/b}]", "key must be written out"),
         (NOTHING + "retry: {type: constant}", "needs 'interval'"),
         (NOTHING + "triggers: [{id: t, type: .trigger.Schedule, cron: 61 * * * *}]", "cron: .* is not valid"),
-        (NOTHING + "triggers: [{id: t, type: .trigger.Webhook, key: k, conditions: [{}]}]", "not supported"),
     ],
 )
 def test_a_faulty_flow_is_refused(text, reason):

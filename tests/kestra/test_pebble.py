@@ -44,9 +44,9 @@ class Host:
 
 
 def compiled(source, into=Destination.VALUE):
-    return Compiler(dialect({"read": Function(lambda path: path)}), variables=VARIABLES).template(
-        source, Position("flow.yaml", 10), into
-    )
+    return Compiler(
+        dialect({"read": Function(lambda path: path)}, lambda path, at: "{{ 1 + 1 }}"), variables=VARIABLES
+    ).template(source, Position("flow.yaml", 10), into)
 
 
 def render(source, into=Destination.VALUE, host=None):
@@ -129,7 +129,6 @@ REFUSED = """
 {{ n | date('yyyy-bb') }} => unknown letter 'b'
 {{ n | jq('.[') }} => the jq program is not valid
 {{ n | jq('import "a" as a; .') }} => the jq program is not valid
-{{ render(read('q.sql')) }} => cannot render the file 'q.sql'
 {{ range(end=1, 2) }} => an argument without a name cannot follow
 {% endif %} => no open tag takes `endif`
 {{ block('top') }} => the name of a block of this template

@@ -106,7 +106,7 @@ DIALECTS = {
         "{% set m = {'k': [1, n]} %}{{ m.k | sum if n is odd else rows | map(attribute='n') | join(',') }}",
     ),
     "pebble": (
-        Compiler(pebble.dialect({})),
+        Compiler(pebble.dialect({}, lambda path, at: "")),
         "{{ a.b[0] + n * 2 / 3 }} {{ s | split('t', 2) | first ?? \"x#{n}\" }} {{ a.b | slice(0, 2) | toJson }}",
         "{% for r in rows %}{{ loop.index }}{% if r.n is odd %}a{% elseif n > 1 %}b{% endif %}{% endfor %}{# c #}",
         "{% macro m(x, y=1) %}{{ x ~ y }}{% endmacro %}{{ m(n) }}{% raw %}{{{% endraw %}{% set k = {'a': [1]} %}",

@@ -63,6 +63,7 @@ FORMATS = {
         _is_kestra,
         (
             Option("local_scripts", ("--local-scripts",), "Run scripts here even if they name a container image."),
+            Option("namespace_files", ("--namespace-files",), "Default: the flow's folder.", "DIR", is_path=True),
             Option("first_iteration", ("--first-iteration",), "ForEachItem counts from 1 (default) or 0.", "N"),
         ),
     ),

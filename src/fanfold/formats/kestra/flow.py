@@ -1,93 +1,48 @@
 """One flow file, lowered to a workflow: as the entry of a run, or as a subflow."""
 
-import os
-import re
-from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 from fanfold import units
 from fanfold.errors import Failure, Position
 from fanfold.formats import lowering
-from fanfold.formats.credentials import written_credentials
 from fanfold.formats.document import parse
 from fanfold.formats.fields import one_of
 from fanfold.formats.files import shown
 from fanfold.formats.kestra import properties, types
-from fanfold.formats.kestra.context import CALL, CORRELATION, FAMILY, INPUTS, LABELS, Ledger, instant, nested
-from fanfold.formats.kestra.functions import dialect
+from fanfold.formats.kestra.context import CALL, CORRELATION, INPUTS, LABELS, Ledger, instant, nested
 from fanfold.formats.kestra.inputs import FlowInputs
-from fanfold.formats.kestra.spec import Around, Spec
+from fanfold.formats.kestra.loading import Around, Default, FlowState, ProjectState
+from fanfold.formats.kestra.spec import Spec
 from fanfold.formats.kestra.steps import handlers, lower_retry, lower_task
 from fanfold.formats.kestra.typed import lower_outputs
-from fanfold.plan import Lock, Policy, Retry, Sequence, Step, Workflow
-from fanfold.templates import HOST, Compiler
+from fanfold.plan import Lock, Policy, Sequence, Step, Workflow
+from fanfold.templates import HOST
 from fanfold.values import Scope
-
-if TYPE_CHECKING:
-    from fanfold.formats.kestra.project import Project
 
 OLD_OUTPUTS = "<old outputs>"  # the `outputs` of the Subflow task that calls it, which it renders for its caller
 _ENDED = "<execution>"  # its scope and its state, once it has ended
 _KEYS = (
     *("id", "namespace", "description", "revision", "tasks", "inputs", "variables", "outputs", "labels", "errors"),
     *("finally", "pluginDefaults", "taskDefaults", "retry", "concurrency", "disabled", "triggers"),
+    *("afterExecution", "extend", "deleted", "tenantId"),  # `extend` describes a blueprint in Kestra's catalogue
 )
+_NO_EFFECT = {"sla": "no service level is watched", "workerGroup": "there are no worker groups"}
 
 
-class Default(NamedTuple):
-    prefixes: tuple[str, ...]
-    values: dict[str, Any]
-    forced: bool
-
-
-class Flow:
+class Flow(FlowState):
     """Making one reads only its name. The rest is checked by `lower`, for a flow that may be called."""
 
-    def __init__(self, project: "Project", path: Path, text: str, revision: int | None = None) -> None:
-        self.project, self.path, self.text = project, path, text
+    def __init__(self, project: ProjectState, path: Path, text: str, revision: int | None = None) -> None:
+        super().__init__(project, path)
+        self.text = text
         self.spec = spec = Spec(parse(text, shown(path)), Position(shown(path)), "a flow", self, Around())
         self.id = spec.id = spec.required("id", properties.identifier)
         self.namespace = spec.required("namespace", properties.dotted)
         self.name = f"{self.namespace}/{self.id}"
         self.revision = revision or spec.parsed("revision", units.count) or project.revisions.number(self.name, text)
         self.key = f"{self.name}@{self.revision}"
-        self.variables: dict[str, Any] = {}
-        self.defaults: list[Default] = []
-        self.reruns: list[Retry] = []
-        self.ids: dict[str, Position] = {}
-        self.seen: set[int] = set()  # the tasks that have been looked at, by identity
-        self.holds_credentials = False
-        self._compilers: dict[bool, Compiler] = {}
-        self._hide_written(spec.source, "flow")
-
-    def compiler(self, trusted: bool) -> Compiler:
-        if trusted not in self._compilers:
-            self._compilers[trusted] = Compiler(dialect(), variables=self.variables, trust_data=trusted)
-        return self._compilers[trusted]
-
-    def hide(self, name: str, secret: str) -> None:
-        secrets, name = self.project.secrets, f"{self.key}.{name}"
-        while secrets.setdefault(name, str(secret)) != secret:  # one value may hold several
-            name += "'"
-        self.holds_credentials = True
-
-    def _hide_written(self, value: Any, path: str) -> None:
-        """Wherever they stand, since a run keeps the whole text, with the tasks and triggers that it does not use."""
-        members = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
-        for key, member in members:
-            if isinstance(member, dict | list):
-                self._hide_written(member, f"{path}.{key}")
-            elif member and member is not True:
-                text, name = str(member), str(key).replace("secretKeyId", "secretKey")
-                in_url = re.findall(r"^jdbc:.*[?&]password=([^&{]+)", text)
-                for secret in filter(None, (*written_credentials(text, name), *in_url)):
-                    self.hide(f"{path}.{key}", secret)
-
-    def claim(self, task: Spec) -> None:
-        if task.id in self.ids:
-            raise task.error("id", f"the id {task.id!r} is taken by the task at line {self.ids[task.id].line}.")
-        self.ids[task.id] = task.at
+        self.hide_written(spec.source, "flow")
 
     def input_types(self) -> dict[str, Any]:
         """As they are written, since a caller may be lowered before the flow that it calls."""
@@ -100,10 +55,12 @@ class Flow:
     def lower(self) -> None:
         """Its faults go to the project, as many as can be found."""
         spec, attempt = self.spec, self.project.attempt
-        attempt(spec.takes, *_KEYS)
+        attempt(spec.takes, *_KEYS, *_NO_EFFECT)
+        spec.ignores(_NO_EFFECT)
         attempt(self._lower_settings)
         self._steps = attempt(lambda: spec.tasks("tasks") or spec.need("tasks"))
         self._handlers = attempt(handlers, spec)
+        self._afterwards = attempt(spec.tasks, "afterExecution")
         self.inputs: FlowInputs = attempt(FlowInputs, spec)
         self._outputs = attempt(lower_outputs, spec)
         self._limit = attempt(self._lower_concurrency)
@@ -177,15 +134,13 @@ class Flow:
             "", Sequence((*first, *self._steps)), ["outputs"], policy=policy, enter=self._enter, publish=_end
         )
         wrappers = {f"retry{number}": Policy(retry=retry) for number, retry in enumerate(self.reruns)}
+        if self._afterwards:  # these cannot change the state of the execution
+            ignored = Policy(allow_failure=True, allow_warning=True)
+            after = spec.step("flow:after", Sequence(self._afterwards), ["id"], policy=ignored, enter=_after_end)
+            wrappers["after"] = Policy(finally_=Sequence((after,)))
         for name, wrapper in (wrappers | ({"concurrency": self._limit} if self._limit else {})).items():
             body = spec.step(f"{self.id}:{name}", Sequence((body,)), ["outputs"], policy=wrapper)
         return body
-
-    @cached_property
-    def constants(self) -> Scope:
-        envs = {name[7:].lower(): value for name, value in os.environ.items() if name.startswith("KESTRA_")}
-        flow = {"id": self.id, "namespace": self.namespace, "revision": self.revision}
-        return {"flow": flow, "envs": envs, FAMILY: ({}, [])}
 
     def _enter(self, outer: Scope, address: str) -> Scope:
         host, inputs = outer[HOST], dict(outer["inputs"])
@@ -210,6 +165,12 @@ class Flow:
 def _as_root(scope: Scope) -> tuple[str, float, dict[str, str], Any]:
     host = scope[HOST]
     return host.run_id, host.started, {**host.given_labels, CORRELATION: host.run_id}, scope["trigger"]
+
+
+def _after_end(outer: Scope, address: str) -> Scope:
+    ended, state = outer[_ENDED]
+    failure = {"error": outer["error"]} if "error" in outer else {}
+    return {**ended, **failure, "execution": {**ended["execution"], "state": state.upper()}}
 
 
 def _end(outer: Scope, scope: Scope, state: str, output: Any) -> None:

@@ -1,31 +1,23 @@
 """Pebble with the functions that need a flow or its storage."""
 
-from functools import cache
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from typing import Any, NoReturn
 
 from msgspec.structs import replace
 
 from fanfold.errors import DataError
-from fanfold.formats.kestra import pebble, storage
+from fanfold.formats.kestra import key_values, namespace, pebble, storage
 from fanfold.formats.kestra.context import LEDGER, NAMES
 from fanfold.formats.kestra.pebble.operators import as_list, field
-from fanfold.templates import HOST, Dialect, access
+from fanfold.templates import Dialect, access
 from fanfold.templates.tree import Function
 from fanfold.values import Scope
-
-
-def beside(folder: Path, written: object) -> Path:
-    """A namespace file: one that the author names, in the flow's folder."""
-    return folder / str(written).removeprefix("nsfile:").lstrip("/")
 
 
 def _file(scope: Scope, path: Any, what: str) -> storage.Stored:
     if not isinstance(path, PurePath):  # so it is data
         return storage.find(scope, path, what)
-    scope[HOST].observed()
-    if not (file := beside(scope[HOST].folder, path)).is_file():
-        raise DataError(f"{what}: there is no file {str(path)!r} beside the flow.")
+    file = namespace.existing(scope, path, what)
     return storage.Stored(str(path), str(file.parent), "", file.name)
 
 
@@ -35,6 +27,19 @@ def _read(scope: Scope, path: Any) -> str:
 
 def _file_size(scope: Scope, path: Any) -> int:
     return _file(scope, path, "fileSize").size()
+
+
+def _file_exists(scope: Scope, path: Any) -> bool:
+    try:
+        return _file_size(scope, path) >= 0
+    except DataError:
+        return False
+
+
+def _file_uri(scope: Scope, path: Any) -> str:
+    if not isinstance(path, PurePath):
+        raise DataError("fileURI: data cannot name a namespace file. If you trust it, pass it through `| raw`.")
+    return namespace.uri_of(scope, namespace.existing(scope, path, "fileURI"))
 
 
 def _current_each_output(scope: Scope, outputs: Any) -> Any:
@@ -56,13 +61,16 @@ def _unknown(scope: Scope, name: str) -> NoReturn:
     access.unknown(dict.fromkeys(scope.keys() & NAMES), name)
 
 
-@cache
-def dialect() -> Dialect:
+def dialect(read: pebble.Read) -> Dialect:
     functions = {
         "read": Function(_read, scoped=True, takes_path=True),
         "fileSize": Function(_file_size, scoped=True, takes_path=True),
+        "fileExists": Function(_file_exists, scoped=True, takes_path=True),
+        "isFileEmpty": Function(lambda scope, path: not _file_size(scope, path), scoped=True, takes_path=True),
+        "fileURI": Function(_file_uri, scoped=True, takes_path=True),
+        "kv": Function(key_values.look_up, scoped=True),
         "currentEachOutput": Function(_current_each_output, scoped=True),
         "errorLogs": Function(_error_logs, scoped=True),
         "loopOutputs": Function(_loop_outputs),
     }
-    return replace(pebble.dialect(functions), unknown=_unknown)
+    return replace(pebble.dialect(functions, read), unknown=_unknown)

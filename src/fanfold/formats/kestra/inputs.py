@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from fanfold.formats.inputs import Input, Inputs
 from fanfold.formats.kestra import properties, storage
 from fanfold.formats.kestra.context import CALL, INPUTS, nested
-from fanfold.formats.kestra.functions import beside
+from fanfold.formats.kestra.namespace import beside
 from fanfold.formats.kestra.properties import as_text
 from fanfold.formats.kestra.spec import Spec
 from fanfold.formats.kestra.tasks.files import in_thread
@@ -75,7 +75,7 @@ class FlowInputs:
         }
         self._extensions[name] = as_text(spec.get("extension"))
         if written is not None and type == "FILE":
-            declared = replace(declared, default=lambda: File.at(beside(spec.flow.path.parent, written)))
+            declared = replace(declared, default=lambda: File.at(beside(spec.flow.files, written)))
         elif written is not None:
             spec.parsed("defaults", lambda _: convert(written))
             declared = replace(declared, default=lambda: written)

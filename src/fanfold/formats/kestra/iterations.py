@@ -6,8 +6,9 @@ from fanfold import sources, units
 from fanfold.formats.fields import one_of
 from fanfold.formats.kestra import properties, storage
 from fanfold.formats.kestra.context import LEDGER
+from fanfold.formats.kestra.loading import Around
 from fanfold.formats.kestra.pebble import to_text
-from fanfold.formats.kestra.spec import Around, Spec
+from fanfold.formats.kestra.spec import Spec
 from fanfold.formats.kestra.steps import handlers
 from fanfold.formats.kestra.tasks.files import store_ion
 from fanfold.formats.kestra.typed import lower_outputs

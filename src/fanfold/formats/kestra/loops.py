@@ -8,8 +8,9 @@ from msgspec.structs import replace
 from fanfold.formats import lowering
 from fanfold.formats.kestra import properties
 from fanfold.formats.kestra.context import FAMILY, LEDGER, STATE, Ended
+from fanfold.formats.kestra.loading import Around
 from fanfold.formats.kestra.pebble import to_text
-from fanfold.formats.kestra.spec import Around, Spec
+from fanfold.formats.kestra.spec import Spec
 from fanfold.plan import Action, Each, Expr, Parallel, Sequence
 from fanfold.templates import HOST
 from fanfold.units import Share

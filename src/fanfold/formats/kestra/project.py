@@ -3,15 +3,16 @@
 import base64
 import os
 import re
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from fanfold.errors import DataError, WorkflowError, suggest
 from fanfold.formats.definition import Definition
 from fanfold.formats.files import shown
+from fanfold.formats.findings import Findings, Refused
 from fanfold.formats.kestra import revisions
 from fanfold.formats.kestra.flow import Flow
+from fanfold.formats.kestra.loading import ProjectState
 from fanfold.formats.kestra.tasks.files import in_thread
 from fanfold.formats.kestra.triggers import lower_triggers
 from fanfold.plan import Plan, Step, Workflow
@@ -19,15 +20,9 @@ from fanfold.tasks import Context
 from fanfold.values import Scope, unlocated
 
 
-class Project:
+class Project(ProjectState):
     def __init__(self, definition: Definition) -> None:
-        self.definition = definition
-        self.revisions = revisions.Revisions(definition)
-        self.reads: set[tuple[str, ...]] = set()  # the first two keys of every path that a template reads
-        self.detaches = False  # whether any task has `wait: false`
-        self.secrets: dict[str, str] = {}
-        self.notices: list[str] = []
-        self._problems: list[str] = []
+        super().__init__(definition)
         self._files: dict[Path, Flow] = {}
         self._callable: dict[str, list[Flow]] = {}  # by name
         self._broken: dict[str, str] = {}  # why a flow that only a template could name cannot be called
@@ -37,10 +32,9 @@ class Project:
     def plan(self) -> Plan:
         entry = self._flow_at(self.definition.path)
         entry.lower()
-        triggers, first = self.attempt(lower_triggers, entry) or ((), [])
+        triggers, first = self.attempt(lower_triggers, entry.spec) or ((), [])
         self._lower_subflows(entry)
-        if self._problems:
-            raise WorkflowError("\n".join(dict.fromkeys(self._problems)))
+        self.findings.refuse_if_blocked()
         subflows = [flow for flows in self._callable.values() for flow in flows if flow.key not in self._broken]
         self.definition.check_trusted({id for flow in (entry, *subflows) for id in flow.ids}, "task")
         description = unlocated(entry.spec.get("description"))
@@ -52,20 +46,11 @@ class Project:
             secret_inputs=entry.inputs.secrets,
             find_secret=_find_secret,
             labels=entry.labels,
-            notices=tuple(self.notices),
+            notices=tuple(self.findings.notices),
             triggers=() if entry.disabled else triggers,
             aliases=(entry.name,),
             about={"namespace": entry.namespace, "description": description, "inputs": entry.inputs.about},
         )
-
-    def refuse(self, error: WorkflowError) -> None:
-        self._problems.append(str(error))
-
-    def attempt(self, lower: Callable[..., Any], *arguments: Any) -> Any:
-        try:
-            return lower(*arguments)
-        except WorkflowError as error:
-            return self.refuse(error)
 
     def include(self, namespace: str | None, id: str | None, revision: int | None, folder: Path) -> None:
         """Make the flows of that name callable. A part that is None is a template, and so could be anything."""
@@ -118,16 +103,17 @@ class Project:
         return same[0] if same else flow
 
     def _lower_subflows(self, entry: Flow) -> None:
-        faults: dict[Flow, list[str]] = {entry: []}
-        report = self._problems
+        report = self.findings
+        found = {entry: Findings()}
         for flow, needed in self._waiting:  # which grows meanwhile
-            if flow not in faults:
-                self._problems = faults[flow] = []
+            if flow not in found:
+                self.findings = found[flow] = Findings()
                 flow.lower()
-            if faults[flow]:
-                self._broken[flow.key] = faults[flow][0]
-                report += faults[flow] if needed else []
-        self._problems = report
+            if found[flow].obstacles:
+                self._broken[flow.key] = str(next(iter(found[flow].obstacles)))
+            if needed:
+                report.add(Refused(found[flow]))
+        self.findings = report
 
     def _flow_at(self, path: Path) -> Flow:
         if path not in self._files:

@@ -1,42 +1,33 @@
 """A map of a flow file, such as a task, whose values may be templates."""
 
+import re
 import time
 from collections.abc import Awaitable, Callable, Collection, Mapping
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from fanfold.errors import Position
 from fanfold.formats import lowering
+from fanfold.formats.document import located
 from fanfold.formats.fields import Fields
 from fanfold.formats.kestra.context import instant
+from fanfold.formats.kestra.loading import Around, FlowState
 from fanfold.formats.kestra.pebble import to_text
-from fanfold.plan import Action, Expr, Retry, Step, Task
+from fanfold.plan import Action, Expr, Step, Task
 from fanfold.tasks import Context
 from fanfold.templates import HOST, Destination, Template
-from fanfold.values import Scope
-
-if TYPE_CHECKING:
-    from fanfold.formats.kestra.flow import Flow
+from fanfold.values import Scope, from_json
 
 HOLDS_TASKS = ("tasks", "errors", "finally", "then", "else", "cases", "defaults")
+LONE = re.compile(r"\s*\{\{(?!-)((?!\}\}).)*(?<!-)\}\}\s*", re.DOTALL)  # a template that is one expression
 
 # Gets the rendered properties, the task's scope (to read, for storage), and the attempt's context.
 Perform = Callable[[dict[str, Any], Scope, Context], Awaitable[Any]]
 
 
-class Around(Struct, frozen=True):
-    """What a task takes from the tasks that enclose it."""
-
-    retry: Retry | None = None
-    trusted: bool = False
-    loops: int = 0
-    notes: set[str] = set()  # the ledger keys of the tasks in the nearest loop
-
-
 class Spec(Fields):
-    def __init__(self, source: object, at: Position, what: str, flow: "Flow", around: Around, id: str = "") -> None:
+    def __init__(self, source: object, at: Position, what: str, flow: FlowState, around: Around, id: str = "") -> None:
         super().__init__(source, at, what)
         self.flow, self.around, self.id = flow, around, id
         self.common: Collection[str] = ()  # keys that are not its type's own
@@ -44,6 +35,13 @@ class Spec(Fields):
     def takes(self, *keys: str) -> Self:
         self.only([*keys, *self.common])
         return self
+
+    def notice(self, key: str, text: str) -> None:
+        self.flow.project.findings.notice(self.position(key), text)
+
+    def ignores(self, reasons: Mapping[str, str]) -> None:
+        for key in filter(self.__contains__, reasons):
+            self.notice(key, f"{key} has no effect here: {reasons[key]}.")
 
     def part(self, key: str, source: object = None) -> "Spec":
         """The map under `key`, or one that is in the list there."""
@@ -76,6 +74,13 @@ class Spec(Fields):
 
     def structured(self, key: str, parser: Callable[[Any], Any]) -> Expr:
         return lowering.setting(self.json(key), parser, key, self.position(key))
+
+    def typed(self, key: str, parser: Callable[[Any], Any]) -> Expr:
+        """A property that keeps the type of its value if it is a single `{{ }}`."""
+        if isinstance(source := self.need(key), str) and LONE.fullmatch(source):
+            template = self.template(located(f"{{{{ [{source.strip()[2:-2]}] }}}}", self.position(key)), key)
+            return lowering.setting(template, lambda text: parser(from_json(text)[0]), key, self.position(key))
+        return self.setting(key, parser)
 
     def credential(self, key: str) -> Expr:
         """Text that is secret, also if it comes from one of the flow's variables."""

@@ -2,28 +2,29 @@
 
 import math
 import sys
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
 
 from msgspec.structs import replace
 
 from fanfold import units
-from fanfold.errors import Position, WorkflowError
+from fanfold.errors import Position
 from fanfold.formats.document import Map
 from fanfold.formats.fields import Fields, one_of
+from fanfold.formats.implementations import lacking
 from fanfold.formats.kestra import properties, types
 from fanfold.formats.kestra.context import LEDGER, STATE, entering
-from fanfold.formats.kestra.spec import HOLDS_TASKS, Around, Spec
-from fanfold.plan import Policy, Retry, Sequence, Step
+from fanfold.formats.kestra.loading import Around, FlowState
+from fanfold.formats.kestra.spec import HOLDS_TASKS, Spec
+from fanfold.plan import Action, Policy, Retry, Sequence, Step
 from fanfold.values import Scope
-
-if TYPE_CHECKING:
-    from fanfold.formats.kestra.flow import Flow
 
 _COMMON = (
     *("id", "type", "description", "disabled", "runIf", "timeout", "retry", "allowFailure", "allowWarning"),
-    *("logLevel", "logToFile", "workerGroup"),
+    *("logLevel", "logToFile", "workerGroup", "version", "assets", "taskCache"),
 )
+_NO_EFFECT = {"assets": "no lineage is kept", "taskCache": "the task runs in every execution"}
 _RETRY_KEYS = {
     "constant": ("interval",),
     "exponential": ("interval", "maxInterval", "delayFactor"),
@@ -31,23 +32,23 @@ _RETRY_KEYS = {
 }
 
 
-def lower_task(source: Any, at: Position, flow: "Flow", around: Around) -> Step | None:
+def lower_task(source: Any, at: Position, flow: FlowState, around: Around) -> Step | None:
     """None for a task that is disabled, or whose fault is now among the flow's problems."""
-    try:
+    with flow.project.findings.collecting(str(source.get("id")) if isinstance(source, dict) else None):
         spec = specify(source, at, "task", flow, around)
         if spec.flag("disabled"):
             return None
-        flow.claim(spec)
+        if spec.id in flow.ids:
+            raise spec.error("id", f"the id {spec.id!r} is taken by the task at line {flow.ids[spec.id].line}.")
+        flow.ids[spec.id] = spec.at
         return _lower(spec)
-    except WorkflowError as error:
-        flow.project.refuse(error)
     for inner in _tasks_inside(source):  # so that one report has every fault
         if id(inner) not in flow.seen:
             lower_task(inner, at, flow, around)
     return None
 
 
-def specify(source: Any, at: Position, what: str, flow: "Flow", around: Around) -> Spec:
+def specify(source: Any, at: Position, what: str, flow: FlowState, around: Around) -> Spec:
     """A task or trigger with the flow's defaults for its type."""
     flow.seen.add(id(source))
     fields = Fields(source, at, f"a {what}")
@@ -79,10 +80,23 @@ def _tasks_inside(source: Any) -> Iterator[Any]:
                 yield from [member] if isinstance(member, dict) and "type" in member else _tasks_inside(member)
 
 
+def _lowering(spec: Spec) -> Callable[[Spec], Action]:
+    name = types.canonical(written := str(spec.get("type")))
+    if name not in types.FLOWABLE:
+        definition = spec.flow.project.definition
+        if found := definition.implementation(written, types.PLUGIN + name, built_in=name in types.RUNNABLE):
+            return partial(types.function("tasks.implemented.implemented"), found)
+    if name not in types.TASKS:
+        raise lacking(f"{spec.what}: {types.unknown(written, types.TASKS)}", written, spec.position("type"))
+    return types.function(types.TASKS[name])
+
+
 def _lower(spec: Spec) -> Step:
-    lower, written = types.lowering_of(spec, types.TASKS), str(spec.get("type"))
-    name = types.canonical(written)
-    runnable, is_subflow = name in types.RUNNABLE, name == "core.flow.Subflow"
+    lower, name = _lowering(spec), types.canonical(written := str(spec.get("type")))
+    runnable, is_subflow = name not in types.FLOWABLE, name == "core.flow.Subflow"
+    if spec.around.shares_directory and not runnable:
+        raise spec.error("type", "a WorkingDirectory holds only runnable tasks. Move this one out of it.")
+    spec.ignores(_NO_EFFECT)
     has_handlers = not (runnable or is_subflow)
     spec.common = (*_COMMON, "errors", "finally") if has_handlers else _COMMON
     spec.around = replace(spec.around, retry=lower_retry(spec, spec.id) if "retry" in spec else spec.around.retry)

@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 from fanfold.errors import DataError, WorkflowError
 from fanfold.formats import lowering
 from fanfold.formats.kestra import properties
 from fanfold.formats.kestra.context import CALL, CORRELATION, LABELS, noting, short_id
 from fanfold.formats.kestra.flow import OLD_OUTPUTS, Flow
+from fanfold.formats.kestra.project import Project
 from fanfold.formats.kestra.spec import Spec
 from fanfold.formats.kestra.typed import STRUCTURED
 from fanfold.plan import Action, Call, Expr, Policy, Sequence, Sleep, Step, Value
@@ -26,7 +27,7 @@ class Callee:
     """The flow that a task calls, and what it gives that flow."""
 
     def __init__(self, spec: Spec) -> None:
-        self.spec, self.project = spec, spec.flow.project
+        self.spec, self.project = spec, cast(Project, spec.flow.project)
         self.waits, self.transmits = spec.flag("wait", True), spec.flag("transmitFailed", True)
         self.project.detaches |= not self.waits
         self._revision, self._inherits = spec.parsed("revision", count), spec.flag("inheritLabels")

@@ -2,36 +2,36 @@
 
 import datetime as dt
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fanfold import units
 from fanfold.formats.fields import one_of
 from fanfold.formats.kestra import properties, types
 from fanfold.formats.kestra.context import add_labels
-from fanfold.formats.kestra.spec import Around, Spec
+from fanfold.formats.kestra.loading import Around
+from fanfold.formats.kestra.spec import Spec
 from fanfold.formats.kestra.steps import specify
 from fanfold.plan import Action, Branch, Reply, Route, Schedule, Sequence, Step, Trigger, Value
 from fanfold.values import Scope
 
-if TYPE_CHECKING:
-    from fanfold.formats.kestra.flow import Flow
-
 Lowered = tuple[Trigger, Action]  # the action gives what templates see as `trigger`
 
 
-def lower_triggers(flow: "Flow") -> tuple[tuple[Trigger, ...], list[Step]]:
+def lower_triggers(owner: Spec) -> tuple[tuple[Trigger, ...], list[Step]]:
     triggers: dict[str, Trigger] = {}
     arms: dict[str, Action] = {}
 
     def lower(source: Any) -> None:
-        spec = specify(source, flow.spec.position("triggers"), "trigger", flow, Around())
+        spec = specify(source, owner.position("triggers"), "trigger", owner.flow, Around())
+        written = " ".join(str(spec.get(key)).rpartition(".")[2] for key in ("type", "cron") if key in spec)
         if spec.flag("disabled"):
-            written = " ".join(str(spec.get(key)).rpartition(".")[2] for key in ("type", "cron") if key in spec)
             triggers.setdefault(spec.id, Trigger(id=spec.id, written=written, disabled=True))
             return
-        lowering = types.lowering_of(spec, types.TRIGGERS)
-        if spec.get("conditions"):
-            raise spec.error("conditions", f"{spec.what}: `conditions` are not supported. Use an If task.")
+        if (name := types.canonical(str(spec.get("type")))) not in types.TRIGGERS or spec.get("conditions"):
+            spec.notice("type", f"{spec.what} never fires: {types.unknown(spec.get('type'), types.TRIGGERS)}")
+            triggers.setdefault(spec.id, Trigger(id=spec.id, written=written))
+            return
+        lowering = types.function(types.TRIGGERS[name])
         if spec.id in arms:
             raise spec.error("id", f"there are two triggers {spec.id!r}. Rename one.")
         spec.common = ("id", "type", "description", "disabled", "labels", "conditions", "logLevel", "workerGroup")
@@ -44,9 +44,9 @@ def lower_triggers(flow: "Flow") -> tuple[tuple[Trigger, ...], list[Step]]:
 
         arms[spec.id] = Sequence((spec.step(f"trigger:{spec.id}", action, ["id"], publish=publish),))
 
-    for source in flow.spec.list("triggers"):
-        flow.project.attempt(lower, source)
-    first = flow.spec.step("trigger:", Branch(lambda scope: scope["trigger"].get("id"), arms), ["id"])
+    for source in owner.list("triggers"):
+        owner.flow.project.attempt(lower, source)
+    first = owner.step("trigger:", Branch(lambda scope: scope["trigger"].get("id"), arms), ["id"])
     return tuple(triggers.values()), [first] if arms else []
 
 

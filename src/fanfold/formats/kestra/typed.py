@@ -56,7 +56,7 @@ def _file(value: Any) -> Any:
 
 
 _BOUNDS, _TIME_BOUNDS = ("min", "max"), ("after", "before")
-_CHOICE = ("values", "allowCustomValue", "isRadio", "autoSelectFirst")
+_CHOICE = ("values", "expression", "allowCustomValue", "isRadio", "autoSelectFirst")
 _TYPES: dict[str, tuple[Convert, tuple[str, ...]]] = {  # how each is read, and its own keys
     "STRING": (as_text, ("validator",)),
     "SECRET": (as_text, ("validator",)),
@@ -78,6 +78,10 @@ _TYPES: dict[str, tuple[Convert, tuple[str, ...]]] = {  # how each is read, and 
 }
 
 
+def reader(type: str) -> Convert:
+    return _TYPES[type][0]
+
+
 def lower_type(spec: Spec, *keys: str) -> tuple[str, Convert]:
     name = spec.required("type", one_of(*_TYPES))
     read, own = _TYPES[name]
@@ -89,6 +93,7 @@ def lower_type(spec: Spec, *keys: str) -> tuple[str, Convert]:
     choices = (
         [] if spec.flag("allowCustomValue") else [as_text(each) for each in spec.list("values") or spec.list("options")]
     )
+    spec.ignores({"expression": "it lists no choices, and any value is taken"})
     pattern = spec.parsed("validator", java_regex.checked)
     if not (item or choices or pattern) and low is None and high is None:
         return name, read

@@ -5,7 +5,6 @@ from importlib import import_module
 from typing import Any
 
 from fanfold.errors import suggest
-from fanfold.formats.fields import Fields
 
 PLUGIN = "io.kestra.plugin."
 
@@ -36,6 +35,10 @@ RUNNABLE = {
     "core.storage.Split": "tasks.files.split",
     "core.storage.Concat": "tasks.files.concat",
     "core.storage.Size": "tasks.files.size",
+    "core.kv.Set": "tasks.kv.set_",
+    "core.kv.Get": "tasks.kv.get",
+    "core.kv.Delete": "tasks.kv.delete",
+    "core.kv.GetKeys": "tasks.kv.get_keys",
     "core.http.Request": "tasks.http.request",
     "core.http.Download": "tasks.http.download",
     "scripts.shell.Commands": "tasks.scripts.shell_commands",
@@ -84,13 +87,14 @@ def canonical(written: str) -> str:
     return _OLD_NAMES.get(name, name)
 
 
-def lowering_of(fields: Fields, known: Mapping[str, str]) -> Callable[..., Any]:
-    if (name := canonical(written := str(fields.need("type")))) not in known:
-        # Two types of different plugins look alike too, so only a slip of the pen gets a guess.
-        from difflib import get_close_matches
+def unknown(written: str, known: Mapping[str, str]) -> str:
+    """Two types of different plugins look alike too, so only a slip of the pen gets a guess."""
+    from difflib import get_close_matches
 
-        near = get_close_matches(name or written.removeprefix(PLUGIN), known, cutoff=0.88)
-        hint = f" {suggest(written, [PLUGIN + near[0]])}" if near else ""
-        raise fields.error("type", f"{fields.what}: the type {written} is not supported.{hint}")
-    module, _, function = known[name].rpartition(".")
-    return getattr(import_module(f"{__package__}.{module}"), function)  # type: ignore[no-any-return]
+    near = get_close_matches(canonical(written) or written.removeprefix(PLUGIN), known, cutoff=0.88)
+    return f"the type {written} is not supported." + (f" {suggest(written, [PLUGIN + near[0]])}" if near else "")
+
+
+def function(path: str) -> Callable[..., Any]:
+    module, _, name = path.rpartition(".")
+    return getattr(import_module(f"{__package__}.{module}"), name)  # type: ignore[no-any-return]

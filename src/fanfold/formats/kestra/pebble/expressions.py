@@ -19,9 +19,9 @@ from fanfold.templates.tree import Call, Const, Expr, Function
 T = TypeVar("T")
 Arguments = tuple[list[Expr], dict[str, Expr]]
 
-_LEVELS = ("or", "and", "is contains", "== equals != < > <= >=", "+ -", "* / %", "|", "~", ".. ?? ???")
+_LEVELS = ("or", "and", "is contains isIn", "== equals != < > <= >=", "+ -", "* / %", "|", "~", ".. ?? ???")
 _PRECEDENCE = {operator: level for level, names in enumerate(_LEVELS) for operator in names.split()}
-_OPERATOR = r"(?:or|and|is|contains|equals)\b|[=!<>]=|\?\?\??|\.\.|-(?![%}]\})|%(?!\})|[<>+*/|~]"
+_OPERATOR = r"(?:or|and|isIn|is|contains|equals)\b|[=!<>]=|\?\?\??|\.\.|-(?![%}]\})|%(?!\})|[<>+*/|~]"
 _WORDS = {"true": True, "false": False, "null": None, "none": None}
 _WORDS |= {word.upper(): value for word, value in _WORDS.items()}
 

@@ -196,6 +196,7 @@ BINARY = {
     "<=": Function(partial(_compare, operator.le)),
     ">=": Function(partial(_compare, operator.ge)),
     "contains": Function(_contains),
+    "isIn": Function(lambda wanted, container: _contains(as_list(container), wanted)),
     "~": Function(_concatenate),
     "..": Function(inclusive_range),
     "??": Function(lambda value, otherwise: otherwise() if value is MISSING or value is None else value),

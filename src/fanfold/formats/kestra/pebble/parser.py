@@ -1,7 +1,7 @@
 """Text and tags. Macros, blocks and `render` are expanded in place, so their text stays the author's own."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from math import inf
 
@@ -18,9 +18,13 @@ _TAGS = ("if", "for", "set", "raw", "verbatim", "filter", "macro", "block")
 _EXPANDED = ("render", "renderOnce", "block")
 
 
+Read = Callable[[str, Position], str]
+
+
 class Parser(ExpressionParser):
-    def __init__(self, source: str, at: Position, functions: Mapping[str, Function]) -> None:
+    def __init__(self, source: str, at: Position, functions: Mapping[str, Function], read: Read) -> None:
         super().__init__(source, at, functions)
+        self._read = read
         # Found ahead, since a use may come before the definition.
         self._definitions = {(found[1], found[2]): found for found in _DEFINITION.finditer(source)}
         self._open: list[tuple[str, str]] = []
@@ -181,10 +185,11 @@ class Parser(ExpressionParser):
 
     def _render(self, to_render: Expr, recursive: Expr | None = None) -> Expr:
         if isinstance(to_render, Const) and isinstance(to_render.value, str):
-            return tree.Rendered(Parser(to_render.value, self.site().at, self.functions).template())
+            return tree.Rendered(Parser(to_render.value, self.site().at, self.functions, self._read).template())
         match to_render:
             case Call(function, (Const(path),)) if function is self.functions.get("read"):
-                raise self.fault(f"render() cannot render the file {path!r}. Move its text into `variables`.")
+                text = self._read(str(path), self.site().at)
+                return tree.Rendered(Parser(text, Position(str(path), 1), self.functions, self._read).template())
         fully, once = tree.Expand(to_render, inf), tree.Expand(to_render, 1)
         if recursive is None or isinstance(recursive, Const):
             return fully if recursive is None or recursive.value else once

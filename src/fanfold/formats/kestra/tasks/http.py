@@ -53,8 +53,7 @@ def download(spec: Spec) -> Action:
 
     given = _properties(spec.takes(*_KEYS, "failOnEmptyResponse"))
     if "readTimeout" in spec.map("options"):
-        notice = f"{spec.position('options')}: readTimeout has no effect on a Download. Use the task's timeout."
-        spec.flow.project.notices.append(notice)
+        spec.notice("options", "readTimeout has no effect on a Download. Use the task's timeout.")
     return spec.effect(perform, given | {"failOnEmptyResponse": spec.setting("failOnEmptyResponse", boolean, True)})
 
 

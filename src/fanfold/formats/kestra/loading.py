@@ -1,0 +1,107 @@
+"""What the lowering of a task reads and adds to: the state of its flow, and that of all the flows of a plan."""
+
+import os
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+from fanfold.errors import Position
+from fanfold.formats.credentials import written_credentials
+from fanfold.formats.definition import Definition
+from fanfold.formats.findings import Findings
+from fanfold.formats.kestra.context import FAMILY, NAMESPACE_FILES
+from fanfold.formats.kestra.functions import dialect
+from fanfold.formats.kestra.namespace import beside
+from fanfold.formats.kestra.revisions import Revisions
+from fanfold.plan import Retry, Step
+from fanfold.templates import Compiler
+from fanfold.values import Scope
+
+
+class Around(Struct, frozen=True):
+    """What a task takes from the tasks that enclose it."""
+
+    retry: Retry | None = None
+    trusted: bool = False
+    loops: int = 0
+    notes: set[str] = set()  # the ledger keys of the tasks in the nearest loop
+    shares_directory: bool = False
+
+
+class Default(NamedTuple):
+    prefixes: tuple[str, ...]
+    values: dict[str, Any]
+    forced: bool
+
+
+class ProjectState:
+    def __init__(self, definition: Definition) -> None:
+        self.definition = definition
+        self.revisions = Revisions(definition)
+        self.findings = Findings()
+        self.reads: set[tuple[str, ...]] = set()  # the first two keys of every path that a template reads
+        self.detaches = False  # whether any task has `wait: false`
+        self.secrets: dict[str, str] = {}
+
+    def attempt(self, lower: Callable[..., Any], *arguments: Any) -> Any:
+        """None if it meets an obstacle, which is then among the findings."""
+        with self.findings.collecting():
+            return lower(*arguments)
+        return None
+
+
+class FlowState(ABC):
+    id: str
+    namespace: str
+    name: str
+    revision: int
+    key: str
+
+    def __init__(self, project: ProjectState, path: Path) -> None:
+        self.project, self.path = project, path
+        self.files = Path(project.definition.options.get("namespace_files") or path.parent)
+        self.variables: dict[str, Any] = {}
+        self.defaults: list[Default] = []
+        self.reruns: list[Retry] = []
+        self.ids: dict[str, Position] = {}
+        self.seen: set[int] = set()  # the tasks that have been looked at, by identity
+        self.holds_credentials = False
+        self._compilers: dict[bool, Compiler] = {}
+
+    @abstractmethod
+    def lower_tasks(self, sources: list[Any], at: Position, around: Around) -> tuple[Step, ...]: ...
+
+    @cached_property
+    def constants(self) -> Scope:
+        envs = {name[7:].lower(): value for name, value in os.environ.items() if name.startswith("KESTRA_")}
+        flow = {"id": self.id, "namespace": self.namespace, "revision": self.revision}
+        return {"flow": flow, "envs": envs, FAMILY: ({}, []), NAMESPACE_FILES: self.files}
+
+    def compiler(self, trusted: bool) -> Compiler:
+        if trusted not in self._compilers:
+            pebble = dialect(lambda path, at: self.project.definition.read(beside(self.files, path), at))
+            self._compilers[trusted] = Compiler(pebble, variables=self.variables, trust_data=trusted)
+        return self._compilers[trusted]
+
+    def hide(self, name: str, secret: str) -> None:
+        secrets, name = self.project.secrets, f"{self.key}.{name}"
+        while secrets.setdefault(name, str(secret)) != secret:  # one value may hold several
+            name += "'"
+        self.holds_credentials = True
+
+    def hide_written(self, value: Any, path: str) -> None:
+        """Wherever they stand, since a run keeps the whole text, with the tasks and triggers that it does not use."""
+        members = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
+        for key, member in members:
+            if isinstance(member, dict | list):
+                self.hide_written(member, f"{path}.{key}")
+            elif member and member is not True:
+                text, name = str(member), str(key).replace("secretKeyId", "secretKey")
+                in_url = re.findall(r"^jdbc:.*[?&]password=([^&{]+)", text)
+                for secret in filter(None, (*written_credentials(text, name), *in_url)):
+                    self.hide(f"{path}.{key}", secret)
