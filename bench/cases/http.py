@@ -1,4 +1,4 @@
-"""A 20 ms request, 100 at once, against bare aiohttp."""
+"""Requests that take 20 ms or no time, 100 at once, against bare aiohttp."""
 
 from collections.abc import Iterator
 
@@ -11,8 +11,9 @@ from bench.workloads import HTTP_AT_ONCE, fetched, http_job, loopback_server
 def measure(bench: Bench) -> Iterator[Figure]:
     count = bench.size(30_000, quick=5_000)
     items = bench.items(count)
-    with loopback_server() as server:
-        arguments = [items, server, str(HTTP_AT_ONCE)]
-        bare = script("bare aiohttp", "http_aiohttp.py", *arguments, items=count, check=fetched(count))
-        title = f"{count:,} requests of 20 ms, {HTTP_AT_ONCE} at once"
-        yield bench.against(title, http_job(items, count, server), bare, share=0.9)
+    for delay_seconds, taking, share in ((0.02, "of 20 ms", 0.95), (0, "that are answered at once", 0.9)):
+        with loopback_server(delay_seconds) as server:
+            arguments = [items, server, str(HTTP_AT_ONCE)]
+            bare = script("bare aiohttp", "http_aiohttp.py", *arguments, items=count, check=fetched(count))
+            title = f"{count:,} requests {taking}, {HTTP_AT_ONCE} at once"
+            yield bench.against(title, http_job(items, count, server), bare, share=share)

@@ -34,7 +34,7 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(content)
 
-    do_GET = do_POST = do_PUT = do_DELETE = answer
+    do_GET = do_HEAD = do_POST = do_PUT = do_DELETE = answer
 
     def log_message(self, *_):
         pass
@@ -189,10 +189,29 @@ def test_certificates_are_verified(run, serve, monkeypatch, trusted):
     assert [run("http", url=url, verify=trusted)["status"] for _ in range(2)] == [200, 200]
 
 
-@pytest.mark.parametrize("method", ["PUT", "DELETE"])
-def test_a_request_that_changes_something_is_not_repeated_when_its_connection_drops(run, server, method):
-    server.replies["/"] = ("drop", {}, b"")
-    assert (run.failure("http", url=server.url, method=method).trouble, len(server.seen)) == ("unavailable", 1)
+@pytest.mark.parametrize("method", ["GET", "PUT", "DELETE"])
+@pytest.mark.parametrize("kept", [False, True])
+def test_only_a_get_on_a_kept_connection_is_repeated_when_that_drops(run, server, method, kept):
+    server.replies["/drop"] = ("drop", {}, b"")
+    if kept:
+        run("http", url=server.url)
+    assert run.failure("http", url=server.url + "/drop", method=method).trouble == "unavailable"
+    assert [seen.path for seen in server.seen].count("/drop") == 1 + (kept and method == "GET")
+
+
+def test_a_body_that_is_cut_short_is_a_network_error_and_a_head_has_none(run, server):
+    server.replies["/"] = (200, {"Content-Length": 9, "Connection": "close"}, b"cut")
+    assert run.failure("http", url=server.url).trouble == "unavailable"
+    server.replies["/"] = (200, {"Content-Length": 9}, b"")
+    assert run("http", url=server.url, method="HEAD")["text"] == ""
+
+
+def test_the_credentials_of_a_url_and_of_a_proxy_go_in_headers(run, server, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", server.url.replace("//", "//a:b@"))
+    run("http", url="http://me:p%40@127.0.0.1:1/x#part")
+    (seen,) = server.seen
+    sent = seen.path, seen.headers["Authorization"], seen.headers["Proxy-Authorization"]
+    assert sent == ("http://127.0.0.1:1/x", "Basic bWU6cEA=", "Basic YTpi")
 
 
 def test_a_refused_connection_is_known_to_have_sent_nothing(run, server):

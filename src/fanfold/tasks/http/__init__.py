@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from fanfold.errors import Failure
 from fanfold.tasks.base import Context, TaskType
-from fanfold.tasks.http.auth import authorization, hide_userinfo
+from fanfold.tasks.http.auth import authorization
 from fanfold.tasks.http.request import HttpOptions, check, prepare
 
 if TYPE_CHECKING:
@@ -16,8 +16,6 @@ async def perform(options: HttpOptions, context: Context, *, patient: bool = Fal
     """With `patient`, or if the step has a time-out, the request has none of its own."""
     request, patient = prepare(options), patient or context.timeout is not None
     client = await context.shared(__name__, _open_client)
-    if "@" in request.url:
-        hide_userinfo(request.url, context)
     if options.auth is None:
         return await client.fetch(request, options, context, patient)
 

@@ -1,13 +1,12 @@
 """The `auth` option: a bearer token, a user and password, or OAuth2 client credentials."""
 
 import asyncio
-import re
 import time
 from base64 import b64encode
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 from typing import Any, Literal
-from urllib.parse import quote_plus, unquote
+from urllib.parse import quote_plus
 
 from msgspec.structs import astuple
 
@@ -43,16 +42,8 @@ class Auth(Options):
             raise ValueError("give one of `bearer`, `basic` and `oauth2`")
 
 
-def hide_userinfo(url: str, context: Context) -> None:
-    """aiohttp sends a URL's user and password as Basic authentication, in Latin-1."""
-    if found := re.match(r"\w+://([^/?#:]*):?([^/?#]*)@", url):
-        pair = f"{unquote(found[1])}:{unquote(found[2])}"
-        for encoding in ("latin-1", "utf-8"):
-            context.hide(b64encode(pair.encode(encoding, "replace")).decode())
-
-
-def _basic(user: str, password: str, context: Context) -> str:
-    context.hide(encoded := b64encode(f"{user}:{password}".encode()).decode())
+def basic(user: str, password: str, context: Context, encoding: str = "utf-8") -> str:
+    context.hide(encoded := b64encode(f"{user}:{password}".encode(encoding)).decode())
     return f"Basic {encoded}"
 
 
@@ -61,7 +52,7 @@ async def authorization(auth: Auth, context: Context, post: Post, refused: str |
     if auth.oauth2:
         token = await context.shared(astuple(auth.oauth2), lambda: nullcontext(_Token()))
         return await token.header(auth.oauth2, context, post, refused)
-    return _basic(auth.basic.user, auth.basic.password, context) if auth.basic else f"Bearer {auth.bearer}"
+    return basic(auth.basic.user, auth.basic.password, context) if auth.basic else f"Bearer {auth.bearer}"
 
 
 class _Token:
@@ -93,7 +84,7 @@ class _Token:
         if client.send == "body":
             form |= {"client_id": client.client_id, "client_secret": client.client_secret}
         else:
-            headers["Authorization"] = _basic(quote_plus(client.client_id), quote_plus(client.client_secret), context)
+            headers["Authorization"] = basic(quote_plus(client.client_id), quote_plus(client.client_secret), context)
         try:
             granted = (await post(client.token_url, headers, form))["json"]
         except Failure as failure:
