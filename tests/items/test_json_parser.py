@@ -47,11 +47,11 @@ def test_a_huge_exponent_is_not_written_out():
 
 
 @pytest.mark.parametrize(("name", "text"), [("in.jsonl", "{0}\n{0}\n"), ("in.json", "[{0}, {0}]")])
-@pytest.mark.parametrize("target", ["out.jsonl", "out.csv"])
+@pytest.mark.parametrize("target", ["out.jsonl", "out.csv", "out.parquet", "out.xlsx"])
 def test_a_source_keeps_digits_and_what_python_wrote_can_be_saved(home, name, text, target):
     write(name, text.format(r'{"sum": 12345678901234567.89, "share": 0.5, "mean": NaN, "text": "cut \ud83d"}'))
     for row in fanfold.each(name, lambda item: None, save=target).results():
         assert math.isnan(row.item.pop("mean"))
         assert row.item == {"sum": Decimal("12345678901234567.89"), "share": 0.5, "text": "cut \ufffd"}
-    with open(target, encoding="utf-8") as saved:
-        assert saved.read().count("12345678901234567.89") == 2
+    saved = [row.item.get("item", row.item) for row in fanfold.each(target, lambda item: None).results()]
+    assert [(to_text(row["sum"]), row["text"]) for row in saved] == [("12345678901234567.89", "cut \ufffd")] * 2

@@ -174,19 +174,42 @@ def test_the_proxy_of_the_environment_is_used(run, server, serve, monkeypatch):
     assert ([seen.path for seen in proxy.seen], len(exempt.seen)) == ([server.url + "/x"], 1)
 
 
-@pytest.mark.parametrize("trusted", [True, False])
-def test_certificates_are_verified(run, serve, monkeypatch, trusted):
-    command = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key -out cert -subj /CN=test"
-    command += " -addext subjectAltName=IP:127.0.0.1"
+@pytest.fixture
+def secure(run, serve):
+    """A server whose own certificate is the file `cert`."""
+    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key -out cert"
+    command += " -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
     subprocess.run(command.split(), cwd=run.folder, check=True, capture_output=True)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(run.folder / "cert", run.folder / "key")
-    url = serve(tls).url
+    return serve(tls)
+
+
+@pytest.mark.parametrize("trusted", [True, False])
+def test_certificates_are_verified(run, secure, monkeypatch, trusted):
     if trusted:
         monkeypatch.setenv("SSL_CERT_FILE", str(run.folder / "cert"))
     else:
-        assert run.failure("http", url=url).kind == "certificate"
-    assert [run("http", url=url, verify=trusted)["status"] for _ in range(2)] == [200, 200]
+        assert run.failure("http", url=secure.url).kind == "certificate"
+    assert [run("http", url=secure.url, verify=trusted)["status"] for _ in range(2)] == [200, 200]
+
+
+@pytest.mark.parametrize("client", ["http", "duckdb", "trino"])
+@pytest.mark.parametrize("trusted", [True, False])
+def test_every_client_asks_the_system_where_openssl_has_no_certificates(run, secure, monkeypatch, client, trusted):
+    for name in ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("fanfold.tls._shared", {})
+    monkeypatch.setattr(ssl, "get_default_verify_paths", lambda: SimpleNamespace(cafile=None, capath=None))
+    monkeypatch.setattr("truststore._openssl._CA_FILE_CANDIDATES", [str(run.folder / "cert")] * trusted)
+    if client == "http":
+        attempt = run.start("http", url=secure.url)
+    elif client == "duckdb":
+        attempt = run.start("sql", query=f"from '{secure.url}/a.json'")
+    else:
+        attempt = run.start("sql", query="select 1", on=f"trino://me@127.0.0.1:{secure.server_port}?ssl=true")
+    attempt.future.exception(30)
+    assert bool(secure.seen) is trusted
 
 
 @pytest.mark.parametrize("method", ["GET", "PUT", "DELETE"])

@@ -13,7 +13,7 @@ from fanfold.tasks.http import reply
 from fanfold.tasks.http.auth import basic
 from fanfold.tasks.http.connections import Connections, Exchange
 from fanfold.tasks.http.failures import network_failure
-from fanfold.tasks.http.request import HttpOptions, Request, Unreachable
+from fanfold.tasks.http.request import HttpOptions, Request
 from fanfold.tasks.limits import excerpt
 from fanfold.tls import system_trust
 from fanfold.values import File
@@ -101,10 +101,7 @@ def _explained(error: Exception, request: Request, sent: bool) -> Failure:
         return Failure(f"{request} failed: {error}", kind="file", retryable=False)
     # The text of a response error holds the URL, or the proxy's, with its password.
     detail = error.message if isinstance(error, aiohttp.ClientResponseError) else str(error)
-    message = f"{request} failed: {excerpt(detail) or type(error).__name__}"
-    if not sent:
-        return Unreachable(message, kind="network", trouble="unreachable")
-    return network_failure(message, sent=sent)
+    return network_failure(f"{request} failed: {excerpt(detail) or type(error).__name__}", sent=sent)
 
 
 def _payload(request: Request, files: list[BinaryIO]) -> Any:

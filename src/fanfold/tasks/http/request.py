@@ -24,10 +24,6 @@ _HARMLESS_HEADERS = ("accept", "accept-encoding", "accept-language", "content-ty
 Fields = list[tuple[str, Any]]
 
 
-class Unreachable(Failure):
-    """No connection was made, so nothing was sent."""
-
-
 class HttpOptions(Options):
     url: str
     method: str | None = None

@@ -152,9 +152,11 @@ def _anchored(statement: Statement, folder: Path) -> str:
 def _web() -> Any:
     from fsspec.implementations.http import HTTPFileSystem
 
+    from fanfold.tls import system_trust
+
     class Web(HTTPFileSystem):  # type: ignore[misc]
         def modified(self, path: str) -> datetime:
             return datetime.now(UTC)  # DuckDB insists on knowing, and this keeps it from serving an old copy
 
     # A file is fetched whole, since many servers send no ranges.
-    return Web(cache_type="all", client_kwargs={"trust_env": True})
+    return Web(cache_type="all", client_kwargs={"trust_env": True}, ssl=system_trust())

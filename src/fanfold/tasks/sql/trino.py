@@ -13,8 +13,10 @@ from fanfold.tasks.sql import pool
 from fanfold.tasks.sql.connection import Connection
 from fanfold.tasks.sql.result import Rows, Take
 from fanfold.tasks.sql.statements import Request
+from fanfold.tls import new_context
 
 trino = require("trino", "trino")
+requests = require("requests", "trino")
 
 
 async def execute(on: Connection, request: Request, context: Context, take: Take) -> Any:
@@ -34,6 +36,8 @@ class _Server(pool.Pool):
         catalog, _, schema = on.path.partition("/")
         user, verify = on.user or getpass.getuser(), settings.get("verify", "true")
         self._properties = {name.removeprefix("session."): settings[name] for name in session}
+        self._verify = {"true": True, "false": False}.get(verify.lower(), verify)
+        self._trust = new_context() if secure and self._verify is True else None  # its own: urllib3 changes it
         self._settings = {
             "host": f"{'https' if secure else 'http'}://{on.host}",
             "user": user,
@@ -42,12 +46,20 @@ class _Server(pool.Pool):
             "schema": schema or None,
             "source": settings.get("source", "fanfold"),
             "timezone": settings.get("timezone"),
-            "verify": {"true": True, "false": False}.get(verify.lower(), verify),
         }
+
+    def _http_session(self) -> Any:
+        session = requests.Session()
+        session.verify = self._verify
+        if self._trust:
+            session.get_adapter("https://").poolmanager.connection_pool_kw["ssl_context"] = self._trust
+        return session
 
     @contextmanager
     def run(self, request: Request, execution: pool.Execution) -> Iterator[Rows]:
-        connection = trino.dbapi.connect(session_properties=dict(self._properties), **self._settings)
+        connection = trino.dbapi.connect(
+            session_properties=dict(self._properties), http_session=self._http_session(), **self._settings
+        )
         try:
             if request.transaction:  # few connectors have them, so only on request
                 connection.start_transaction()
