@@ -15,6 +15,7 @@ from fanfold.formats.kestra.flow import Flow
 from fanfold.formats.kestra.loading import ProjectState
 from fanfold.formats.kestra.tasks.files import in_thread
 from fanfold.formats.kestra.triggers import lower_triggers
+from fanfold.formats.outline import outline
 from fanfold.plan import Plan, Step, Workflow
 from fanfold.tasks import Context
 from fanfold.values import Scope, unlocated
@@ -123,9 +124,10 @@ class Project(ProjectState):
     def _search(self, folder: Path) -> list[list[str]]:
         """The path, namespace and id of each flow there. A file that is never called need not be valid."""
         found = []
-        for path, text in self.definition.neighbours(folder, ".yaml", ".yml"):
-            keys = dict(re.findall(r"""^["']?(id|namespace)["']? *: *["']?([\w.-]+)""", text, re.MULTILINE))
-            found += [[str(path), keys["namespace"], keys["id"]]] if len(keys) == 2 else []
+        for path, text in self.definition.neighbours(folder, ".yaml", ".yml", ".json"):
+            names = [(document := outline(text)).get("namespace"), document.get("id")]
+            if all(isinstance(name, str) for name in names):
+                found.append([str(path), *map(str, names)])
         return found
 
     def _keep_revisions(self, entry: Flow, subflows: list[Flow]) -> Step:

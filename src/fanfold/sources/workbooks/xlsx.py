@@ -58,6 +58,7 @@ class _Book:
         if local_name(self.root.tag) != "workbook":
             raise Unreadable("it is another kind of document")
         self.namespace = self.root.tag.removesuffix("workbook")
+        self._plain = self.namespace + "t"
         self.parts = _related(archive, main)
         by_kind = dict(self.parts.values())
         shared = elements(archive, part, frozenset()) if (part := by_kind.get("sharedStrings")) else ()
@@ -79,11 +80,10 @@ class _Book:
 
     def _text(self, rich: Element) -> str | None:
         """Its runs together, without their phonetic guides."""
-        plain, run = self.namespace + "t", self.namespace + "r"
-        text = rich.findtext(plain) or ""
-        if len(rich) > 1 or not text:
-            text += "".join(each.findtext(plain) or "" for each in rich.findall(run))
-        return _unescaped(text) or None
+        text = rich.findtext(self._plain) or ""
+        if not text or len(rich) > 1:
+            text += "".join(run.findtext(self._plain) or "" for run in rich.findall(self.namespace + "r"))
+        return _unescaped(text) if "_x" in text else text or None
 
     def rows(self, part: str, sheet: Sheet) -> Iterator[Row]:
         line = 0
@@ -116,14 +116,12 @@ class _Book:
             column = _column(address.rstrip(_DIGITS)) if (address := cell.get("r")) else column + 1
             if not len(cell):
                 continue
-            kind, text = cell.get("t", "n"), cell.findtext(value_tag)
-            if kind == "inlineStr" and text is None:
-                value: Any = self._text(cell[-1])
-            elif not text:
-                continue
+            kind, text = cell.get("t"), cell.findtext(value_tag)
+            if not text:
+                value: Any = self._text(cell[-1]) if kind == "inlineStr" else None
             elif kind == "s":
                 value = self.texts[int(text)]
-            elif kind == "n":
+            elif kind is None or kind == "n":
                 value = self.converters.get(cell.get("s", "0"), number)(float(text))
             else:  # an error cell reads as it shows: #N/A
                 value = text in _TRUE if kind == "b" else _moment(text) if kind == "d" else _unescaped(text)
@@ -168,6 +166,4 @@ def _moment(text: str) -> dt.date | dt.time:
 
 
 def _unescaped(text: str) -> str:
-    if "_x" not in text:
-        return text
     return _ESCAPE.sub(lambda found: bytes.fromhex(re.sub("_x?", "", found[0])).decode("utf-16-be", "replace"), text)

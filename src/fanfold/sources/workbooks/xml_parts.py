@@ -1,6 +1,7 @@
 """The XML files in a workbook's zip archive, parsed a piece at a time."""
 
 from collections.abc import Iterator
+from functools import cache
 from xml.etree.ElementTree import Element, TreeBuilder, XMLParser
 from zipfile import ZipFile
 
@@ -22,13 +23,14 @@ def elements(archive: ZipFile, name: str, containers: frozenset[str]) -> Iterato
     builder = TreeBuilder()
     document = builder.start("document", {})  # our own root, through which the tree is seen while it grows
     parser = XMLParser(target=builder)
+    is_container = cache(lambda tag: local_name(tag) in containers)
     started: set[Element] = set()
 
     def take(parent: Element, *, ended: bool) -> Iterator[Element]:
         members = parent[:]
         for member in members:
             whole = ended or member is not members[-1]
-            if parent is document or local_name(member.tag) in containers:
+            if parent is document or is_container(member.tag):
                 if member not in started:
                     started.add(member)
                     yield member
