@@ -71,6 +71,11 @@ class File:
         """The path below the fixed part of its glob. For any other file, its name."""
         return self.name if self.root is None else self.path.removeprefix(self.root).lstrip("/")
 
+    @property
+    def local_path(self) -> str:
+        """Where a command finds it."""
+        return self.path
+
     def exists(self) -> bool:
         return os.path.exists(self.path)
 

@@ -12,7 +12,7 @@ COMMON = {"errors", "json_parser", "tls", "values", "units"}
 DATA = {"storage", "sources", "sinks"}
 MAY_IMPORT = {
     "plan": set(),
-    "templates": set(),
+    "templates": {"storage"},
     "storage": set(),
     "sources": {"storage"},
     "sinks": {"storage", "sources"},

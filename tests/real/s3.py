@@ -1,17 +1,16 @@
 """moto's S3 server, which takes any credentials. Import both fixtures into a conftest, and mark the tests `servers`."""
 
-import os
-import socket
 import subprocess
 import urllib.request
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
+from email.message import Message
 from pathlib import Path
 from urllib.parse import quote
 
 import pytest
-from real.postgres import free_port
+from real.postgres import free_port, is_listening
 from support import wait_until
 
 PROGRAM = Path(__file__).parents[2] / ".servers/s3/bin/moto_server"
@@ -28,6 +27,10 @@ class Bucket:
     endpoint: str
     name: str
 
+    @property
+    def uri(self) -> str:
+        return f"s3://{self.name}"
+
     def request(self, method: str, path: str = "", body: bytes | None = None, headers: dict | None = None) -> bytes:
         url = f"{self.endpoint}/{self.name}{path}"
         with _OPENER.open(urllib.request.Request(url, body, _HEADERS | (headers or {}), method=method)) as reply:
@@ -39,6 +42,11 @@ class Bucket:
     def get(self, key: str) -> bytes:
         return self.request("GET", f"/{quote(key)}")
 
+    def headers(self, key: str) -> Message:
+        request = urllib.request.Request(f"{self.endpoint}/{self.name}/{quote(key)}", None, _HEADERS, method="HEAD")
+        with _OPENER.open(request) as reply:
+            return reply.headers
+
     def another(self) -> "Bucket":
         bucket = Bucket(self.endpoint, f"bucket-{uuid.uuid4().hex[:12]}")
         bucket.request("PUT")
@@ -49,15 +57,10 @@ class Bucket:
 def s3_server() -> Iterator[str]:
     """Its URL."""
     port = free_port()
-
-    def is_up() -> bool:
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
     command = [PROGRAM, "-H", "127.0.0.1", "-p", str(port)]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         try:
-            wait_until(is_up, "moto")
+            wait_until(lambda: is_listening(port), "moto")
             yield f"http://127.0.0.1:{port}"
         finally:
             process.kill()
@@ -66,8 +69,6 @@ def s3_server() -> Iterator[str]:
 @pytest.fixture
 def bucket(s3_server: str, monkeypatch: pytest.MonkeyPatch) -> Bucket:
     """An empty bucket, with the AWS variables set for its server."""
-    for name in [name for name in os.environ if name.startswith("AWS_")]:
-        monkeypatch.delenv(name)
     monkeypatch.setenv("AWS_ENDPOINT_URL", s3_server)
     monkeypatch.setenv("AWS_METADATA_ENDPOINT", s3_server)  # so that not even a bug reaches a real one
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", "test-key")

@@ -20,7 +20,7 @@ def keys(run, bucket, **options):
 
 @pytest.fixture
 def refuser(bucket, monkeypatch):
-    """Stands in for both the store and the metadata service. It refuses every request, and keeps its headers."""
+    """Stands in for the store. It refuses every request, and keeps its headers."""
     seen = []
 
     class Handler(BaseHTTPRequestHandler):
@@ -56,9 +56,31 @@ def test_a_listing_picks_keys_by_any_prefix_delimiter_and_pattern(run, bucket):
     assert (found["etag"], found["size"], bool(found["modified"].tzinfo)) == (hashlib.md5(b"x").hexdigest(), 1, True)
 
 
-def test_a_listing_fails_rather_than_drop_a_key_that_the_driver_cannot_name(run, bucket):
-    bucket.put("a//b")
-    assert "a//b" in str(run.failure("s3", bucket=bucket.name))
+def test_a_key_that_cannot_be_used_is_listed_with_the_others(run, bucket):
+    for key in ("a", "a//b", "c"):
+        bucket.put(key)
+    assert keys(run, bucket) == ["a", "a//b", "c"]
+    assert "'a//b' cannot be used" in str(run.failure("s3", action="download", bucket=bucket.name, key="a//b"))
+
+
+@pytest.mark.parametrize("in_parts", [False, True])
+@pytest.mark.parametrize("elsewhere", [False, True])
+def test_a_move_keeps_encryption_and_storage_class(run, bucket, monkeypatch, in_parts, elsewhere):
+    kept = {
+        "x-amz-storage-class": "STANDARD_IA",
+        "x-amz-server-side-encryption": "aws:kms",
+        "x-amz-server-side-encryption-aws-kms-key-id": "key-7",
+        "x-amz-meta-owner": "night",
+        "Content-Type": "text/csv",
+    }
+    content = b"x" * (6 << 20 if in_parts else 1)
+    bucket.put("a", content, kept)
+    monkeypatch.setattr("fanfold.storage.s3._LARGEST_COPY", 1)
+    monkeypatch.setattr("fanfold.storage.s3._COPY_PART_BYTES", 5 << 20)
+    target = bucket.another() if elsewhere else bucket
+    run("s3", action="move", bucket=bucket.name, key="a", to_bucket=target.name, to_key="b")
+    assert {name: target.headers("b")[name] for name in kept} == kept
+    assert target.get("b") == content and "a" not in keys(run, bucket)
 
 
 def test_a_listing_goes_on_past_a_thousand_keys(run, bucket):
@@ -127,7 +149,7 @@ def test_a_server_that_is_down_may_be_tried_again(run, bucket):
     assert run.failure("s3", bucket=bucket.name, endpoint=f"http://127.0.0.1:{free_port()}").retryable
 
 
-def test_without_credentials_nothing_is_asked_unless_unsigned(run, refuser, monkeypatch):
+def test_without_credentials_no_request_is_made_unless_unsigned(run, refuser, monkeypatch):
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
     assert "no S3 credentials" in str(run.failure("s3", bucket="b"))

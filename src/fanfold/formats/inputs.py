@@ -9,6 +9,8 @@ from msgspec import Struct
 from fanfold.errors import DataError, suggest
 from fanfold.formats.fields import boolean
 from fanfold.json_parser import parse_json
+from fanfold.storage.files import find_file
+from fanfold.storage.store import StorageError
 from fanfold.values import MAX_VALUE_BYTES, File, LazyList, to_text, type_name
 
 
@@ -55,7 +57,7 @@ class Inputs(Struct, frozen=True):
             elif value is None and declared.required:
                 raise ValueError(f"it is required. Give it a value, as in -i {name}=VALUE.")
             return None if value is None else declared.convert(value)
-        except (ValueError, OSError) as error:
+        except (ValueError, OSError, StorageError) as error:
             raise DataError(f"input {name!r} of {self.workflow!r}: {_reason(error)}", kind="input") from None
 
 
@@ -65,7 +67,7 @@ def _reason(error: Exception) -> str:
 
 def _admit(value: Any, type: str) -> Any:
     if type == "file" and isinstance(value, str | os.PathLike) and not isinstance(value, File):
-        return File.at(os.path.expanduser(value.removeprefix("@") if isinstance(value, Argument) else value))
+        return find_file(os.path.expanduser(value.removeprefix("@") if isinstance(value, Argument) else value))
     if not isinstance(value, Argument):
         return value
     text = str(value)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import chain, starmap
 from pathlib import Path
@@ -13,7 +14,10 @@ from fanfold.errors import DataError, UsageError
 from fanfold.sinks.changes import Changes
 from fanfold.sinks.table import Pages, Table
 from fanfold.sources.source import Layout, chunked
-from fanfold.storage.atomic_write import replacing
+from fanfold.storage.files import Place, replacing, uri_of
+from fanfold.storage.remote_file import RemoteFile
+from fanfold.storage.store import Missing, StorageError, shown
+from fanfold.storage.uris import locate
 from fanfold.values import LazyList, Row, json_encoder, to_json
 
 _SUFFIXES = (".jsonl", ".ndjson", ".csv", ".tsv", ".parquet", ".xlsx")
@@ -34,29 +38,55 @@ def result_lines(page: list[Row]) -> bytes:
         raise DataError(f"a result cannot be written as JSON: {error}") from None
 
 
-def check_target(path: Path) -> None:
+def check_target(place: Place) -> None:
     """Refuse, before any work is done, a place where the results could not be written."""
+    if uri := uri_of(place):
+        _check_remote(uri)
+    else:
+        _check_local(Path(place))
+
+
+def _suffix(place: Place) -> str:
+    if (suffix := os.path.splitext(place)[1].lower()) not in _SUFFIXES:
+        raise UsageError(f"{shown(str(place))}: the name of a result file ends in one of {', '.join(_SUFFIXES)}.")
+    return suffix
+
+
+def _check_remote(uri: str) -> None:
+    try:
+        bucket, key = locate(uri)
+        suffix = _suffix(uri)
+        bucket.check_writable(key)
+        if suffix == ".xlsx":
+            from fanfold.sinks import sheets
+
+            with suppress(Missing):
+                sheets.check_replaceable(RemoteFile.find(uri))
+    except StorageError as error:
+        raise UsageError(f"the results cannot be saved: {error}") from None
+
+
+def _check_local(path: Path) -> None:
     if os.path.isdir(path):
         raise UsageError(f"{path} is a folder. Name a file for the results, such as {path / 'results.csv'}.")
-    if path.suffix.lower() not in _SUFFIXES:
-        raise UsageError(f"{path}: the name of a result file ends in one of {', '.join(_SUFFIXES)}.")
+    suffix = _suffix(path)
     folder = next(parent for parent in Path(os.path.realpath(path)).parents if os.path.exists(parent))
     if not folder.is_dir():
         raise UsageError(f"{path} cannot be written: {folder} is a file, not a folder.")
     if not os.access(folder, os.W_OK | os.X_OK):
         raise UsageError(f"{path} cannot be written: the folder {folder} is read-only. Choose another place.")
-    if path.suffix.lower() == ".xlsx" and path.is_file():
+    if suffix == ".xlsx" and path.is_file():
         from fanfold.sinks import sheets
 
         sheets.check_replaceable(path)
 
 
-def write_results(path: Path, pages: Pages, layout: Layout, *, batched: bool = False, exact: bool = False) -> Changes:
+def write_results(path: Place, pages: Pages, layout: Layout, *, batched: bool = False, exact: bool = False) -> Changes:
     """Write every row to `path`, in the format of its suffix. A table calls `pages` more than once."""
-    suffix = path.suffix.lower()
     try:
         check_target(path)
-        with replacing(Path(os.path.realpath(path))) as draft:
+        suffix = _suffix(path)
+        with replacing(path) as draft:
             if suffix in (".jsonl", ".ndjson"):
                 _write_lines(draft, pages(), batched=batched)
                 return Changes()

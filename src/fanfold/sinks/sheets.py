@@ -25,7 +25,7 @@ from fanfold.errors import DataError, UsageError
 from fanfold.sinks.changes import Changes
 from fanfold.sources.source import Columns
 from fanfold.sources.workbooks import sheet_names
-from fanfold.values import to_text
+from fanfold.values import File, to_text
 
 MAX_ROWS = 1_048_576
 _MAX_COLUMNS = 16_384
@@ -52,9 +52,9 @@ _SPECIAL = re.compile(rf"[&<>{_NOT_XML}]|_(?=x[0-9A-Fa-f]{{4}}[_{_NOT_XML}])")
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "\r": "&#13;"}
 
 
-def check_replaceable(path: Path) -> None:
+def check_replaceable(file: Path | File) -> None:
     """Results take the place of a whole workbook. Their own further sheets are known by the full one before them."""
-    names = sheet_names(path)
+    names = sheet_names(path := Path(file))
     if len(names) < 2:
         return
     with ZipFile(path) as book, suppress(KeyError), book.open(f"xl/worksheets/sheet{len(names) - 1}.xml") as sheet:
@@ -62,7 +62,7 @@ def check_replaceable(path: Path) -> None:
         if is_full and names == [f"Sheet{number}" for number in range(1, len(names) + 1)]:
             return
     raise UsageError(
-        f"{path} has {len(names)} sheets ({', '.join(names[:10])}), and the results would replace them all. "
+        f"{file} has {len(names)} sheets ({', '.join(names[:10])}), and the results would replace them all. "
         "Choose another name, or remove the file."
     )
 

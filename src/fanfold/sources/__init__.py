@@ -3,7 +3,8 @@
 from fanfold.sources.batches import batches_by_bytes, batches_by_partitions, batches_by_rows, write_batch
 from fanfold.sources.estimate import estimate_total
 from fanfold.sources.files import AUTO, FORMATS, HIDDEN, guess_format, read_file
-from fanfold.sources.source import Layout, Source, read_glob, read_iterable, read_product
+from fanfold.sources.globs import read_glob, read_rows
+from fanfold.sources.source import Layout, Source, read_iterable, read_product
 
 __all__ = [
     "AUTO",
@@ -20,5 +21,6 @@ __all__ = [
     "read_glob",
     "read_iterable",
     "read_product",
+    "read_rows",
     "write_batch",
 ]

@@ -2,21 +2,21 @@
 
 import os
 import re
-import stat
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from importlib import import_module
 from io import BufferedReader
 from pathlib import Path
-from typing import cast
 
 import msgspec
 
 from fanfold.errors import Position, SourceError, suggest
-from fanfold.sources.compression import unpacked
+from fanfold.sources.compression import Fail, unpacked
 from fanfold.sources.opened import BLOCK_BYTES, Opened, Options
 from fanfold.sources.source import Extent, Reading, Source
 from fanfold.sources.spelling import SPELLINGS, Spell, Spelling
+from fanfold.storage.files import OpenFile, Place, open_file, uri_of
+from fanfold.storage.store import StorageError, shown
 
 _TEXT = ("encoding", "skip_rows")
 _TABLE = ("skip_rows", "header_rows", "skip_footer", "ragged")
@@ -37,6 +37,15 @@ AUTO = "auto"  # in place of a format: tell it from the first bytes, as for a pi
 HIDDEN = ("skip", "keep", "skip_rows")
 _OPTIONAL = {option for _, options in _READERS.values() for option in options}
 _ALIASES = {"ndjson": "jsonl", "xlsm": "xlsx", "txt": "lines"}
+_MEDIA_TYPES = {
+    "text/csv": ".csv",
+    "text/tab-separated-values": ".tsv",
+    "application/json": ".json",
+    "application/jsonl": ".jsonl",
+    "application/x-ndjson": ".jsonl",
+    "application/vnd.apache.parquet": ".parquet",
+    "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet": ".xlsx",
+}
 _ESCAPES = {r"\t": "\t", r"\n": "\n", r"\r": "\r", r"\0": "\0"}
 _MAGIC = {b"PAR1": "parquet", b"PK\x03\x04": "xlsx", b"\xd0\xcf\x11\xe0": "xls"}
 
@@ -95,8 +104,7 @@ def read_file(
     `name` is the file in messages, which write options in the given `spelling`. `notify` is told what is passed over.
     With `stream`, each record of a pipe is given as soon as its line has arrived.
     """
-    place = path if isinstance(path, int) else Path(path)
-    name = name or str(path if isinstance(path, int) else os.fspath(path))
+    name = name or shown(str(path if isinstance(path, int) else uri_of(path) or os.fspath(path)))
     if format and format != AUTO and not _format_named(format):
         raise SourceError(f"unknown format {format!r}. {suggest(format, FORMATS, 'formats')}", Position(name))
     options = Options(
@@ -121,7 +129,7 @@ def read_file(
         spell=SPELLINGS[spelling] if isinstance(spelling, str) else spelling,
     )
     extent = Extent()
-    return Source.start(_reading(place, name, options, extent), extent)
+    return Source.start(_reading(path, name, options, extent), extent)
 
 
 def _with_format(options: Options, name: str, content: BufferedReader, *, is_pipe: bool) -> Options:
@@ -165,34 +173,45 @@ def _unescaped(text: str | None) -> str | None:
     return None if text is None else re.sub(r"\\[tnr0]", lambda found: _ESCAPES[found[0]], str(text))
 
 
-def _reading(place: Path | int, name: str, options: Options, extent: Extent) -> Reading:
+def _reading(place: Place | int, name: str, options: Options, extent: Extent) -> Reading:
     at = Position(name)
-    path = place if isinstance(place, Path) else None
 
     def fail(message: str) -> SourceError:
         return SourceError(message, at)
 
     try:
-        with (
-            open(place, "rb", BLOCK_BYTES, closefd=bool(path)) as raw,
-            unpacked(cast(BufferedReader, raw), path.name if path else "", fail) as (content, inner_name),
-        ):
-            is_pipe = not stat.S_ISREG((found := os.fstat(raw.fileno())).st_mode)
-            if not is_pipe:
-                extent.size, extent.position = found.st_size, raw.tell
-            options = _with_format(options, inner_name, content, is_pipe=is_pipe or not path)
+        with open_file(place) as file, unpacked(file.stream, file.name, fail) as (content, inner_name):
+            if file.size is not None:
+                extent.size, extent.position = file.size, file.stream.tell
+            inner_name = _named_by_server(file, inner_name, options, fail)
+            options = _with_format(options, inner_name, content, is_pipe=file.size is None or isinstance(place, int))
             if fault := _fault(options):
                 raise fail(fault)
-            opened = Opened(content, path if content is raw and not is_pipe else None, name, options, extent)
-            yield from import_module(f"fanfold.sources.{_READERS[options.format][0]}").read(opened)
-    except FileNotFoundError:
-        raise SourceError(f"no such file. {_nearest(path or Path())}", at) from None
+            opened = Opened(content, file.path if content is file.stream else None, name, options, extent)
+            with closing(import_module(f"fanfold.sources.{_READERS[options.format][0]}").read(opened)) as reading:
+                for chunk in reading:
+                    file.check_unchanged()  # before a stream's items start on what may be half of each version
+                    yield chunk
+    except StorageError as error:
+        raise SourceError(str(error)) from None
+    except FileNotFoundError as error:
+        raise SourceError(f"no such file. {_nearest(Path(error.filename or ''))}", at) from None
     except IsADirectoryError:
         raise SourceError(f"this is a folder. For the files in it, use a glob: '{name.rstrip('/')}/*'.", at) from None
     except OSError as error:
         raise SourceError(f"cannot be read: {error.strerror or error}.", at) from None
     except RecursionError:
         raise SourceError("a record is nested too deeply to be read.", at) from None
+
+
+def _named_by_server(file: OpenFile, name: str, options: Options, fail: Fail) -> str:
+    """A web address need have no suffix, and may be answered with a page in place of the file."""
+    if file.media_type == "text/html" and not options.format_given:
+        raise fail(
+            "the server sent a web page, such as a form to sign in. Use the address of the file itself, or if this is "
+            f"it, set {options.spell('format')}."
+        )
+    return name if _format_named(os.path.splitext(name)[1]) else name + _MEDIA_TYPES.get(file.media_type or "", "")
 
 
 def _nearest(path: Path) -> str:

@@ -1,18 +1,13 @@
 """What a source is, and the sources that are not one file: globs and iterables."""
 
-import datetime as dt
 import math
-import os
-import stat
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from itertools import islice, product
-from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from fanfold.errors import Position, SourceError
-from fanfold.values import File, frame_records
+from fanfold.values import frame_records
 
 CHUNK_RECORDS = 1000
 CHUNK_BYTES = 1 << 20
@@ -80,23 +75,3 @@ def read_product(lists: Mapping[str, Sequence[Any]]) -> Source:
 def read_iterable(iterable: Iterable[Any]) -> Source:
     records = frame_records(iterable)
     return Source(chunked(iterable if records is None else records), Layout())
-
-
-def read_glob(pattern: str, folder: Path) -> Source:
-    """The files that match, sorted by path. Only their names are held in memory."""
-    import glob
-
-    def files() -> Iterator[File]:
-        base = os.path.join(os.path.abspath(folder), "")
-        names = glob.iglob(os.path.expanduser(pattern), root_dir=base, recursive=True)
-        for path in sorted({os.path.normpath(name if name.startswith("/") else base + name) for name in names}):
-            try:
-                found = os.stat(path)
-            except FileNotFoundError:  # a broken link, or removed this very moment
-                continue
-            except OSError as error:
-                raise SourceError(f"cannot be read: {error.strerror}.", Position(path)) from None
-            if stat.S_ISREG(found.st_mode):
-                yield File(path, found.st_size, dt.datetime.fromtimestamp(found.st_mtime, dt.UTC))
-
-    return read_iterable(files())

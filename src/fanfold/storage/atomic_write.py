@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, *, must_lock: bool = False) -> Iterator[Path]:
     """A draft that takes the place of `path` once it is whole and on disk.
 
     It lies in a hidden folder of a fixed name, with its writer's scratch files, so the next write clears what a
@@ -20,7 +20,7 @@ def replacing(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     folder = os.open(path.parent, os.O_RDONLY)
     try:
-        with suppress(OSError):  # some network file systems cannot lock a folder
+        with nullcontext() if must_lock else suppress(OSError):  # some network file systems cannot lock a folder
             fcntl.flock(folder, fcntl.LOCK_EX)
         shutil.rmtree(scratch, ignore_errors=True)
         scratch.mkdir(mode=0o700)

@@ -6,8 +6,9 @@ from typing import Any
 
 from fanfold.formats.fields import Fields, one_of
 from fanfold.formats.inputs import TYPES, Input, Inputs
+from fanfold.storage.files import find_file, resolve
 from fanfold.templates import Compiler
-from fanfold.values import File, loaded
+from fanfold.values import loaded
 
 INPUT_KEYS = ("type", "default", "required", "description")
 
@@ -29,7 +30,7 @@ def _input(name: str, section: Fields, folder: Path) -> Input:
     kind = fields.parsed("type", one_of(*TYPES)) or likely
     value: Any = None
     if default is not None and kind == "file":
-        value = partial(File.at, folder / Path(str(default)).expanduser())
+        value = partial(find_file, resolve(str(default), folder))
     elif default is not None:
         template = Compiler().template(default, fields.position("default"))
         if not template.constant:

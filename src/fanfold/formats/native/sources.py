@@ -6,7 +6,6 @@ import time
 from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 from importlib import import_module
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -20,12 +19,15 @@ from fanfold.formats.native.place import Place
 from fanfold.formats.native.task import lower_effect
 from fanfold.formats.native.uploads import chosen_options
 from fanfold.plan import Expr, Feed
+from fanfold.sources.globs import matches
 from fanfold.sources.spelling import Spell, Spelling, beside_file
+from fanfold.storage.files import resolve, uri_of
+from fanfold.storage.globs import is_glob
 from fanfold.tasks import Context
 from fanfold.values import File, LazyList, Scope, to_text, type_name
 
 Source = Callable[[Scope, Context], Awaitable[Any]]
-Reader = Callable[[Path, object, Scope, Context], Feed]  # of a path, and the value that named it
+Reader = Callable[[Scope, Context], Callable[[str | File], sources.Source]]  # of a path, a URI or a file
 
 _FILE_OPTIONS: dict[str, Callable[[Any], Any]] = {
     "format": lambda value: one_of(*sources.FORMATS, sources.AUTO)(value),
@@ -57,14 +59,14 @@ def lower_source(step: Fields, key: str, place: Place, separator: Any = None) ->
         template = place.template(source, at)
         if not (template.constant and isinstance(text := template.render({}), str)):
             return _value(template.render, _reader(Fields({"separator": separator}, at, "'batch'"), place, short), at)
-        source = {"glob" if any(mark in text for mark in "*?") else "file": source}
+        source = {"glob" if is_glob(text) else "file": source}
     fields = Fields(source, at, "the source")
     kinds = [kind for kind in KINDS if kind in fields]
     if len(kinds) != 1:
-        fields.only((*KINDS, *_FILE_OPTIONS))
+        fields.only((*KINDS, *_FILE_OPTIONS, "rows", "min_age"))
         raise step.error(key, f"a source is a list, a file, or a map with exactly one of {', '.join(KINDS)}.")
     if separator is not None:
-        if kinds != ["file"]:
+        if kinds != ["file"] and not fields.get("rows"):
             raise step.error("batch", "'separator' cuts a file into records, and this source is no file.")
         fields = Fields({"separator": separator} | source, fields.at, fields.what)
     return _file(fields, place, short) if kinds == ["file"] else KINDS[kinds[0]](fields, place)
@@ -85,11 +87,11 @@ def lower_path(fields: Fields, key: str, place: Place) -> Expr:
     return path
 
 
-def _value(render: Expr, feed: Reader, at: Position) -> Source:
+def _value(render: Expr, reader: Reader, at: Position) -> Source:
     async def read(scope: Scope, context: Context) -> Any:
         value = render(scope)
         if isinstance(value, File):
-            return feed(Path(value), value, scope, context)
+            return _feed(reader(scope, context), value)
         if not isinstance(value, (list, LazyList)):
             hint = _NOT_A_PATH if isinstance(value, str) else "Name the field that holds the list."
             raise SourceError(f"each takes a list or a file, not {type_name(value)}. {hint}", at)
@@ -102,15 +104,24 @@ def _reader(fields: Fields, place: Place, short: str | None) -> Reader:
     given = {name: place.setting(fields, name, parser) for name, parser in _FILE_OPTIONS.items()}
     spelling = _spelling(place, fields.at, short)
 
-    def feed(path: Path, value: object, scope: Scope, context: Context) -> Feed:
-        known = _MIME_TYPES.get((value.mime_type or "").lower()) if isinstance(value, File) else None
-        options: dict[str, Any] = {"name": shown(path), "format": known}
-        chosen = _chosen_at_upload(value) | {name: read(scope) for name, read in given.items() if read}
-        options |= {"path_in_json" if name == "path" else name: option for name, option in chosen.items()}
-        options |= {"folder": context.folder, "spelling": spelling, "notify": lambda text: context.log(text, "warning")}
-        return Feed(lambda: sources.read_file(path, **options), file=str(path))
+    def reader(scope: Scope, context: Context) -> Callable[[str | File], sources.Source]:
+        chosen = {name: read(scope) for name, read in given.items() if read}
 
-    return feed
+        def read(file: str | File) -> sources.Source:
+            known = _MIME_TYPES.get((file.mime_type or "").lower()) if isinstance(file, File) else None
+            options: dict[str, Any] = {"name": None if uri_of(file) else shown(Path(file)), "format": known}
+            for name, option in (_chosen_at_upload(file) | chosen).items():
+                options["path_in_json" if name == "path" else name] = option
+            notify = partial(context.log, level="warning")
+            return sources.read_file(file, folder=context.folder, spelling=spelling, notify=notify, **options)
+
+        return read
+
+    return reader
+
+
+def _feed(read: Callable[[str | File], sources.Source], file: str | File) -> Feed:
+    return Feed(partial(read, file), file=str(file))
 
 
 def _spelling(place: Place, at: Position, short: str | None) -> Spelling | Spell:
@@ -132,7 +143,7 @@ def _chosen_at_upload(value: object) -> dict[str, Any]:
 
 
 def _file(fields: Fields, place: Place, short: str | None = None) -> Source:
-    feed, at = _reader(fields.only(("file", *_FILE_OPTIONS)), place, short), fields.position("file")
+    reader, at = _reader(fields.only(("file", *_FILE_OPTIONS)), place, short), fields.position("file")
     template, path = place.template(fields.get("file"), at), lower_path(fields, "file", place)
     written = to_text(fields.get("file")).strip()
     only_data = (
@@ -142,27 +153,34 @@ def _file(fields: Fields, place: Place, short: str | None = None) -> Source:
     async def source(scope: Scope, context: Context) -> Feed:
         if not isinstance(value := template.render(scope), File) and only_data:
             raise SourceError(f"'file' takes a file, not {type_name(value)}. {_NOT_A_PATH}", at)
-        return feed(context.folder / path(scope), value, scope, context)
+        return _feed(reader(scope, context), value if isinstance(value, File) else resolve(path(scope), context.folder))
 
     return source
 
 
 def _glob(fields: Fields, place: Place) -> Source:
-    pattern = lower_path(fields.only(("glob", "min_age")), "glob", place)
-    min_age = place.setting(fields, "min_age", units.duration)
+    wants_rows = fields.flag("rows")
+    if not wants_rows and (option := next((name for name in _FILE_OPTIONS if name in fields), None)):
+        raise fields.error(option, f"{option!r} says how to read the records in a file, so it needs 'rows: true'.")
+    pattern = lower_path(fields.only(("glob", "min_age", "rows", *_FILE_OPTIONS)), "glob", place)
+    min_age, reader = place.setting(fields, "min_age", units.duration), _reader(fields, place, None)
 
     async def source(scope: Scope, context: Context) -> Feed:
         written, before = pattern(scope), time.time() - min_age(scope) if min_age else math.inf
+        if wants_rows and written.endswith("/"):
+            raise SourceError(f"{written} gives folders, which have no rows. Add a * for the files in them.", fields.at)
 
-        def matches() -> Iterator[File]:
-            found = 0
-            for found, file in enumerate(chain.from_iterable(sources.read_glob(written, context.folder).chunks), 1):  # noqa: B007
+        def files() -> Iterator[File]:
+            file = None
+            for file in matches(written, context.folder):
                 if file.modified.timestamp() <= before:  # a younger one may still be being written
                     yield file
-            if not found:
+            if file is None:
                 context.log(f"no file matches {written}", "warning")
 
-        return Feed(lambda: sources.read_iterable(matches()))
+        if wants_rows:
+            return Feed(partial(sources.read_rows, files(), reader(scope, context)))
+        return Feed(partial(sources.read_iterable, files()))
 
     return source
 

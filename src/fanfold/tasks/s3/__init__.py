@@ -1,160 +1,114 @@
 """The `s3` task: listing, downloading, uploading, deleting and moving objects."""
 
-import asyncio
 import os
 import re
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
+from threading import Event
 from typing import Any
 
-from fanfold.errors import DataError, Failure, require
+from fanfold.errors import DataError, Failure
+from fanfold.storage import remote_file
+from fanfold.storage.s3 import Access, S3Bucket
+from fanfold.storage.store import Entry, StorageError
 from fanfold.tasks.base import Context, TaskType
-from fanfold.tasks.s3.access import open_store
 from fanfold.tasks.s3.options import S3Options, check, check_request
+from fanfold.tasks.threads import Threads
 from fanfold.values import File, to_text
 
-_LARGEST_COPY = 5 << 30  # that S3 makes in one request
-_PART_BYTES, _MOST_PARTS = 8 << 20, 10_000
+_RETRIES = 2  # beyond these, waiting is left to the step's `retry` and to the run's back-off
 
 
 async def perform(options: S3Options, context: Context) -> dict[str, Any]:
-    errors = require("obstore.exceptions", "s3")
+    cancelled = Event()
     try:
         check_request(options)
-        store = await open_store(options, options.bucket, context)
-        return await _ACTIONS[options.action](store, options, context)
+        access = Access(*(getattr(options, name) for name in Access._fields))
+        threads, bucket = await context.shared((options.bucket, access), partial(_opened, options.bucket, access))
+        await remote_file.fetch([options.body])
+        if options.action == "download":
+            return await threads.submit(_download, bucket, options, cancelled, context.new_folder())
+        return await threads.submit(_ACTIONS[options.action], bucket, options, cancelled)
     except ValueError as error:
-        raise DataError(_first_line(error), kind="s3") from None
-    except (errors.BaseError, OSError) as error:
-        raise _failure(error, options) from None
+        raise DataError(str(error), kind="s3") from None
+    except StorageError as error:
+        error.kind = "s3"
+        raise
+    except OSError as error:
+        raise Failure(f"cannot {options.action} {options.key}: {error.strerror}.", kind="s3") from None
+    finally:
+        cancelled.set()
 
 
-async def _list(store: Any, options: S3Options, context: Context) -> dict[str, Any]:
-    prefix, matches = options.prefix or "", re.compile(options.regexp or "(?s).*").fullmatch
+@asynccontextmanager
+async def _opened(name: str, access: Access) -> AsyncIterator[tuple[Threads, S3Bucket]]:
+    async with Threads() as threads:
+        yield threads, await threads.submit(S3Bucket, name, access, _RETRIES)
+
+
+def _list(bucket: S3Bucket, options: S3Options, cancelled: Event) -> dict[str, Any]:
+    matches = re.compile(options.regexp or "(?s).*").fullmatch
     objects: list[dict[str, Any]] = []
-    folders: set[str] = set()
-    async for key, found in _entries(store, prefix, options.delimiter == "/"):
-        if not key.startswith(prefix):
-            continue
-        if options.delimiter and (cut := key.find(options.delimiter, len(prefix))) >= 0:
-            folders.add(key[: cut + len(options.delimiter)])
-        elif matches(key) and (found["size"] or await _exists(store, key)):
+    folders: list[str] = []
+    for found in bucket.list(options.prefix or "", options.delimiter):
+        if cancelled.is_set():
+            break
+        if isinstance(found, str):
+            folders.append(found)
+        elif matches(found.key) and (found.size or not found.key.endswith("/")):
             if len(objects) == options.limit:
                 break
-            objects.append(_described(key, found))
-    return {"objects": objects, "folders": sorted(folders)}
+            objects.append(_described(found))
+    return {"objects": objects, "folders": folders}
 
 
-async def _entries(store: Any, prefix: str, one_level: bool) -> AsyncIterator[tuple[str, Any]]:
-    """At least all under the prefix. The driver lists whole segments, so this starts in the folder above."""
-    folder, _, partial = prefix.rpartition("/")
-    if one_level:
-        level = await store.list_with_delimiter_async(folder or None)
-        for name in level["common_prefixes"]:
-            yield f"{name}/", None
-        for found in level["objects"]:
-            yield found["path"], found
-        return
-    offset = prefix[:-1].rstrip("/.") if partial else ""
-    async for page in store.list(folder or None, offset=offset or None, chunk_size=1000):
-        for found in page:
-            if found["path"][: len(prefix)] > prefix:  # keys come sorted
-                return
-            yield found["path"], found
+def _described(entry: Entry) -> dict[str, Any]:
+    return {"key": entry.key, "etag": entry.etag, "size": entry.size, "modified": entry.modified}
 
 
-async def _exists(store: Any, key: str) -> bool:
-    """The driver lists the empty marker of a folder without its slash, under a key that no object has."""
+def _download(bucket: S3Bucket, options: S3Options, cancelled: Event, folder: Path) -> dict[str, Any]:
+    entry, attributes, _ = download = bucket.open(str(options.key), version=options.version)
+    path = folder / entry.key.rpartition("/")[2].encode()[-255:].decode(errors="ignore")
     try:
-        await store.head_async(key)
-    except FileNotFoundError:
-        return False
-    return True
-
-
-def _described(key: str | None, found: Mapping[str, Any]) -> dict[str, Any]:
-    return {"key": key, "etag": _etag(found), "size": found["size"], "modified": found["last_modified"]}
-
-
-def _etag(found: Mapping[str, Any]) -> str:
-    return str(found["e_tag"] or "").strip('"')
-
-
-async def _download(store: Any, options: S3Options, context: Context) -> dict[str, Any]:
-    reply = await store.get_async(options.key, options={"version": options.version} if options.version else None)
-    found, metadata = reply.meta, dict(reply.attributes)
-    path = context.new_folder() / str(options.key).rpartition("/")[2].encode()[-255:].decode(errors="ignore")
-    try:
-        with path.open("wb") as file:
-            async for chunk in reply.stream(1 << 20):
-                await asyncio.to_thread(file.write, chunk)
-            file.flush()
-            await asyncio.to_thread(os.fsync, file.fileno())
+        remote_file.save(download, path, cancelled)
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
     except BaseException:
         path.unlink(missing_ok=True)
         raise
-    described = {"file": File.at(path), **_described(options.key, found), "version": found["version"]}
-    own = {name: value for name, value in metadata.items() if name.islower()}  # the standard headers have capitals
-    return {**described, "content_type": metadata.get("Content-Type"), "metadata": own}
+    described = {"file": File.at(path), **_described(entry), "version": entry.version}
+    own = {name: value for name, value in attributes.items() if name.islower()}  # the standard headers have capitals
+    return {**described, "content_type": attributes.get("Content-Type"), "metadata": own}
 
 
-async def _upload(store: Any, options: S3Options, context: Context) -> dict[str, Any]:
+def _upload(bucket: S3Bucket, options: S3Options, cancelled: Event) -> dict[str, Any]:
     attributes = {name: to_text(value) for name, value in (options.metadata or {}).items()}
     attributes |= {"Content-Type": options.content_type} if options.content_type else {}
     if not all(re.fullmatch(r"[\w-]+:[ -~]*", f"{name}:{text}", re.ASCII) for name, text in attributes.items()):
         raise ValueError("`metadata` and `content_type` take only printable ASCII, and names without spaces.")
-    if isinstance(body := options.body, File):
-        if not os.path.isfile(body):
-            raise ValueError(f"there is no file {body} to upload.")
-        return await _put(store, options.bucket, options.key, Path(body), os.path.getsize(body), attributes)
-    data = body if isinstance(body, bytes) else to_text(body).encode()
-    return await _put(store, options.bucket, options.key, data, len(data), attributes)
+    if isinstance(body := options.body, File) and not os.path.isfile(body):
+        raise ValueError(f"there is no file {body} to upload.")
+    content = Path(body) if isinstance(body, File) else body if isinstance(body, bytes) else to_text(body).encode()
+    entry = bucket.put(str(options.key), content, attributes=attributes, cancelled=cancelled)
+    return {"bucket": bucket.name, "key": entry.key, "etag": entry.etag, "size": entry.size, "version": entry.version}
 
 
-async def _put(store: Any, bucket: str, key: str | None, body: Any, size: int, attributes: Any) -> dict[str, Any]:
-    part = max(_PART_BYTES, size // _MOST_PARTS + 1)
-    stored = await store.put_async(key, body, attributes=attributes, chunk_size=part, max_concurrency=4)
-    return {"bucket": bucket, "key": key, "etag": _etag(stored), "size": size, "version": stored["version"]}
-
-
-async def _delete(store: Any, options: S3Options, context: Context) -> dict[str, Any]:
-    await store.delete_async(options.key)
+def _delete(bucket: S3Bucket, options: S3Options, cancelled: Event) -> dict[str, Any]:
+    bucket.delete(str(options.key))
     return {"bucket": options.bucket, "key": options.key}
 
 
-async def _move(store: Any, options: S3Options, context: Context) -> dict[str, Any]:
-    bucket, key = options.to_bucket or options.bucket, options.to_key or options.key
-    if (bucket, key) == (options.bucket, options.key):
+def _move(bucket: S3Bucket, options: S3Options, cancelled: Event) -> dict[str, Any]:
+    to_bucket, to_key = options.to_bucket or options.bucket, str(options.to_key or options.key)
+    if (to_bucket, to_key) == (options.bucket, options.key):
         raise ValueError("`action: move` needs a `to_key` or `to_bucket` that differs from where the object is.")
-    size = (await store.head_async(options.key))["size"]
-    if bucket == options.bucket and size <= _LARGEST_COPY:
-        await store.copy_async(options.key, key)
-    else:  # the driver copies only within a bucket
-        reply = await store.get_async(options.key)
-        attributes, target = reply.attributes, await open_store(options, bucket, context)
-        await _put(target, bucket, key, reply.stream(_PART_BYTES) if size else b"", size, attributes)
-    await store.delete_async(options.key)
-    return {"bucket": bucket, "key": key}
+    bucket.move(str(options.key), to_bucket, to_key)
+    return {"bucket": to_bucket, "key": to_key}
 
 
-def _first_line(error: Exception) -> str:
-    return str(error).partition("\n\nDebug source")[0].splitlines()[0]
-
-
-def _failure(error: Exception, options: S3Options) -> Failure:
-    text = str(error)
-    status = int(found[1]) if (found := re.search(r"status code: (\d{3})", text)) else None
-    said = [found[1] for name in ("Code", "Message") if (found := re.search(f"<{name}>(.*?)</{name}>", text))]
-    cause = ": ".join(said) or ("there is no such object" if status == 404 else _first_line(error))
-    return Failure(
-        f"cannot {options.action} s3://{options.bucket}/{options.key or options.prefix or ''}: {cause.rstrip('.')}.",
-        kind="s3",
-        status=status,
-        retryable=status is None or status in (408, 429) or status >= 500,
-    )
-
-
-_ACTIONS = {"list": _list, "download": _download, "upload": _upload, "delete": _delete, "move": _move}
+_ACTIONS = {"list": _list, "upload": _upload, "delete": _delete, "move": _move}
 _TEXTS = ("bucket", "prefix", "regexp", "key", "to_bucket", "to_key")
 
 TASK = TaskType(

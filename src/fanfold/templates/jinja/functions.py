@@ -8,6 +8,8 @@ from typing import Any
 
 from fanfold import units
 from fanfold.errors import DataError
+from fanfold.storage.files import find_file, uri_of
+from fanfold.storage.store import Missing
 from fanfold.templates.access import MISSING, Miss, field, members
 from fanfold.templates.host import HOST, Host, new_uuid
 from fanfold.templates.tree import Function
@@ -63,6 +65,20 @@ def _path(scope: Scope, path: Any) -> Path:
     return _observe(scope).folder / path
 
 
+def _file(scope: Scope, path: Any) -> File:
+    if not isinstance(path, (str, File)) or not uri_of(path):
+        return File.at(_path(scope, path))
+    _observe(scope)
+    return find_file(path)
+
+
+def _exists(scope: Scope, path: Any) -> bool:
+    try:
+        return bool(_file(scope, path))
+    except (OSError, ValueError, Missing):
+        return False
+
+
 def _read(scope: Scope, file: Any, /, encoding: str = "utf-8") -> str:
     if isinstance(file, str):
         raise DataError("text from data is never taken for a path. To read the file that it names: read(file(...)).")
@@ -87,6 +103,6 @@ FUNCTIONS = {
     "range": Function(_range),
     "dict": Function(lambda pairs=(), /, **named: dict(pairs, **named)),
     "read": Function(_read, scoped=True, takes_path=True),
-    "exists": Function(lambda scope, path: os.path.exists(_path(scope, path)), scoped=True),
-    "file": Function(lambda scope, path: File.at(_path(scope, path)), scoped=True),
+    "exists": Function(_exists, scoped=True),
+    "file": Function(_file, scoped=True),
 }

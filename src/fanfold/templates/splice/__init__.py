@@ -28,6 +28,7 @@ class Destination(StrEnum):
 
 
 _HAVE_STRICT_RULES = (Destination.URL, Destination.SHELL, Destination.COMMAND)
+_PROGRAMS = (Destination.SHELL, Destination.COMMAND, Destination.PYTHON)
 
 
 @lru_cache(maxsize=256)
@@ -36,7 +37,7 @@ def lay_out(into: Destination, text: str, strict: bool = False) -> Layout:
         return Layout(slotted(text))
     module = import_module(f"{__name__}.{into}")  # a run loads only those that it needs
     layout: Layout = module.lay_out(text, strict=strict) if into in _HAVE_STRICT_RULES else module.lay_out(text)
-    return layout
+    return layout._replace(opens_files=into in _PROGRAMS)
 
 
 def splice(
