@@ -18,7 +18,11 @@ from fanfold.sources.workbooks.sheet import Sheet, Unreadable, is_filled
 from fanfold.sources.workbooks.table import Table
 from fanfold.values import MAX_VALUE_BYTES
 
-_DAMAGE = (Unreadable, zipfile.BadZipFile, zlib.error, struct.error, ParseError, LookupError, ValueError, StopIteration)
+# What the readers and their libraries raise for a value or a structure that is out of place.
+_DAMAGE = (
+    *(Unreadable, zipfile.BadZipFile, zlib.error, struct.error, ParseError, EOFError),
+    *(ArithmeticError, LookupError, RuntimeError, TypeError, ValueError),
+)
 
 
 def read(file: Opened) -> Reading:
