@@ -11,7 +11,7 @@ import pytest
 
 from fanfold import sinks, sources
 from fanfold.errors import DataError, UsageError
-from fanfold.sinks import sheets
+from fanfold.sources.workbooks import writer
 from fanfold.values import Row
 
 TABLES = ["csv", "tsv", "parquet", "xlsx"]
@@ -152,7 +152,7 @@ def test_a_workbook_shows_dates_and_times_as_such_and_states_its_size(tmp_path):
 
 
 def test_rows_beyond_a_sheet_go_on_in_the_next(tmp_path, monkeypatch):
-    monkeypatch.setattr(sheets, "MAX_ROWS", 3)
+    monkeypatch.setattr(writer, "MAX_ROWS", 3)
     sinks.write_results(path := tmp_path / "o.xlsx", lambda: [succeeded(0, 1, 2)], sources.Layout())
     assert [[row[1] for row in sheet.values] for sheet in openpyxl.load_workbook(path)] == [
         ["result", 0, 1],

@@ -188,7 +188,7 @@ def test_a_stream_gives_exactly_the_records_before_a_fault(opened, name, text, l
 
 def test_a_row_like_totals_is_an_item_once_another_follows(opened):
     text = "a,n\n" + "x,1\n" * 998 + "Total,998\ny,2\n"
-    assert [row["a"] for row in flat(opened("a.csv", text))[-3:]] == ["x", "Total", "y"]
+    assert [row["a"] for row in flat(opened("a.csv", text, subtotals=True))[-3:]] == ["x", "Total", "y"]
 
 
 def test_a_product_varies_its_last_name_fastest():

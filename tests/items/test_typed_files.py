@@ -148,7 +148,6 @@ def test_several_units_are_refused_in_a_full_row(read, table):
         'A,"1.200,50",x\nB,"0,25",x\nGesamtsumme,"1.200,75",',
         'A,"$1,200.50",x\nB,($200.00),x\nTotal due,"$1,000.50",',
         "A,33.3%,x\nB,33.3%,x\nC,33.3%,x\nAll,100%,",
-        "A,1,x\nB,2,x\nSubtotal,3,\nC,-1,x\nSubtotal,-1,\nGrand total,2,",
         "A,2,x\n" * 999 + "Total,1998,",
         "A,2,x\n" * 2500 + "Total,5000,",
     ],
@@ -157,6 +156,21 @@ def test_several_units_are_refused_in_a_full_row(read, table):
 def test_totals_are_known_by_their_sums(read, table, rows):
     with pytest.raises(SourceError, match="looks like totals"):
         read(table, f"name,amount,note\n{rows}\n")
+
+
+def test_subtotals_are_refused_also_once_the_grand_total_is_left_out(read, table):
+    text = "name,n\nA,1\nB,2\nNorth Total,3\nC,-1\nSubtotal,-1\nGrand total,2\n"
+    for options in ({}, {"skip_footer": 1}, {"skip_footer": 3}):
+        with pytest.raises(SourceError, match=r":4: .*subtotal.*`subtotals: true`"):
+            read(table, text, **options)
+    with pytest.raises(SourceError, match=r":7: .*looks like totals"):
+        read(table, subtotals=True)
+    assert len(read(table, subtotals=True, skip_footer=1)) == 5
+
+
+def test_a_rule_under_the_header_is_no_item(read, table):
+    with pytest.raises(SourceError, match=r":2: .*`header_rows: 2`"):
+        read(table, f"part,kg\n----,--\n{BODY}")
 
 
 def test_a_long_table_may_end_with_an_item_called_total(read):

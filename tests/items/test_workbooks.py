@@ -12,8 +12,9 @@ from odf import number, opendocument, style, table, text
 from python_calamine import CalamineWorkbook
 
 from fanfold.errors import DataError, SourceError, UsageError
-from fanfold.sinks import check_target, sheets, write_results
+from fanfold.sinks import check_target, write_results
 from fanfold.sources import Layout, read_file, write_batch
+from fanfold.sources.workbooks import writer
 from fanfold.values import Row
 
 DATE_FORMATS = {dt.date: "yyyy-mm-dd", dt.datetime: "yyyy-mm-dd hh:mm", dt.time: "hh:mm"}
@@ -258,7 +259,7 @@ def test_results_never_replace_a_workbook_of_several_sheets(tmp_path):
 
 
 def test_results_that_overflowed_into_a_second_sheet_can_be_saved_again(tmp_path, monkeypatch):
-    monkeypatch.setattr(sheets, "MAX_ROWS", 3)
+    monkeypatch.setattr(writer, "MAX_ROWS", 3)
     save(path := tmp_path / "a.xlsx", *"abc")
     save(path, *"xyz")
     assert read(path, sheet=2)[0]["result"] == "z"

@@ -53,9 +53,9 @@ def write_batch(stem: Path, records: Iterable[Any], layout: Layout) -> Path:
 
             parquet.write_typed(path, layout.columns, layout.types, pages)
         elif layout.format == "xlsx":
-            from fanfold.sinks import sheets
+            from fanfold.sources.workbooks import writer
 
-            sheets.write_batch(path, layout.columns, pages)
+            writer.write_batch(path, layout.columns, pages)
         else:
             _write_text(path, records, _text_form(layout))
     except (OSError, UnicodeError) as error:

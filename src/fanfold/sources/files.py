@@ -19,7 +19,7 @@ from fanfold.storage.files import OpenFile, Place, open_file, uri_of
 from fanfold.storage.store import StorageError, shown
 
 _TEXT = ("encoding", "skip_rows")
-_TABLE = ("skip_rows", "header_rows", "skip_footer", "ragged")
+_TABLE = ("skip_rows", "header_rows", "skip_footer", "ragged", "subtotals")
 _WORKBOOKS = ("xlsx", "xls", "ods")
 _READERS = {  # the module that reads a format, and the options that mean something to it
     "csv": ("delimited", (*_TABLE, "encoding", "delimiter", "quotes")),
@@ -92,6 +92,7 @@ def read_file(
     skip_footer: int | None = None,
     quotes: bool | None = None,
     ragged: bool = False,
+    subtotals: bool = False,
     hidden: str | None = None,
     name: str | None = None,
     folder: Path | None = None,
@@ -122,6 +123,7 @@ def read_file(
         skip_footer=skip_footer,
         quotes=quotes,
         ragged=ragged or None,
+        subtotals=subtotals or None,
         hidden=hidden,
         folder=folder,
         stream=stream,

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from itertools import chain, repeat
+from itertools import chain, islice, repeat
 from typing import Any
 
 from msgspec.structs import replace
@@ -45,6 +45,8 @@ def tabulate(file: Opened, pages: Iterator[Page], layout: Layout) -> Reading:
         table_checks.check_top(file, rows, lines)
     yield replace(layout, columns=header.columns)
     body: Iterator[Page] = chain([top], pages)
+    if not options.subtotals:
+        body = _until_subtotal(file, body)
     for rows, lines in _until_totals(file, body) if options.skip_footer is None else body:
         try:
             records = header.records(rows, lines)
@@ -59,6 +61,30 @@ def _at_least(count: int, rows: list[list[Any]], lines: list[int], pages: Iterat
     while len(rows) < count and (more := next(pages, None)):
         rows, lines = rows + more[0], lines + more[1]
     return rows, lines
+
+
+def _until_subtotal(file: Opened, pages: Iterator[Page]) -> Iterator[Page]:
+    """A table with subtotals shows one early, so only its first rows are looked at."""
+    group: list[list[Any]] = []
+    count, doubt = 0, None
+    for rows, lines in pages:
+        for row, line in islice(zip(rows, lines, strict=True), max(0, CHUNK_RECORDS - count)):
+            if doubt:  # only now, since a last row is settled by another option
+                raise doubt
+            if not table_checks.has_label(row):
+                group.append(row)
+            elif table_checks.is_subtotal(row, group):
+                doubt = file.error(
+                    "this row looks like a subtotal: it holds the sum of the rows above it. Remove such rows, or set "
+                    f"{file.option('subtotals', True)} to take them as items, which a condition can then skip.",
+                    line,
+                )
+            else:
+                group = []
+        count += len(rows)
+        yield rows, lines
+    if doubt and file.options.skip_footer and count <= CHUNK_RECORDS:
+        raise doubt
 
 
 def _until_totals(file: Opened, pages: Iterator[Page]) -> Iterator[Page]:

@@ -34,6 +34,7 @@ class Options(NamedTuple):
     skip_footer: int | None
     quotes: bool | None
     ragged: bool | None
+    subtotals: bool | None
     hidden: str | None
     folder: Path | None  # that the names in a list of paths are relative to
     stream: bool  # records are used as they are read

@@ -96,6 +96,18 @@ def totals_doubt(file: Opened, row: list[Any], above: list[list[Any]], *, whole:
     return None
 
 
+def has_label(row: list[Any]) -> bool:
+    return _label(row[:4]) is not None  # a wide row of numbers would take long
+
+
+def is_subtotal(row: list[Any], group: list[list[Any]]) -> bool:
+    return any(
+        _kind(_cell(row, at)) == "number"
+        and _is_sum(_cell(row, at), [_cell(each, at) for each in group], 2, whole=True)
+        for at in range((_label(row) or 0) + 1, len(row))
+    )
+
+
 def check_not_a_table(file: Opened, lines: list[str]) -> None:
     """Plain lines that are a table with a header, whose names would be the first item."""
     lines = list(islice(filter(str.strip, lines), SAMPLE_ROWS))

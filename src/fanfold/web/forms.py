@@ -27,6 +27,8 @@ READING_OPTIONS: dict[str, str | tuple[str, ...]] = {
     "skip_footer": "rows at the end",
     "quotes": ("true", "false"),
     "ragged": ("true", "false"),
+    "subtotals": ("true", "false"),
+    "hidden": ("skip", "keep", "skip_rows"),
     "path": "to the array in JSON",
 }
 _CONTROLS = {
