@@ -65,13 +65,17 @@ def test_s3_upload_list_and_download(bucket):
         tasks:
           - {{id: put, type: ~aws.s3.Upload, from: "{{{{ inputs.file }}}}", key: in/é 1.csv, metadata: {{by: me}}}}
           - {{id: list, type: ~aws.s3.List, prefix: in/, regexp: '.*csv'}}
+          - {{id: all, type: ~aws.s3.Downloads, prefix: in/, regexp: '.*txt', action: MOVE, moveTo: {{key: done}}}}
+          - {{id: gone, type: ~aws.s3.Delete, key: done/skip.txt}}
+          - {{id: left, type: ~aws.s3.List}}
+          - {{id: keys, type: .log.Log, message: "{{{{ outputs.all.outputFiles | keys }}}} {{{{ outputs.left.objects | length }}}}"}}
           - {{id: get, type: ~aws.s3.Download, key: "{{{{ outputs.list.objects[0].key }}}}"}}
           - id: show
             type: .log.Log
             message: "{{{{ read(outputs.get.uri) }}}} {{{{ outputs.get.metadata }}}}
               {{{{ outputs.get.eTag == outputs.put.eTag }}}}"
-    """
-    assert said(text, {"file": write("a.csv", "a,b")}) == ['a,b {"by":"me"} true']
+    """  # noqa: E501
+    assert said(text, {"file": write("a.csv", "a,b")}) == ['["in/skip.txt"] 1', 'a,b {"by":"me"} true']
 
 
 @pytest.mark.parametrize("action", ["NONE", "DELETE", "MOVE, moveTo: {key: done/}"])
@@ -109,3 +113,47 @@ def test_the_s3_trigger_hands_new_objects_to_for_each_item(bucket, cli, action):
     assert logs(fanfold.get()) == ["1", "2", "3"], serving.stderr
     listing = bucket.request("GET").decode()
     assert ("in/a.txt" in listing, "done/a.txt" in listing) == (action == "NONE", "MOVE" in action)
+
+
+def test_postgres_copies_a_file_in_and_out(postgres):
+    seen = said(f"""
+        {connected(postgres)}
+        tasks:
+          - {{id: csv, type: .storage.Write, content: "b;a\\n'x;y';1\\n-;2\\n"}}
+          - {{id: make, type: ~jdbc.postgresql.Queries, sql: "create table t (a int, b text); truncate t"}}
+          - id: in
+            type: ~jdbc.postgresql.CopyIn
+            from: "{{{{ outputs.csv.uri }}}}"
+            table: t
+            columns: [b, a]
+            format: CSV
+            header: true
+            delimiter: ";"
+            quote: "'"
+            nullString: "-"
+          - {{id: out, type: ~jdbc.postgresql.CopyOut, sql: "select * from t order by a;", format: CSV}}
+          - {{id: show, type: .log.Log, message: "{{{{ outputs.in.rowCount }}}} {{{{ read(outputs.out.uri) }}}}"}}
+    """)
+    assert seen == ["2 1,x;y\n2,"]
+
+
+def test_mysql_takes_a_batch_and_keeps_data_as_data(mariadb):
+    url = f"jdbc:mysql://{mariadb.host}:{mariadb.port}/{mariadb.database}?useSSL=false&allowPublicKeyRetrieval=true"
+    value = "a\\'); drop table t; -- \\"
+    seen = said(
+        f"""
+        inputs: [{{id: x, type: STRING}}]
+        pluginDefaults:
+          - {{type: ~jdbc.mysql, values: {{url: "{url}", username: {mariadb.user}, password: {mariadb.password}}}}}
+        tasks:
+          - {{id: rows, type: .storage.Write, content: '[1,"one"]'}}
+          - id: make
+            type: ~jdbc.mysql.Queries
+            sql: create table t (a int, b text); insert into t values (2, '{{{{ inputs.x }}}}')
+          - {{id: fill, type: ~jdbc.mysql.Batch, from: "{{{{ outputs.rows.uri }}}}", sql: "insert into t values (?, ?)"}}
+          - {{id: ask, type: ~jdbc.mysql.Query, sql: select b from t order by a, fetchType: FETCH}}
+          - {{id: show, type: .log.Log, message: "{{{{ outputs.ask.rows[0].b }}}} {{{{ outputs.ask.rows[1].b }}}}"}}
+        """,  # noqa: E501
+        {"x": value},
+    )
+    assert seen == [f"one {value}"]

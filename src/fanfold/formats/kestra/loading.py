@@ -14,6 +14,7 @@ from fanfold.errors import Position
 from fanfold.formats.credentials import written_credentials
 from fanfold.formats.definition import Definition
 from fanfold.formats.findings import Findings
+from fanfold.formats.kestra import types
 from fanfold.formats.kestra.context import FAMILY, NAMESPACE_FILES
 from fanfold.formats.kestra.functions import dialect
 from fanfold.formats.kestra.namespace import beside
@@ -88,6 +89,17 @@ class FlowState(ABC):
             self._compilers[trusted] = Compiler(pebble, variables=self.variables, trust_data=trusted)
         return self._compilers[trusted]
 
+    def with_defaults(self, source: Any) -> Any:
+        """A task, a trigger or another plugin, with the flow's defaults for its type."""
+        written = str(source.get("type") if isinstance(source, dict) else "")
+        spellings = (written, types.PLUGIN + types.canonical(written))
+        matching = [each for each in self.defaults if any(type.startswith(each.prefixes) for type in spellings)]
+        for default in reversed(matching):
+            source = source if default.forced else _merged(default.values, source)
+        for default in matching:
+            source = _merged(source, default.values) if default.forced else source
+        return source
+
     def hide(self, name: str, secret: str) -> None:
         secrets, name = self.project.secrets, f"{self.key}.{name}"
         while secrets.setdefault(name, str(secret)) != secret:  # one value may hold several
@@ -105,3 +117,10 @@ class FlowState(ABC):
                 in_url = re.findall(r"^jdbc:.*[?&]password=([^&{]+)", text)
                 for secret in filter(None, (*written_credentials(text, name), *in_url)):
                     self.hide(f"{path}.{key}", secret)
+
+
+def _merged(under: Any, over: Any) -> Any:
+    if not (isinstance(under, dict) and isinstance(over, dict)):
+        return under if over is None else over
+    # A key of `over` comes first, since it is the key that knows its line.
+    return {key: _merged(under.get(key), over.get(key)) for key in {**over, **under}}

@@ -39,7 +39,7 @@ def uri_of(scope: Scope, file: Path) -> str:
 
 
 def pattern(glob: str) -> re.Pattern[str]:
-    """A Java glob, for a path that starts with a slash. One that starts with a name matches in any folder."""
+    """A Java glob, for a path that starts with a slash. One that does not start with one matches in any folder."""
     if glob.startswith("regex:"):
         return re.compile(glob.removeprefix("regex:"))
 
@@ -51,7 +51,7 @@ def pattern(glob: str) -> re.Pattern[str]:
     def translated(text: str) -> str:
         return re.sub(r"\*\*|\[!|\{[^{}]*\}|.", translate, text)
 
-    return re.compile(translated(re.sub(r"^(?=\w|\*(?!\*))", "**/", glob.removeprefix("glob:"))))
+    return re.compile(translated(re.sub(r"^(?!/|\*\*)", "**/", glob.removeprefix("glob:"))))
 
 
 def matching(scope: Scope, include: Iterable[str], exclude: Iterable[str] = ()) -> list[str]:
@@ -68,3 +68,9 @@ def matching(scope: Scope, include: Iterable[str], exclude: Iterable[str] = ()) 
             if any(each.fullmatch(path) for each in (named if "/." in path else wanted)):
                 found += [] if any(each.fullmatch(path) for each in unwanted) else [path[1:]]
     return sorted(found)
+
+
+def own(name: object, namespace: str) -> str:
+    if name != namespace:
+        raise ValueError(f"only the files of the flow's own namespace, {namespace}, are known here.")
+    return namespace

@@ -76,3 +76,11 @@ def moment(value: Any) -> dt.datetime:
     if found is None or found.tzinfo is None:
         raise ValueError(f"{to_text(value)!r} is not a time with a zone. Write it like 2030-01-31T08:00:00Z.")
     return found.astimezone(dt.UTC)
+
+
+def one_or_more(value: Any) -> list[str]:
+    return [value] if isinstance(value, str) and not value.lstrip().startswith("[") else texts(value)
+
+
+def number(value: Any) -> float:
+    return float(to_text(value))

@@ -52,24 +52,12 @@ def specify(source: Any, at: Position, what: str, flow: FlowState, around: Aroun
     """A task or trigger with the flow's defaults for its type."""
     flow.seen.add(id(source))
     fields = Fields(source, at, f"a {what}")
-    name, written = fields.required("id", properties.identifier), str(fields.need("type"))
-    spellings = (written, types.PLUGIN + types.canonical(written))
-    matching = [each for each in flow.defaults if any(type.startswith(each.prefixes) for type in spellings)]
-    for default in reversed(matching):
-        source = source if default.forced else _merged(default.values, source)
-    for default in matching:
-        source = _merged(source, default.values) if default.forced else source
-    merged = Map(source)
+    name = fields.required("id", properties.identifier)
+    fields.need("type")
+    merged = Map(flow.with_defaults(source))
     merged.at = fields.at
     trusted = around.trusted or name in flow.project.definition.trust_data
     return Spec(merged, at, f"{what} {name!r}", flow, replace(around, trusted=trusted), name)
-
-
-def _merged(under: Any, over: Any) -> Any:
-    if not (isinstance(under, dict) and isinstance(over, dict)):
-        return under if over is None else over
-    # A key of `over` comes first, since it is the key that knows its line.
-    return {key: _merged(under.get(key), over.get(key)) for key in {**over, **under}}
 
 
 def _tasks_inside(source: Any) -> Iterator[Any]:

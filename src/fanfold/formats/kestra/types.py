@@ -7,6 +7,8 @@ from typing import Any
 from fanfold.errors import suggest
 
 PLUGIN = "io.kestra.plugin."
+_DATABASES, _STATEMENTS = ("duckdb", "sqlite", "postgresql", "mysql", "mariadb"), ("Query", "Queries", "Batch")
+_LANGUAGES = ("shell", "python", "node", "bun", "deno", "go", "groovy", "julia", "lua", "perl", "php", "r", "ruby")
 
 # Each names the function that lowers it. A module is imported only for a flow that needs it.
 FLOWABLE = {
@@ -21,6 +23,9 @@ FLOWABLE = {
     "core.flow.EachParallel": "loops.each_parallel",
     "core.flow.Loop": "iterations.loop",
     "core.flow.ForEachItem": "foreachitem.for_each_item",
+    "core.flow.WorkingDirectory": "tasks.directory.working_directory",
+    "core.flow.LoopUntil": "polling.loop_until",
+    "core.flow.WaitFor": "polling.wait_for",
     "core.flow.Subflow": "subflows.subflow",
 }
 RUNNABLE = {
@@ -41,18 +46,43 @@ RUNNABLE = {
     "core.kv.GetKeys": "tasks.kv.get_keys",
     "core.http.Request": "tasks.http.request",
     "core.http.Download": "tasks.http.download",
-    "scripts.shell.Commands": "tasks.scripts.shell_commands",
-    "scripts.shell.Script": "tasks.scripts.shell_script",
-    "scripts.python.Commands": "tasks.scripts.python_commands",
-    "scripts.python.Script": "tasks.scripts.python_script",
-    "jdbc.duckdb.Query": "tasks.query.duckdb",
-    "jdbc.postgresql.Query": "tasks.query.postgresql",
+    **{f"scripts.{name}.Commands": "tasks.scripts.commands" for name in _LANGUAGES},
+    **{f"scripts.{name}.Script": "tasks.scripts.script" for name in _LANGUAGES},
+    "core.scripts.Bash": "tasks.scripts.old_bash",
+    "core.scripts.Python": "tasks.scripts.old_python",
+    "core.storage.LocalFiles": "tasks.directory.local_files",
+    "core.namespace.DownloadFiles": "tasks.directory.download_files",
+    "core.namespace.UploadFiles": "tasks.directory.upload_files",
+    "git.Clone": "tasks.directory.clone",
+    "core.storage.Write": "tasks.files.write",
+    "core.storage.PurgeCurrentExecutionFiles": "tasks.files.purge",
+    "core.storage.FilterItems": "tasks.records.filter_items",
+    "core.storage.DeduplicateItems": "tasks.records.deduplicate_items",
+    "transform.jsonata.TransformItems": "tasks.records.transform_items",
+    "transform.jsonata.TransformValue": "tasks.records.transform_value",
+    "compress.ArchiveCompress": "tasks.compress.archive_compress",
+    "compress.ArchiveDecompress": "tasks.compress.archive_decompress",
+    "compress.FileCompress": "tasks.compress.file_compress",
+    "compress.FileDecompress": "tasks.compress.file_decompress",
+    "slack.notifications.SlackIncomingWebhook": "tasks.notify.webhook",
+    "discord.DiscordIncomingWebhook": "tasks.notify.webhook",
+    "microsoft365.teams.TeamsIncomingWebhook": "tasks.notify.webhook",
+    "googleworkspace.chat.GoogleChatIncomingWebhook": "tasks.notify.webhook",
+    "email.MailSend": "tasks.notify.mail_send",
+    "openai.ChatCompletion": "tasks.chat.openai",
+    "ai.completion.ChatCompletion": "tasks.chat.completion",
+    **{f"jdbc.{name}.{kind}": f"tasks.query.{kind.lower()}" for name in _DATABASES for kind in _STATEMENTS},
+    "jdbc.postgresql.CopyIn": "tasks.query.copy_in",
+    "jdbc.postgresql.CopyOut": "tasks.query.copy_out",
     "serdes.json.JsonToIon": "tasks.serdes.json_to_ion",
     "serdes.json.IonToJson": "tasks.serdes.ion_to_json",
+    "serdes.json.JsonToJsonl": "tasks.serdes.json_to_jsonl",
     "serdes.csv.CsvToIon": "tasks.serdes.csv_to_ion",
     "serdes.csv.IonToCsv": "tasks.serdes.ion_to_csv",
     "aws.s3.List": "tasks.s3.list_",
     "aws.s3.Download": "tasks.s3.download",
+    "aws.s3.Downloads": "tasks.s3.downloads",
+    "aws.s3.Delete": "tasks.s3.delete",
     "aws.s3.Upload": "tasks.s3.upload",
 }
 TASKS = FLOWABLE | RUNNABLE
@@ -64,6 +94,8 @@ TRIGGERS = {
 
 _OLD_PACKAGES = {
     "io.kestra.core.tasks.flows.": "core.flow.",
+    "io.kestra.core.tasks.scripts.": "core.scripts.",
+    "io.kestra.core.models.conditions.types.": "core.condition.",
     "io.kestra.core.tasks.log.": "core.log.",
     "io.kestra.core.tasks.debugs.": "core.debug.",
     "io.kestra.core.tasks.executions.": "core.execution.",
@@ -74,6 +106,14 @@ _OLD_PACKAGES = {
 }
 _OLD_NAMES = {
     "core.flow.Flow": "core.flow.Subflow",
+    "core.flow.Worker": "core.flow.WorkingDirectory",
+    "core.storage.PurgeExecution": "core.storage.PurgeCurrentExecutionFiles",
+    "notifications.slack.SlackIncomingWebhook": "slack.notifications.SlackIncomingWebhook",
+    "slack.SlackIncomingWebhook": "slack.notifications.SlackIncomingWebhook",
+    "notifications.discord.DiscordIncomingWebhook": "discord.DiscordIncomingWebhook",
+    "notifications.teams.TeamsIncomingWebhook": "microsoft365.teams.TeamsIncomingWebhook",
+    "notifications.google.GoogleChatIncomingWebhook": "googleworkspace.chat.GoogleChatIncomingWebhook",
+    "notifications.mail.MailSend": "email.MailSend",
     "serdes.json.JsonReader": "serdes.json.JsonToIon",
     "serdes.json.JsonWriter": "serdes.json.IonToJson",
     "serdes.csv.CsvReader": "serdes.csv.CsvToIon",

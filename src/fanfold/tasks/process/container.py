@@ -89,7 +89,5 @@ def _mount(path: str) -> str:
 
 
 def _open_to_all(folder: str) -> None:
-    for top, _, names in os.walk(folder):
-        for path in (top, *(os.path.join(top, name) for name in names)):
-            if not os.path.islink(path):
-                os.chmod(path, os.stat(path).st_mode | (0o777 if path == top else 0o666))
+    for inner, _, _ in os.walk(folder):
+        os.chmod(inner, 0o777)

@@ -15,6 +15,7 @@ from fanfold.tasks.sql import connection, statements
 from fanfold.tasks.sql.connection import Connection
 from fanfold.tasks.sql.result import Result, Rows
 from fanfold.tasks.sql.statements import Request
+from fanfold.values import File
 
 __all__ = ["TASK", "Connection", "SqlOptions", "open_source", "perform", "perform_each"]
 
@@ -29,6 +30,7 @@ class SqlOptions(Options):
     parameters: list[Any] | dict[str, Any] | None = None
     transaction: bool | None = None  # by default, whenever the statements and the database allow one
     max_rows: Annotated[int, Meta(ge=0)] | None = None  # further rows are left unread
+    stdin: Any = None  # the file for PostgreSQL's COPY ... FROM STDIN
     pool_size: Annotated[int, Meta(ge=1)] = 16
 
 
@@ -64,8 +66,16 @@ async def _execute(
     transaction = options.transaction
     if transaction is None and statements.is_several(options.query):
         transaction = True
+    parsed = statements.parse(options.query, options.parameters)
+    copies = on.kind == "postgres" and parsed[-1].keyword == "COPY"
+    if (options.stdin is not None) != (copies and "STDIN" in parsed[-1].words):
+        raise statements.refusal("`stdin` and a last COPY ... FROM STDIN on PostgreSQL need each other.")
+    if not isinstance(options.stdin, File | None):
+        raise statements.refusal("`stdin` is a file, such as an item of a glob or an input of the type file.")
+    written = context.new_folder() / "copy" if copies and "STDOUT" in parsed[-1].words and not streams else None
     request = Request(
-        statements=statements.parse(options.query, options.parameters),
+        statements=parsed,
+        copy_file=options.stdin or written,
         transaction=transaction,
         max_rows=options.max_rows,
         streams=streams,
@@ -74,7 +84,8 @@ async def _execute(
         take_earlier=take_earlier,
     )
     take = Result.source if streams else Result.output
-    return await import_module(f"{__name__}.{on.kind}").execute(on, request, context, take)
+    output = await import_module(f"{__name__}.{on.kind}").execute(on, request, context, take)
+    return output | {"file": File.at(written)} if written else output
 
 
 def _connection(options: SqlOptions, context: Context) -> Connection:

@@ -1,7 +1,9 @@
 """PostgreSQL, through psycopg."""
 
+import os
 import re
 import select
+import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import chain, islice
@@ -76,6 +78,8 @@ class Server(pool.ServerPool):
             if declares:
                 cursor = cleanup.enter_context(psycopg.RawServerCursor(connection, "fanfold"))
                 yield Rows.of(cursor.execute(*_bound(last, connection)))
+            elif request.copy_file:
+                yield _copied(connection, last, request.copy_file)
             elif last.is_select:
                 yield _streamed(connection, last, cleanup)
             else:
@@ -172,6 +176,16 @@ def _streamed(connection: Any, statement: Statement, cleanup: ExitStack) -> Rows
         return Rows([column.name for column in cursor.description], chain(first, rows))
     described = connection.pgconn.describe_prepared(b"")
     return Rows([described.fname(n).decode(connection.info.encoding) for n in range(described.nfields)])
+
+
+def _copied(connection: Any, statement: Statement, path: os.PathLike[str]) -> Rows:
+    reads, cursor = "STDIN" in statement.words, connection.cursor()
+    with open(path, "rb" if reads else "wb") as file, cursor.copy(_bound(statement, connection)[0]) as copy:
+        if reads:
+            shutil.copyfileobj(file, copy)
+        else:
+            file.writelines(copy)
+    return Rows(changed=cursor.rowcount)
 
 
 def _bound(statement: Statement, connection: Any) -> tuple[str, list[Any] | None]:

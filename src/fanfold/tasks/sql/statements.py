@@ -1,5 +1,6 @@
 """From a `query` option to single statements with their values, which each database marks in its own way."""
 
+import os
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -59,6 +60,7 @@ class Request:
     streams: bool
     pool_size: int
     folder: Path  # what relative paths in the statements are relative to
+    copy_file: os.PathLike[str] | None = None  # what a last COPY reads as STDIN, or writes as STDOUT
     take_earlier: Callable[[Rows], None] | None = None  # is given the rows of each statement but the last
 
 

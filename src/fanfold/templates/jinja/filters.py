@@ -16,6 +16,7 @@ from jinja2 import filters as builtin
 
 from fanfold.errors import DataError
 from fanfold.json_parser import parse_json
+from fanfold.templates import jsonata
 from fanfold.templates.access import MISSING, members
 from fanfold.templates.jinja.cells import WORDS
 from fanfold.templates.jinja.functions import content_of, pick_at_random
@@ -213,5 +214,6 @@ FILTERS = {
     "urlpath": Function(lambda value: quote(_bytes(value), "/"), encodes="url"),
     "option": Function(lambda value: value, encodes="option"),
     "words": Function(_words, encodes="words"),
+    "jsonata": Function(jsonata.filter, scoped=True),
     "random": Function(pick_at_random, scoped=True),
 }

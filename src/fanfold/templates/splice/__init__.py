@@ -18,7 +18,9 @@ class Destination(StrEnum):
     COMMAND = "command"
     SQL = "sql"
     SQL_TEXT = "sql_text"
+    MYSQL_TEXT = "mysql_text"
     PYTHON = "python"
+    CODE = "code"  # in any other language
     JSON = "json"
     BODY = "body"  # JSON if the author wrote JSON, and otherwise a value
     URL = "url"

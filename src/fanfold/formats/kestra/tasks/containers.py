@@ -14,13 +14,14 @@ _DOCKER = "io.kestra.plugin.scripts.runner.docker.Docker"
 _PULL = {"ALWAYS": "always", "IF_NOT_PRESENT": "missing", "NEVER": "never"}
 _KEYS = (
     *("type", "image", "user", "entryPoint", "pullPolicy", "networkMode", "extraHosts", "volumes", "cpu", "memory"),
-    *("shmSize", "fileHandlingStrategy", "delete"),
+    *("shmSize", "fileHandlingStrategy", "delete", "killGracePeriod"),
 )
 
 
 def lower_container(spec: Spec) -> Expr | None:
     """Gives a `Container`. None if the task runs as a local process."""
-    runner, definition = spec.part("taskRunner"), spec.flow.project.definition
+    runner = spec.part("taskRunner", spec.flow.with_defaults(spec.get("taskRunner", {})))
+    definition = spec.flow.project.definition
     docker = spec.part("docker") if "docker" in spec else runner
     holder, key = (spec, "containerImage") if "containerImage" in spec else (docker, "image")
     if definition.options.get("local_scripts"):
@@ -41,7 +42,7 @@ def lower_container(spec: Spec) -> Expr | None:
             "network": docker.text("networkMode"),
             "hosts": docker.setting("extraHosts", properties.texts, []),
             "volumes": docker.setting("volumes", properties.texts, []),
-            "cpus": docker.part("cpu").takes("cpus").setting("cpus", lambda value: float(str(value))),
+            "cpus": docker.part("cpu").takes("cpus").setting("cpus", properties.number),
             "memory": docker.part("memory").takes("memory").text("memory"),
             "options": docker.setting("shmSize", lambda size: [f"--shm-size={size}"], []),
         }

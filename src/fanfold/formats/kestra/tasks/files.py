@@ -109,8 +109,28 @@ def concat(spec: Spec) -> Action:
         return {"uri": storage.uri_of(scope, path)}
 
     files = spec.structured("files", properties.texts)
-    extension = spec.setting("extension", lambda value: "." + properties.dotted(to_text(value).lstrip(".")), ".tmp")
-    return spec.effect(perform, {"files": files, "separator": spec.text("separator", ""), "extension": extension})
+    separator, extension = spec.text("separator", ""), spec.setting("extension", _extension, ".tmp")
+    return spec.effect(perform, {"files": files, "separator": separator, "extension": extension})
+
+
+def write(spec: Spec) -> Action:
+    async def perform(given: dict[str, Any], scope: Scope, context: Context) -> dict[str, str]:
+        path = context.new_folder() / f"content{given['extension']}"
+        await in_thread(context, path.write_bytes, given["content"].encode())
+        return {"uri": storage.uri_of(scope, path)}
+
+    content = spec.takes("content", "extension").text("content", needed=True)
+    return spec.effect(perform, {"content": content, "extension": spec.setting("extension", _extension, ".tmp")})
+
+
+def _extension(value: Any) -> str:
+    return "." + properties.dotted(to_text(value).lstrip("."))
+
+
+def purge(spec: Spec) -> Action:
+    reason = "a resume or a retry needs the run's files. `fanfold prune` removes them."
+    spec.takes("includeChildExecutions").notice("type", f"{spec.what} deletes nothing: {reason}")
+    return Value(lambda scope: {"uris": []})
 
 
 def size(spec: Spec) -> Action:

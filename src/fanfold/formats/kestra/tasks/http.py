@@ -1,15 +1,19 @@
 """Request and Download, on the `http` task."""
 
 import asyncio
+import os
+from pathlib import Path
 from typing import Any
 
 from fanfold import units
 from fanfold.errors import Failure
-from fanfold.formats.fields import boolean
+from fanfold.formats import lowering
+from fanfold.formats.fields import boolean, one_of
 from fanfold.formats.kestra import properties, storage
 from fanfold.formats.kestra.pebble import to_text
 from fanfold.formats.kestra.spec import Spec
 from fanfold.formats.kestra.tasks.files import in_thread
+from fanfold.formats.kestra.tasks.workdir import inside
 from fanfold.plan import Action, Expr
 from fanfold.tasks import Context, http
 from fanfold.tasks.base import Altered
@@ -18,8 +22,15 @@ from fanfold.tasks.http.request import HttpOptions
 from fanfold.templates import Destination
 from fanfold.values import File, Scope
 
-_KEYS = ("uri", "method", "headers", "body", "formData", "contentType", "allowFailed", "options", "sslOptions")
-_OPTIONS = ("connectTimeout", "readTimeout", "followRedirects", "basicAuthUser", "basicAuthPassword")
+_KEYS = (
+    *("uri", "method", "headers", "params", "body", "formData", "contentType", "allowFailed", "options", "sslOptions"),
+)
+_OPTIONS = (
+    *("timeout", "connectTimeout", "readTimeout", "followRedirects", "allowFailed", "ssl", "auth"),
+    *("basicAuthUser", "basicAuthPassword"),
+)
+# These tune Kestra's own client.
+IDLE_OPTIONS = ("readIdleTimeout", "connectionPoolIdleTimeout", "maxContentLength", "logs", "logLevel")
 
 
 def request(spec: Spec) -> Action:
@@ -49,16 +60,21 @@ def download(spec: Spec) -> Action:
             raise
         if given["failOnEmptyResponse"] and not reply["file"].size:
             raise Failure("the reply is empty. To accept that, set failOnEmptyResponse: false.", kind="http")
-        return {"uri": storage.uri_of(scope, reply["file"]), **_head(reply), "length": reply["file"].size}
+        path = Path(reply["file"])
+        if given["saveAs"]:
+            path = path.rename(inside(path.parent, os.path.basename(given["saveAs"]), "saveAs"))
+        return {"uri": storage.uri_of(scope, path), **_head(reply), "length": reply["file"].size}
 
-    given = _properties(spec.takes(*_KEYS, "failOnEmptyResponse"))
-    if "readTimeout" in spec.map("options"):
-        spec.notice("options", "readTimeout has no effect on a Download. Use the task's timeout.")
+    given = _properties(spec.takes(*_KEYS, "failOnEmptyResponse", "saveAs")) | {"saveAs": spec.text("saveAs")}
+    if "readTimeout" in spec.map("options") or "timeout" in spec.map("options"):
+        spec.notice("options", "these time-outs have no effect on a Download. Use the task's timeout.")
     return spec.effect(perform, given | {"failOnEmptyResponse": spec.setting("failOnEmptyResponse", boolean, True)})
 
 
 def _properties(spec: Spec) -> dict[str, Expr]:
-    options, ssl = spec.part("options").takes(*_OPTIONS), spec.part("sslOptions").takes("insecureTrustAllCertificates")
+    options = spec.part("options").takes(*_OPTIONS, *IDLE_OPTIONS)
+    ssl = (options.part("ssl") if "ssl" in options else spec.part("sslOptions")).takes("insecureTrustAllCertificates")
+    timeout = options.part("timeout").takes("connectTimeout", "readIdleTimeout") if "timeout" in options else options
     if isinstance(spec.get("headers"), dict):
         headers = spec.value("headers", into=Destination.HEADER)
     else:
@@ -72,13 +88,27 @@ def _properties(spec: Spec) -> dict[str, Expr]:
         "contentType": spec.value("contentType", into=Destination.HEADER),
         "body": spec.json("body").render if "body" in spec else spec.text("body"),
         "formData": spec.setting("formData", properties.mapping),
-        "allowFailed": spec.setting("allowFailed", boolean, False),
+        "params": spec.setting("params", properties.mapping, {}),
+        "allowFailed": (options if "allowFailed" in options else spec).setting("allowFailed", boolean, False),
         "insecure": ssl.setting("insecureTrustAllCertificates", boolean, False),
         "followRedirects": options.setting("followRedirects", boolean, True),
-        "user": options.text("basicAuthUser"),
-        "password": options.credential("basicAuthPassword"),
-        **{key: options.setting(key, units.duration) for key in _OPTIONS[:2]},
+        "auth": _auth(options),
+        "connectTimeout": timeout.setting("connectTimeout", units.duration),
+        "readTimeout": timeout.setting("readIdleTimeout" if "timeout" in options else "readTimeout", units.duration),
     }
+
+
+def _auth(options: Spec) -> Expr:
+    auth = options.part("auth").takes("type", "username", "password", "token")
+    if auth.parsed("type", one_of("BASIC", "BEARER")) == "BEARER":
+        auth.need("token")
+        token = auth.credential("token")
+        return lambda scope: Auth(bearer=token(scope))
+    holder, keys = (auth, ("username", "password")) if "auth" in options else (options, _OPTIONS[-2:])
+    if keys[0] not in holder:
+        return lowering.constant(None)
+    user, password = holder.text(keys[0]), holder.credential(keys[1])
+    return lambda scope: Auth(basic=Basic(user=user(scope), password=password(scope) or ""))
 
 
 async def _send(given: dict[str, Any], scope: Scope, context: Any, *, download: bool = False) -> dict[str, Any]:
@@ -87,12 +117,12 @@ async def _send(given: dict[str, Any], scope: Scope, context: Any, *, download: 
         form = {name: await _part(value, scope, context) for name, value in form.items()}
     elif content_type and "content-type" not in map(str.lower, headers):
         headers["Content-Type"] = content_type
-    auth = None if given["user"] is None else Auth(basic=Basic(user=given["user"], password=given["password"] or ""))
     options = HttpOptions(
         url=given["uri"],
         method=given["method"],
         headers=headers,
-        auth=auth,
+        query=given["params"],
+        auth=given["auth"],
         body=given["body"],
         form=form,
         multipart=multipart,

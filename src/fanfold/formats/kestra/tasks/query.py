@@ -1,116 +1,177 @@
-"""DuckDB and PostgreSQL queries, on the `sql` task."""
+"""The JDBC tasks, on the `sql` task."""
 
 import datetime as dt
 from collections.abc import Iterator
 from contextlib import closing
+from itertools import chain, islice
 from typing import Any
-from urllib.parse import parse_qsl, quote, urlencode
 
-from fanfold import units
+from fanfold import sources, units
+from fanfold.errors import DataError
 from fanfold.formats import lowering
 from fanfold.formats.fields import boolean, one_of
 from fanfold.formats.kestra import properties, storage
 from fanfold.formats.kestra.pebble import to_text
 from fanfold.formats.kestra.spec import Spec
-from fanfold.formats.kestra.tasks.files import in_thread, in_zone, write_ion
-from fanfold.formats.kestra.tasks.workdir import WorkingDir, input_files, inside, working_dir
-from fanfold.plan import Action, Expr, Task
+from fanfold.formats.kestra.tasks.databases import Given, destination, on_database
+from fanfold.formats.kestra.tasks.files import in_thread, in_zone, stored, write_ion
+from fanfold.plan import Action, Expr
 from fanfold.tasks import Context, sql
-from fanfold.tasks.base import Altered
-from fanfold.templates import Destination
-from fanfold.values import Scope
+from fanfold.values import File, Scope
 
 _OLD_FLAGS = {"fetch": "FETCH", "fetchOne": "FETCH_ONE", "store": "STORE"}
-_KEYS = ("sql", "url", "username", "password", "parameters", "timeZoneId", "fetchSize", "fetchType", *_OLD_FLAGS)
+_KEYS = ("sql", "parameters", "fetchSize", "fetchType", *_OLD_FLAGS)
+_COPY_TEXTS = {"delimiter": "DELIMITER", "nullString": "NULL", "quote": "QUOTE", "escape": "ESCAPE"}
+_COPY_TEXTS["encoding"] = "ENCODING"
+_COPY_COLUMNS = {"forceQuote": "FORCE_QUOTE", "forceNotNull": "FORCE_NOT_NULL", "forceNull": "FORCE_NULL"}
+_COPY_KEYS = ("table", "columns", "format", "header", *_COPY_TEXTS, *_COPY_COLUMNS)
 
 
-def duckdb(spec: Spec) -> Action:
-    names = spec.takes(*_KEYS, "inputFiles", "outputFiles").parsed("outputFiles", properties.texts) or []
+def query(spec: Spec) -> Action:
+    async def work(given: Given, scope: Scope, context: Context) -> Given:
+        if given["fetch"] in ("FETCH", "FETCH_ONE"):
+            return await _shaped((await sql.perform(_options(given), context))["rows"], given, scope, context)
+        chunks: Any = (await sql.open_source(_options(given), context)).chunks
 
-    async def perform(given: dict[str, Any], scope: Scope, context: Context) -> dict[str, Any]:
-        folder = WorkingDir(scope, context)
-        folder.add(given["inputFiles"])
-        text = folder.localise(given["sql"])
-        # A database is the user's, and lies beside the flow. All other relative paths are in the working directory.
-        on = f"duckdb:{given['url'] and context.folder / given['url']}"
-        async with folder.filled():
-            output = await _fetch(given | {"sql": text}, on, scope, Altered(context, folder=folder.path))
-            written = {name: path for name in names if (path := folder.path / name).is_file()}
-            return output | ({"outputFiles": await folder.store(written)} if names else {})
+        def read() -> Iterator[list[Any]]:
+            with closing(chunks):
+                yield from (in_zone(chunk, given["zone"]) for chunk in chunks)
 
-    url = spec.setting("url", lambda value: _after(value, "jdbc:duckdb:").removeprefix(":memory:"), "")
-    task = spec.effect(perform, _properties(spec) | {"url": url, "inputFiles": input_files(spec)})
+        if given["fetch"] == "STORE":
+            return await _store(read(), scope, context)
+        await in_thread(context, sum, map(len, read()))  # a query may do its work as it gives its rows
+        return {}
 
-    def request(scope: Scope) -> Any:
-        folder = working_dir(scope)
-        files = {name: str(inside(folder, name, "outputFiles")) for name in names}
-        return task.request({**scope, "workingDir": str(folder), "outputFiles": files})
-
-    return Task(request, task.perform)
+    return on_database(spec, work, _properties(spec), *_KEYS)
 
 
-def postgresql(spec: Spec) -> Action:
-    async def perform(given: dict[str, Any], scope: Scope, context: Context) -> dict[str, Any]:
-        place, _, query = given["url"].partition("?")
-        settings = dict(parse_qsl(query))
-        user, password = settings.pop("user", ""), settings.pop("password", None)
-        ssl = settings.pop("ssl", "") == "true" or given["ssl"]
-        if mode := given["sslMode"] or settings.get("sslmode") or (ssl and "verify-full"):  # as the JDBC driver does
-            settings["sslmode"] = mode.lower().replace("_", "-")
-        if schema := settings.pop("currentSchema", None):
-            settings["options"] = f"-c search_path={schema}"
-        user = quote(given["username"] or user, safe="")
-        on = f"postgresql://{user and user + '@'}{place}?{urlencode(settings, quote_via=quote)}"
-        return await _fetch(given | {"password": given["password"] or password}, on, scope, context)
+def queries(spec: Spec) -> Action:
+    async def work(given: Given, scope: Scope, context: Context) -> Given:
+        options = _options(given)
+        options.transaction = None if given["transaction"] else False
+        results = [each["rows"] for each in await sql.perform_each(options, context) if each["columns"]]
+        return {"outputs": [await _shaped(rows, given, scope, context) for rows in results]}
 
-    spec.takes(*_KEYS, "ssl", "sslMode")
-    own = {
-        "url": spec.setting("url", lambda value: _after(value, "jdbc:postgresql://"), needed=True),
-        "username": spec.text("username"),
-        "ssl": spec.setting("ssl", boolean, False),
-        "sslMode": spec.text("sslMode"),
-    }
-    return spec.effect(perform, _properties(spec) | own)
-
-
-def _after(url: Any, scheme: str) -> str:
-    if not to_text(url).startswith(scheme):
-        raise ValueError(f"it must start with {scheme}")
-    return to_text(url).removeprefix(scheme)
+    own = _properties(spec) | {"transaction": spec.setting("transaction", boolean, True)}
+    return on_database(spec, work, own, *_KEYS, "transaction")
 
 
 def _properties(spec: Spec) -> dict[str, Expr]:
     old = next((kind for flag, kind in _OLD_FLAGS.items() if spec.flag(flag)), None)
     fetch = spec.setting("fetchType", one_of("NONE", *_OLD_FLAGS.values()), "NONE")
     return {
-        "sql": spec.template(spec.need("sql"), "sql", Destination.SQL_TEXT).render,
+        "sql": spec.template(spec.need("sql"), "sql", destination(spec)).render,
         "parameters": spec.setting("parameters", properties.mapping),
-        "password": spec.credential("password"),
         "zone": spec.setting("timeZoneId", units.zone, dt.UTC),
         "fetch": lowering.constant(old) if old else fetch,
     }
 
 
-async def _fetch(given: dict[str, Any], on: str, scope: Scope, context: Any) -> dict[str, Any]:
-    fetch, zone = given["fetch"], given["zone"]
-    options = sql.SqlOptions(
-        query=given["sql"],
-        on=on,
-        password=given["password"],
-        parameters=given["parameters"],
-        max_rows=1 if fetch == "FETCH_ONE" else None,
-    )
-    if fetch in ("FETCH", "FETCH_ONE"):
-        rows = in_zone((await sql.perform(options, context))["rows"], zone)
-        return {"size": len(rows)} | ({"rows": rows} if fetch == "FETCH" else {"row": rows[0] if rows else None})
-    chunks: Any = (await sql.open_source(options, context)).chunks
+def _options(given: Given) -> sql.SqlOptions:
+    most = 1 if given["fetch"] == "FETCH_ONE" else None
+    return _on(given, given["sql"], parameters=given["parameters"], max_rows=most)
 
-    def read() -> Iterator[list[Any]]:
-        with closing(chunks):
-            yield from (in_zone(chunk, zone) for chunk in chunks)
 
-    if fetch == "NONE":  # the rows are read all the same, since a query may do its work as it gives them
-        await in_thread(context, sum, map(len, read()))
-        return {}
+def _on(given: Given, query: Any, **others: Any) -> sql.SqlOptions:
+    return sql.SqlOptions(query=query, on=given["on"], password=given["password"], **others)
+
+
+async def _shaped(rows: list[Any], given: Given, scope: Scope, context: Context) -> Given:
+    rows = in_zone(rows, given["zone"])
+    match given["fetch"]:
+        case "FETCH":
+            return {"size": len(rows), "rows": rows}
+        case "FETCH_ONE":
+            return {"size": len(rows), "row": rows[0] if rows else None}
+        case "STORE":
+            return await _store(iter([rows]), scope, context)
+    return {}
+
+
+async def _store(chunks: Iterator[list[Any]], scope: Scope, context: Context) -> Given:
     path = context.new_folder() / "rows.ion"
-    return {"size": await in_thread(context, write_ion, path, read()), "uri": storage.uri_of(scope, path)}
+    return {"size": await in_thread(context, write_ion, path, chunks), "uri": storage.uri_of(scope, path)}
+
+
+def batch(spec: Spec) -> Action:
+    async def work(given: Given, scope: Scope, context: Context) -> Given:
+        text, columns, counts = given["sql"], given["columns"], {"rowCount": 0, "updatedCount": 0}
+        if not text:
+            empty = _on(given, f"SELECT * FROM {given['table']} WHERE 1 = 0")
+            columns = columns or (await sql.perform(empty, context))["columns"]
+            names = given["columns"] and f"({', '.join(columns)})"
+            text = f"INSERT INTO {given['table']} {names or ''} VALUES ({', '.join('?' * len(columns))})"
+        path = await in_thread(context, given["from"].path)
+        records = chain.from_iterable(sources.read_file(path, format="ion", name=given["from"].name).chunks)
+        while chunk := await in_thread(context, list[Any], islice(records, given["chunk"])):
+            each = [{"query": text, "parameters": _row(record, columns)} for record in chunk]
+            counts["updatedCount"] += sum(one["count"] for one in await sql.perform_each(_on(given, each), context))
+            counts["rowCount"] += len(chunk)
+        return counts
+
+    if "sql" not in spec:
+        spec.need("table")
+    own = {"from": stored(spec, "from"), "chunk": spec.setting("chunk", units.count, 1000), **_names(spec)}
+    return on_database(spec, work, own, *own)
+
+
+def _row(record: Any, columns: list[str]) -> list[Any]:
+    if not isinstance(record, dict | list):
+        raise DataError(f"a record of a Batch is a map or a list, not {to_text(record)[:80]!r}.")
+    if isinstance(record, list):
+        return record
+    return [record.get(name) for name in columns] if columns else list(record.values())
+
+
+def _names(spec: Spec) -> dict[str, Expr]:
+    """The properties that are SQL."""
+    return {key: spec.value(key, into=destination(spec)) for key in ("sql", "table")} | {
+        "columns": _columns(spec, "columns")
+    }
+
+
+def _columns(spec: Spec, key: str) -> Expr:
+    renders = [spec.template(name, key, destination(spec)).render for name in spec.list(key)]
+    return lambda scope: [render(scope) for render in renders]
+
+
+def copy_in(spec: Spec) -> Action:
+    async def work(given: Given, scope: Scope, context: Context) -> Given:
+        file = File.at(await in_thread(context, given["from"].path))
+        return {"rowCount": (await sql.perform(_on(given, _copy(given, "FROM STDIN"), stdin=file), context))["count"]}
+
+    spec.need("table")
+    return on_database(spec, work, _copy_properties(spec) | {"from": stored(spec, "from")}, *_COPY_KEYS, "from")
+
+
+def copy_out(spec: Spec) -> Action:
+    async def work(given: Given, scope: Scope, context: Context) -> Given:
+        output = await sql.perform(_on(given, _copy(given, "TO STDOUT")), context)
+        return {"uri": storage.uri_of(scope, output["file"]), "rowCount": output["count"]}
+
+    if "sql" not in spec:
+        spec.need("table")
+    return on_database(spec, work, _copy_properties(spec), *_COPY_KEYS, "sql")
+
+
+def _copy_properties(spec: Spec) -> dict[str, Expr]:
+    return {
+        **_names(spec),
+        **{key: spec.text(key) for key in _COPY_TEXTS},
+        **{key: _columns(spec, key) for key in _COPY_COLUMNS},
+        "format": spec.setting("format", one_of("TEXT", "CSV", "BINARY"), "TEXT"),
+        "header": spec.setting("header", boolean, False),
+    }
+
+
+def _copy(given: Given, direction: str) -> dict[str, Any]:
+    def listed(names: list[str]) -> str:
+        return "*" if names == ["*"] else f"({', '.join(names)})" if names else ""
+
+    texts = {key: given[key] for key in _COPY_TEXTS if given[key] is not None}
+    options = [f"FORMAT {given['format']}", *["HEADER"] * given["header"], *(f"{_COPY_TEXTS[k]} :{k}" for k in texts)]
+    options += [f"{word} {listed(given[key])}" for key, word in _COPY_COLUMNS.items() if given[key]]
+    what = (
+        f"({given['sql'].rstrip().removesuffix(';')}\n)" if given["sql"] else given["table"] + listed(given["columns"])
+    )
+    return {"query": f"COPY {what} {direction} WITH ({', '.join(options)})", "parameters": texts}

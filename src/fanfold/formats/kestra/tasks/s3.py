@@ -12,7 +12,7 @@ from fanfold.formats.kestra import properties, storage
 from fanfold.formats.kestra.spec import Spec
 from fanfold.formats.kestra.tasks.files import in_thread, stored
 from fanfold.formats.kestra.triggers import Lowered
-from fanfold.plan import Action, Expr, Poll, Sequence
+from fanfold.plan import Action, Expr, Poll, Sequence, Step, Value
 from fanfold.tasks import Context, s3
 from fanfold.tasks.s3.options import S3Options
 from fanfold.values import File, Scope
@@ -45,6 +45,10 @@ def _described(found: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def list_(spec: Spec) -> Action:
+    return _listing(spec, _access(spec, *_LIST_KEYS), None)
+
+
+def _listing(spec: Spec, access: Expr, most: int | None) -> Action:
     async def perform(given: dict[str, Any], scope: Scope, context: Context) -> dict[str, Any]:
         limit, selection = min(given["maxKeys"], given["maxFiles"] or given["maxKeys"]), given["selection"]
         if given["filter"] == "DIRECTORY":
@@ -57,11 +61,11 @@ def list_(spec: Spec) -> Action:
         return {"objects": [_described(found) for found in objects[:limit]]}
 
     given = {
-        "access": _access(spec, *_LIST_KEYS),
+        "access": access,
         "selection": _selection(spec),
         "filter": spec.setting("filter", one_of("BOTH", "FILES", "DIRECTORY")),
         "maxKeys": spec.setting("maxKeys", units.count, 1000),
-        "maxFiles": spec.setting("maxFiles", units.count),
+        "maxFiles": spec.setting("maxFiles", units.count, most),
     }
     return spec.effect(perform, given)
 
@@ -99,17 +103,49 @@ def upload(spec: Spec) -> Action:
     return spec.effect(perform, given)
 
 
+def delete(spec: Spec) -> Action:
+    async def perform(given: dict[str, Any], scope: Scope, context: Context) -> dict[str, Any]:
+        await s3.perform(S3Options(action="delete", key=given["key"], **given["access"]), context)
+        return {}
+
+    return spec.effect(perform, {"access": _access(spec, "key"), "key": spec.text("key", needed=True)})
+
+
+def downloads(spec: Spec) -> Action:
+    def output(scope: Scope) -> dict[str, Any]:
+        objects = scope["steps"][f"{spec.id}:download"]["objects"]
+        return {"objects": objects, "outputFiles": {each["key"]: each["uri"] for each in objects}}
+
+    access, listed = _access(spec, *_LIST_KEYS, "action", "moveTo"), f"{spec.id}:list"
+    spec.parsed("filter", one_of("BOTH", "FILES"))
+    steps = _fetching(spec, spec.id, access, lambda scope: scope["steps"][listed]["objects"])
+    return Sequence((spec.step(listed, _listing(spec, access, 25)), *steps, spec.step(spec.id, Value(output))))
+
+
 def trigger(spec: Spec, **common: Any) -> Lowered:
     access, selection = _access(spec, *_LIST_KEYS, "interval", "action", "moveTo"), _selection(spec)
-    action = spec.required("action", one_of("NONE", "DELETE", "MOVE"))
-    target = spec.part("moveTo").takes("bucket", "key")
     spec.parsed("filter", one_of("BOTH", "FILES"))
-    # Objects that stay where they are would hide all those after a limit for good.
-    limit = None if action == "NONE" else spec.parsed("maxFiles", units.count) or spec.parsed("maxKeys", units.count)
-    fetched = f"trigger:{spec.id}:download"
+    steps = _fetching(spec, f"trigger:{spec.id}", access, lambda scope: scope["trigger"]["objects"])
+    limit = spec.parsed("maxFiles", units.count) or spec.parsed("maxKeys", units.count)
+    if spec.get("action") == "NONE":  # objects that stay where they are would hide all those after a limit for good
+        limit = None
+    known = spec.flow.constants
+    poll = Poll(
+        interval_seconds=spec.parsed("interval", units.duration) or 60,
+        request=lambda scope: S3Options(**access(known | scope), **selection(known | scope), limit=limit),
+        perform=s3.perform,
+        **common,
+    )
+    return poll, Sequence(tuple(steps))
+
+
+def _fetching(spec: Spec, id: str, access: Expr, listing: Expr) -> list[Step]:
+    """The steps that download the listed objects, and then take the `action` on them."""
+    action = spec.required("action", one_of("NONE", "DELETE", "MOVE"))
+    target, fetched = spec.part("moveTo").takes("bucket", "key"), f"{id}:download"
 
     async def fetch(given: dict[str, Any], scope: Scope, context: Context) -> dict[str, Any]:
-        listed, objects = scope["trigger"]["objects"], []
+        listed, objects = given["objects"], []
         for start in range(0, len(listed), _OBJECTS_AT_ONCE):
             options = [
                 S3Options(action="download", key=found["key"], **given["access"])
@@ -133,19 +169,12 @@ def trigger(spec: Spec, **common: Any) -> Lowered:
                     raise
         return scope["steps"][fetched]
 
-    steps = [spec.step(fetched, spec.effect(fetch, {"access": access}), ["id"])]
+    steps = [spec.step(fetched, spec.effect(fetch, {"access": access, "objects": listing}), ["id"])]
     if action != "NONE":
         given = {
             "access": access,
             "bucket": target.text("bucket"),
             "key": target.text("key", "", needed=action == "MOVE"),
         }
-        steps.append(spec.step(f"trigger:{spec.id}:action", spec.effect(act, given), ["id"]))
-    known = spec.flow.constants
-    poll = Poll(
-        interval_seconds=spec.parsed("interval", units.duration) or 60,
-        request=lambda scope: S3Options(**access(known | scope), **selection(known | scope), limit=limit),
-        perform=s3.perform,
-        **common,
-    )
-    return poll, Sequence(tuple(steps))
+        steps.append(spec.step(f"{id}:action", spec.effect(act, given), ["id"]))
+    return steps

@@ -1,26 +1,25 @@
-"""Shell and Python scripts, on the `run` task."""
+"""Scripts and commands, in every language, on the `run` task."""
 
-import os
 import re
-import sys
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
-from typing import Any
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import msgspec
 
 from fanfold.errors import Failure
 from fanfold.formats import lowering
 from fanfold.formats.document import located, where
-from fanfold.formats.kestra import properties
-from fanfold.formats.kestra.context import short_id
+from fanfold.formats.fields import one_of
+from fanfold.formats.kestra import properties, types
 from fanfold.formats.kestra.pebble import to_text
-from fanfold.formats.kestra.spec import Spec
+from fanfold.formats.kestra.spec import LONE, Spec
+from fanfold.formats.kestra.tasks import packages
 from fanfold.formats.kestra.tasks.containers import lower_container
 from fanfold.formats.kestra.tasks.core import kept_levels
-from fanfold.formats.kestra.tasks.workdir import WorkingDir, input_files, working_dir
+from fanfold.formats.kestra.tasks.workdir import OWN, WorkingDir, in_working_dir, staged_files
 from fanfold.json_parser import parse_json
-from fanfold.plan import Action, Task
+from fanfold.plan import Action
 from fanfold.tasks import Context, run
 from fanfold.tasks.base import Altered
 from fanfold.templates import Destination
@@ -28,60 +27,102 @@ from fanfold.values import Scope
 
 _KEYS = (
     *("runner", "taskRunner", "containerImage", "docker", "interpreter", "failFast", "beforeCommands", "env"),
-    *("inputFiles", "outputFiles", "outputDirectory", "warningOnStdErr", "namespaceFiles"),
+    *("inputFiles", "outputFiles", "outputDirectory", "warningOnStdErr", "namespaceFiles", "targetOS"),
 )
-_OUTPUT_DIR, _SCRIPT = ".outputs", ".script.py"
+_PYTHON_KEYS = ("dependencies", "pythonVersion", "packageManager", "dependencyCacheEnabled")
+_OUTPUT_DIR = f"{OWN}/outputs"
 
 
-def shell_commands(spec: Spec) -> Action:
-    return _script(spec.takes("commands", *_KEYS), _commands(spec))
+class _Language(NamedTuple):
+    runs: str  # the command that takes a script's file
+    suffix: str
+    into: Destination = Destination.CODE
 
 
-def shell_script(spec: Spec) -> Action:
-    return _script(spec.takes("script", *_KEYS), [spec.need("script")])
+_LANGUAGES = {
+    "shell": _Language("", ".sh", Destination.SHELL),
+    "python": _Language("python", ".py", Destination.PYTHON),
+    "node": _Language("node", ".js"),
+    "bun": _Language("bun run", ".ts"),
+    "deno": _Language("deno run", ".ts"),
+    "go": _Language("go run", ".go"),
+    "groovy": _Language("groovy", ".groovy"),
+    "julia": _Language("julia", ".jl"),
+    "lua": _Language("lua", ".lua"),
+    "perl": _Language("perl", ".pl"),
+    "php": _Language("php", ".php"),
+    "r": _Language("Rscript", ".R"),
+    "ruby": _Language("ruby", ".rb"),
+}
 
 
-def python_commands(spec: Spec) -> Action:
-    return _script(spec.takes("commands", "dependencies", *_KEYS), _commands(spec))
+def commands(spec: Spec) -> Action:
+    language = _language(spec, "commands")
+    return lower(spec, spec.list("commands"), language)
 
 
-def python_script(spec: Spec) -> Action:
-    spec.takes("script", "dependencies", *_KEYS).need("script")
-    return _script(spec, [f'python "$WORKING_DIR/{_SCRIPT}"'], python=True)
+def script(spec: Spec) -> Action:
+    language = _language(spec, "script")
+    lines = [f'{language.runs} "$WORKING_DIR/{OWN}/script{language.suffix}"' if language.runs else spec.get("script")]
+    return lower(spec, lines, language)
 
 
-def _commands(spec: Spec) -> list[Any]:
+def _language(spec: Spec, key: str) -> _Language:
+    name = types.canonical(str(spec.get("type"))).split(".")[1]
+    spec.takes(key, *_KEYS, *(_PYTHON_KEYS if name == "python" else ())).need(key)
+    spec.parsed("targetOS", one_of("LINUX", "AUTO"))
+    spec.ignores({"pythonVersion": "the script runs in the `python` of its PATH"})
+    return _LANGUAGES[name]
+
+
+def old_bash(spec: Spec) -> Action:
     spec.need("commands")
-    return spec.list("commands")
+    return _old(spec, "shell", spec.list("commands"))
 
 
-def _script(spec: Spec, commands: list[Any], *, python: bool = False) -> Action:
-    lines = [*spec.list("beforeCommands"), *commands]
-    if any(isinstance(line, dict | list) for line in lines):
-        raise spec.error("commands", "a command must be text. Put quotes around one that holds ': ' or starts with {{.")
-    text, at = "\n".join(map(to_text, lines)), where(lines[0] if lines else None, spec.at)
-    if spec.flag("failFast", True):
-        text, at = f"set -e\n{text}", at._replace(line=at.line - 1)
-    words = [*(spec.list("interpreter") or ["/bin/sh", "-c"]), located(text, at)]
-    if spec.map("namespaceFiles").flag("enabled", "namespaceFiles" in spec):
-        raise spec.error("namespaceFiles", "namespaceFiles is not supported. Use inputFiles with {{ read('FILE') }}.")
-    image, levels = lower_container(spec), kept_levels(spec)
-    dependencies = tuple(spec.parsed("dependencies", properties.texts) or ())
-    if image and dependencies:
-        raise spec.error("dependencies", "in a container, install the dependencies with beforeCommands.")
+def old_python(spec: Spec) -> Action:
+    """Its commands name the programs of a virtual environment that is not made here."""
+    arguments = "".join(f" {to_text(word)}" for word in spec.list("args"))
+    lines = [re.sub(r"^\./bin/", "", to_text(line)) + arguments for line in spec.list("commands") or ["python main.py"]]
+    return _old(spec, "python", lines, "requirements", "args", "virtualEnv")
+
+
+def _old(spec: Spec, language: str, lines: list[Any], *own: str) -> Action:
+    """The script tasks from before 0.10, whose `outputFiles` are names, each with its path in `outputFiles.NAME`."""
+    same = ("commands", "inputFiles", "outputFiles", "env", "warningOnStdErr", "runner")
+    spec.takes(*same, "dockerOptions", "exitOnFailed", "interpreter", "interpreterArgs", *own)
+    spec.source.update(
+        docker=spec.get("dockerOptions") if spec.get("runner") == "DOCKER" else None,
+        interpreter=[spec.get("interpreter", "/bin/sh"), *spec.get("interpreterArgs", ["-c"])],
+        failFast=spec.get("exitOnFailed"),
+        dependencies=spec.get("requirements") if spec.flag("virtualEnv", True) else None,
+    )
+    return lower(spec, lines, _LANGUAGES[language], spec.parsed("outputFiles", properties.texts) or [])
+
+
+def lower(spec: Spec, commands: list[Any], language: _Language, named_outputs: list[str] | None = None) -> Action:
+    container, levels = lower_container(spec), kept_levels(spec)
+    wanted = spec.setting("dependencies", properties.texts, [])
+    # Kestra's own image has this package.
+    implied = ["kestra"] if not container and re.search(r"(from|import) kestra\b", str(spec.source)) else []
+    first = [packages.IN_CONTAINER] if container and "dependencies" in spec else []
+    words = [*(spec.list("interpreter") or ["/bin/sh", "-c"]), _joined(spec, first, commands)]
 
     async def perform(given: dict[str, Any], scope: Scope, context: Context) -> dict[str, Any]:
         folder, printed = WorkingDir(scope, context), _Printed(context.log, levels)
-        folder.add(given["inputFiles"] | ({_SCRIPT: folder.localise(given["script"])} if python else {}))
+        await folder.add(given["files"])
+        if given["script"] is not None:
+            folder.write(f"{OWN}/script{language.suffix}", folder.localise(given["script"]))
         argv = [folder.localise(word) for word in given["argv"]]
-        env = {"WORKING_DIR": scope["workingDir"], "OUTPUT_DIR": scope["outputDir"], "PYTHONUNBUFFERED": "1"}
-        env |= given["env"]
-        if not image:
-            env = {"PATH": _path(), **await _installed(dependencies, context), **env}
+        env = {"WORKING_DIR": str(folder.path), "OUTPUT_DIR": str(folder.path / _OUTPUT_DIR), "PYTHONUNBUFFERED": "1"}
+        if container:
+            env |= packages.for_container(given["dependencies"], folder.path)
+        else:
+            env |= await packages.installed(given["dependencies"], implied, context)
         async with folder.filled(_OUTPUT_DIR):
-            options = run.RunOptions(command=argv, cwd=str(folder.path), env=env, container=given["container"])
+            how = {"cwd": str(folder.path), "env": env | given["env"], "container": given["container"]}
             try:
-                await run.perform(options, Altered(context, log=printed.log))
+                await run.perform(run.RunOptions(command=argv, **how), Altered(context, log=printed.log))
             except Failure as failure:
                 if failure.output:
                     failure.output = {"exitCode": failure.output["exit_code"], "vars": printed.vars, "outputFiles": {}}
@@ -89,26 +130,28 @@ def _script(spec: Spec, commands: list[Any], *, python: bool = False) -> Action:
             files = await folder.store(folder.matching(given["outputFiles"]) | folder.under(_OUTPUT_DIR))
         return {"exitCode": 0, "vars": printed.vars, "outputFiles": files}
 
+    # A script that is data as a whole would be a string in Python, and do nothing.
+    is_data = LONE.fullmatch(text := str(spec.get("script"))) and not re.search(r"render|vars\b", text)
+    into = Destination.CODE if is_data else language.into
     rendered = {
         "argv": spec.template(words, "type", Destination.COMMAND).render,
-        "script": spec.value("script", into=Destination.PYTHON) if python else lowering.constant(None),
-        "container": image or lowering.constant(None),
+        "script": spec.value("script", into=into) if language.runs else lowering.constant(None),
+        "container": container or lowering.constant(None),
+        "dependencies": wanted,
         "env": spec.setting("env", properties.mapping, {}),
-        "inputFiles": input_files(spec),
+        "files": staged_files(spec, code={language.suffix: language.into}),
         "outputFiles": spec.setting("outputFiles", properties.texts, []),
     }
-    task = spec.effect(perform, rendered)
-
-    def request(scope: Scope) -> Any:
-        folder = working_dir(scope)
-        return task.request({**scope, "workingDir": str(folder), "outputDir": str(folder / _OUTPUT_DIR)})
-
-    return Task(request, task.perform)
+    return in_working_dir(spec.effect(perform, rendered), named_outputs or (), outputDir=_OUTPUT_DIR)
 
 
-def _path() -> str:
-    """Where `python` is not the name of any other, it is Fanfold's own."""
-    return os.pathsep.join((os.environ.get("PATH", os.defpath), os.path.dirname(sys.executable)))
+def _joined(spec: Spec, first: list[str], commands: list[Any]) -> Any:
+    """One script, which knows its line in the flow."""
+    lines = [*spec.list("beforeCommands"), *commands]
+    if any(isinstance(line, dict | list) for line in lines):
+        raise spec.error("commands", "a command must be text. Put quotes around one that holds ': ' or starts with {{.")
+    first, at = ["set -e"] * spec.flag("failFast", True) + first, where(lines[0] if lines else None, spec.at)
+    return located("\n".join(map(to_text, first + lines)), at._replace(line=at.line - len(first)))
 
 
 class _Printed:
@@ -142,25 +185,3 @@ class _Printed:
 class _Said(msgspec.Struct):
     outputs: dict[str, Any] | None = None
     logs: list[dict[str, Any]] | None = None
-
-
-async def _installed(dependencies: tuple[str, ...], context: Context) -> dict[str, str]:
-    """The variables with which Python finds these packages. Missing ones are installed once, in the run's folder."""
-
-    @asynccontextmanager
-    async def install() -> AsyncIterator[dict[str, str]]:
-        async def pip(*arguments: str) -> str:
-            command = ["env", "python", "-m", "pip", "install", "--quiet", *arguments, "--", *dependencies]
-            quiet: Any = Altered(context, log=lambda text, level: context.log(text, "debug"))
-            return str((await run.perform(run.RunOptions(command=command, env={"PATH": _path()}), quiet))["stdout"])
-
-        target = str(context.run_folder / "packages" / short_id(" ".join(dependencies)))
-        try:
-            missing = msgspec.json.decode(await pip("--dry-run", "--no-index", "--report", "-"))["install"]
-        except Failure:
-            missing = True
-        if missing:
-            await pip("--upgrade", "--target", target)
-        yield {"PYTHONPATH": os.pathsep.join(filter(None, (target, os.environ.get("PYTHONPATH"))))}
-
-    return await context.shared((__name__, dependencies), install) if dependencies else {}

@@ -93,6 +93,18 @@ def ion_to_json(spec: Spec) -> Action:
     )
 
 
+def json_to_jsonl(spec: Spec) -> Action:
+    def convert(given: Given, path: Path) -> int:
+        count = 0
+        with path.open("w", encoding=given["charset"], newline="") as file:
+            for chunk in _chunks(given, "json", given["charset"]):
+                count += len(chunk)
+                file.writelines(f"{to_json(record).decode()}\n" for record in chunk)
+        return count
+
+    return _conversion(spec, convert, lambda given: ".jsonl")
+
+
 def csv_to_ion(spec: Spec) -> Action:
     return _conversion(
         spec,

@@ -1,7 +1,8 @@
 """The working folder of one attempt at a script or a query: files go in before it, and are stored after it.
 
 Its files may hold secrets, so they are never in the home: the run's `work` is a link to a private folder among the
-system's temporary files, which lasts only as long as the run's owner.
+system's temporary files, which lasts only as long as the run's owner. Only the folder of a WorkingDirectory lies in the
+run's own, since it holds the work of tasks that are on record and do not run again.
 """
 
 import glob
@@ -9,27 +10,47 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import AsyncIterator, Mapping
+import time
+from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from fanfold.errors import DataError
-from fanfold.formats.kestra import properties, storage
-from fanfold.formats.kestra.context import short_id
+from fanfold.formats import lowering
+from fanfold.formats.fields import one_of
+from fanfold.formats.kestra import namespace, properties, storage
+from fanfold.formats.kestra.context import NAMESPACE_FILES, short_id
 from fanfold.formats.kestra.pebble import to_text
-from fanfold.formats.kestra.spec import Spec
+from fanfold.formats.kestra.spec import LONE, Spec
 from fanfold.formats.kestra.tasks.files import in_thread
-from fanfold.plan import Expr
+from fanfold.plan import Expr, Task
 from fanfold.tasks import Context
 from fanfold.tasks.process.undo import undone_by
 from fanfold.templates import HOST, Destination
 from fanfold.values import Scope
 
+SHARED = "<directory>"  # the folder of the enclosing WorkingDirectory
+OWN = ".fanfold-task"  # in a working folder: what only one attempt needs
+_CODE = {".py": Destination.PYTHON, ".sh": Destination.SHELL, ".sql": Destination.SQL_TEXT}
+
 
 def working_dir(scope: Scope) -> Path:
     """Known before the attempt, since templates name it."""
-    return Path(scope[HOST].run_folder, "work", scope["idempotency_key"])
+    return scope.get(SHARED) or Path(scope[HOST].run_folder, "work", scope["idempotency_key"])
+
+
+def in_working_dir(task: Task, named_outputs: Collection[str] = (), **places: str) -> Task:
+    """The same task, whose templates see `workingDir`, `outputFiles` and these other places in it."""
+
+    def request(scope: Scope) -> Any:
+        folder = working_dir(scope)
+        files = {name: str(inside(folder, name, "outputFiles")) for name in named_outputs}
+        paths = {variable: str(folder / name) for variable, name in places.items()}
+        return task.request({**scope, "workingDir": str(folder), "outputFiles": files, **paths})
+
+    return Task(request, task.perform)
 
 
 def inside(folder: Path, name: str, what: str) -> Path:
@@ -38,16 +59,30 @@ def inside(folder: Path, name: str, what: str) -> Path:
     return folder / name
 
 
-def input_files(spec: Spec) -> Expr:
-    if not isinstance(spec.get("inputFiles"), dict):
-        return spec.setting("inputFiles", properties.mapping, {})
-    # A file that is a program is spliced as one.
-    code = {".py": Destination.PYTHON, ".sh": Destination.SHELL, ".sql": Destination.SQL_TEXT}
-    files, renders = spec.part("inputFiles"), []
+def staged_files(spec: Spec, key: str = "inputFiles", code: Mapping[str, Destination] = {}) -> Expr:
+    """Gives the argument of `WorkingDir.add`. `code` has the suffixes of further files that are programs."""
+    renders = {"given": _input_files(spec, key, {**_CODE, **code})}
+    chosen = spec.part("namespaceFiles").takes("enabled", "include", "exclude", "namespaces", "ifExists")
+    if chosen.flag("enabled", "namespaceFiles" in spec):
+        own = spec.flow.namespace
+        renders["namespaces"] = chosen.setting("namespaces", lambda names: [namespace.own(n, own) for n in names])
+        renders["include"] = chosen.setting("include", properties.texts, ["**"])
+        renders["exclude"] = chosen.setting("exclude", properties.texts, [])
+        chosen.parsed("ifExists", one_of("OVERWRITE"))
+    return lowering.together(renders)
+
+
+def _input_files(spec: Spec, key: str, code: Mapping[str, Destination]) -> Expr:
+    if not isinstance(spec.get(key), dict):
+        return spec.setting(key, properties.mapping, {})
+    files, renders = spec.part(key), []
     for name, source in files.source.items():
-        lone = isinstance(source, str) and re.fullmatch(r"\s*\{\{((?!\}\}).)*\}\}\s*", source, re.DOTALL)
-        into = Destination.VALUE if lone else code.get(os.path.splitext(name)[1], Destination.VALUE)
-        renders.append((files.template(name, name).render, files.value(name, "", into)))
+        if str(source).startswith(namespace.SCHEME) and "{" not in source:
+            content: Expr = partial(namespace.existing, written=source, what=key)
+        else:  # a file that is a program is spliced as one
+            into = None if LONE.fullmatch(str(source)) else code.get(os.path.splitext(name)[1])
+            content = files.value(name, "", into or Destination.VALUE)
+        renders.append((files.template(name, name).render, content))
     return lambda scope: {name(scope): content(scope) for name, content in renders}
 
 
@@ -63,13 +98,19 @@ async def _temporary(link: Path, context: Context) -> AsyncIterator[None]:
 class WorkingDir:
     def __init__(self, scope: Scope, context: Context) -> None:
         self.path, self._scope, self._context = working_dir(scope), scope, context
-        self._files: dict[Path, storage.Stored | str] = {}
+        self._files: dict[Path, storage.Stored | Path | str] = {}
 
-    def add(self, files: Mapping[str, Any]) -> None:
-        """By name: content, or a storage URI."""
-        for name, content in files.items():
-            source = storage.find(self._scope, content, "inputFiles") if storage.is_uri(content) else to_text(content)
-            self._files[inside(self.path, name, "inputFiles")] = source
+    async def add(self, files: Mapping[str, Any]) -> None:
+        """What `staged_files` gave. A file is given as its content, a storage URI or a namespace file."""
+        if "include" in files:
+            names = await in_thread(self._context, namespace.matching, self._scope, files["include"], files["exclude"])
+            self._files |= {self.path / name: self._scope[NAMESPACE_FILES] / name for name in names}
+        for name, content in files["given"].items():
+            self.write(name, storage.find(self._scope, content, "inputFiles") if storage.is_uri(content) else content)
+
+    def write(self, name: str, content: Any) -> None:
+        source = content if isinstance(content, storage.Stored | Path) else to_text(content)
+        self._files[inside(self.path, name, "inputFiles")] = source
 
     def localise(self, code: str) -> str:
         """With the path of a copy for each URI of this run. Any other stays the text that it is."""
@@ -79,7 +120,7 @@ class WorkingDir:
                 stored = storage.find(self._scope, found[0], "")
             except DataError:
                 return found[0]
-            name = f".{short_id(found[0])}/" + re.sub(r"[^\w.-]", "_", stored.name, flags=re.ASCII)
+            name = f"{OWN}/{short_id(found[0])}/" + re.sub(r"[^\w.-]", "_", stored.name, flags=re.ASCII)
             self._files[self.path / name] = stored
             # The code is quoted already, so a folder whose name would need more quoting is left out.
             return str(self.path / name) if re.fullmatch(r"[\w./ -]+", str(self.path)) else name
@@ -88,12 +129,20 @@ class WorkingDir:
 
     @asynccontextmanager
     async def filled(self, *folders: str) -> AsyncIterator[None]:
-        await self._context.shared(__name__, lambda: _temporary(self.path.parent, self._context))
+        context, shared, started = self._context, SHARED in self._scope, time.time()
+        if not shared:
+            await context.shared(__name__, lambda: _temporary(self.path.parent, context))
+        elif not self.path.is_dir():
+            raise DataError("the folder of this WorkingDirectory is gone, with its earlier tasks' files. Start anew.")
+        scratch = self.path / OWN if shared else self.path
         try:
-            await in_thread(self._context, self._fill, folders)
+            await in_thread(context, shutil.rmtree, scratch, True)  # what a cancelled attempt has left
+            await in_thread(context, self._fill, folders)
             yield
         finally:
-            await in_thread(self._context, shutil.rmtree, self.path, True)
+            await in_thread(context, shutil.rmtree, scratch, True)
+            if shared:
+                await in_thread(context, _sync, self.path, started)
 
     def matching(self, patterns: list[str]) -> dict[str, Path]:
         """A wildcard passes over an input file that is still the flow's own text, since that is often a key."""
@@ -129,12 +178,28 @@ class WorkingDir:
         return {name: storage.uri_of(self._scope, target) for name, target in targets.items()}
 
     def _fill(self, folders: tuple[str, ...]) -> None:
-        shutil.rmtree(self.path, ignore_errors=True)  # what a cancelled attempt has left
         for folder in ("", *folders):
-            (self.path / folder).mkdir(parents=True)
+            (self.path / folder).mkdir(parents=True, exist_ok=True)
         for path, source in self._files.items():
             path.parent.mkdir(parents=True, exist_ok=True)
             if isinstance(source, str):
                 path.write_text(source, encoding="utf-8", newline="")
+            elif isinstance(source, Path):
+                shutil.copy(source, path)
             else:
                 source.copy(path)
+
+
+def _sync(top: Path, since: float) -> None:
+    """What a task has changed is on disk before the task is on record."""
+    changed = [top.parent.parent, top.parent]
+    for folder, _, names in os.walk(top):
+        paths = (Path(folder), *(Path(folder, name) for name in names))
+        changed += [path for path in paths if path.lstat().st_ctime >= since - 2]  # some file systems round to 2 s
+    for path in changed:
+        if not path.is_symlink() and (path.is_file() or path.is_dir()) and os.access(path, os.R_OK):
+            descriptor = os.open(path, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)

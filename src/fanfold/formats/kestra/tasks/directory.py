@@ -1,0 +1,155 @@
+"""WorkingDirectory, whose tasks share one working folder, and the tasks that only move files in and out of one."""
+
+import shutil
+from base64 import b64encode
+from typing import Any
+
+from msgspec.structs import replace
+
+from fanfold import units
+from fanfold.errors import DataError
+from fanfold.formats.fields import boolean, one_of
+from fanfold.formats.kestra import namespace, properties, storage
+from fanfold.formats.kestra.context import NAMESPACE_FILES, noting
+from fanfold.formats.kestra.spec import Spec
+from fanfold.formats.kestra.tasks.files import in_thread
+from fanfold.formats.kestra.tasks.workdir import SHARED, WorkingDir, in_working_dir, inside, staged_files
+from fanfold.plan import Action, Expr, Sequence
+from fanfold.storage.atomic_write import replacing
+from fanfold.tasks import Context, run
+from fanfold.templates import HOST, Destination
+from fanfold.values import Scope
+
+# It works in a folder that holds files already, and again after a crash.
+_CLONE = """
+git init --quiet
+git config remote.origin.url "$URL"
+git config remote.origin.fetch '+refs/heads/*:refs/remotes/origin/*'
+git fetch --quiet ${DEPTH:+--depth="$DEPTH"} -- origin "$REF"
+git checkout --quiet --force ${BRANCH:+-B "$BRANCH"} FETCH_HEAD
+[ -z "$SUBMODULES" ] || git submodule update --quiet --init --recursive
+"""
+
+
+def working_directory(spec: Spec) -> Action:
+    spec.takes("tasks", "inputFiles", "outputFiles", "namespaceFiles", "cache").need("tasks")
+    spec.ignores({"cache": "the folder starts empty in every execution"})
+
+    def enter(scope: Scope, address: str) -> Scope:
+        folder = scope[HOST].run_folder / "directories" / scope["taskrun"]["id"]
+        return {**scope, SHARED: folder, "workingDir": str(folder)}
+
+    async def prepare(given: dict[str, Any], scope: Scope, context: Context) -> None:
+        await in_thread(context, shutil.rmtree, scope[SHARED], True)  # what an earlier try of the flow has left
+        scope[SHARED].parent.mkdir(mode=0o700, exist_ok=True)
+        scope[SHARED].mkdir()
+        await _exchange(given["files"], [], scope, context)
+
+    async def collect(given: dict[str, Any], scope: Scope, context: Context) -> dict[str, Any] | None:
+        files = given["outputFiles"] and await _exchange(None, given["outputFiles"], scope, context)
+        return {"outputFiles": files} if files else None
+
+    async def remove(given: dict[str, Any], scope: Scope, context: Context) -> None:
+        await in_thread(context, shutil.rmtree, scope[SHARED], True)
+
+    collecting = spec.effect(collect, {"outputFiles": spec.setting("outputFiles", properties.texts)})
+    steps = (
+        spec.step(f"{spec.id}:prepare", spec.effect(prepare, {"files": staged_files(spec)}), ["inputFiles"]),
+        *spec.tasks("tasks", replace(spec.around, shares_directory=True)),
+        spec.step(f"{spec.id}:outputs", collecting, ["outputFiles"], publish=noting(spec.id)),
+        spec.step(f"{spec.id}:remove", spec.effect(remove, {}), ["id"]),  # only once all that needs it is on record
+    )
+    return Sequence((spec.step("", Sequence(steps), ["id"], enter=enter),))
+
+
+def local_files(spec: Spec) -> Action:
+    async def perform(given: dict[str, Any], scope: Scope, context: Context) -> dict[str, Any]:
+        return {"uris": await _exchange(given["files"], given["outputs"], scope, context)}
+
+    spec.takes("inputs", "outputs")
+    given = {"files": staged_files(spec, "inputs"), "outputs": spec.setting("outputs", properties.texts, [])}
+    return in_working_dir(spec.effect(perform, given))
+
+
+async def _exchange(files: Any, outputs: list[str], scope: Scope, context: Context) -> dict[str, str]:
+    folder = WorkingDir(scope, context)
+    if files:
+        await folder.add(files)
+    async with folder.filled():
+        return await folder.store(folder.matching(outputs))
+
+
+def clone(spec: Spec) -> Action:
+    async def perform(given: dict[str, Any], scope: Scope, context: Context) -> dict[str, str]:
+        folder = WorkingDir(scope, context)
+        name = given["directory"].removeprefix(str(folder.path)).strip("/")
+        target = folder.path if name in ("", ".") else inside(folder.path, name, "directory")
+        fixed = given["commit"] or (given["tag"] and f"refs/tags/{given['tag']}")
+        env = {"URL": given["url"], "REF": fixed or given["branch"] or "HEAD", "GIT_TERMINAL_PROMPT": "0"}
+        env |= {"BRANCH": "" if fixed else given["branch"], "DEPTH": "" if fixed else given["depth"]}
+        env["SUBMODULES"] = "yes" * given["submodules"]
+        if given["password"]:  # in the environment, so that it is neither among the arguments nor in the folder
+            context.hide(login := b64encode(f"{given['username']}:{given['password']}".encode()).decode())
+            env |= {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": f"http.{given['url']}.extraHeader"}
+            env["GIT_CONFIG_VALUE_0"] = f"Authorization: Basic {login}"
+        async with folder.filled(str(target)):
+            await run.perform(run.RunOptions(command=["sh", "-ec", _CLONE], cwd=str(target), env=env), context)
+        return {"directory": str(target)}
+
+    texts = ("directory", "branch", "commit", "tag", "username")
+    spec.takes("url", "password", "depth", "cloneSubmodules", *texts)
+    given = {
+        **{key: spec.text(key, "") for key in texts},
+        "url": spec.template(spec.need("url"), "url", Destination.URL).render,
+        "password": spec.credential("password"),
+        "depth": spec.setting("depth", units.count, 1),
+        "submodules": spec.setting("cloneSubmodules", boolean, False),
+    }
+    return in_working_dir(spec.effect(perform, given))
+
+
+def download_files(spec: Spec) -> Action:
+    async def perform(given: dict[str, Any], scope: Scope, context: Context) -> dict[str, Any]:
+        def copy() -> dict[str, str]:
+            names = namespace.matching(scope, given["files"])
+            return {f"/{name}": namespace.uri_of(scope, scope[NAMESPACE_FILES] / name) for name in names}
+
+        return {"files": await in_thread(context, copy)}
+
+    spec.takes("namespace", "files", "destination")
+    given = {"files": spec.setting("files", properties.one_or_more, needed=True), "namespace": _own_namespace(spec)}
+    return spec.effect(perform, given)
+
+
+def upload_files(spec: Spec) -> Action:
+    async def perform(given: dict[str, Any], scope: Scope, context: Context) -> dict[str, Any]:
+        uris = await _exchange(None, given["files"], scope, context) | given["filesMap"]
+
+        def write() -> None:
+            for name, uri in uris.items():
+                name = f"{given['destination']}/{name.lstrip('/')}".lstrip("/")
+                target = inside(scope[NAMESPACE_FILES], name, "destination")
+                if target.exists() and given["conflict"] == "ERROR":
+                    raise DataError(f"the namespace has a file {name!r} already, and conflict is ERROR.")
+                if not target.exists() or given["conflict"] == "OVERWRITE":
+                    with replacing(target) as draft:
+                        storage.find(scope, uri, "filesMap").copy(draft)
+
+        await in_thread(context, write)
+        return {}
+
+    spec.takes("namespace", "files", "filesMap", "destination", "conflict")
+    if not spec.flow.project.definition.options.get("namespace_files"):
+        raise spec.error("type", "UploadFiles could replace files beside the flow. Name a folder in --namespace-files.")
+    given = {
+        "namespace": _own_namespace(spec),
+        "files": spec.setting("files", properties.one_or_more, []),
+        "filesMap": spec.setting("filesMap", properties.mapping, {}),
+        "destination": spec.text("destination", ""),
+        "conflict": spec.setting("conflict", one_of("OVERWRITE", "ERROR", "SKIP"), "OVERWRITE"),
+    }
+    return in_working_dir(spec.effect(perform, given))
+
+
+def _own_namespace(spec: Spec) -> Expr:
+    return spec.setting("namespace", lambda name: namespace.own(name, spec.flow.namespace))

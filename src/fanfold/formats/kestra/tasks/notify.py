@@ -1,0 +1,94 @@
+"""Messages to people: a chat service's incoming webhook, and mail."""
+
+import re
+from typing import Any
+
+from fanfold import units
+from fanfold.formats import lowering
+from fanfold.formats.fields import boolean, one_of
+from fanfold.formats.kestra import properties, storage
+from fanfold.formats.kestra.pebble import to_text
+from fanfold.formats.kestra.spec import Spec
+from fanfold.formats.kestra.tasks.files import in_thread
+from fanfold.formats.kestra.tasks.http import IDLE_OPTIONS
+from fanfold.plan import Action
+from fanfold.tasks import Context, http
+from fanfold.tasks.http.request import HttpOptions
+from fanfold.templates import Destination
+from fanfold.values import File, Scope, from_json
+
+_MARKDOWN = {r"\*\*(.*?)\*\*": r"*\1*", r"__(.*?)__": r"_\1_", r"\[([^\[\]\n]*)\]\(([^()\n]*)\)": r"<\2|\1>"}
+_TLS = {"SMTPS": "implicit", "SMTP_TLS": "starttls", "SMTP": None}
+
+
+def webhook(spec: Spec) -> Action:
+    async def perform(given: dict[str, Any], scope: Scope, context: Context) -> None:
+        await http.perform(HttpOptions(**given), context)
+
+    options = spec.takes("url", "payload", "messageText", "options").part("options")
+    options.takes("headers", "connectTimeout", "readTimeout", *IDLE_OPTIONS)
+    options.ignores(dict.fromkeys(("connectTimeout", "readTimeout"), "use the task's timeout"))
+    key = "messageText" if "messageText" in spec and "payload" not in spec else "payload"
+    # Only the author's own JSON is taken for a whole message. Data that looks like JSON is text.
+    is_json = key == "payload" or re.match(r'\s*\{\s*"', to_text(spec.get(key)))
+    spec.credential("url")
+    given = {
+        "url": spec.template(spec.need("url"), "url", Destination.URL).render,
+        "json": spec.structured(key, from_json) if is_json else spec.setting(key, _slack_message),
+        "headers": options.value("headers", {}, Destination.HEADER),
+    }
+    return spec.effect(perform, given)
+
+
+def _slack_message(value: Any) -> dict[str, str]:
+    text = to_text(value)
+    for markdown, slack in _MARKDOWN.items():
+        text = re.sub(markdown, slack, text)
+    return {"text": text}
+
+
+def mail_send(spec: Spec) -> Action:
+    from fanfold.tasks import mail
+
+    async def attachment(about: dict[str, Any], inline: bool, scope: Scope, context: Context) -> mail.Attachment:
+        file = File.at(await in_thread(context, storage.find(scope, about["uri"], "uri").path))
+        type = about.get("contentType", "application/octet-stream")
+        return mail.Attachment(file=file, name=to_text(about["name"]), type=type, inline=inline)
+
+    async def perform(given: dict[str, Any], scope: Scope, context: Context) -> None:
+        attach = [await attachment(about, False, scope, context) for about in given["attachments"]]
+        attach += [await attachment(about, True, scope, context) for about in given["embeddedImages"]]
+        await mail.perform(mail.MailOptions(**given["mail"], attach=attach), context)
+
+    spec.takes(
+        *("host", "port", "username", "password", "transportStrategy", "verifyServerIdentity", "sessionTimeout"),
+        *("from", "to", "cc", "subject", "htmlTextContent", "plainTextContent", "attachments", "embeddedImages"),
+    ).need("to")
+    spec.ignores({"sessionTimeout": "use the task's timeout"})
+    options = {
+        "host": spec.text("host", needed=True),
+        "port": spec.setting("port", units.count),
+        "user": spec.text("username"),
+        "password": spec.credential("password"),
+        "tls": spec.setting("transportStrategy", lambda value: _TLS[one_of(*_TLS)(value)], "implicit"),
+        "verify": spec.setting("verifyServerIdentity", boolean, True),
+        "sender": spec.text("from", needed=True),
+        **{key: spec.setting(key, _addresses, []) for key in ("to", "cc")},
+        "subject": spec.text("subject", ""),
+        "html": spec.value("htmlTextContent", into=Destination.HTML),
+        "text": spec.text("plainTextContent"),
+    }
+    files = {key: spec.setting(key, _attachments, []) for key in ("attachments", "embeddedImages")}
+    return spec.effect(perform, {"mail": lowering.together(options), **files})
+
+
+def _addresses(value: Any) -> list[str]:
+    return [each.strip() for each in re.findall(r'(?:"[^"]*"|[^;,])+', to_text(value)) if each.strip()]
+
+
+def _attachments(value: Any) -> list[dict[str, Any]]:
+    found = from_json(value) if value != "" else []
+    found = [properties.mapping(each) for each in (found if isinstance(found, list) else [found])]
+    if not all({"uri", "name"} <= each.keys() for each in found):
+        raise ValueError("each needs a `uri` and a `name`.")
+    return found
