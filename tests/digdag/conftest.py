@@ -3,7 +3,9 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+from container_engine import engine  # noqa: F401
 from real.postgres import postgres, postgres_server  # noqa: F401
+from real.smtp import smtp  # noqa: F401
 from real.treasure import Treasure, treasure  # noqa: F401
 from real.trino import WANTED, trino  # noqa: F401
 from support import write
@@ -27,7 +29,12 @@ def _own_configuration(home: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     """No key of the user's is found, so no test can reach the real service."""
     monkeypatch.setenv("DIGDAG_CONFIG_HOME", str(home.parent / "digdag"))
     monkeypatch.setenv("TREASURE_DATA_CONFIG_PATH", str(home.parent / "td.conf"))
-    for name in ("DIGDAG_CONFIG", "TD_API_KEY", *(f"FANFOLD_SECRET_TD_{key}" for key in ("APIKEY", "ENDPOINT"))):
+    for name in (
+        "DIGDAG_CONFIG",
+        "TD_API_KEY",
+        "TD_API_SERVER",
+        *(f"FANFOLD_SECRET_TD_{key}" for key in ("APIKEY", "ENDPOINT")),
+    ):
         monkeypatch.delenv(name, raising=False)
 
 

@@ -39,9 +39,11 @@ def test_a_database_is_the_schema_of_its_name(dig, database, request):
     on = "local.duckdb" if database == "duckdb" else request.getfixturevalue("postgres").url
     ran = dig(
         """
-        +make: {td>: {data: "create schema shop; create table shop.t (n int); create table t as select 2 as n"}}
+        +make: {td>: {data: "create schema shop; create table t as select 2 as n"}}
+        +fill: {td>: {data: select 1 as n}, database: shop, create_table: t}
         +copy: {td>: {data: select n + 10 as n from t}, database: shop, create_table: copied}
         +drop: {td_ddl>: , database: shop, drop_tables: [t]}
+        +own: {td>: {data: drop table if exists t}, database: shop}
         +left:
           td_for_each>:
             data: >

@@ -156,7 +156,7 @@ def test_the_authors_text_stays_code_through_loops_and_expressions(dig):
 
 def test_data_is_a_command_only_when_trusted(dig):
     workflow, params = "+run:\n  sh>: ${command}", ["command=echo a b"]
-    assert "--trust-data +TASK" in dig(workflow, "failed", params=params).error
+    assert "--trust-data +main+run" in dig(workflow, "failed", params=params).error
     assert dig(workflow, trust_data=("+run",), params=params).said == ["a b"]
 
 

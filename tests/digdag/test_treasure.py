@@ -9,7 +9,6 @@ from support import counts, files_holding, lines, wait_until, write
 
 import fanfold
 from fanfold.errors import Failure, WorkflowError
-from fanfold.formats.digdag import jobs
 
 NAMES = ["Ada", "Bo", "Cy"]
 FAILS_ONCE = "test -e seen || { touch seen; exit 1; }"
@@ -79,12 +78,12 @@ def test_endpoint_and_use_ssl_choose_the_address(dig, td, server, monkeypatch):
 
 def test_the_service_itself_over_https_is_the_default(dig, monkeypatch):
     async def instead_of_sending(options, context):
-        raise Failure(f"{options.endpoint} {options.use_ssl}")
+        raise Failure(f"{options.url}", retryable=False)
 
-    monkeypatch.setattr(jobs, "run_job", instead_of_sending)
+    monkeypatch.setattr("fanfold.tasks.http.perform", instead_of_sending)
     monkeypatch.setenv("FANFOLD_SECRET_TD_APIKEY", APIKEY)
     write("buyers.sql", "select 1")
-    assert dig(each(), "failed").error.endswith("api.treasuredata.com True")
+    assert dig(each(), "failed").error.endswith("https://api.treasuredata.com/v3/job/issue/presto/shop")
 
 
 @pytest.mark.parametrize(("keys", "at_once"), [((), 1), (("_parallel: true",), 3), (("_parallel: {limit: 2}",), 2)])
@@ -111,7 +110,7 @@ def test_the_key_and_the_endpoint_may_come_from_td_conf(dig, td, home, monkeypat
 @pytest.mark.parametrize(
     ("key", "message"),
     [
-        ("engine: trino", "engine: 'trino' is not known"),
+        ("engine: spark", "engine: 'spark' is not known"),
         ("priority: 3", "priority: 3 is not between -2"),
         ("job_retry: -1", "job_retry: -1 is not a whole number"),
         ("use_ssl: maybe", "use_ssl: 'maybe' is neither true nor false"),

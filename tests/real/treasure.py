@@ -63,6 +63,8 @@ class Treasure:
         self.apikey = APIKEY
         self.calls: list[Call] = []
         self.jobs: dict[str, Job] = {}
+        self.connections: dict[str, int] = {}
+        self.saved: dict[str, str] = {}  # queries, by name or id
         self._faults: list[tuple[str, Any]] = []
         self._holding = False
         self._lock = threading.RLock()
@@ -124,8 +126,25 @@ class Treasure:
 
     def _route(self, call: Call, fault: Any) -> Any:
         match call.method, *map(unquote, call.path.split("/")):
-            case "POST", "job", "issue", "presto" | "hive" as engine, database:
+            case "POST", "job", "issue", "presto" | "trino" | "hive" as engine, database:
                 return self._issue(engine, database, call.fields, fault)
+            case "POST", "job", "issue", "bulkload", database:
+                return self._issue("bulkload", database, call.fields, fault)
+            case "GET", "connections", "lookup" if call.fields["name"] in self.connections:
+                return {"id": self.connections[call.fields["name"]]}
+            case (
+                ("POST", "bulk_loads", _, "jobs")
+                | ("POST", "job", "result_export", _)
+                | ("POST", "export", "run", _, _)
+            ):
+                return self._issue(call.path, "shop", {"query": ""} | call.fields, fault)
+            case ("POST", "schedule", "run", name, _) | ("POST", "", "v4", "queries", name, "jobs") if (
+                name in self.saved
+            ):
+                issued = self._issue("presto", "shop", {"query": self.saved[name]} | call.fields, fault)
+                if isinstance(issued, Reply):
+                    return issued
+                return {"id": issued["job_id"]} if "v4" in call.path else {"jobs": [{"job_id": int(issued["job_id"])}]}
             case "GET", "job", "status" | "show" as view, id if id in self.jobs:
                 return _describe(self.jobs[id], fully=view == "show")
             case "GET", "job", "result", id if id in self.jobs:
@@ -170,6 +189,9 @@ class Treasure:
 
     def _run(self, job: Job) -> None:
         query, pack = job.fields["query"], msgpack.Packer(default=str).pack
+        if not query:  # a load or an export, which is only noted
+            job.status = "success"
+            return
         try:
             with self._duck.cursor() as cursor:
                 cursor.execute(f'use memory."{job.database}"')
@@ -230,7 +252,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _serve(self) -> None:
         url = urlsplit(self.path)
-        fields = dict(parse_qsl(url.query)) | self._form()
+        fields = dict(parse_qsl(url.query, keep_blank_values=True)) | self._form()
         reply, fault = self.server.treasure.answer(
             Call(self.command, url.path.removeprefix("/v3/"), fields, self.headers)
         )
@@ -246,6 +268,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _form(self) -> dict[str, str]:
         body, kind = self.rfile.read(int(self.headers.get("Content-Length", 0))), self.headers.get("Content-Type", "")
+        if kind.startswith("application/json"):
+            return json.loads(body)
         if not kind.startswith("multipart/"):
             return dict(parse_qsl(body.decode(), keep_blank_values=True))
         parts = BytesParser().parsebytes(f"Content-Type: {kind}\r\n\r\n".encode() + body).get_payload()

@@ -55,15 +55,26 @@ def plain_scalar(text: str) -> Any:
 
 
 KeyTags = Mapping[str, Callable[[Map, Any, Position], None]]
+Notice = Callable[[Position, str], None]
 
 
-def parse(text: str, file: str, *, scalar: Callable[[str], Any] = plain_scalar, key_tags: KeyTags | None = None) -> Any:
-    """`scalar` reads what is not quoted. A key with one of `key_tags` hands it the map so far and the key's value."""
+def parse(
+    text: str,
+    file: str,
+    *,
+    scalar: Callable[[str], Any] = plain_scalar,
+    key_tags: KeyTags | None = None,
+    notice: Notice | None = None,
+) -> Any:
+    """`scalar` reads what is not quoted. A key with one of `key_tags` hands it the map so far and the key's value.
+
+    With `notice`, a value that YAML may read otherwise than was meant is reported to it, and is not refused.
+    """
     import yaml
 
     try:
         events = yaml.parse(text, yaml.CSafeLoader)
-        builder = _Builder(events, file, scalar, key_tags or {})
+        builder = _Builder(events, file, scalar, key_tags or {}, notice)
         documents = [builder.value(next(events)) for event in events if isinstance(event, yaml.DocumentStartEvent)]
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 0
@@ -80,7 +91,10 @@ def parse(text: str, file: str, *, scalar: Callable[[str], Any] = plain_scalar, 
 
 
 class _Builder:
-    def __init__(self, events: Iterator[Any], file: str, scalar: Callable[[str], Any], key_tags: KeyTags) -> None:
+    def __init__(
+        self, events: Iterator[Any], file: str, scalar: Callable[[str], Any], key_tags: KeyTags, notice: Notice | None
+    ) -> None:
+        self._notice = notice
         self._events, self._file, self._plain, self._key_tags = events, file, scalar, key_tags
         self._anchors: dict[str, tuple[Any, int]] = {}
         self._size = 0  # with aliases expanded
@@ -106,7 +120,7 @@ class _Builder:
         return value
 
     def _scalar(self, event: Any, at: Position) -> Any:
-        _refuse_misread(event, at)
+        _check_reading(event, at, self._notice)
         self._size += len(event.value)
         value = event.value if event.style or event.tag else self._plain(event.value)
         if not isinstance(value, str):
@@ -130,7 +144,7 @@ class _Builder:
             key_at = Position(self._file, event.start_mark.line + 1)
             if type(event).__name__ != "ScalarEvent":
                 raise WorkflowError('a value that starts with {{ needs quotes: "{{ ... }}".', key_at)
-            _refuse_misread(event, key_at)
+            _check_reading(event, key_at, None)
             if event.tag in self._key_tags:
                 self._key_tags[event.tag](members, self.value(next(self._events)), key_at)
                 continue
@@ -148,10 +162,12 @@ class _Builder:
         return members
 
 
-def _refuse_misread(event: Any, at: Position) -> None:
+def _check_reading(event: Any, at: Position, notice: Notice | None) -> None:
     for sign, advice in () if event.style or event.value.isascii() else _MISREAD:
         if re.search(sign, event.value):
-            raise WorkflowError(f"{event.value[:40]!r}: {advice} If it is meant so, put it in straight quotes.", at)
+            if not notice:
+                raise WorkflowError(f"{event.value[:40]!r}: {advice} If it is meant so, put it in straight quotes.", at)
+            notice(at, f"{event.value[:40]!r} is taken as it stands. {advice}")
 
 
 def located(text: str, at: Position) -> Located:

@@ -1,7 +1,7 @@
 """The user's function in the place of a task type, named by --implement or offered by an installed package."""
 
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -70,6 +70,13 @@ def _checked(reference: str, folder: Path, name: str) -> str:
         raise UsageError(f"--implement {name}: {error}") from None
     place, _, function = reference.rpartition(":")
     return f"{path}:{function}" if (path := file_of(place, folder)).is_file() else reference
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """A hint only for what looks like a slip. Types are named alike, so a loose match would offer another one."""
+    import difflib
+
+    return "".join(f" Did you mean {each!r}?" for each in difflib.get_close_matches(name, known, n=1, cutoff=0.8))
 
 
 def lacking(message: str, name: str, at: Position) -> Unsupported:

@@ -34,6 +34,8 @@ def _is_kestra(document: Document) -> bool:
     return "namespace" in document or any(name.startswith("io.kestra") for name in types)
 
 
+_LOCAL_SCRIPTS = Option("local_scripts", ("--local-scripts",), "Run scripts here even if they name a container image.")
+
 # The first that recognises a file gets it.
 FORMATS = {
     "digibee": Format(
@@ -49,6 +51,7 @@ FORMATS = {
             Option("project", ("--project",), "The root that FILE is relative to.", "DIR", is_path=True),
             Option("config", ("-c", "--config"), "A file with secrets and params.", "FILE", is_path=True),
             Option("td_on", ("--td-on",), "Send td operators to this connection instead.", "CONNECTION"),
+            _LOCAL_SCRIPTS,
             Option("task", ("--task",), "Run only this task; also written +TASK after FILE.", "+TASK"),
         ),
     ),
@@ -62,7 +65,7 @@ FORMATS = {
     "kestra": Format(
         _is_kestra,
         (
-            Option("local_scripts", ("--local-scripts",), "Run scripts here even if they name a container image."),
+            _LOCAL_SCRIPTS,
             Option("namespace_files", ("--namespace-files",), "Default: the flow's folder.", "DIR", is_path=True),
             Option("first_iteration", ("--first-iteration",), "ForEachItem counts from 1 (default) or 0.", "N"),
         ),

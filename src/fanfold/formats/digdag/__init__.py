@@ -1,9 +1,5 @@
 """Digdag's `.dig` workflows."""
 
-from fanfold.formats.definition import Definition
-from fanfold.formats.digdag.project import Project
-from fanfold.plan import Plan
+from fanfold.formats.digdag.entry import load
 
-
-def load(definition: Definition) -> Plan:
-    return Project(definition).plan()
+__all__ = ["load"]

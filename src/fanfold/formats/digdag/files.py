@@ -5,12 +5,15 @@ import re
 from pathlib import Path
 from typing import Any
 
-from fanfold.errors import Position, WorkflowError
+from fanfold.errors import Position, WorkflowError, suggest
 from fanfold.formats.credentials import written_credentials
 from fanfold.formats.definition import Definition
-from fanfold.formats.document import Map, as_map, parse
+from fanfold.formats.document import Map, as_map, parse, where
+from fanfold.formats.fields import Fields
 from fanfold.formats.files import MAX_FILE_BYTES, files_under, shown
+from fanfold.formats.findings import Findings, Unsupported
 
+TOP_KEYS = ("timezone", "schedule", "sla", "_export", "_parallel", "_retry", "_error", "_check")
 _WORDS = {"true": True, "True": True, "false": False, "False": False} | dict.fromkeys(("", "~", "null", "Null", "NULL"))
 _INTEGERS = {10: r"0|[1-9]\d{0,99}(_\d+)*", 8: "0[0-7]+", 16: "0x[0-9a-fA-F]+"}
 
@@ -34,6 +37,29 @@ def merge_into(target: Map, other: dict[str, Any]) -> None:
         target[key] = value
 
 
+def fields_of(source: Any, at: Position, what: str) -> Fields:
+    """A task may also be written as a list of maps."""
+    if isinstance(source, list):
+        members, source = source, Map()
+        source.at = where(members, at)
+        for member in members:
+            merge_into(source, as_map(member, at, what))
+    return Fields({} if source is None else source, at, what)
+
+
+def as_workflow(source: Any, at: Position) -> Fields:
+    fields = Fields(source, at, "the workflow")
+    with Findings() as findings:
+        for key in fields.source:
+            if key not in TOP_KEYS and not key.startswith("+"):
+                hint = "Put it under a +task." if key.endswith(">") else suggest(key, TOP_KEYS, "keys")
+                message = f"unknown key {key!r} in the workflow. A task's name starts with +. {hint}"
+                findings.add(Unsupported(message, fields.position(key), kind="an unknown key at the top of a workflow"))
+    if not any(key.startswith("+") for key in fields.source):
+        raise WorkflowError("the workflow has no tasks. Add one, such as  +greet: {echo>: hello}", fields.at)
+    return fields
+
+
 def _without_redirects(value: Any) -> Any:
     """What stands under `_secrets` only names a secret."""
     if isinstance(value, dict):
@@ -42,8 +68,8 @@ def _without_redirects(value: Any) -> Any:
 
 
 class Files:
-    def __init__(self, definition: Definition) -> None:
-        self._definition = definition
+    def __init__(self, definition: Definition, findings: Findings) -> None:
+        self._definition, self._findings = definition, findings
         entry, current = definition.path, Path(definition.folder)
         usual = current if entry.is_relative_to(current) else entry.parent
         self.root = Path(os.path.abspath(definition.options.get("project", usual)))
@@ -58,6 +84,12 @@ class Files:
     def text(self, path: Path, at: Position | None) -> str:
         return self._definition.read(path, at)
 
+    def exists(self, path: Path) -> bool:
+        return bool(self._definition.look_up(f"exists:{path}", path.exists))
+
+    def workflow(self, path: Path, at: Position | None) -> Fields:
+        return as_workflow(self.document(path, at), Position(shown(path), 1))
+
     def document(self, path: Path, at: Position | None = None, including: tuple[Path, ...] = ()) -> dict[str, Any]:
         def include(target: Map, name: Any, at: Position) -> None:
             other = Path(os.path.normpath(path.parent / str(name)))
@@ -71,7 +103,7 @@ class Files:
         self._size = (self._size if including else 0) + max(len(text), 1024)  # a file costs more than its text
         if self._size > MAX_FILE_BYTES:
             raise WorkflowError("with its includes expanded, the file is over the limit of 4 MiB.", at)
-        source = parse(text, shown(path), scalar=scalar, key_tags={"!include": include})
+        source = parse(text, shown(path), scalar=scalar, key_tags={"!include": include}, notice=self._findings.notice)
         self.credentials += written_credentials(_without_redirects(source))
         return as_map({} if source is None else source, Position(shown(path), 1), "the file")
 

@@ -16,6 +16,7 @@ Variables = dict[str, Any]
 
 
 class Session(NamedTuple):
+    workflow: str
     zone: dt.tzinfo
     variables: Variables
 

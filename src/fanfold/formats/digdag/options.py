@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from fanfold.errors import DataError, Position, WorkflowError
 from fanfold.formats.digdag.frame import FRAME, Variables, merge
-from fanfold.formats.digdag.pieces import Piece, joined, spliced, to_text
+from fanfold.formats.digdag.pieces import Piece, joined, to_text
 from fanfold.formats.digdag.text import Text, is_fixed
 from fanfold.formats.digdag.view import View
 from fanfold.formats.document import where
@@ -24,12 +24,17 @@ class Keys(NamedTuple):
     local: Variables
     key: str  # the operator's own, such as `sh>`
     at: Position
+    task: str  # its name for --trust-data
     trusted: bool
     find_secret: Callable[[str], str | None]
 
     @property
     def family(self) -> str:
-        return "td" if self.key.startswith("td") else self.key.removesuffix(">")
+        return "td" if self.key.startswith("td") else "http" if self.key == "http_call>" else self.key.removesuffix(">")
+
+    def open_secret(self, name: str) -> str | None:
+        """A setting that is kept among the secrets. Were it masked like one, no log could say `true`."""
+        return os.environ.get(secret_variable(name)) or self.find_secret(name)
 
     def position(self, name: str) -> Position:
         return next((where(own, self.at) for own in self.local if own == name), self.at)
@@ -53,7 +58,7 @@ class Options(View):
     __slots__ = ("keys",)
 
     def __init__(self, keys: Keys, scope: Scope, *, reveals: bool = False) -> None:
-        super().__init__(scope, reveals=reveals)
+        super().__init__(scope, keys.task, reveals=reveals)
         self.keys = keys
 
     def source(self, name: str) -> Any:
@@ -99,7 +104,7 @@ class Options(View):
         return [joined(pieces)] if self.keys.trusted else pieces
 
     def into(self, destination: Destination, source: Any) -> str:
-        return spliced(self.parts(source), destination)
+        return self.spliced(self.parts(source), destination)
 
     def everything(self) -> Variables:
         local = self.keys.local
@@ -111,10 +116,21 @@ class Options(View):
         except DataError:
             return None
 
-    def open_secret(self, name: str) -> str | None:
-        """A setting that is kept among the secrets. Were it masked like one, no log could say `true`."""
-        name = self.secret_name(name)
-        return os.environ.get(secret_variable(name)) or self.keys.find_secret(name)
+    def setting(self, name: str, parser: Callable[[Any], T], default: Any = None) -> T:
+        """An option that the secret of its name beats."""
+        full = f"{self.keys.family}.{name}"
+        secret = self.keys.open_secret(self.secret_name(full))
+        try:
+            return parser(secret) if secret else self.get(name, parser, default)
+        except ValueError as error:
+            raise self.error(f"the secret {full}", error) from None
+
+    def authors(self, name: str, source: Any) -> Any:
+        """The value of something that is code, which data must have no part in."""
+        value, is_authors = self.judged(source)
+        if not (is_authors or self.keys.trusted):
+            raise self.error(name, f"data cannot choose this. If you trust it, run with `--trust-data {self.task}`.")
+        return value
 
     def error(self, name: str, reason: object) -> DataError:
         return DataError(f"{name}: {reason}", self.keys.position(name), kind="option")

@@ -1,9 +1,9 @@
 """When the children of a group start: `_parallel`, `_after` and `_background`."""
 
 from fanfold.errors import suggest
+from fanfold.formats.digdag.context import in_order
 from fanfold.formats.digdag.frame import join
 from fanfold.formats.digdag.parsers import Parallelism, parallelism, truth
-from fanfold.formats.digdag.place import in_order
 from fanfold.formats.digdag.text import is_fixed, written
 from fanfold.formats.fields import Fields
 from fanfold.plan import Action, Parallel, Step

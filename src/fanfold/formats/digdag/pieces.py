@@ -41,12 +41,12 @@ def joined(pieces: list[Piece]) -> str:
     return "".join([piece if type(piece) is str else piece[0] for piece in pieces])
 
 
-def spliced(pieces: list[Piece], into: Destination) -> str:
+def spliced(pieces: list[Piece], into: Destination, task: str) -> str:
     data = [(_typed(*piece, into), piece[1]) for piece in pieces if not isinstance(piece, str)]
     try:
         return str(splice(into, to_text, "".join(piece if isinstance(piece, str) else HOLE for piece in pieces), data))
     except Refusal as refusal:
-        refusal.args = (str(refusal).replace("pass it through `| raw`, or ", "").replace("STEP", "+TASK"),)
+        refusal.args = (str(refusal).replace("pass it through `| raw`, or ", "").replace("STEP", task),)
         raise explain(refusal, data[0][1]) if data else DataError(str(refusal)) from None
 
 

@@ -1,12 +1,9 @@
 """Tasks as the command line names them: by the end of the full name."""
 
 from fanfold.errors import UsageError, suggest
-from fanfold.formats.digdag.tasks import fields_of
+from fanfold.formats.digdag.files import fields_of
+from fanfold.formats.digdag.project import ends_with
 from fanfold.formats.fields import Fields
-
-
-def ends_with(name: str, wanted: str) -> bool:
-    return name.replace("^sub", "").endswith("+" + wanted.replace("^sub", "").removeprefix("+"))
 
 
 def only(root: Fields, name: str, wanted: str) -> tuple[Fields, str]:

@@ -32,6 +32,11 @@ def zone(value: Any) -> dt.tzinfo:
     return dt.timezone(found.utcoffset(None), str(value).strip()) if isinstance(found, dt.timezone) else found
 
 
+def clock(workflow: Fields) -> tuple[dt.tzinfo, Schedule | None]:
+    own = workflow.parsed("timezone", zone) or dt.UTC
+    return own, schedule(workflow.map("schedule"), own) if "schedule" in workflow else None
+
+
 def schedule(fields: Fields, zone: dt.tzinfo) -> Schedule:
     fields.only((*_KINDS, "start", "end", "delay", "skip_on_overtime", "skip_delayed_by"))
     kinds = [kind for kind in _KINDS if kind in fields]
@@ -95,7 +100,7 @@ def chooser(when: str, zone: dt.tzinfo, schedule: Schedule | None) -> Callable[[
     return lambda now: time
 
 
-def session(seconds: int, uuid: str, zone: dt.tzinfo, schedule: Schedule | None) -> Session:
+def session(workflow: str, seconds: int, uuid: str, zone: dt.tzinfo, schedule: Schedule | None) -> Session:
     time = dt.datetime.fromtimestamp(seconds, zone)
     own = _spellings("session", time)
     variables = {**own, "session_uuid": uuid, "timezone": str(zone), "session_id": 1, "attempt_id": 1, "project_id": 1}
@@ -103,7 +108,7 @@ def session(seconds: int, uuid: str, zone: dt.tzinfo, schedule: Schedule | None)
     if schedule:
         variables |= _spellings("last_session", schedule.date(schedule.before(seconds)))
         variables |= _spellings("next_session", schedule.date(schedule.after(seconds)))
-    return Session(zone, {name: vouched(value) for name, value in variables.items()})
+    return Session(workflow, zone, {name: vouched(value) for name, value in variables.items()})
 
 
 def _spellings(name: str, time: dt.datetime) -> dict[str, Any]:

@@ -2,34 +2,40 @@
 
 from collections.abc import Callable
 from importlib import import_module
-from typing import Any
 
 from msgspec.structs import replace
 
-from fanfold.errors import Position, WorkflowError, suggest
+from fanfold.errors import WorkflowError, suggest
 from fanfold.formats import lowering
 from fanfold.formats.digdag import parsers
-from fanfold.formats.digdag.files import merge_into
+from fanfold.formats.digdag.context import Arrival, CompileContext, Lowered, Operator, body_of, in_order
+from fanfold.formats.digdag.files import TOP_KEYS, fields_of
 from fanfold.formats.digdag.frame import FRAME, Frame, Variables, merge, store
-from fanfold.formats.digdag.options import Keys, Options
+from fanfold.formats.digdag.operators.implemented import lower_implemented
+from fanfold.formats.digdag.options import Keys
 from fanfold.formats.digdag.order import arrange
-from fanfold.formats.digdag.place import Lowered, Operator, Place, in_order
 from fanfold.formats.digdag.text import is_fixed, written
-from fanfold.formats.document import Map, as_map, located, where
+from fanfold.formats.document import located, where
 from fanfold.formats.fields import Fields
+from fanfold.formats.findings import Findings, Unsupported
+from fanfold.formats.implementations import lacking, nearest
 from fanfold.plan import Policy, Retry, Sequence, Step
 from fanfold.values import Scope
 
-# Each is the function of its name in that module, which takes an `Operator`.
+# Each is the function of its name in that module of `operators`.
 OPERATORS = {
-    **dict.fromkeys(("echo>", "fail>", "wait>", "if>", "call>"), "control"),
+    **dict.fromkeys(("echo>", "fail>", "wait>", "if>"), "control"),
+    **dict.fromkeys(("call>", "require>"), "workflows"),
     **dict.fromkeys(("for_each>", "for_range>", "loop>"), "loops"),
     **dict.fromkeys(("sh>", "py>"), "scripts"),
-    **dict.fromkeys(("td>", "td_for_each>"), "queries"),
-    "td_ddl>": "tables",
-    "http>": "web",
+    **dict.fromkeys(("td>", "td_for_each>", "td_wait>"), "queries"),
+    **dict.fromkeys(("td_ddl>", "td_wait_table>"), "tables"),
+    **dict.fromkeys(("td_load>", "td_run>", "td_result_export>", "td_table_export>"), "transfers"),
+    **dict.fromkeys(("http>", "http_call>"), "web"),
+    **dict.fromkeys(("param_get>", "param_set>"), "key_values"),
+    "mail>": "mail",
+    "pg>": "postgres",
 }
-TOP_KEYS = ("timezone", "schedule", "sla", "_export", "_parallel", "_retry", "_error", "_check")
 GROUP_KEYS = (*TOP_KEYS, "_secrets", "_after", "_background", "_disable")
 _DIRECTIVES = ("_export", "_error", "_check", "_after", "_background", "_disable", "_type", "_command")
 _NOT_VARIABLES = (*_DIRECTIVES, "_do", "_else_do")
@@ -38,54 +44,45 @@ _OWN_BODIES = {
     **dict.fromkeys(("for_each>", "for_range>", "loop>", "td_for_each>"), ("_do",)),
     "if>": ("_do", "_else_do"),
 }
-_MAY_BE_EMPTY = ("echo>", "fail>", "http>", "td>", "td_for_each>", "td_ddl>")
-_REFUSED = {"sh>": "docker", "py>": "docker", "http>": "proxy", "td>": "result_connection"}
+_MAY_BE_EMPTY = (
+    *("echo>", "fail>", "http>", "mail>", "pg>", "param_get>", "param_set>", "td>", "td_for_each>", "td_ddl>"),
+    *("td_wait>", "td_load>", "td_result_export>", "td_table_export>"),
+)
 LAST = 1 << 30  # the place of what `_check` stores
 
-# From the enclosing scope: the end of the task's name, and variables that it adds.
-Arrival = Callable[[Scope], tuple[str, Variables]]
 
-
-def fields_of(source: Any, at: Position, what: str) -> Fields:
-    """A task may also be written as a list of maps."""
-    if isinstance(source, list):
-        members, source = source, Map()
-        source.at = where(members, at)
-        for member in members:
-            merge_into(source, as_map(member, at, what))
-    return Fields({} if source is None else source, at, what)
-
-
-def lower_task(fields: Fields, place: Place, arrival: str | Arrival, order: int = 0) -> tuple[Step, bool]:
-    """The step, and whether it can store params. `order` is its place among its siblings."""
+def lower_task(fields: Fields, context: CompileContext, arrival: str | Arrival, order: int) -> tuple[Step, bool]:
     if fields.parsed("_disable", parsers.truth):
-        return Step(id=place.id, at=fields.at, action=Sequence(())), False
-    exported = fields.map("_export").source
-    exports = {key: written(value, fields.at) for key, value in exported.items()}
+        return Step(id=context.id, at=fields.at, action=Sequence(())), False
+    exports = {key: written(value, fields.at) for key, value in fields.map("_export").source.items()}
     if "_secrets" in fields:
         exports["_secrets"] = written(fields.get("_secrets"), fields.at)
-    place = replace(place, exported=place.exported | _set_names(exported))
+    context = replace(context, exported=merge(context.exported, exports))
     retry: Retry | Callable[[Scope], Retry | None] | None
-    if operator := _operator(fields, place):
-        place, key = operator.place, operator.keys.key
-        module = import_module(f"{__package__}.{OPERATORS[key]}")
-        action, stores = getattr(module, f"lower_{key[:-1]}")(operator)
-        retry = None if key == "td_for_each>" else retry_of(operator)  # that retries its job and its rows apart
-        if "_check" in fields:
-            check, check_stores = lower_body(fields, "_check", place, "^check", LAST)
-            action, stores = in_order(operator.step("", action), check), stores or check_stores
-    else:
-        (action, stores), retry = _group(fields, place), _group_retry(fields, place)
-    on_error = None
-    if "_error" in fields:
-        on_error = in_order(lower_task(body_of(fields, "_error"), place.under("^error"), _with_error)[0])
+    on_error = check = None
+    with Findings() as findings:
+        with findings.collecting():
+            if operator := _operator(fields, context):
+                context = operator.context
+                action, stores = _lower_operator(operator)
+                retry = None if operator.keys.key == "td_for_each>" else operator.retry()  # it retries its parts
+            else:
+                (action, stores), retry = _group(fields, context), _group_retry(fields, context)
+        with findings.collecting():
+            if "_check" in fields and _operator_keys(fields):
+                check = context.under("^check").lower(body_of(fields, "_check"), "^check", LAST)
+        if "_error" in fields:
+            handler = replace(context.under("^error"), conditional=True)
+            on_error = in_order(handler.lower(body_of(fields, "_error"), _with_error)[0])
+    if operator and check:
+        action, stores = in_order(operator.step("", action), check[0]), stores or check[1]
 
-    def publish(outer: Scope, own: Scope, state: str, output: Any) -> None:
+    def publish(outer: Scope, own: Scope, state: str, output: object) -> None:
         if state != "failed":
             store(outer, own[FRAME].all_stored(), order)
 
     step = Step(
-        id=place.id,
+        id=context.id,
         at=fields.at,
         action=action,
         digest=operator.digest if operator else 0,
@@ -94,27 +91,6 @@ def lower_task(fields: Fields, place: Place, arrival: str | Arrival, order: int 
         publish=publish if stores else None,
     )
     return step, stores
-
-
-def body_of(fields: Fields, key: str) -> Fields:
-    return fields_of(fields.need(key), fields.position(key), repr(key))
-
-
-def lower_body(fields: Fields, key: str, place: Place, name: str, order: int = 0) -> tuple[Step, bool]:
-    return lower_task(body_of(fields, key), place.under(name), name, order)
-
-
-def retry_of(operator: Operator) -> Callable[[Scope], Retry | None] | None:
-    if "_retry" not in operator.fields:
-        return None
-    return lambda scope: Options(operator.keys, scope).get("_retry", parsers.retry)
-
-
-def _set_names(variables: Variables) -> set[str]:
-    """Those that have a value, and as `a.b` those in a map."""
-    maps = {name: value for name, value in variables.items() if isinstance(value, dict)}
-    inner = {f"{name}.{key}" for name, members in maps.items() for key in members if members[key]}
-    return inner | {name for name in variables if variables[name]}
 
 
 def _entering(arrival: str | Arrival, exports: Variables) -> Callable[[Scope, str], Scope]:
@@ -134,57 +110,76 @@ def _with_error(scope: Scope) -> tuple[str, Variables]:
     return "^error", {"error": {"message": scope["error"]["message"], "stacktrace": ""}}
 
 
-def _operator(fields: Fields, place: Place) -> Operator | None:
-    source = dict(fields.source)
-    if "_type" in fields:
-        source[located(f"{fields.get('_type')}>", fields.position("_type"))] = fields.get("_command")
-    if not (found := [key for key in source if key.endswith(">")]):
+def _operator_keys(fields: Fields) -> list[str]:
+    typed = [located(f"{fields.get('_type')}>", fields.position("_type"))] if "_type" in fields else []
+    return [*(key for key in fields.source if key.endswith(">")), *typed]
+
+
+def _operator(fields: Fields, context: CompileContext) -> Operator | None:
+    if not (found := _operator_keys(fields)):
         return None
+    source = {found[0]: fields.get("_command")} | fields.source
     key, at = str(found[0]), where(found[0], fields.at)
     if others := [*found[1:], *(other for other in source if other.startswith("+"))]:
         raise fields.error(others[0], f"{others[0]} cannot stand beside {key}. Give each a +task of its own.")
-    if key not in OPERATORS:
-        raise WorkflowError(f"unknown operator {key}. {suggest(key, OPERATORS, 'operators')}", at)
-    if source[key] is None and key not in _MAY_BE_EMPTY:
-        raise WorkflowError(f"{key} needs a value after the colon.", at)
-    if (refused := _REFUSED.get(key)) and {refused, f"{key[:-1]}.{refused}"} & (place.exported | _set_names(source)):
-        raise WorkflowError(f"{key} does not support {refused!r} here. Remove it to run without.", at)
     known = (*_OPERATOR_KEYS, *_OWN_BODIES.get(key, ()))
     for name in source:  # any other key is a variable, so a slip cannot be refused
         if name.startswith("_") and name not in known:
             hint = suggest(name, known, "keys")
-            place.project.notice(fields.position(name), f"{name} does nothing for {key}. {hint}")
-    own = {name: value for name, value in source.items() if name not in _NOT_VARIABLES}
+            context.project.findings.notice(fields.position(name), f"{name} does nothing for {key}. {hint}")
+    in_order_written = fields.source if key in fields.source else source
+    own = {name: value for name, value in in_order_written.items() if name not in _NOT_VARIABLES}
     # The arguments of `add_subtask(function, ...)` are data.
-    data = {name for name in own if place.generated and key == "py>" and not place.trusted and _is_argument(name)}
+    data = {
+        name for name in own if context.generated_by and key == "py>" and not context.trusted and _is_argument(name)
+    }
     local = own | written({name: own[name] for name in own if name not in data}, at)
-    keys = Keys(local, key, at, place.trusted, place.project.find_secret)
+    task = (context.generated_by or context.name).replace("^sub", "")
+    keys = Keys(local, key, at, task, context.trusted, context.project.find_secret)
     keys.check({"_retry": parsers.retry, "_parallel": parsers.parallelism})
     own.pop("_retry", None)  # more tries, or fewer at once, are no reason to run recorded work again
     own.pop("_parallel", None)
-    return Operator(fields, keys, replace(place, id=place.id or "_do"), lowering.digest(own))
+    return Operator(fields, keys, replace(context, id=context.id or "_do"), lowering.digest(own))
+
+
+def _lower_operator(operator: Operator) -> Lowered:
+    key, at = operator.keys.key, operator.keys.at
+    if found := operator.context.project.definition.implementation(key[:-1], key, built_in=key in OPERATORS):
+        return lower_implemented(operator, found)
+    if key not in OPERATORS:
+        raise lacking(f"unknown operator {key}.{nearest(key, OPERATORS)}", key[:-1], at)
+    if operator.command is None and key not in _MAY_BE_EMPTY:
+        raise WorkflowError(f"{key} needs a value after the colon.", at)
+    module = import_module(f"{__package__}.operators.{OPERATORS[key]}")  # a run loads only those that it needs
+    lowered: Lowered = getattr(module, f"lower_{key[:-1]}")(operator)
+    return lowered
 
 
 def _is_argument(name: str) -> bool:
     return not name.startswith("_") and name not in ("py>", "python")
 
 
-def _group(fields: Fields, place: Place) -> Lowered:
-    names = [key for key in fields.source if key.startswith("+")]
-    for key in fields.source:
-        if key not in (*GROUP_KEYS, *names):
-            hint = suggest(key, (*GROUP_KEYS, *OPERATORS), "keys")
-            raise fields.error(key, f"unknown key {key!r} in {fields.what}, which has no operator. {hint}")
+def _group(fields: Fields, context: CompileContext) -> Lowered:
+    children: dict[str, Fields] = {}
+    lowered: list[tuple[Step, bool]] = []
+    with Findings() as findings:
+        for key in fields.source:
+            if key.startswith("+"):
+                with findings.collecting():
+                    children[str(key)] = child = fields_of(fields.source[key], fields.position(key), key)
+                    lowered.append(context.under(key).lower(child, str(key), len(lowered)))
+            elif key not in GROUP_KEYS:
+                hint = suggest(key, (*GROUP_KEYS, *OPERATORS), "keys")
+                message = f"unknown key {key!r} in {fields.what}, which has no operator. {hint}"
+                findings.add(Unsupported(message, fields.position(key), kind="an unknown key in a group"))
     for key, reason in (("_check", "never runs on a group"), ("sla", "raises no alerts here")):
         if key in fields:
-            place.project.notice(fields.position(key), f"{key} {reason}.")
-    children = {str(name): fields_of(fields.source[name], fields.position(name), name) for name in names}
-    lowered = [lower_task(children[name], place.under(name), name, order) for order, name in enumerate(children)]
+            context.project.findings.notice(fields.position(key), f"{key} {reason}.")
     return Lowered(arrange(fields, children, [step for step, _ in lowered]), any(stores for _, stores in lowered))
 
 
-def _group_retry(fields: Fields, place: Place) -> Retry | None:
+def _group_retry(fields: Fields, context: CompileContext) -> Retry | None:
     if is_fixed(written(fields.get("_retry"), fields.at)):
         return fields.parsed("_retry", parsers.retry)
-    place.project.notice(fields.position("_retry"), "on a group, a _retry that holds ${...} is dropped.")
+    context.project.findings.notice(fields.position("_retry"), "on a group, a _retry that holds ${...} is dropped.")
     return None

@@ -10,6 +10,8 @@ from fanfold.formats.document import List, located, where
 from fanfold.templates.access import MISSING
 from fanfold.templates.tree import Site
 
+FAMILY = "<family>"  # in `above`: the map whose keys are variables too, as those of `td` are in a query file
+
 
 class Secret(NamedTuple):
     name: tuple["Part", ...]

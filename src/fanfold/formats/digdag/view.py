@@ -13,7 +13,7 @@ from fanfold.formats.digdag.frame import FRAME, Frame, merge
 from fanfold.formats.digdag.javascript import Code, Json
 from fanfold.formats.digdag.parsers import unpacked
 from fanfold.formats.digdag.pieces import Piece, as_javascript, is_scalar, joined, spliced, to_text
-from fanfold.formats.digdag.text import Part, Secret, Text, vouched
+from fanfold.formats.digdag.text import FAMILY, Part, Secret, Text, vouched
 from fanfold.templates import HOST, Destination
 from fanfold.templates.access import MISSING
 from fanfold.templates.faults import explain, quoting
@@ -22,9 +22,10 @@ from fanfold.values import Scope
 
 
 class View:
-    __slots__ = ("_open", "_rendered", "frame", "read_data", "reveals", "scope")
+    __slots__ = ("_open", "_rendered", "frame", "read_data", "reveals", "scope", "task")
 
-    def __init__(self, scope: Scope, *, reveals: bool = False) -> None:
+    def __init__(self, scope: Scope, task: str = "", *, reveals: bool = False) -> None:
+        self.task = task  # its name for --trust-data
         self.scope = scope
         self.frame: Frame = scope[FRAME]
         self.reveals = reveals  # whether `${secret:...}` gives the secret, or stays as it is
@@ -40,10 +41,13 @@ class View:
             value = frame.variables.get(name, MISSING)
         if name in above:
             value = merge(value, above[name]) if isinstance(value, dict) else above[name]
+        elif value is MISSING and FAMILY in above and isinstance(defaults := self.find(above[FAMILY]), dict):
+            value = defaults.get(name, MISSING)
         return self._outside(value) if type(value) is Text else value
 
     def names(self, above: Mapping[str, Any] = {}) -> list[str]:
-        return list({**self.frame.variables, **self.frame.session.variables, "task_name": None, **above})
+        every = {**self.frame.variables, **self.frame.session.variables, "task_name": None, **above}
+        return [name for name in every if name != FAMILY]
 
     def value(self, source: Any) -> Any:
         """With every text in it rendered."""
@@ -68,6 +72,9 @@ class View:
             finally:
                 self._open.pop()
         return pieces
+
+    def spliced(self, pieces: list[Piece], into: Destination) -> str:
+        return spliced(pieces, into, self.task)
 
     def secret(self, name: str) -> str:
         return str(self.scope[HOST].secret(self.secret_name(name)))
@@ -168,6 +175,6 @@ class View:
         if not isinstance(source, (Text, str)):
             return source
         pieces = self.pieces(source) if isinstance(source, Text) else None
-        text = source if pieces is None else spliced(pieces, Destination.JSON if pieces[1:] else Destination.TEXT)
+        text = source if pieces is None else self.spliced(pieces, Destination.JSON if pieces[1:] else Destination.TEXT)
         parsed = unpacked(str(text))
         return vouched(parsed) if self.judged(source)[1] else parsed

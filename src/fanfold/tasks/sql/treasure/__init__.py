@@ -16,11 +16,12 @@ from fanfold.tasks.sql.result import Result, Rows, Take
 from fanfold.tasks.sql.statements import Request, refusal
 from fanfold.tasks.sql.treasure.client import Account, Client
 from fanfold.tasks.sql.treasure.download import download
-from fanfold.tasks.sql.treasure.jobs import JobOptions, run_job
+from fanfold.tasks.sql.treasure.jobs import JobOptions, run_job, run_submission
 from fanfold.tasks.sql.treasure.literals import query_text
+from fanfold.tasks.sql.treasure.submissions import Submission
 from fanfold.tasks.threads import Threads
 
-__all__ = ["Account", "Client", "JobOptions", "execute", "open_result", "run_job"]
+__all__ = ["Account", "Client", "JobOptions", "Submission", "execute", "open_result", "run_job", "run_submission"]
 
 _SETTINGS = ("engine", "priority", "retry_limit", "pool_name", "engine_version", "scheduled_time", "result", "ssl")
 

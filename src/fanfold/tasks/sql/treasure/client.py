@@ -23,9 +23,9 @@ _LONGEST_RETRY_AFTER = 300
 
 
 class Account(Options):
-    endpoint: str = "api.treasuredata.com"  # host[:port]
+    endpoint: str = ""  # host[:port], or a URL. By default, TD_API_SERVER or the service in the US
     use_ssl: bool = True
-    apikey: Any = None  # text, or a function that reads it. By default, from KEY_VARIABLE
+    apikey: Any = None  # text, or a function that reads it. By default, from KEY_VARIABLE or TD_API_KEY
 
 
 def pauses() -> Iterator[float]:
@@ -45,7 +45,7 @@ class Client:
     def __init__(self, account: Account, context: Context) -> None:
         self._account = account
         self.context = context
-        host = account.endpoint.strip().rstrip("/")
+        host = (account.endpoint or os.environ.get("TD_API_SERVER") or "api.treasuredata.com").strip().rstrip("/")
         self._url = host if "://" in host else f"{'https' if account.use_ssl else 'http'}://{host}"
 
     async def create_database(self, database: str) -> None:
@@ -72,8 +72,8 @@ class Client:
     async def list_tables(self, database: str) -> list[str]:
         return [table["name"] for table in (await self.call("GET", "table/list", database)).get("tables", ())]
 
-    async def call(self, method: str, action: str, *names: str, form: dict[str, Any] | None = None) -> dict[str, Any]:
-        reply = await self.persist(lambda: self.send(method, action, *names, form=form))
+    async def call(self, method: str, action: str, *names: str, **options: Any) -> dict[str, Any]:
+        reply = await self.persist(lambda: self.send(method, action, *names, **options))
         if not isinstance(answer := reply["json"] or (reply["text"] or {}), dict):
             raise Failure(f"{self._url} does not answer as Treasure Data does: {excerpt(answer)}", kind="treasure")
         return answer
@@ -83,7 +83,8 @@ class Client:
         if unusable := [name for name in names if not name.strip(". ")]:
             raise DataError(f"{unusable[0]!r} is not the name of a database or table.", kind="treasure")
         key = self._key()
-        url = "/".join((self._url, "v3", action, *(quote(name, safe="") for name in names)))
+        start = self._url + (action if action.startswith("/") else f"/v3/{action}")
+        url = "/".join((start, *(quote(name, safe="") for name in names)))
         request = HttpOptions(url=url, method=method, headers={"Authorization": f"TD1 {key}"}, **options)
         try:
             return await http.perform(request, self.context)
@@ -109,9 +110,12 @@ class Client:
     def _key(self) -> str:
         """Read for every request, so that a key which is replaced during a long job is picked up."""
         given = self._account.apikey
-        key = str((given() if callable(given) else given) or os.environ.get(KEY_VARIABLE, "")).strip()
+        usual = os.environ.get(KEY_VARIABLE) or os.environ.get("TD_API_KEY", "")
+        key = str((given() if callable(given) else given) or usual).strip()
         if not key:
-            raise DataError(f"Treasure Data needs an API key. Put it in the variable {KEY_VARIABLE}.", kind="secret")
+            raise DataError(
+                f"Treasure Data needs an API key. Put it in the variable {KEY_VARIABLE} or TD_API_KEY.", kind="secret"
+            )
         if not (key.isascii() and key.isprintable()):
             raise DataError("the Treasure Data API key holds characters that no key has.", kind="secret")
         return key

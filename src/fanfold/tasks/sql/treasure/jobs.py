@@ -10,6 +10,7 @@ import msgspec
 from fanfold.errors import DataError, Failure
 from fanfold.tasks.base import Context
 from fanfold.tasks.sql.treasure.client import Account, Client, pauses
+from fanfold.tasks.sql.treasure.submissions import Submission, query
 
 _DEAD = ("error", "killed")
 _ENDED = ("success", *_DEAD)
@@ -20,7 +21,7 @@ _PATIENCE_SECONDS = 10  # for killing the job of a cancelled step
 class JobOptions(Account, kw_only=True):
     query: str
     database: str
-    engine: Literal["presto", "hive"] = "presto"
+    engine: Literal["presto", "trino", "hive"] = "presto"
     priority: Annotated[int, msgspec.Meta(ge=-2, le=2)] = 0
     retry_limit: Annotated[int, msgspec.Meta(ge=0)] = 0
     pool_name: str | None = None
@@ -30,11 +31,16 @@ class JobOptions(Account, kw_only=True):
 
 
 async def run_job(options: JobOptions, context: Context) -> dict[str, Any]:
-    """Gives `job_id`, `num_records` (None if Treasure Data does not say) and `columns`. Cancelling kills the job."""
     if not options.database.strip():
         raise DataError("a Treasure Data query needs a database.", kind="treasure")
-    client = Client(options, context)
-    issuing = asyncio.ensure_future(_issue(client, options))
+    fields = {name: getattr(options, name) for name in _FIELDS}
+    return await run_submission(options, query(options.engine, options.database.strip(), fields), context)
+
+
+async def run_submission(account: Account, submission: Submission, context: Context) -> dict[str, Any]:
+    """Gives `job_id`, `num_records` (None if Treasure Data does not say) and `columns`. Cancelling kills the job."""
+    client = Client(account, context)
+    issuing = asyncio.ensure_future(_issue(client, submission))
     try:
         job_id = await asyncio.shield(issuing)  # or a job could start whose id nobody learns
         await _wait(client, job_id)
@@ -51,26 +57,34 @@ async def run_job(options: JobOptions, context: Context) -> dict[str, Any]:
     return {"job_id": job_id, "num_records": job.get("num_records"), "columns": [column[0] for column in schema]}
 
 
-async def _issue(client: Client, options: JobOptions) -> str:
+async def _issue(client: Client, submission: Submission) -> str:
     """The id of a new job, or of the one that an earlier attempt left running or done."""
-    form, numbers = {name: getattr(options, name) for name in _FIELDS}, count(1)
+    fields, numbers = dict(submission.fields), count(1)
+    if submission.connection:
+        found = await client.call("GET", "connections/lookup", query={"name": submission.connection})
+        fields["result_connection_id"] = found.get("id")
     while True:
-        form["domain_key"] = f"{client.context.idempotency_key}-{next(numbers)}"
+        parts: dict[str | None, Any] = {"fields": fields, "body": submission.body}
+        domain_key = f"{client.context.idempotency_key}-{next(numbers)}"
+        parts[submission.keyed_in] = {**parts.get(submission.keyed_in, {}), "domain_key": domain_key}
+        how = {"query": parts["fields"], "json": parts["body"]} if submission.body else {"form": parts["fields"]}
         try:
-            issued = await client.call("POST", "job/issue", options.engine, options.database.strip(), form=form)
+            issued = await client.call("POST", submission.action, *submission.names, **how)
         except Failure as failure:
             if (job_id := failure.output) is None:
                 raise
             job = await client.call("GET", "job/show", job_id)
-            edited = str(job.get("query", options.query)).split() != options.query.split()
+            text = fields.get("query")
+            edited = text and str(job.get("query", text)).split() != text.split()
             if job.get("status") in _DEAD or (job.get("status") == "success" and edited):
                 continue
             client.context.log(f"continuing with Treasure Data job {job_id}")
             return str(job_id)
-        if not issued.get("job_id"):
-            raise Failure("Treasure Data accepted the query, but named no job.", kind="treasure")
-        client.context.log(f"started Treasure Data job {issued['job_id']}")
-        return str(issued["job_id"])
+        match issued:
+            case {"job_id": job_id} | {"id": job_id} | {"jobs": [{"job_id": job_id}, *_]} if job_id:
+                client.context.log(f"started Treasure Data job {job_id}")
+                return str(job_id)
+        raise Failure("Treasure Data accepted the query, but named no job.", kind="treasure")
 
 
 async def _wait(client: Client, job_id: str) -> None:

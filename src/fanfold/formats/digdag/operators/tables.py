@@ -1,14 +1,15 @@
-"""`td_ddl>`."""
+"""`td_ddl>` and `td_wait_table>`."""
 
 from typing import Any
 
+from fanfold import units
 from fanfold.errors import DataError, Failure
-from fanfold.formats.digdag import schemas, treasure
+from fanfold.formats.digdag.context import Lowered, Operator, in_order
+from fanfold.formats.digdag.operators import jobs, queries, schemas, treasure
+from fanfold.formats.digdag.operators.treasure import Table
 from fanfold.formats.digdag.options import Options
 from fanfold.formats.digdag.parsers import word
-from fanfold.formats.digdag.place import Lowered, Operator
-from fanfold.formats.digdag.treasure import Table
-from fanfold.plan import Task
+from fanfold.plan import Policy, Task
 from fanfold.tasks import Context, sql
 from fanfold.tasks.sql.treasure import Account, Client
 from fanfold.values import Scope
@@ -17,13 +18,13 @@ Change = tuple[str, tuple[str, ...]]  # a method of `Client`, and its arguments
 
 
 def lower_td_ddl(operator: Operator) -> Lowered:
-    keys, on = operator.keys, operator.place.project.connection
+    keys, on = operator.keys, operator.context.project.connection
     keys.check(treasure.PARSERS)
 
     def on_treasure(scope: Scope) -> tuple[Account, list[Change]]:
         options = Options(keys, scope)
         changes = [(call, (home or treasure.database(options), *rest)) for call, (home, *rest) in _changes(options)]
-        return Account(**treasure.account(options)), changes
+        return treasure.account(options), changes
 
     def on_connection(scope: Scope) -> tuple[str | None, list[Change]]:
         options = Options(keys, scope)
@@ -40,6 +41,38 @@ def lower_td_ddl(operator: Operator) -> Lowered:
                 await sql.perform(sql.SqlOptions(query=query, on=on), context)
 
     return Lowered(Task(on_connection, execute) if on else Task(on_treasure, _call))
+
+
+def lower_td_wait_table(operator: Operator) -> Lowered:
+    keys = operator.keys
+    treasure.needs_the_service(operator)
+    keys.check({"td_wait_table>": Table.parse, "rows": units.whole})
+
+    def table_of(options: Options) -> Table:
+        table = options.need("td_wait_table>", Table.parse)
+        return Table(table.database or treasure.database(options), table.name)
+
+    def rows(scope: Scope) -> int:
+        return Options(keys, scope).get("rows", units.whole, 0)
+
+    def request(scope: Scope) -> tuple[Account, Table]:
+        return treasure.account(options := Options(keys, scope)), table_of(options)
+
+    async def exists(request: tuple[Account, Table], context: Context) -> bool:
+        return request[1].name in await Client(request[0], context).list_tables(request[1].database)
+
+    def plan(options: Options) -> jobs.Query:
+        name = table_of(options).quoted("`" if treasure.setting(options, "engine") == "hive" else '"')
+        text = f"SELECT count(*) AS found FROM (SELECT * FROM {name} LIMIT {rows(options.scope)}) first_rows"
+        return jobs.Query(job=queries.job(operator, options, text), keeps_first=True)
+
+    look = operator.step("^exists", Task(request, exists))
+    nonce, count = jobs.steps(operator, plan, operator.digest, stores=False)
+    filled = queries.polling(
+        operator, (nonce, count), lambda scope: scope["steps"][count.id]["first"]["found"] >= rows(scope)
+    )
+    made = queries.polling(operator, (look,), lambda scope: scope["steps"][look.id])
+    return Lowered(in_order(operator.step("^made", made), operator.step("^filled", filled, Policy(when=rows))))
 
 
 def _changes(options: Options) -> list[Change]:

@@ -6,11 +6,14 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from fanfold import units
+from fanfold.formats.digdag.context import Operator
 from fanfold.formats.digdag.options import Options
 from fanfold.formats.digdag.parsers import truth, word
+from fanfold.formats.digdag.pieces import to_text
 from fanfold.formats.fields import one_of
+from fanfold.formats.implementations import lacking
 from fanfold.formats.inputs import as_int
-from fanfold.tasks.sql.treasure import Account, JobOptions
+from fanfold.tasks.sql.treasure import Account, Submission, submissions
 from fanfold.templates import Destination
 
 
@@ -30,18 +33,15 @@ PARSERS: dict[str, Callable[[Any], Any]] = {
     "database": word,
     "endpoint": _endpoint,
     "use_ssl": truth,
-    "engine": one_of("presto", "hive"),
+    "engine": one_of("presto", "trino", "hive"),
     "priority": _priority,
     "job_retry": units.whole,
 }
 
 
 def setting(options: Options, name: str, default: Any = None) -> Any:
-    secret = options.open_secret(f"td.{name}") if name in ("database", "endpoint", "use_ssl") else None
-    try:
-        return PARSERS[name](secret) if secret else options.get(name, PARSERS[name], default)
-    except ValueError as error:
-        raise options.error(f"the secret td.{name}", error) from None
+    read = options.setting if name in ("database", "endpoint", "use_ssl") else options.get
+    return read(name, PARSERS[name], default)
 
 
 def database(options: Options) -> str:
@@ -50,36 +50,52 @@ def database(options: Options) -> str:
     return str(name)
 
 
-def account(options: Options) -> dict[str, Any]:
-    """The fields of an `Account`."""
+def needs_the_service(operator: Operator) -> None:
+    if operator.context.project.connection:
+        key = operator.keys.key
+        raise lacking(f"only Treasure Data has {key}, so it cannot go with --td-on.", key[:-1], operator.keys.at)
+
+
+def account(options: Options) -> Account:
     if not options.optional_secret("td.apikey"):
         advice = "Put it in the variable FANFOLD_SECRET_TD_APIKEY, or run on another database with --td-on CONNECTION."
         raise options.error("td.apikey", f"this secret is not set. {advice}")
-    return {
-        "endpoint": setting(options, "endpoint", Account().endpoint),
-        "use_ssl": setting(options, "use_ssl", True),
-        "apikey": partial(options.secret, "td.apikey"),
-    }
+    return Account(
+        endpoint=setting(options, "endpoint", ""),
+        use_ssl=setting(options, "use_ssl", True),
+        apikey=partial(options.secret, "td.apikey"),
+    )
 
 
-def job(options: Options, query: str) -> JobOptions:
+def query(options: Options, text: str) -> Submission:
     def first(*names: str) -> str | None:
         return next(filter(None, (options.get(name, str) for name in names)), None)
 
-    engine, result = setting(options, "engine", "presto"), options.source("result_url")
+    engine, connection = setting(options, "engine", "presto"), None
+    is_hive = engine == "hive"
+    fields = {
+        "query": text,
+        "priority": setting(options, "priority", 0),
+        "retry_limit": setting(options, "job_retry", 0),
+        "pool_name": first("hive_pool_name" if is_hive else "presto_pool_name", "pool_name"),
+        "engine_version": first(*["hive_engine_version"] * is_hive, "engine_version"),
+        "scheduled_time": options.find("session_unixtime"),
+    }
+    if options.keys.key == "td>":
+        connection, url = options.get("result_connection", word), options.source("result_url")
+        fields["result"] = url and Options(options.keys, options.scope, reveals=True).into(Destination.URL, url)
+        fields["result_connection_settings"] = result_settings(options)
+        if fields["result_connection_settings"] and not connection:
+            raise options.error("result_settings", "it needs a result_connection.")
+    return submissions.query(engine, database(options), fields, connection)
+
+
+def result_settings(options: Options) -> str | None:
+    """As JSON."""
+    if options.source("result_settings") is None:
+        return None
     revealing = Options(options.keys, options.scope, reveals=True)
-    return JobOptions(
-        query=query,
-        database=database(options),
-        engine=engine,
-        priority=setting(options, "priority", 0),
-        retry_limit=setting(options, "job_retry", 0),
-        pool_name=first(f"{engine}_pool_name", "pool_name"),
-        engine_version=first(*["hive_engine_version"] * (engine == "hive"), "engine_version"),
-        scheduled_time=options.find("session_unixtime"),
-        result=revealing.into(Destination.URL, result) if result and options.keys.key == "td>" else None,
-        **account(options),
-    )
+    return to_text(revealing.value(revealing.members("result_settings", dict)))
 
 
 class Table(NamedTuple):

@@ -8,8 +8,8 @@ import json
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from fanfold.formats.digdag.context import Operator, storing
 from fanfold.formats.digdag.frame import FRAME, WHOLE, Variables, export, merge, within
-from fanfold.formats.digdag.place import Operator, storing
 from fanfold.plan import Step, Value
 from fanfold.templates import HOST
 from fanfold.values import Scope

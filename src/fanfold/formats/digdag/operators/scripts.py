@@ -1,5 +1,6 @@
 """`sh>` and `py>`, both on the process task."""
 
+import os
 import re
 import sys
 import tempfile
@@ -9,15 +10,18 @@ from typing import Any
 from msgspec.structs import replace
 
 from fanfold.errors import DataError, Failure, WorkflowError
+from fanfold.formats.digdag import trust
+from fanfold.formats.digdag.context import Lowered, Operator, in_order
+from fanfold.formats.digdag.files import fields_of
 from fanfold.formats.digdag.frame import export, store
+from fanfold.formats.digdag.operators.containers import container_of
 from fanfold.formats.digdag.options import Options
 from fanfold.formats.digdag.parsers import unpacked, word
-from fanfold.formats.digdag.pieces import is_scalar, joined, spliced, to_text
-from fanfold.formats.digdag.place import Lowered, Operator, in_order
-from fanfold.formats.digdag.tasks import fields_of, lower_task
+from fanfold.formats.digdag.pieces import is_scalar, joined, to_text
 from fanfold.json_parser import parse_json
 from fanfold.plan import Action, Expand, Task
 from fanfold.tasks import Context, run
+from fanfold.tasks.process.container import Container
 from fanfold.templates import Destination
 from fanfold.values import Scope, to_json
 
@@ -27,7 +31,8 @@ _LONGEST_VARIABLE = 120_000  # bytes; Linux starts no program with one over 128 
 
 def lower_sh(operator: Operator) -> Lowered:
     operator.keys.check({"shell": _program})
-    folder = operator.place.folder
+    folder, container = operator.context.folder, container_of(operator)
+    trust.note_script(operator, operator.command)
 
     def request(scope: Scope) -> run.RunOptions:
         options, secret = Options(operator.keys, scope), Options(operator.keys, scope, reveals=True)
@@ -40,24 +45,26 @@ def lower_sh(operator: Operator) -> Lowered:
             pieces = [joined(pieces)]
         variables = {name: to_text(value) for name, value in options.everything().items()}
         env = {name: text for name, text in variables.items() if _fits_environment(name, text)}
-        script = spliced(pieces, Destination.SHELL)
-        return run.RunOptions(command=script, shell=shell, env=env | _environment(secret), cwd=str(folder))
+        script = options.spliced(pieces, Destination.SHELL)
+        return run.RunOptions(
+            command=script, shell=shell, env=env | _environment(secret), cwd=str(folder), container=container(options)
+        )
 
     return Lowered(Task(request, run.perform))
 
 
 def lower_py(operator: Operator) -> Lowered:
     operator.keys.check({"python": _program, "py>": _function})
-    place = operator.place
+    container = container_of(operator)
 
     def request(scope: Scope) -> tuple[run.RunOptions, dict[str, Any]]:
         options = Options(operator.keys, scope)
-        if not options.keys.trusted and not options.judged(operator.command)[1]:
-            raise options.error("py>", "data cannot choose the function. If you trust it, use --trust-data +TASK.")
+        options.authors("py>", operator.command)
+        inside = container(options)
         env = _environment(Options(operator.keys, scope, reveals=True))
-        command = [*options.get("python", _program, [sys.executable]), str(RUNNER)]
+        command = [*options.get("python", _program, ["python" if inside else sys.executable]), str(RUNNER)]
         call = {"function": options.need("py>", _function), "params": options.everything()}
-        return run.RunOptions(command=command, env=env, cwd=str(place.folder)), call
+        return run.RunOptions(command=command, env=env, cwd=str(operator.context.folder), container=inside), call
 
     def publish(scope: Scope, _: Scope, state: str, output: Any) -> None:
         if state != "failed":
@@ -70,8 +77,7 @@ def lower_py(operator: Operator) -> Lowered:
         if not (generated := scope["steps"][function.id]["subtasks"]):
             return in_order()
         try:
-            fields = fields_of(generated, operator.keys.at, "the generated subtasks")
-            return in_order(lower_task(fields, replace(place.under("^sub"), id="", generated=True), "^sub")[0])
+            return in_order(operator.context.generate(fields_of(generated, operator.keys.at, "the generated subtasks")))
         except WorkflowError as error:
             raise DataError(str(error), kind="subtasks") from None
 
@@ -81,7 +87,11 @@ def lower_py(operator: Operator) -> Lowered:
 async def _call(request: tuple[run.RunOptions, dict[str, Any]], context: Context) -> Any:
     options, call = request
     with tempfile.NamedTemporaryFile(dir=context.run_folder, prefix="reply-") as reply:
-        options.stdin = to_json(call | {"reply": reply.name})
+        options = replace(options, stdin=to_json(call | {"reply": reply.name}))
+        if isinstance(container := options.container, Container):
+            os.chmod(reply.name, 0o666)  # for the image's user. No one else can enter its folder
+            volumes = [*container.volumes, f"{RUNNER}:{RUNNER}:ro", f"{reply.name}:{reply.name}"]
+            options.container = replace(container, volumes=volumes)
         await run.perform(options, context)
         if not (text := reply.read()):
             raise Failure(f"{call['function']} ended the process before it returned.", kind="exit")

@@ -8,13 +8,12 @@ from urllib.parse import quote_plus
 from msgspec.structs import replace
 
 from fanfold import units
-from fanfold.formats.digdag import carry
+from fanfold.formats.digdag.context import Arrival, Lowered, Operator, body_of, in_order
 from fanfold.formats.digdag.frame import Variables
+from fanfold.formats.digdag.operators import carry
 from fanfold.formats.digdag.options import Options
 from fanfold.formats.digdag.parsers import Parallelism, parallelism, unpacked
 from fanfold.formats.digdag.pieces import to_text
-from fanfold.formats.digdag.place import Lowered, Operator, in_order
-from fanfold.formats.digdag.tasks import Arrival, body_of, lower_task
 from fanfold.formats.digdag.text import vouched
 from fanfold.formats.inputs import as_int
 from fanfold.formats.lowering import UNLIMITED, constant, source
@@ -26,7 +25,7 @@ _LISTS = "it takes a map from names to lists."
 
 def fan_out(operator: Operator, items: Callable[[Scope], Any], arrival: Arrival) -> Lowered:
     """`items` gives an iterable or a Feed. `arrival` sees `item` and `index`."""
-    body, stores = lower_task(body_of(operator.fields, "_do"), replace(operator.place.under("^sub"), id=""), arrival)
+    body, stores = replace(operator.context.under("^sub"), id="").lower(body_of(operator.fields, "_do"), arrival)
 
     def mode(scope: Scope) -> Parallelism:
         return Options(operator.keys, scope).get("_parallel", parallelism, Parallelism())

@@ -1,10 +1,10 @@
 """The text of a td operator's query: data spliced in, and what `td>` puts before it."""
 
 import re
+from typing import Any
 
+from fanfold.formats.digdag.operators.treasure import Table
 from fanfold.formats.digdag.options import Options
-from fanfold.formats.digdag.pieces import Piece, spliced
-from fanfold.formats.digdag.treasure import Table
 from fanfold.templates import Destination
 
 _INSERT_LINE = re.compile(r"^[ \t]*--[ \t]*DIGDAG_INSERT_LINE\b.*$", re.MULTILINE)
@@ -13,7 +13,8 @@ _LEADING_COMMENTS = re.compile(r"(?:\s*--[^\n]*\n)*")
 _HIVE = str.maketrans({"\\": "\\\\", "'": "\\047", '"': "\\042"})
 
 
-def render(pieces: list[Piece], *, hive: bool) -> str:
+def render(options: Options, source: Any, *, hive: bool = False) -> str:
+    pieces = options.parts(source)
     if hive and not all(isinstance(piece, str) for piece in pieces):
         pieces = [
             re.sub(r"\\([\\'\"])", lambda found: found[1].translate(_HIVE), piece)
@@ -21,10 +22,11 @@ def render(pieces: list[Piece], *, hive: bool) -> str:
             else (piece[0].translate(_HIVE), piece[1])
             for piece in pieces
         ]
-    return spliced(pieces, Destination.SQL_TEXT)
+    return options.spliced(pieces, Destination.SQL_TEXT)
 
 
-def header(options: Options, workflow: str) -> str:
+def header(options: Options) -> str:
+    workflow = options.frame.session.workflow
     ids = {"project_id": 1, "project_name": "default", "workflow_name": workflow, "session_id": 1, "attempt_id": 1}
     lines = (f"-- {name}: {value}" for name, value in {**ids, "task_name": options.frame.name}.items())
     return "".join(" ".join(line.splitlines()) + "\n" for line in lines)

@@ -1,17 +1,19 @@
-"""`echo>`, `fail>`, `wait>`, `if>` and `call>`."""
+"""`echo>`, `fail>`, `wait>` and `if>`."""
 
 from typing import Any
 
+from msgspec.structs import replace
+
 from fanfold import units
 from fanfold.errors import Failure
+from fanfold.formats.digdag.context import Lowered, Operator, body_of, in_order
 from fanfold.formats.digdag.options import Options
-from fanfold.formats.digdag.parsers import truth, word
+from fanfold.formats.digdag.parsers import truth
 from fanfold.formats.digdag.pieces import joined, to_text
-from fanfold.formats.digdag.place import Lowered, Operator, in_order
-from fanfold.formats.digdag.tasks import lower_body
 from fanfold.formats.digdag.text import Text
 from fanfold.formats.digdag.view import View
-from fanfold.plan import Branch, Expand, Expr, Log, Sleep, Value
+from fanfold.formats.findings import Findings
+from fanfold.plan import Branch, Expr, Log, Sleep, Value
 from fanfold.values import Scope
 
 
@@ -52,17 +54,13 @@ def lower_if(operator: Operator) -> Lowered:
     bodies = {answer: key for answer, key in ((True, "_do"), (False, "_else_do")) if key in fields}
     if not bodies:
         raise fields.error("if>", "if> needs '_do' or '_else_do'.")
-    arms = {answer: lower_body(fields, key, operator.place, "^sub") for answer, key in bodies.items()}
+    inside, arms = replace(operator.context.under("^sub"), conditional=True), {}
+    with Findings() as findings:
+        for answer, key in bodies.items():
+            with findings.collecting():
+                arms[answer] = inside.lower(body_of(fields, key), "^sub")
     branch = Branch(
         lambda scope: Options(operator.keys, scope).need("if>", truth),
         {answer: in_order(step) for answer, (step, _) in arms.items()},
     )
     return Lowered(branch, any(stores for _, stores in arms.values()))
-
-
-def lower_call(operator: Operator) -> Lowered:
-    place, keys = operator.place, operator.keys
-    find = operator.files((".dig",), lambda path: place.project.called(path, place, keys.at))
-    choose = operator.step("^path", Value(lambda scope: Options(keys, scope).need("call>", word)))
-    call = operator.step("", Expand(lambda scope: in_order(*find(scope["steps"][choose.id]))))
-    return Lowered(in_order(choose, call), stores=True)
