@@ -1,4 +1,5 @@
 import pytest
+from connections.databases import database  # noqa: F401
 from real.mariadb import mariadb, mariadb_server  # noqa: F401
 from real.oxigraph import oxigraph, oxigraph_server  # noqa: F401
 from real.postgres import pgbouncer, pgbouncer_server, postgres, postgres_server  # noqa: F401

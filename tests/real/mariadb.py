@@ -45,7 +45,7 @@ def mariadb_server() -> Iterator[MariaDB]:
         common += ["--user=root"] * (os.geteuid() == 0)
         quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         subprocess.run(["mariadb-install-db", *common, "--skip-test-db"], check=True, **quiet)
-        grant = f"GRANT ALL ON *.* TO '{USER}'@'127.0.0.1' IDENTIFIED BY '{PASSWORD}';\n"
+        grant = f"GRANT ALL ON *.* TO '{USER}'@'127.0.0.1' IDENTIFIED BY '{PASSWORD}' WITH GRANT OPTION;\n"
         Path(folder, "init.sql").write_text(grant)
         server = MariaDB(free_port())
         start = [shutil.which("mariadbd") or "/usr/sbin/mariadbd", *common, f"--init-file={folder}/init.sql"]

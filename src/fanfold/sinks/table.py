@@ -61,7 +61,7 @@ class Table:
 
     def _parts(self) -> Iterator[_Part]:
         pages = self._pages()
-        for page in chunked(chain.from_iterable(map(_spread, chain.from_iterable(pages)))) if self._batched else pages:
+        for page in chunked(chain.from_iterable(map(spread, chain.from_iterable(pages)))) if self._batched else pages:
             if page:
                 _, items, states, results, errors = zip(*page, strict=True)
                 maps = [item if isinstance(item, dict) else {_ITEM: item} for item in items]
@@ -70,10 +70,10 @@ class Table:
     def _fields(self, result: Any) -> dict[Any, Any]:
         if not isinstance(result, dict):
             return {} if result is None else {_RESULT: result}
-        if "headers" in result and result.keys() >= _REPLY:
+        if is_reply(result):
             body = result["json"]
             return {_STATUS: result["status"], **(body if isinstance(body, dict) else {_TEXT: result["text"]})}
-        if "exit_code" in result and result.keys() == _COMMAND:
+        if is_command(result):
             return {
                 key: value.rstrip("\r\n") if isinstance(value, str) else value  # as $(...) does in a shell
                 for key, value in result.items()
@@ -108,7 +108,15 @@ def _transposed(maps: Maps, keys: dict[Any, None]) -> Iterable[Sequence[Any]]:
     return ([each.get(key) for each in maps] for key in keys)
 
 
-def _spread(batch: Row) -> Iterator[tuple[Any, ...]]:
+def is_reply(result: dict[Any, Any]) -> bool:
+    return "headers" in result and result.keys() >= _REPLY
+
+
+def is_command(result: dict[Any, Any]) -> bool:
+    return "exit_code" in result and result.keys() == _COMMAND
+
+
+def spread(batch: Row) -> Iterator[tuple[Any, ...]]:
     """A row for each record of a batch."""
     records = batch.item if isinstance(batch.item, (list, LazyList)) else [batch.item]
     one_each = isinstance(batch.result, (list, LazyList)) and len(batch.result) == len(records)

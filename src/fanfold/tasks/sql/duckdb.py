@@ -98,17 +98,21 @@ class _Database(Pool):
         return connection
 
     def explain(self, error: Exception) -> Failure | None:
-        if not isinstance(error, duckdb.Error):
-            return None
-        status, message = type(error).__name__, str(error)
-        if "Traceback (most recent call last)" in message:  # Python code runs inside DuckDB only to read the web
-            cause = message.strip().rpartition("\n")[2]
-            return Failure(f"a URL in the query cannot be read: {cause}", kind="network")
-        return Failure(message, kind="sql", status=status, retryable=status in _MAY_PASS)
+        return explain(error)
 
     def close(self) -> None:
         if self._keeper is not None:
             self._keeper.close()
+
+
+def explain(error: Exception) -> Failure | None:
+    if not isinstance(error, duckdb.Error):
+        return None
+    status, message = type(error).__name__, str(error)
+    if "Traceback (most recent call last)" in message:  # Python code runs inside DuckDB only to read the web
+        cause = message.strip().rpartition("\n")[2]
+        return Failure(f"a URL in the query cannot be read: {cause}", kind="network")
+    return Failure(message, kind="sql", status=status, retryable=status in _MAY_PASS)
 
 
 def _rows(connection: Any, kind: str) -> Rows:

@@ -19,7 +19,7 @@ from fanfold.tasks.sql.connection import Connection
 from fanfold.tasks.sql.result import Rows, Take
 from fanfold.tasks.sql.statements import Request, Statement, refusal
 from fanfold.templates.splice.sql_text import tokens
-from fanfold.values import to_json
+from fanfold.values import File, LazyList, to_text
 
 pymysql = require("pymysql", "mysql")
 
@@ -171,15 +171,17 @@ def _check_quoting(text: str) -> None:
 
 
 def _text(statement: Statement, cursor: Any) -> str:
-    return statement.with_lists_spread().text(lambda _, value: f" {literal(value, cursor)} ")
+    return statement.with_lists_spread().text(lambda _, value: f" {_literal(value, cursor)} ")
 
 
-def literal(value: Any, cursor: Any) -> str:
+def _literal(value: Any, cursor: Any) -> str:
     """PyMySQL binds nothing on the server: it escapes each value, as the session's mode asks."""
-    if isinstance(value, (dict, list)):
-        value = to_json(value).decode()
-    elif isinstance(value, (float, Decimal)) and not math.isfinite(value):
-        raise refusal(f"MySQL has no number {value}.")
-    elif isinstance(value, dt.datetime) and value.tzinfo:  # the driver would drop its zone
+    if isinstance(value, dt.datetime) and value.tzinfo:  # the driver would drop its zone
         return str(cursor.mogrify("CONVERT_TZ(%s, '+00:00', @@session.time_zone)", [value.astimezone(dt.UTC)]))
-    return str(cursor.mogrify("%s", [value]))
+    return str(cursor.mogrify("%s", [adapted(value)]))
+
+
+def adapted(value: Any) -> Any:
+    if isinstance(value, (float, Decimal)) and not math.isfinite(value):
+        raise refusal(f"MySQL has no number {value}.")
+    return to_text(value) if isinstance(value, (dict, list, LazyList, File)) else value

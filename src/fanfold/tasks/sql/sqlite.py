@@ -76,22 +76,30 @@ class Database(pool.Pool):
         if first.is_select and "FROM" in first.words and self.on.path and not os.path.exists(self.on.path):
             message = f"there is no database {self.on.path}. Check the path."
             raise Failure(message, kind="connection", retryable=False)
-        return sqlite3.connect(
-            self.on.path,
-            timeout=_LOCK_WAIT_SECONDS,
-            isolation_level=None,
-            check_same_thread=False,  # a source is opened on one thread and read on another
-        )
+        return connect(self.on.path)
 
     def explain(self, error: Exception) -> Failure | None:
-        if not isinstance(error, sqlite3.Error):
-            return error if isinstance(error, Failure) else None
-        status = getattr(error, "sqlite_errorname", "")
-        message = f"{self.on.path}: {error}" if status in ("SQLITE_CANTOPEN", "SQLITE_NOTADB") else str(error)
-        return Failure(message, kind="sql", status=status or None, retryable=status.startswith(_MAY_PASS))
+        return explain(error, self.on.path)
 
     def close(self) -> None:
         """Nothing is kept open."""
+
+
+def connect(path: str) -> sqlite3.Connection:
+    return sqlite3.connect(
+        path,
+        timeout=_LOCK_WAIT_SECONDS,
+        isolation_level=None,
+        check_same_thread=False,  # a source is opened on one thread and read on another
+    )
+
+
+def explain(error: Exception, path: str) -> Failure | None:
+    if not isinstance(error, sqlite3.Error):
+        return error if isinstance(error, Failure) else None
+    status = getattr(error, "sqlite_errorname", "")
+    message = f"{path}: {error}" if status in ("SQLITE_CANTOPEN", "SQLITE_NOTADB") else str(error)
+    return Failure(message, kind="sql", status=status or None, retryable=status.startswith(_MAY_PASS))
 
 
 def _journal_mode(connection: sqlite3.Connection) -> str:

@@ -1,0 +1,165 @@
+"""What writing to a table asks of a database."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from decimal import Decimal
+from operator import itemgetter
+from typing import Any, ClassVar, NamedTuple
+
+from fanfold.errors import DataError, Failure
+from fanfold.tasks.sql.connection import Connection
+from fanfold.values import to_json, to_text
+
+Cells = dict[str, Any]  # of one row, by the name of their column
+
+
+class Column(NamedTuple):
+    name: str
+    type: str
+    is_required: bool  # it takes no null, and has no default
+    scale: int | None  # the digits that it keeps after the point, if it would round to them
+
+
+class TableDriver(ABC):
+    types: ClassVar[Mapping[str, str]]  # for a new table, by the kinds of `columns_for`
+    quote: ClassVar = '"'
+
+    def __init__(self, on: Connection, table: str) -> None:
+        self.on, self.table = on, table
+        self.parts = table.split(".")
+        if len(self.parts) > 2 or not all(self.parts):
+            raise ValueError(f"{table!r} is not the name of a table. Write TABLE or SCHEMA.TABLE, without quotes.")
+        self.quoted_table = ".".join(map(self.quoted, self.parts))
+        self.connection: Any = None
+
+    @abstractmethod
+    def connect(self) -> Any:
+        """In autocommit mode."""
+
+    @abstractmethod
+    def explain(self, error: Exception) -> Failure | None: ...
+
+    @abstractmethod
+    def describe(self) -> list[Column]:
+        """The columns that can be written; none if there is no such table."""
+
+    @abstractmethod
+    def upsert(self, columns: Sequence[Column], keys: Sequence[Column], rows: list[Cells]) -> None:
+        """Each row has exactly these columns, and a key of its own."""
+
+    @abstractmethod
+    def update_one(self, columns: Sequence[Column], keys: Sequence[Column], row: Cells) -> bool:
+        """Whether a row has that key."""
+
+    def execute(self, text: str, *values: Any) -> Any:
+        return self.connection.execute(text, values)
+
+    @contextmanager
+    def session(self) -> Iterator[None]:
+        try:
+            self.connection = self.connection or self.connect()
+            yield
+        except Exception as error:
+            if (failure := error if isinstance(error, Failure) else self.explain(error)) is None:
+                raise
+            if failure.retryable:
+                self.close()
+            failure.args = (self.on.hide(str(failure)),)
+            raise failure from None
+
+    @contextmanager
+    def transaction(self, end: str = "COMMIT") -> Iterator[None]:
+        self.execute("BEGIN")
+        try:
+            yield
+            self.execute(end)
+        except BaseException:
+            with suppress(Exception):  # it has ended already, or the server is gone
+                self.execute("ROLLBACK")
+            raise
+
+    def check_create(self) -> None:
+        with self.transaction("ROLLBACK"):
+            self.execute(f"CREATE TABLE IF NOT EXISTS {self.quoted_table} (n INTEGER)")
+
+    def check_upsert(self, keys: Sequence[Column]) -> None:
+        """An upsert of no rows needs all the rights of a real one."""
+        if not any(set(unique) == {key.name for key in keys} for unique in self.unique_keys()):
+            names = self.listed(keys)
+            raise DataError(
+                f"an upsert needs a primary key or a unique index on exactly ({names}). Add one: CREATE UNIQUE INDEX "
+                f"{self.quoted(self.parts[-1] + '_upsert')} ON {self.quoted_table} ({names})",
+                kind="table",
+            )
+        with self.transaction("ROLLBACK"):
+            self.upsert_nothing(keys)
+
+    def upsert_nothing(self, keys: Sequence[Column]) -> None:
+        self.upsert(keys, keys, [])
+
+    @abstractmethod
+    def unique_keys(self) -> list[list[str]]: ...
+
+    def create(self, kinds: Mapping[str, str], keys: Sequence[str]) -> None:
+        columns = [f"{self.quoted(name)} {self.type_for(kind, name in keys)}" for name, kind in kinds.items()]
+        primary = ", ".join(map(self.quoted, keys))
+        self.execute(f"CREATE TABLE IF NOT EXISTS {self.quoted_table} ({', '.join(columns)}, PRIMARY KEY ({primary}))")
+
+    def type_for(self, kind: str, is_key: bool) -> str:
+        return self.types[kind]
+
+    def update(self, columns: Sequence[Column], keys: Sequence[Column], rows: list[Cells], lacking: str) -> None:
+        """For rows that lack a required column: a database refuses their upsert even if it would only update."""
+        for row in rows:
+            if not self.update_one(columns, keys, row):
+                raise DataError(f"it is new, and has no value for the column {lacking!r}.", kind="table")
+
+    def on_conflict(self, columns: Sequence[Column], keys: Sequence[Column]) -> str:
+        names = [self.quoted(column.name) for column in columns if column not in keys]
+        action = "UPDATE SET " + ", ".join(f"{name} = excluded.{name}" for name in names) if names else "NOTHING"
+        return f"ON CONFLICT ({self.listed(keys)}) DO {action}"
+
+    def quoted(self, name: str) -> str:
+        if "\0" in name:
+            raise DataError(f"the name {name!r} holds a NUL character.", kind="table")
+        return self.quote + name.replace(self.quote, self.quote * 2) + self.quote
+
+    def listed(self, columns: Sequence[Column], form: str = "{0}", separator: str = ", ") -> str:
+        return separator.join(form.format(self.quoted(column.name)) for column in columns)
+
+    def close(self) -> None:
+        connection, self.connection = self.connection, None
+        if connection is not None:
+            connection.close()
+
+
+def changed_by_update(columns: Sequence[Column], keys: Sequence[Column]) -> Sequence[Column]:
+    return [column for column in columns if column not in keys] or keys
+
+
+def as_json(rows: list[Cells], binary: Callable[[bytes], str]) -> str:
+    """What JSON would lose, or a parser round, goes as text."""
+
+    def exact(value: Any) -> Any:
+        if isinstance(value, bytes):
+            return binary(value)
+        if isinstance(value, float) and not math.isfinite(value):
+            return str(Decimal(value))
+        return to_text(value) if isinstance(value, Decimal) else value
+
+    for name in rows[0] if rows else ():
+        kinds = set(map(type, values := list(map(itemgetter(name), rows))))
+        if kinds & {bytes, Decimal} or (
+            float in kinds and not all(math.isfinite(each) for each in values if type(each) is float)
+        ):
+            rows = [row | {name: exact(row[name])} for row in rows]
+    return to_json(rows).decode()
+
+
+def by_column(columns: Sequence[Column], rows: list[Cells], adapt: Callable[[Any], Any]) -> Iterator[Iterable[Any]]:
+    """The values of each column. One that holds only text needs no call for each."""
+    for column in columns:
+        values = list(map(itemgetter(column.name), rows))
+        yield values if set(map(type, values)) <= {str, type(None)} else map(adapt, values)

@@ -1,0 +1,84 @@
+"""A table of DuckDB. A batch travels as one JSON text, since DuckDB binds only a few thousand values a second."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from fanfold.errors import Failure
+from fanfold.sources import duck
+from fanfold.tasks.sql.duckdb import explain
+from fanfold.tasks.sql.tables.base import Cells, Column, TableDriver, as_json, changed_by_update
+from fanfold.values import to_json
+
+_OURS = """
+    database_name = current_database() AND lower(schema_name) = lower(coalesce($1, current_schema()))
+    AND lower(table_name) = lower($2)
+"""
+_COLUMNS = f"""
+    SELECT column_name, data_type, NOT is_nullable AND column_default IS NULL,
+        CASE WHEN regexp_full_match(data_type, 'U?[A-Z]*INT|U?INTEGER') THEN 0
+            WHEN data_type LIKE 'DECIMAL%)' THEN numeric_scale END
+    FROM duckdb_columns() WHERE {_OURS} ORDER BY column_index
+"""
+_CONSTRAINTS = f"""
+    SELECT constraint_column_names FROM duckdb_constraints()
+    WHERE {_OURS} AND constraint_type IN ('PRIMARY KEY', 'UNIQUE')
+"""
+_INDEXES = f"SELECT expressions::VARCHAR[] FROM duckdb_indexes() WHERE {_OURS} AND is_unique"
+_NESTED = re.compile(r"JSON$|STRUCT|MAP|UNION|.*\]$")
+
+
+class Driver(TableDriver):
+    types = {  # noqa: RUF012
+        "boolean": "BOOLEAN",
+        "integer": "BIGINT",
+        "float": "DOUBLE",
+        "decimal": "DECIMAL(38, 12)",
+        "date": "DATE",
+        "datetime": "TIMESTAMP",
+        "instant": "TIMESTAMPTZ",
+        "bytes": "BLOB",
+        "json": "JSON",
+        "text": "VARCHAR",
+        "null": "VARCHAR",
+    }
+
+    def connect(self) -> Any:
+        return duck.connect(self.on.path, Path(self.on.path).parent)
+
+    def explain(self, error: Exception) -> Failure | None:
+        if failure := explain(error):
+            failure.args = (str(failure).partition("\n\nLINE ")[0],)
+        return failure
+
+    def describe(self) -> list[Column]:
+        return [Column(*row) for row in self._about(_COLUMNS)]
+
+    def unique_keys(self) -> list[list[str]]:
+        indexes = [[name.strip('"') for name in names] for (names,) in self._about(_INDEXES)]
+        return [names for (names,) in self._about(_CONSTRAINTS)] + indexes
+
+    def _about(self, query: str) -> Any:
+        return self.execute(query, *[None, *self.parts][-2:]).fetchall()
+
+    def upsert(self, columns: Sequence[Column], keys: Sequence[Column], rows: list[Cells]) -> None:
+        text = f"INSERT INTO {self.quoted_table} ({self.listed(columns)}) {self._given(columns)}"
+        self.execute(f"{text} {self.on_conflict(columns, keys)}", *_values(columns, rows))
+
+    def update_one(self, columns: Sequence[Column], keys: Sequence[Column], row: Cells) -> bool:
+        changes = self.listed(changed_by_update(columns, keys), "{0} = given.{0}")
+        same = self.listed(keys, "stored.{0} = given.{0}", " AND ")
+        text = f"UPDATE {self.quoted_table} AS stored SET {changes} FROM ({self._given(columns)}) AS given WHERE {same}"
+        return bool(self.execute(text, *_values(columns, [row])).fetchone()[0])
+
+    def _given(self, columns: Sequence[Column]) -> str:
+        cells = ", ".join(
+            f"cells.{self.quoted(each.name)}::{each.type} AS {self.quoted(each.name)}" for each in columns
+        )
+        return f"SELECT {cells} FROM (SELECT unnest(from_json($1, $2)) AS cells)"
+
+
+def _values(columns: Sequence[Column], rows: list[Cells]) -> tuple[str, str]:
+    structure = [{column.name: "JSON" if _NESTED.match(column.type) else "VARCHAR" for column in columns}]
+    return as_json(rows, lambda data: "".join(map("\\x{:02X}".format, data))), to_json(structure).decode()

@@ -1,0 +1,81 @@
+"""A table of PostgreSQL. A batch travels as one JSON text, which each column's own type then parses."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from fanfold.errors import Failure
+from fanfold.tasks.sql.connection import Connection
+from fanfold.tasks.sql.postgres import Server
+from fanfold.tasks.sql.tables.base import Cells, Column, TableDriver, as_json, changed_by_update
+
+_COLUMNS = """
+    SELECT attname, format_type(atttypid, atttypmod), attnotnull AND NOT atthasdef AND attidentity = '',
+        information_schema._pg_numeric_scale(atttypid, atttypmod)
+    FROM pg_attribute WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped AND attgenerated = ''
+    ORDER BY attnum
+"""
+_UNIQUE_KEYS = """
+    SELECT array(
+        SELECT attname::text FROM pg_attribute WHERE attrelid = indrelid AND attnum = ANY (indkey[:indnkeyatts - 1])
+    )
+    FROM pg_index
+    WHERE indrelid = to_regclass($1) AND indisunique AND indisvalid AND indimmediate
+        AND indpred IS NULL AND indexprs IS NULL
+"""
+
+
+class Driver(TableDriver):
+    types = {  # noqa: RUF012
+        "boolean": "boolean",
+        "integer": "bigint",
+        "float": "double precision",
+        "decimal": "numeric",
+        "date": "date",
+        "datetime": "timestamp",
+        "instant": "timestamptz",
+        "bytes": "bytea",
+        "json": "jsonb",
+        "text": "text",
+        "null": "text",
+    }
+
+    def __init__(self, on: Connection, table: str) -> None:
+        super().__init__(on, table)
+        self._server = Server(on, 1)
+
+    def connect(self) -> Any:
+        return self._server.connect()
+
+    def explain(self, error: Exception) -> Failure | None:
+        if failure := self._server.explain(error):
+            failure.args = (str(failure).partition("\nCONTEXT:")[0].partition("\nLINE ")[0],)
+        return failure
+
+    def describe(self) -> list[Column]:
+        return [Column(*row) for row in self.execute(_COLUMNS, self.quoted_table)]
+
+    def unique_keys(self) -> list[list[str]]:
+        return [names for (names,) in self.execute(_UNIQUE_KEYS, self.quoted_table)]
+
+    def upsert(self, columns: Sequence[Column], keys: Sequence[Column], rows: list[Cells]) -> None:
+        target = f"{self.quoted_table} ({self.listed(columns)}) OVERRIDING SYSTEM VALUE"
+        text = f"INSERT INTO {target} SELECT * FROM {self._given(columns)} {self.on_conflict(columns, keys)}"
+        self.execute(text, as_json(rows, _bytea))
+
+    def upsert_nothing(self, keys: Sequence[Column]) -> None:
+        super().upsert_nothing(keys)
+        self.execute(f"SELECT FROM {self.quoted_table} WHERE false FOR UPDATE")  # which takes the right to update
+
+    def update_one(self, columns: Sequence[Column], keys: Sequence[Column], row: Cells) -> bool:
+        changes = self.listed(changed_by_update(columns, keys), "{0} = given.{0}")
+        same = self.listed(keys, "stored.{0} = given.{0}", " AND ")
+        text = f"UPDATE {self.quoted_table} AS stored SET {changes} FROM {self._given(columns)} WHERE {same}"
+        return bool(self.execute(text, as_json([row], _bytea)).rowcount)
+
+    def _given(self, columns: Sequence[Column]) -> str:
+        typed = ", ".join(f"{self.quoted(column.name)} {column.type}" for column in columns)
+        return f"json_to_recordset($1::json) AS given({typed})"
+
+
+def _bytea(data: bytes) -> str:
+    return "\\x" + data.hex()

@@ -1,0 +1,145 @@
+"""Writing records to a table. test_saving.py has the same from a fan-out."""
+
+import datetime as dt
+import json
+from decimal import Decimal
+
+import pytest
+
+from fanfold.errors import Failure
+from fanfold.sinks.records import Record
+from fanfold.tasks.sql.tables import TableSink
+
+
+@pytest.fixture
+def opened(run):
+    sinks = []
+
+    async def make(*arguments):
+        return TableSink(*arguments, run.folder, run.run_folder)
+
+    def open_(url, table="t", keys=("id",)):
+        sinks.append(sink := run.wait(make(table, url, keys)))
+        sink.check()
+        return sink
+
+    yield open_
+    for sink in sinks:
+        sink.close()
+
+
+def write(sink, *pairs):
+    """Gives the messages of the rejected."""
+    return {place: str(failure) for place, failure in sink.write([[Record(*pair)] for pair in pairs]).items()}
+
+
+def test_a_missing_table_is_made_with_the_types_of_the_values(opened, database):
+    noon = dt.datetime(2031, 3, 4, 12, tzinfo=dt.timezone(dt.timedelta(hours=2)))
+    result = {"n": 1 << 40, "x": 0.1, "price": Decimal("12345678901234567.89"), "yes": True, "data": b"\0\\\xff'"}
+    result |= {"day": noon.date(), "at": noon, "map": {"a": [1, "'"]}, 'o"d`d %s $1': "🌳\\'", "nil": None}
+    sink = opened(database.url)
+    assert not write(sink, ({"id": "a"}, result))
+    [row] = database.query("select * from t")
+    found = dict(zip(["id", *result], row, strict=True))
+    assert Decimal(found.pop("price")) == result.pop("price") and str(found.pop("day")) == str(result.pop("day"))
+    at = dt.datetime.fromisoformat(str(found.pop("at")))
+    assert (at if at.tzinfo else at.replace(tzinfo=dt.UTC)) == result.pop("at")
+    assert found | {"map": json.loads(found["map"]) if isinstance(found["map"], str) else found["map"]} == {
+        "id": "a",
+        **result,
+    }
+
+
+def test_keys_that_differ_only_in_case_accent_or_space_stay_apart(opened, database):
+    assert not write(opened(database.url), *(({"id": key}, {}) for key in ("a", "A", "á", "a ")))
+    assert database.query("select count(*) from t") == [(4,)]
+
+
+def test_an_upsert_sets_the_fields_that_it_has_and_can_be_repeated(opened, database):
+    database.query("create table t (id int, part int, a text, b varchar(9) default 'new', primary key (id, part))")
+    database.query("insert into t values (1, 1, 'old', 'old')")
+    sink = opened(database.url, keys=("part", "ID"))
+    for _ in range(2):
+        assert not write(
+            sink, ({"id": "1", "part": 1, "other": 0}, {"a": "x"}), ({"id": 2, "part": 1, "a": "y"}, {"A": "z"})
+        )
+    assert database.query("select * from t order by id") == [(1, 1, "x", "old"), (2, 1, "z", "new")]
+
+
+def test_a_rejected_row_fails_alone(opened, database):
+    database.query("create table t (id int primary key, n int check (n > 0), mail varchar(9) unique)")
+    results = [{"n": number + 1, "mail": f"m{number}"} for number in range(12)]
+    results[2]["n"], results[5]["mail"], results[7]["score"], results[9]["id"] = -1, "m0", 1, 77
+    pairs = [({"id": number}, result) for number, result in enumerate(results)]
+    rejected = write(opened(database.url), *pairs, ({"id": None}, {}))
+    assert rejected.keys() == {2, 5, 7, 9, 12}
+    assert "rejects the row" in rejected[2] and "no column 'score'" in rejected[7] and "key to upsert by" in rejected[9]
+    assert database.query("select id, n from t order by id") == [(n, n + 1) for n in range(12) if n not in rejected]
+
+
+@pytest.mark.parametrize(("column", "value"), [("n", 1.5), ("n", "1.5"), ("price", Decimal("1.005")), ("code", "long")])
+def test_no_value_is_rounded_or_cut(opened, database, column, value):
+    database.query("create table t (id int primary key, n int, price decimal(9, 2), code varchar(3))")
+    rejected = write(opened(database.url), ({"id": 1}, {column: value}), ({"id": 2}, {"n": 2.0, "price": "1.500"}))
+    stored = dict(database.query(f"select id, {column} from t"))
+    assert 2 in stored and (0 in rejected or str(stored[1]) == str(value))
+
+
+def test_rows_that_exist_are_updated_without_their_required_columns(opened, database):
+    database.query("create table t (id int primary key, name text not null, score int)")
+    database.query("insert into t values (1, 'ann', 0)")
+    rejected = write(opened(database.url), ({"id": 1}, {"score": 5}), ({"id": 2}, {"score": 6}))
+    assert list(rejected) == [1] and "no value for the column 'name'" in rejected[1]
+    assert database.query("select * from t") == [(1, "ann", 5)]
+
+
+def test_a_new_table_keeps_both_of_two_fields_with_one_name(opened, database):
+    write(opened(database.url), ({"id": "1", "mail": "A@X"}, {"id": 1, "mail": "a@x"}))
+    assert database.query("select * from t") == [("1", "A@X", "a@x")]
+
+
+def test_a_unique_index_will_do_and_its_lack_is_refused(opened, database):
+    database.query("create table t (id int, n int)")
+    with pytest.raises(Failure, match="CREATE UNIQUE INDEX") as raised:
+        opened(database.url)
+    database.query(str(raised.value).partition("Add one: ")[2])
+    assert not write(opened(database.url), ({"id": 1}, {"n": 1}), ({"id": 1}, {"n": 2}))
+    assert database.query("select * from t") == [(1, 2)]
+    with pytest.raises(Failure, match="no column 'di'"):
+        opened(database.url, keys=("di",))
+
+
+def test_a_place_where_no_table_can_be_made_is_refused(opened, database):
+    with pytest.raises(Failure, match="absent"):
+        opened(database.url, "absent.t")
+
+
+def test_a_table_that_has_gone_is_no_fault_of_the_rows(opened, database):
+    database.query("create table t (id int primary key)")
+    sink = opened(database.url)
+    database.query("alter table t rename column id to other")
+    with pytest.raises(Failure, match="no column 'id'"):
+        write(sink, ({"id": 1}, {}))
+
+
+@pytest.mark.servers
+@pytest.mark.parametrize("database", ["postgres", "mariadb"], indirect=True)
+def test_a_user_who_may_only_read_is_refused(opened, database):
+    name = database.url[-12:]
+    database.query("create table t (id int primary key)")
+    database.query(f"create user u{name} " + ("password 'pw'" if database.kind == "postgres" else "identified by 'pw'"))
+    database.query(f"grant select on t to u{name}")
+    url = f"{database.url.partition('//')[0]}//u{name}:pw@{database.url.partition('@')[2]}"
+    for table in ("t", "missing"):
+        with pytest.raises(Failure, match="denied"):
+            opened(url, table)
+
+
+@pytest.mark.servers
+def test_a_pooler_and_generated_columns_are_no_obstacle(opened, pgbouncer):
+    pgbouncer.query(
+        "create table t (id int generated always as identity primary key, tags text[], x float8,"
+        " twice int generated always as (id * 2) stored)"
+    )
+    assert not write(opened(pgbouncer.url), ({"id": 4, "twice": 0}, {"tags": ["a", "b,c"], "x": float("inf")}))
+    assert pgbouncer.query("table t") == [(4, ["a", "b,c"], float("inf"), 8)]
