@@ -91,6 +91,11 @@ class Failure(FanfoldError):
         # `causes` if it is a fan-out, `item` if one item stopped that, `handler` if the handler failed too
         self.details: dict[str, Any] = {}
 
+    @property
+    def concerns_item(self) -> bool:
+        """Whether another item might have fared better."""
+        return self.trouble in (None, "rejected") and self.kind not in ("secret", "install")
+
     def fields(self) -> dict[str, Any]:
         """The arguments that make it again, in another process or after a crash."""
         names = ("kind", "status", "retryable", "retry_after", "trouble", "output")

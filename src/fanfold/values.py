@@ -140,6 +140,10 @@ class Array(list[Any]):
         return sys.modules["numpy"].array(list(self), dtype or self.dtype)
 
 
+class Verbatim(str):
+    """Text that stands where a template may, and is none."""
+
+
 class LazyList(Sequence[Any]):
     """A list that stays on disk, such as a fan-out's results. Iterating it streams."""
 

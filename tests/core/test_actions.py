@@ -207,7 +207,7 @@ def test_a_step_rate_spaces_attempts_across_all_items(flow):
     assert (max(row.result for row in run.results()) - run.outputs["start"]).total_seconds() >= 6.9 / 50
 
 
-def test_a_retried_group_runs_each_item_once_per_attempt(flow):
+def test_a_retried_group_runs_only_what_failed(flow):
     run = flow("""
         steps:
           - retry: {times: 2, delay: 1ms}
@@ -216,7 +216,7 @@ def test_a_retried_group_runs_each_item_once_per_attempt(flow):
               - run: "[ -e flag ] || { touch flag; exit 1; }"
     """)
     assert run.state == "success"
-    assert lines("calls") == ["a", "b", "a", "b"]
+    assert lines("calls") == ["a", "b"]
 
 
 def test_on_error_sees_the_error_and_finally_follows_it(flow):

@@ -64,7 +64,7 @@ def test_a_cause_leaves_the_items_that_a_stop_left_pending(flow, server):
     server.reply("/v1/1", lambda request: 404 if request.nth == 1 else {"path": "mended"})
     run = flow(FLOW + "        stop_after: 1")
     assert asked_by(server, lambda: fanfold.retry(cause=1)) == ["/v1/1"]
-    assert (run.state, counts(run.status())) == ("failed", {"success": 2, "pending": 4})
+    assert (run.state, counts(run.status())) == ("interrupted", {"success": 2, "pending": 4})
     assert counts(fanfold.retry().status()) == {"success": 6}
 
 

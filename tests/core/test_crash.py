@@ -38,7 +38,7 @@ def test_a_kill_between_steps_keeps_the_earlier_step(cli, server):
             steps:
               - {id: first, http: "{{ env('SERVER') }}/first/{{ item }}"}
               - log: "between {{ item }}"
-              - {id: second, http: "{{ env('SERVER') }}/second{{ steps.first.json.path }}"}
+              - {id: second, http: "{{ env('SERVER') }}/second{{ steps.first.json.path | urlpath }}"}
     """,
     )
     gate = server.hold("/second.*")
@@ -120,6 +120,13 @@ def test_many_kills_in_a_row_lose_nothing(cli, server):
     assert len(fanfold.runs()) == 1
 
 
+def size_of(path):
+    try:
+        return path.stat().st_size
+    except FileNotFoundError:  # SQLite's own files come and go
+        return 0
+
+
 def test_a_kill_while_the_source_is_read_starts_no_item_and_doubles_none(cli, home):
     write("rows.jsonl", "".join(f'{{"id": {id}, "pad": "{"x" * 100}"}}\n' for id in range(200_000)))
     write(
@@ -130,7 +137,7 @@ def test_a_kill_while_the_source_is_read_starts_no_item_and_doubles_none(cli, ho
     """,
     )
     running = cli.start("run", "flow.yaml")
-    wait_until(lambda: sum(path.stat().st_size for path in home.rglob("*-wal")) > 1 << 20)
+    wait_until(lambda: any(size_of(path) > 1 << 20 for path in home.glob("runs/*/journal.db*")))
     running.kill()
 
     assert counts(cli.json("resume")) == {"success": 200_000}

@@ -37,8 +37,8 @@ def test_limits_hold_after_a_resume_without_a_burst(cli, server):
     assert times[-1] - times[2] >= 15 / 20  # the first requests may be held up while the client loads
 
 
-@pytest.mark.parametrize("value", ["uuid()", "now()", "random()", "env('MOOD')", "read(file('mood.txt'))"])
-def test_a_value_read_from_outside_is_the_same_after_a_resume(cli, server, monkeypatch, value):
+@pytest.mark.parametrize("value", ["uuid()", "now()", "random()", "read(file('mood.txt'))"])
+def test_a_value_read_from_outside_is_the_same_after_a_resume(cli, server, value):
     write(
         "flow.yaml",
         """
@@ -52,9 +52,8 @@ def test_a_value_read_from_outside_is_the_same_after_a_resume(cli, server, monke
     )
     write("mood.txt", "before")
     gate = server.hold()
-    crash(cli.start("run", "flow.yaml", env={"MOOD": "before"}), gate)
+    crash(cli.start("run", "flow.yaml"), gate)
     write("mood.txt", "after")
-    monkeypatch.setenv("MOOD", "after")
 
     assert fanfold.resume().state == "success"
     assert server.requests[0].body == server.requests[1].body

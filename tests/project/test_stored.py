@@ -15,7 +15,7 @@ from fanfold.journal.schema import VERSION
 STORED = Path(__file__).parents[1] / "stored"
 
 
-@pytest.fixture(params=range(1, VERSION + 1), ids="version {}".format)
+@pytest.fixture(params=sorted(path.name for path in STORED.iterdir()), ids="version {}".format)
 def stored(request, home):
     """Killed in a nested fan-out, with the second request of its third item in flight. Its first item has failed."""
     shutil.copytree(STORED / str(request.param), home)

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from templates.support import AT, compiled, quick, render
 
 from fanfold.errors import DataError, JournalError, Located, Position, WorkflowError
-from fanfold.templates import HOST, Compiler, Dialect, find_field, literal
+from fanfold.templates import HOST, Compiler, Dialect, find_field
 from fanfold.templates.tree import Call, Const, Field, Function, Name, Output, Site
-from fanfold.values import File, LazyList
+from fanfold.values import File, LazyList, Verbatim
 
 SCOPE = {
     "item": {"ID": "007", "First Name": "Ada", "items": [3, 1, 2], "none": None, "price": Decimal("1.5")},
@@ -126,8 +126,8 @@ def test_data_is_not_rendered_again():
 
 @quick
 @given(st.lists(st.sampled_from([*"{}%# -a'\n\r", "{{", "{% raw %}", "{% endraw %}"])).map("".join))
-def test_literal_renders_to_the_same_text(text):
-    assert render(literal(text)) == render(literal(text), "shell") == text
+def test_verbatim_text_renders_to_the_same_text(text):
+    assert render(Verbatim(text)) == render(Verbatim(text), "shell") == text
 
 
 @pytest.mark.parametrize(

@@ -1,27 +1,33 @@
 """The one facade. The command line calls nothing else, and `fanfold` itself offers its main parts."""
 
 from fanfold.api.adhoc import Query, each, each_step
+from fanfold.api.arguments import settings
+from fanfold.api.handle import Run
 from fanfold.api.home import get, prune, runs
 from fanfold.api.launch import Job, launch, take_up
 from fanfold.api.owner import Owner, Watcher
-from fanfold.api.view import Counts, Run
-from fanfold.api.workflows import check, json_schema, prepare, resume, retry, run, settings, with_inputs
+from fanfold.api.status import Counts, FanOutStatus, Status
+from fanfold.api.view import RunView
+from fanfold.api.workflows import check, json_schema, prepare, resume, retry, run, with_inputs
 from fanfold.formats import FORMATS, Argument, workflow_files
 from fanfold.journal import LogLine
+from fanfold.plan import options
 from fanfold.sinks import result_lines
 from fanfold.sources import FORMATS as SOURCE_FORMATS
-from fanfold.templates import literal
 
 __all__ = [
     "FORMATS",
     "SOURCE_FORMATS",
     "Argument",
     "Counts",
+    "FanOutStatus",
     "Job",
     "LogLine",
     "Owner",
     "Query",
     "Run",
+    "RunView",
+    "Status",
     "Watcher",
     "check",
     "each",
@@ -29,7 +35,7 @@ __all__ = [
     "get",
     "json_schema",
     "launch",
-    "literal",
+    "options",
     "prepare",
     "prune",
     "result_lines",

@@ -1,24 +1,23 @@
 """Finding, listing and removing the runs of a home."""
 
-import os
 import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import cast
 
 from fanfold import units
-from fanfold.api.view import Run, is_done
+from fanfold.api.handle import Run
+from fanfold.api.status import Status, is_done
+from fanfold.api.view import Home, RunView
 from fanfold.errors import BusyError, FanfoldError, UsageError
 from fanfold.journal import Catalogue, Entry
 from fanfold.tasks import wait_for_orphans
 
-Home = str | os.PathLike[str] | None
 
-
-def get(run: Run | str | None = None, *, home: Home = None) -> Run:
+def get(run: RunView | str | None = None, *, home: Home = None) -> Run:
     """A run by its id, either end of its id, or its workflow's name. The default is the latest."""
-    if isinstance(run, Run):
-        return run
+    if isinstance(run, RunView):
+        return Run.of(run)
     catalogue = Catalogue(home)
     found = catalogue.named(run) if run else catalogue.newest(1)
     if len(found) > 1:
@@ -31,7 +30,7 @@ def get(run: Run | str | None = None, *, home: Home = None) -> Run:
 
 def runs(
     *, limit: int | None = None, state: str | None = None, labels: Mapping[str, str] | None = None, home: Home = None
-) -> list[dict[str, Any]]:
+) -> list[Status]:
     """The status of each run, without its outputs, the newest first."""
     catalogue = Catalogue(home)
     statuses = (_status(catalogue, entry) for entry in catalogue.newest(None if state or labels else limit))
@@ -40,30 +39,29 @@ def runs(
     ]
 
 
-def _labelled(status: dict[str, Any], wanted: Mapping[str, str]) -> bool:
+def _labelled(status: Status, wanted: Mapping[str, str]) -> bool:
     """A label of a run's children counts as the run's."""
     sets = [status["labels"], *status["child_labels"].values()]
     return all(any(labels.get(key) == value for labels in sets) for key, value in wanted.items())
 
 
-def _status(catalogue: Catalogue, entry: Entry) -> dict[str, Any]:
+def _status(catalogue: Catalogue, entry: Entry) -> Status:
     try:
-        return entry.summary or Run(catalogue, entry.id).status()
+        known = entry.summary or Run(catalogue, entry.id).status()
     except FanfoldError as error:  # one damaged run must not hide the others
-        about = {"run": entry.id, "workflow": entry.workflow, "started": entry.started}
-        return about | {
+        known = {
+            "run": entry.id,
+            "workflow": entry.workflow,
+            "started": entry.started,
             "state": "failed",
             "error": str(error),
-            "fanouts": [],
-            "ended": None,
-            "labels": {},
-            "child_labels": {},
-            "served": False,
         }
+        known |= {"fanouts": [], "ended": None, "labels": {}, "child_labels": {}, "served": False}
+    return cast(Status, known)
 
 
 def prune(
-    named: Iterable[Run | str] = (),
+    named: Iterable[RunView | str] = (),
     *,
     all: bool = False,
     older_than: str | float = 0,

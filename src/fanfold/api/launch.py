@@ -3,23 +3,27 @@
 import os
 import time
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import sha256
+from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
-from fanfold.api.home import Home
-from fanfold.api.lone import load_calling
+from fanfold.api.continuity import check_project, check_secrets, find_project, keep_variables
 from fanfold.api.owner import Owner
-from fanfold.api.view import Run
+from fanfold.api.view import Home, RunView
 from fanfold.engine import Settings, Supervisor
 from fanfold.errors import BusyError, DataError, UsageError
-from fanfold.formats import Definition
+from fanfold.formats import Definition, load
 from fanfold.journal import Catalogue, Journal, Vault
-from fanfold.plan import Plan
+from fanfold.journal.metadata import About, Ending
+from fanfold.journal.paths import describe_project
+from fanfold.plan import Plan, all_steps
+from fanfold.plan.identity import keep_ids
 from fanfold.plan.outline import outline
 from fanfold.tasks import wait_for_orphans
 from fanfold.values import to_json
@@ -57,56 +61,67 @@ class Job:
         """The inputs with their types and defaults, unless some have yet to be staged."""
         return self.inputs if self.stage else _bind(self.plan, self.inputs)
 
-    def fingerprint(self) -> str:
-        """Credentials are left out: a job is the same after a token has changed."""
+    def fingerprints(self, home: Path) -> list[str]:
+        """The first is stored, and stays the same when a project moves with its home. The last has whole paths.
+
+        Credentials are left out: a job is the same after a token has changed.
+        """
         if not self.identity:
-            return os.urandom(16).hex()
+            return [os.urandom(16).hex()]
         given = sorted((name, self.bound.get(name, value)) for name, value in self.inputs.items())
         alike = to_json([self.identity, self.definition.options, self.settings.sample, given]).decode()
-        return sha256(Vault(self.all_secrets()).mask(alike).encode()).hexdigest()
+        alike, folder = Vault(self.all_secrets()).mask(alike), self.definition.folder
+        movable = [alike.replace(to_json(folder).decode()[1:-1], ".")] if home.is_relative_to(folder) else []
+        return [sha256(text.encode()).hexdigest() for text in (*movable, alike)]
 
 
 def launch(job: Job, *, resume: bool = False, fresh: bool = False, home: Home = None) -> Owner:
     if resume and fresh:
         raise UsageError("--resume and --fresh exclude each other.")
-    inputs, identity, catalogue = job.bound, job.fingerprint(), Catalogue(home)
-    if job.identity and (earlier := _interrupted(catalogue, identity)) and not fresh:
+    inputs, catalogue = job.bound, Catalogue(home)
+    fingerprints = job.fingerprints(catalogue.home)
+    if job.identity and (earlier := _interrupted(catalogue, fingerprints)) and not fresh:
         if not resume:
             raise UsageError(
                 f"run {earlier} of this same job was interrupted, so nothing was started. "
                 "Add --resume to continue it, or --fresh to start again from the first item."
             )
-        return take_up(Run(catalogue, earlier, job.function), job.settings, job=job)
+        return take_up(RunView(catalogue, earlier, job.function), replace(job.settings, action="resume"), job=job)
 
     with ExitStack() as holding:
         settings = _connected(job.settings, holding)
-        run = Run(catalogue, catalogue.new_folder().id, job.function)
+        run = RunView(catalogue, catalogue.new_folder().id, job.function)
         holding.enter_context(run.folder.owned())
         try:
             journal = holding.enter_context(Journal(run.folder.database, Vault(job.all_secrets())))
             journal.vault.elsewhere = job.plan.find_secret
+            journal.set_project(describe_project(job.definition.folder, catalogue.home))
+            metadata = journal.metadata
             given, trigger = job.stage(journal) if job.stage else (job.inputs, job.trigger)
-            about = {"workflow": job.plan.entry.id, "started": time.time(), "served": job.served, "labels": job.labels}
-            about["source"] = job.definition.document and job.definition.document["description"]
-            for name, value in {
-                "about": about,
-                "trigger": trigger,
-                "labels": {"": {**job.plan.labels, **job.labels}},
-            }.items():
-                journal.set_fact(name, value)
-            supervisor = Supervisor(job.plan, run.folder, journal, settings, _NEVER)
-            _record(run, journal, job.definition, job.plan, given, _bind(job.plan, given) if job.stage else inputs)
+            metadata.trigger = dict(trigger)
+            metadata.labels = {"": {**job.plan.labels, **job.labels}}
+            metadata.about = About(
+                workflow=job.plan.entry.id,
+                started=time.time(),
+                served=job.served,
+                labels=dict(job.labels),
+                source=job.definition.job.description if job.definition.job else None,
+            )
+            plan, metadata.known_steps = keep_ids(job.plan, {})
+            keep_variables(journal, job.definition, plan, accepts_new=True)
+            supervisor = Supervisor(plan, run.folder, journal, settings, _NEVER, [])
+            _record(run, journal, job.definition, plan, given, _bind(plan, given) if job.stage else inputs)
             with catalogue.exclusively():
                 if job.identity:
-                    _interrupted(catalogue, identity)
-                catalogue.add(run.id, job.plan.entry.id, identity)
+                    _interrupted(catalogue, fingerprints)
+                catalogue.add(run.id, plan.entry.id, fingerprints[0])
         except BaseException:
             run.folder.remove()
             raise
         return Owner(run, holding.pop_all(), supervisor)
 
 
-def take_up(run: Run, settings: Settings, *, job: Job | None = None) -> Owner:
+def take_up(run: RunView, settings: Settings, *, job: Job | None = None) -> Owner:
     """`job` is the command that was given again. Its credentials, and its arguments if it has no file, are newer."""
     run.status()  # refuses a run that is gone, or of a newer format
     with ExitStack() as holding:
@@ -114,32 +129,62 @@ def take_up(run: Run, settings: Settings, *, job: Job | None = None) -> Owner:
         idle_seconds = run.folder.idle_seconds()
         wait_for_orphans(run.folder.path)
         journal = holding.enter_context(Journal(run.folder.database, Vault(run.folder.secrets())))
-        end = journal.fact("end") or {}
-        if end.get("state") in ("success", "warning", "failed") and not settings.retry:
+        if not _has_work(journal.metadata.end, settings):
             return Owner(run, holding.pop_all(), None)
-        if end.get("state") == "success" and not (
-            settings.where or settings.cause is not None or (settings.downstream and end["stale"])
-        ):
-            return Owner(run, holding.pop_all(), None)
-        today = settings.retry or settings.update
-        # Today's file brings its own credentials, and the stored ones are gone if the run has succeeded.
-        stored = journal.fact("definition") if not (today and run.entry_file()) else run.definition()
-        definition = msgspec.convert(stored, Definition)
-        definition.document = job.definition.document if job else definition.document
-        definition = definition.as_of_today() if today else definition
-        plan = load_calling(definition, run.function)
+        definition, plan = _load(run, journal, settings, job)
         journal.vault.give({**plan.secrets, **(job.all_secrets() if job else {})})
         journal.vault.elsewhere = plan.find_secret
-        for name in () if today else journal.fact("secrets_read", []):
-            try:
-                journal.vault.read(name)
-            except DataError as error:
-                raise UsageError(f"the run is not resumed, since {error}") from None
-        supervisor = Supervisor(plan, run.folder, journal, _connected(settings, holding), idle_seconds)
-        given = journal.fact("given")
-        _record(run, journal, definition, plan, given, _bind(plan, given) if today else journal.fact("inputs"))
+        check_project(journal, definition.folder, plan)
+        check_secrets(journal, definition, reloaded=settings.reloads)
+        changed = keep_variables(journal, definition, plan, accepts_new=settings.reloads or job is not None)
+        supervisor = Supervisor(plan, run.folder, journal, _connected(settings, holding), idle_seconds, changed)
+        given = journal.metadata.given
+        _record(
+            run, journal, definition, plan, given, _bind(plan, given) if settings.reloads else journal.metadata.inputs
+        )
         run.catalogue.update(run.id, None)
         return Owner(run, holding.pop_all(), supervisor)
+
+
+def _has_work(end: Ending | None, settings: Settings) -> bool:
+    if end is None or (end["state"] == "cancelled" and settings.action != "cancel"):
+        return True
+    if settings.action != "retry":
+        return False
+    settles_stale = bool(end.get("stale")) and (settings.downstream or settings.keep_stale)
+    return end["state"] != "success" or settings.chooses or settles_stale
+
+
+def _load(run: RunView, journal: Journal, settings: Settings, job: Job | None) -> tuple[Definition, Plan]:
+    """The run's workflow where its project is now, with the ids that its steps have had."""
+    metadata = journal.metadata
+    stored = run.definition()
+    # A file that is reloaded brings its own credentials, and the stored ones are gone if the run has succeeded.
+    if not (settings.reloads and stored.entry):
+        stored = msgspec.convert(metadata.definition, Definition).moved(stored.folder)
+    stored = stored.moved(find_project(journal, stored))
+    if os.path.isdir(stored.folder):
+        journal.set_project(describe_project(stored.folder, run.catalogue.home, metadata.project))
+    if metadata.migrated:
+        _learn_steps(journal, stored, run.function)
+    definition = replace(stored, job=job.definition.job) if job else stored
+    definition = definition.reloaded() if settings.reloads else definition
+    plan, metadata.known_steps = keep_ids(load(definition, run.function), metadata.known_steps)
+    return definition, plan
+
+
+def _learn_steps(journal: Journal, stored: Definition, function: Callable[[Any], Any] | None) -> None:
+    """Format 1 stored no list of a run's steps, and digests of another kind. So they are worked out from its text."""
+    metadata = journal.metadata
+    with suppress(UsageError):  # the workflow is broken now, and a retry is about to bring the mended one
+        plan, metadata.known_steps = keep_ids(load(stored, function), {})
+        metadata.migrated_digests = [step.digest ^ step.version for step in all_steps(plan)]
+    metadata.versions = [*metadata.versions[:-1], _version(stored)]
+    metadata.migrated = False
+
+
+def _version(definition: Definition) -> str:
+    return sha256(to_json(definition.written())).hexdigest()[:12]
 
 
 def _connected(settings: Settings, holding: ExitStack) -> Settings:
@@ -150,11 +195,11 @@ def _connected(settings: Settings, holding: ExitStack) -> Settings:
     return msgspec.structs.replace(settings, cluster=holding.enter_context(connect(settings.cluster)))
 
 
-def _interrupted(catalogue: Catalogue, identity: str) -> str | None:
-    entry = catalogue.newest_like(identity)
+def _interrupted(catalogue: Catalogue, fingerprints: list[str]) -> str | None:
+    entry = catalogue.newest_like(fingerprints)
     if entry is None or entry.summary or not catalogue.folder(entry.id).database.exists():
         return None
-    if (state := Run(catalogue, entry.id).state) == "running":
+    if (state := RunView(catalogue, entry.id).state) == "running":
         raise BusyError(
             f"run {entry.id} of this same job is still going. Wait for it, or end it: fanfold cancel {entry.id}"
         )
@@ -168,17 +213,15 @@ def _bind(plan: Plan, given: Mapping[str, Any]) -> dict[str, Any]:
         raise UsageError(str(error)) from None
 
 
-def _record(run: Run, journal: Journal, definition: Definition, plan: Plan, given: Any, inputs: Any) -> None:
+def _record(run: RunView, journal: Journal, definition: Definition, plan: Plan, given: Any, inputs: Any) -> None:
+    metadata = journal.metadata
     try:
-        journal.set_fact("inputs", inputs)
-        journal.set_fact("given", given)
+        metadata.inputs, metadata.given = inputs, given
     except DataError as error:
         raise UsageError(f"inputs: {error}") from None
-    journal.set_fact("definition", msgspec.structs.asdict(definition))
-    journal.set_fact("outline", outline(plan))
-    versions = journal.fact("versions", [])
-    if (version := sha256(to_json([definition.texts, definition.document])).hexdigest()[:12]) not in versions[-1:]:
-        journal.set_fact("versions", versions := [*versions, version])
+    metadata.definition, metadata.outline, versions = definition.as_map(), outline(plan), metadata.versions
+    if (version := _version(definition)) not in versions[-1:]:
+        metadata.versions = versions = [*versions, version]
     journal.version = len(versions)
     run.folder.keep_secrets(journal.vault.given)
     journal.commit()

@@ -7,7 +7,8 @@ from typing import Any
 from markupsafe import escape
 
 from fanfold.api.previews import line
-from fanfold.api.view import Counts, Run
+from fanfold.api.status import Counts
+from fanfold.api.view import RunView
 from fanfold.values import Row
 
 ROWS = 10
@@ -15,13 +16,13 @@ CAUSES = 5
 FIELDS = 8  # of an item, and of a result
 
 
-def notebook_html(run: Run) -> str:
+def notebook_html(run: RunView) -> str:
     status = run.status()
     parts = [f"<p><b>{escape(status['workflow'])}</b>: {status['state']} (run <code>{run.id}</code>)</p>"]
     fanouts = status["fanouts"]
     causes = [cause for fanout in fanouts for cause in fanout["causes"]][:CAUSES]
     if fanouts:
-        parts.append(_table({name: fanout[name] for name in ("step", *Counts._fields)} for fanout in fanouts))
+        parts.append(_table({k: v for k, v in fanout.items() if k in ("step", *Counts._fields)} for fanout in fanouts))
     if causes:
         parts.append(_table({name: cause[name] for name in ("cause", "count", "step", "message")} for cause in causes))
     elif status["error"]:

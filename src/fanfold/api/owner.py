@@ -7,21 +7,22 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import ExitStack, contextmanager
 from contextvars import copy_context
-from typing import Any, Protocol, Self
+from typing import Protocol, Self
 
 import uvloop
 
-from fanfold.api.view import Run, is_done
+from fanfold.api.status import Status, is_done
+from fanfold.api.view import RunView
 from fanfold.engine import Supervisor
 
 WATCH_SECONDS = 0.1
 
 
 class Watcher(Protocol):
-    def started(self, run: Run) -> None:
+    def started(self, run: RunView) -> None:
         """Before anything runs."""
 
-    def tick(self, run: Run) -> None:
+    def tick(self, run: RunView) -> None:
         """Ten times a second. If it raises, the run is interrupted."""
 
     def interrupted(self, times: int) -> None:
@@ -31,9 +32,9 @@ class Watcher(Protocol):
 class Owner:
     """Holds a run's lock until the run has ended or is interrupted. Without a supervisor there is nothing to do."""
 
-    def __init__(self, run: Run, holding: ExitStack, supervisor: Supervisor | None) -> None:
+    def __init__(self, run: RunView, holding: ExitStack, supervisor: Supervisor | None) -> None:
         self.run = run
-        self.ended: Future[dict[str, Any]] = Future()  # its last status, once the lock is free
+        self.ended: Future[Status] = Future()  # its last status, once the lock is free
         self._holding = holding
         self._supervisor = supervisor
         self.ended.set_running_or_notify_cancel()
@@ -47,7 +48,7 @@ class Owner:
         if self._supervisor:
             self._supervisor.interrupt()
 
-    def run_to_end(self, watcher: Watcher | None = None) -> Run:
+    def run_to_end(self, watcher: Watcher | None = None) -> RunView:
         received: list[int] = []
 
         def on_signal(number: int) -> None:

@@ -1,39 +1,24 @@
 """A run, as anyone may look at it, while it goes on or afterwards. Secrets are masked in all that it gives."""
 
 import os
-import time
 from collections.abc import Callable, Iterator
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from fanfold.api import lone
+import msgspec
+
+from fanfold.api.status import Counts, Status, read_status
 from fanfold.engine import export_rows
-from fanfold.errors import BusyError, UsageError
-from fanfold.journal import Catalogue, FanOut, Journal, LogLine, Reader, State, Vault, find_fanout
-from fanfold.tasks import wait_for_orphans
+from fanfold.errors import UsageError
+from fanfold.formats import Definition
+from fanfold.journal import Catalogue, FanOut, LogLine, Reader, State, find_fanout
 from fanfold.values import Row, loaded
 
-
-class Counts(NamedTuple):
-    total: int
-    success: int
-    failed: int
-    skipped: int
-    cancelled: int
-    pending: int
-
-    @classmethod
-    def of(cls, fanout: FanOut) -> "Counts":
-        return cls(fanout.shape.total, fanout.success, fanout.failed, fanout.skipped, fanout.cancelled, fanout.pending)
+Home = str | os.PathLike[str] | None
 
 
-def is_done(status: dict[str, Any]) -> bool:
-    """Whether nothing is left to run. Stale steps are, and they need the run's records and its secrets."""
-    return status["state"] == "success" and not status["stale"]
-
-
-class Run:
+class RunView:
     """Where a run has several fan-outs, `step` picks one by its id or address. The default is the last."""
 
     def __init__(self, catalogue: Catalogue, id: str, function: Callable[[Any], Any] | None = None) -> None:
@@ -47,11 +32,6 @@ class Run:
         counts = "".join(f", {each['success']} of {each['total']} succeeded" for each in status["fanouts"])
         return f"<Run {self.id} of {status['workflow']}: {status['state']}{counts}>"
 
-    def _repr_html_(self) -> str:
-        from fanfold.api.notebook import notebook_html
-
-        return notebook_html(self)
-
     @property
     def state(self) -> str:
         """running, interrupted, success, warning, failed or cancelled."""
@@ -63,52 +43,21 @@ class Run:
 
     @property
     def error(self) -> str | None:
-        return self.status()["error"]  # type: ignore[no-any-return]
+        return self.status()["error"]
 
     @property
     def counts(self) -> Counts:
         """Summed over the fan-outs that are not inside another."""
-        with self._reader() as reader:
+        with self.reader() as reader:
             counts = [Counts.of(fanout) for fanout in reader.outermost_fanouts()]
         return Counts(*map(sum, zip([0] * len(Counts._fields), *counts, strict=True)))
 
-    def status(self, *, outputs: bool = False, live: bool | None = None) -> dict[str, Any]:
+    def status(self, *, outputs: bool = False, live: bool | None = None) -> Status:
         """The document that `--json` prints. `outputs` may be large, so they are read only on request."""
         # Asked first, so that a run that ends in between is not taken for interrupted.
         live = self.folder.is_live() if live is None else live
-        with self._reader() as reader:
-            about, end = reader.fact("about"), (not live and reader.fact("end")) or {}
-            labels = reader.fact("labels")
-            fanouts: list[dict[str, Any]] = []
-            for fanout in reader.outermost_fanouts():
-                causes = fanout.describe_causes(first=1 + sum(len(each["causes"]) for each in fanouts))
-                fanouts.append({"step": fanout.shape.address, **Counts.of(fanout)._asdict(), "causes": causes})
-            return {
-                "run": self.id,
-                "workflow": about["workflow"],
-                "state": "running" if live else end.get("state", "interrupted"),
-                "outputs": loaded(reader.fact("outputs", {})) if outputs and end else {},
-                "fanouts": fanouts,
-                "error": end.get("error"),
-                "failed_step": end.get("step"),
-                "bad_input": end.get("kind") == "source",
-                # It came to nothing but its source's refusal.
-                "refused": end.get("kind") == "source"
-                and not (fanouts or end["effects"])
-                and reader.fact("round") == 1,
-                "stale": end.get("stale", []),
-                "usage": reader.fact("usage", {}),
-                "halt": reader.fact("halt"),
-                "sample": reader.fact("sample", []),
-                "versions": reader.fact("versions"),
-                "saved": reader.fact("saved", []),
-                "labels": labels.pop(""),
-                "child_labels": labels,
-                "source": about["source"],
-                "served": about["served"],
-                "started": about["started"],
-                "ended": end.get("time"),
-            }
+        with self.reader() as reader:
+            return read_status(self.id, reader, live=live, outputs=outputs)
 
     def results(self, step: str | None = None, *, failed: bool = False) -> Iterator[Row]:
         """A row for every item, in input order."""
@@ -116,13 +65,13 @@ class Run:
             yield from page
 
     def pages(self, step: str | None = None, *, failed: bool = False) -> Iterator[list[Row]]:
-        with self._reader(eager=True) as reader:
+        with self.reader(eager=True) as reader:
             fanout = self._fanout(reader, step)
             yield from reader.failed_rows(fanout) if failed else reader.rows(fanout)
 
     def details(self, step: str | None = None, *, failed: bool = False) -> Iterator[dict[str, Any]]:
         """Each row as a map, with `ended`, `seconds`, `reused`, and the `version` of the workflow that made it."""
-        with self._reader(eager=True) as reader:
+        with self.reader(eager=True) as reader:
             fanout = self._fanout(reader, step)
             for page in reader.failed_rows(fanout) if failed else reader.rows(fanout):
                 details = reader.details(fanout, page[0].index, page[-1].index + 1)
@@ -130,27 +79,24 @@ class Run:
 
     def page(self, step: str | None, start: int, limit: int, *, failed: bool = False) -> tuple[list[Row], int]:
         """At most `limit` rows from the index `start` on, and how many there are in all."""
-        with self._reader(eager=True) as reader:
+        with self.reader(eager=True) as reader:
             fanout = self._fanout(reader, step)
-            pages = reader.failed_rows(fanout) if failed else reader.rows(fanout, min(start, fanout.shape.total))
+            pages = reader.failed_rows(fanout) if failed else reader.rows(fanout, min(start, fanout.total))
             rows = (row for row in chain.from_iterable(pages) if row.index >= start)
-            return list(islice(rows, limit)), fanout.failed if failed else fanout.shape.total
+            return list(islice(rows, limit)), fanout.failed if failed else fanout.total
 
     def inputs(self) -> Any:
-        with self._reader() as reader:
-            return loaded(reader.fact("inputs", {}))
+        with self.reader() as reader:
+            return loaded(reader.metadata.inputs)
 
-    def definition(self) -> dict[str, Any]:
-        with self._reader() as reader:
-            return dict(reader.fact("definition"))
-
-    def entry_file(self) -> str | None:
-        return self.definition()["entry"]  # type: ignore[no-any-return]
+    def definition(self) -> Definition:
+        with self.reader() as reader:
+            return msgspec.convert(reader.metadata.definition, Definition).moved(reader.roots.expand(""))
 
     def follow(self, start: int) -> Iterator[tuple[int, list[Any]]]:
         """The successful results from item `start` on, as far as the order is settled, and where to go on from."""
         live = self.folder.is_live()
-        with self._reader() as reader:
+        with self.reader() as reader:
             for fanout in reader.outermost_fanouts()[:1]:
                 for page in reader.outcomes(fanout, start):
                     settled = [outcome for at, outcome in enumerate(page, start) if outcome[0] == at] if live else page
@@ -163,39 +109,20 @@ class Run:
         self, path: str | os.PathLike[str], step: str | None = None, *, failed: bool = False, exact: bool = False
     ) -> None:
         """Write the rows to a .jsonl, .csv, .tsv, .parquet or .xlsx file, whole or not at all."""
-        with self._reader() as reader:
+        with self.reader() as reader:
             export_rows(reader, self._fanout(reader, step), Path(path).expanduser(), exact=exact, failed=failed)
 
     def logs(self, item: int | None = None, *, after: int = 0) -> Iterator[LogLine]:
         """What the run and its children logged or printed. `after` is the id of the last line already seen."""
-        with self._reader() as reader:
+        with self.reader() as reader:
             for page in reader.logs(after, item=item):
                 yield from page
 
-    def lone_step(self) -> tuple[str | None, bool]:
-        """For a run without a workflow file: the action that it runs for each item, and whether it saves."""
-        document = self.definition()["document"]
-        return (lone.action(document), lone.saves(document)) if document else (None, False)
-
     def last_log(self) -> int:
-        with self._reader() as reader:
+        with self.reader() as reader:
             return reader.last_log()
 
-    def cancel(self) -> None:
-        """End the run and all its children, and wait for that. A run that has ended stays as it is."""
-        while True:
-            try:
-                with self.folder.owned():
-                    wait_for_orphans(self.folder.path)
-                    with Journal(self.folder.database, Vault(self.folder.secrets())) as journal:
-                        if not journal.fact("end"):
-                            journal.set_fact("end", {"state": "cancelled", "time": time.time()})
-                            journal.commit()
-                return self.catalogue.update(self.id, self.status())
-            except BusyError:
-                self.folder.request_cancel()
-
-    def _reader(self, *, eager: bool = False) -> Reader:
+    def reader(self, *, eager: bool = False) -> Reader:
         if not self.folder.database.exists():
             raise UsageError(f"run {self.id} has been pruned.")
         return Reader(self.folder.database, eager=eager)

@@ -3,26 +3,20 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Unpack
 
-from fanfold import units
-from fanfold.api.home import Home, get
+from fanfold.api.arguments import settings, takes
+from fanfold.api.handle import Run
+from fanfold.api.home import get
 from fanfold.api.launch import Job, launch, take_up
 from fanfold.api.owner import Watcher
-from fanfold.api.view import Run
-from fanfold.engine import Settings
+from fanfold.api.view import Home
 from fanfold.errors import DataError, UsageError
 from fanfold.formats import Definition, load
 from fanfold.journal import Catalogue
+from fanfold.plan.options import ResumeOptions, RetryOptions, StartOptions
 
 FilePath = str | os.PathLike[str]
-Rate = str | float | None
-
-_READERS: dict[str, Callable[[Any], Any]] = {
-    **dict.fromkeys(("concurrency", "sample", "workers"), units.count),
-    "rate": units.rate,
-    "budget": lambda value: (*units.budget(value),),
-}
 
 
 def prepare(
@@ -69,18 +63,11 @@ def check(path: FilePath, **how: Any) -> str:
     return prepare(path, **how).plan.entry.id
 
 
+@takes(StartOptions)
 def run(
     path: FilePath | Job,
     inputs: Mapping[str, Any] | None = None,
     *,
-    concurrency: int | None = None,
-    rate: Rate = None,
-    workers: int | None = None,
-    cluster: Any = None,
-    sample: int | None = None,
-    budget: str | float | None = None,
-    resume: bool = False,
-    fresh: bool = False,
     labels: Mapping[str, str] | None = None,
     flows: FilePath | None = None,
     format: str | None = None,
@@ -88,92 +75,45 @@ def run(
     trust_data: Sequence[str] = (),
     home: Home = None,
     watcher: Watcher | None = None,
+    **given: Unpack[StartOptions],
 ) -> Run:
-    """Run a workflow file to its end. A run that fails is returned like any other: look at its `state`.
-
-    If the same file with the same inputs has an interrupted run, `resume` continues it and `fresh` starts anew.
-    """
+    """Run a workflow file to its end. A run that fails is returned like any other: look at its `state`."""
     job = (
         path
         if isinstance(path, Job)
         else prepare(path, flows=flows, format=format, options=options, trust_data=trust_data, home=home)
     )
-    job = replace(
-        with_inputs(job, inputs or {}),
-        settings=settings(concurrency, rate, budget, workers=workers, cluster=cluster, sample=sample),
-        labels=labels or {},
-    )
-    return launch(job, resume=resume, fresh=fresh, home=home).run_to_end(watcher)
+    job = replace(with_inputs(job, inputs or {}), settings=settings("start", **given), labels=labels or {})
+    owner = launch(job, resume=given.get("resume", False), fresh=given.get("fresh", False), home=home)
+    return Run.of(owner.run_to_end(watcher))
 
 
+@takes(ResumeOptions)
 def resume(
     run: Run | str | None = None,
     *,
-    update: bool = False,
-    concurrency: int | None = None,
-    rate: Rate = None,
-    workers: int | None = None,
-    cluster: Any = None,
-    budget: str | float | None = None,
     function: Callable[[Any], Any] | None = None,
     home: Home = None,
     watcher: Watcher | None = None,
+    **given: Unpack[ResumeOptions],
 ) -> Run:
-    """Continue an interrupted or cancelled run. With `update`, unfinished items get today's workflow file."""
-    how = settings(concurrency, rate, budget, workers=workers, cluster=cluster, update=update)
-    return take_up(_with(get(run, home=home), function), how).run_to_end(watcher)
+    """Continue an interrupted or cancelled run."""
+    how = settings("resume", **given)
+    return Run.of(take_up(_with(get(run, home=home), function), how).run_to_end(watcher))
 
 
+@takes(RetryOptions)
 def retry(
     run: Run | str | None = None,
     *,
-    cause: int | None = None,
-    where: str | None = None,
-    step: str | None = None,
-    downstream: bool = False,
-    concurrency: int | None = None,
-    rate: Rate = None,
-    workers: int | None = None,
-    cluster: Any = None,
-    budget: str | float | None = None,
     function: Callable[[Any], Any] | None = None,
     home: Home = None,
     watcher: Watcher | None = None,
+    **given: Unpack[RetryOptions],
 ) -> Run:
-    """Run again what did not succeed, in the same run, on today's workflow file and code.
-
-    `cause` picks the items that failed so. `where` picks any items of the fan-out `step` by a condition on their
-    rows, and runs them from the start. `downstream` also repeats later effects that ran on the earlier results.
-    """
-    how = settings(
-        concurrency,
-        rate,
-        budget,
-        workers=workers,
-        cluster=cluster,
-        retry=True,
-        cause=cause,
-        where=where,
-        step=step,
-        downstream=downstream,
-    )
-    return take_up(_with(get(run, home=home), function), how).run_to_end(watcher)
-
-
-def settings(
-    concurrency: int | None = None, rate: Rate = None, budget: str | float | None = None, **others: Any
-) -> Settings:
-    if others.get("cause") is not None and others.get("where") is not None:
-        raise UsageError("--cause and --where exclude each other.")
-    if others.get("workers") and others.get("cluster"):
-        raise UsageError("--workers and --cluster exclude each other.")
-    given = {"concurrency": concurrency, "rate": rate, "budget": budget, **others}
-    for name, read in _READERS.items():
-        try:
-            given[name] = None if given.get(name) is None else read(given[name])
-        except ValueError as error:
-            raise UsageError(f"{name}: {error}") from None
-    return Settings(**given)
+    """Run again what did not succeed, in the same run. The workflow is reloaded from disk."""
+    how = settings("retry", **given)
+    return Run.of(take_up(_with(get(run, home=home), function), how).run_to_end(watcher))
 
 
 def _with(run: Run, function: Callable[[Any], Any] | None) -> Run:

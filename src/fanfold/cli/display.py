@@ -9,9 +9,9 @@ from typing import Any, Self
 
 import click
 
-from fanfold.api import LogLine, Run, prune, result_lines
+from fanfold.api import LogLine, Run, RunView, Status, prune, result_lines
 from fanfold.cli.progress import Progress
-from fanfold.cli.summary import Status, format_log, harmless, print_json, summary
+from fanfold.cli.summary import format_log, harmless, print_json, summary
 from fanfold.errors import FanfoldError, JournalError
 from fanfold.values import to_json, to_text
 
@@ -27,7 +27,7 @@ class Display:
         self._quiet, self._as_json = quiet, as_json
         self._progress = Progress()
         self._began = time.monotonic()
-        self._run: Run | None = None
+        self._run: RunView | None = None
         self._action: str | None = None
         self._prints_items = False
         self._last_log = self._next_item = self._failures = 0
@@ -52,12 +52,12 @@ class Display:
         with suppress(BrokenPipeError):
             self._out.close()
 
-    def started(self, run: Run) -> None:
+    def started(self, run: RunView) -> None:
         self._run, self._last_log = run, run.last_log()
-        self._action, saves = run.lone_step()
-        self._prints_items = bool(self._action) and not saves and not self._as_json
+        if job := run.definition().job:
+            self._action, self._prints_items = job.action, not (job.options.get("save") or self._as_json)
 
-    def tick(self, run: Run) -> None:
+    def tick(self, run: RunView) -> None:
         self._print_logs(run, LOGS_PER_TICK)
         self._print_items(run, pages=5)
         if not self._quiet:
@@ -85,7 +85,7 @@ class Display:
             print_json(status["outputs"], self._out)
         self._out.flush()
         if status["refused"]:
-            click.echo(f"{click.style('error:', fg='red', bold=True)} {harmless(status['error'])}", err=True)
+            click.echo(f"{click.style('error:', fg='red', bold=True)} {harmless(status['error'] or '')}", err=True)
             prune([run])  # or it would pass for the latest run
         elif not self._quiet or status["state"] != "success":
             click.echo(summary(status, time.monotonic() - self._began), err=True)
@@ -93,11 +93,11 @@ class Display:
             return 1
         return 2 if status["bad_input"] else EXIT_STATUS[status["state"]]
 
-    def _print_sample(self, run: Run, status: Status) -> None:
+    def _print_sample(self, run: RunView, status: Status) -> None:
         for sample in () if self._prints_items else status["sample"]:
             self._out.writelines(map(result_lines, run.pages(sample["step"])))
 
-    def _print_logs(self, run: Run, most: int) -> bool:
+    def _print_logs(self, run: RunView, most: int) -> bool:
         lines = [] if self._quiet else list(islice(run.logs(after=self._last_log), most))
         if lines:
             self._last_log = lines[-1].id
@@ -115,7 +115,7 @@ class Display:
                 return "More failures follow; 'fanfold logs' has them all.\n" * (self._failures == FAILURES_SHOWN + 1)
         return format_log(line)
 
-    def _print_items(self, run: Run, pages: int | None) -> None:
+    def _print_items(self, run: RunView, pages: int | None) -> None:
         for self._next_item, results in islice(run.follow(self._next_item), pages) if self._prints_items else ():  # noqa: B020
             if results:
                 if self._out.isatty():

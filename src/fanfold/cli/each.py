@@ -49,21 +49,8 @@ class _Each(click.Command):
 @click.option("--model", metavar="NAME", help="Which model. The server is $FANFOLD_LLM_URL, or a local Ollama.")
 @click.option("--flow", type=click.Path(), metavar="FILE", help="Run a workflow for each item.")
 @click.option("-i", "--input", "inputs", multiple=True, metavar="NAME=VALUE", help="One of its inputs.")
-@click.option(
-    "-o", "--output", type=click.Path(), metavar="FILE", help="Save all rows as .jsonl, .csv, .parquet or .xlsx."
-)
-@click.option("--result", metavar="TEMPLATE", help="What to keep of an item, as in '{{ result.json.plan }}'.")
-@options.exact
-@click.option("--retry", type=click.IntRange(min=0), metavar="N", help="Extra tries for an item, with back-off.")
-@click.option("--timeout", metavar="30s", help="The limit of one try.")
-@click.option("--batch", metavar="N", help="Items are lists of N rows, or of a size such as 10MB.")
-@click.option("--split-failed", is_flag=True, help="Halve a failed batch until the bad rows stand alone.")
-@click.option("--key", metavar="EXPR", help="An item's identity, as in item.id.")
-@click.option("--reuse", is_flag=True, help="Take the results of earlier runs for items that have not changed.")
-@click.option("--skip", metavar="CONDITION", help="Skip the items for which this holds.")
-@click.option("--stop-after", metavar="N|P%", help="Start no more items after this many failures.")
-@click.option("--tolerate", metavar="N|P%", help="End with a warning if no more than this many fail.")
-@options.running
+@options.declared(api.options.EachOptions, api.options.AttemptOptions, api.options.StartOptions)
+@options.showing
 @options.starting
 @click.option("--sql", metavar="QUERY", help="Take the rows of a query instead of SOURCE.")
 @click.option("--on", metavar="CONNECTION", help="Its database, by name or URL. Default: DuckDB.")
@@ -89,17 +76,14 @@ def each(source: str | None, **given: Any) -> int:
     """
     if (source is None) == (given["sql"] is None) or (given["on"] and source):
         raise click.UsageError("Give either a SOURCE, or --sql QUERY with an optional --on CONNECTION.")
-    step = _action(click.get_current_context().meta["command"], given) | {
-        "retry": given["retry"],
-        "timeout": given["timeout"],
-    }
-    fanout = {key: given[key] for key in ("skip", "stop_after", "tolerate", "exact", "split_failed", "key", "reuse")}
+    action = _action(click.get_current_context().meta["command"], given)
+    chosen = api.options.chosen(given, api.options.JobOptions)
     if batch := given["batch"]:
         if not batch.strip("0"):
             raise click.UsageError("--batch takes a number of rows above 0, or a size such as 10MB.")
-        fanout["batch"] = {"rows" if batch.isdigit() else "bytes": batch}
+        chosen["batch"] = {"rows" if batch.isdigit() else "bytes": batch}
     if result := given["result"]:
-        fanout["result"] = result if "{{" in result else "{{ " + result + " }}"
+        chosen["result"] = result if "{{" in result else "{{ " + result + " }}"
     read = {
         key: given[key]
         for key in (
@@ -120,27 +104,11 @@ def each(source: str | None, **given: Any) -> int:
     with Display(quiet=given["quiet"], as_json=given["as_json"]) as display:
         run = api.each_step(
             source or api.Query(given["sql"], given["on"]),
-            step,
-            fanout,
+            action,
+            chosen,
             read=read | {"header": False if given["no_header"] else None},
-            save=given["output"],
             watcher=display,
-            **{
-                key: given[key]
-                for key in (
-                    "concurrency",
-                    "rate",
-                    "workers",
-                    "cluster",
-                    "sample",
-                    "budget",
-                    "resume",
-                    "fresh",
-                    "labels",
-                    "flows",
-                    "trust_data",
-                )
-            },
+            **{key: given[key] for key in ("labels", "flows", "trust_data")},
         )
         return display.close(run)
 
@@ -177,6 +145,6 @@ def _action(command: list[str], given: dict[str, Any]) -> dict[str, Any]:
         request = {"url": given["url"], "method": given["method"], "body": given["body"]}
         return {"http": request | {"headers": {name: value.strip() for name, value in headers.items()} or None}}
     if given["function"]:
-        return {"python": api.literal(given["function"])}
+        return {"python": given["function"]}
     inputs = options.pairs(given["inputs"], "=", "-i", "NAME=VALUE")
-    return {"call": api.literal(os.path.abspath(given["flow"])), "inputs": inputs}
+    return {"call": os.path.abspath(given["flow"]), "inputs": inputs}

@@ -48,39 +48,31 @@ flows = click.option("--flows", type=click.Path(), metavar="DIR", help="Also fin
 from_format = click.option(
     "--from", "format", type=click.Choice(list(api.FORMATS)), help="The file's format. Default: by its content."
 )
-exact = click.option(
-    "--exact", is_flag=True, help="In a CSV, leave cells as they are even if a spreadsheet would run them."
-)
 
-running: Callable[[Any], Any] = together(
-    click.option(
-        "-j",
-        "--concurrency",
-        type=click.IntRange(min=1),
-        metavar="N",
-        help="Items at once. Default: 8, or the workflow's.",
-    ),
-    click.option("--rate", metavar="50/s", help="Item starts per second, minute (/m) or hour (/h)."),
-    click.option("--budget", metavar="N", help="Stop, resumably, once this is spent on models: '2M tokens' or '$5'."),
-    click.option("--workers", type=click.IntRange(min=1), metavar="N", help="Run Python functions in N processes."),
-    click.option("--cluster", metavar="ADDRESS", help="Run commands and functions on a Dask cluster."),
-    click.option("-q", "--quiet", is_flag=True, help="Show no progress and no logs."),
-    as_json,
+
+def declared(*groups: type, only: str | None = None) -> Callable[[Any], Any]:
+    """The flags of options that workflows and Python have too."""
+    return together(
+        *(
+            click.option(
+                *option.flags or [f"--{name.replace('_', '-')}"],
+                name,
+                metavar=option.metavar,
+                is_flag=option.metavar is None,
+                type=click.Path() if option.metavar == "FILE" else None,
+                help=option.help,
+            )
+            for name, option in api.options.declared(*groups).items()
+            if only in (None, name)
+        )
+    )
+
+
+exact = declared(api.options.EachOptions, only="exact")
+showing: Callable[[Any], Any] = together(
+    click.option("-q", "--quiet", is_flag=True, help="Show no progress and no logs."), as_json
 )
 starting: Callable[[Any], Any] = together(
-    click.option("--resume", is_flag=True, help="Continue this job's interrupted run if there is one, else start."),
-    click.option(
-        "--fresh",
-        "--rerun",
-        "--no-save",
-        "-a",
-        "fresh",
-        is_flag=True,
-        help="Start anew even if this job has an interrupted run.",
-    ),
-    click.option(
-        "--sample", type=click.IntRange(min=1), metavar="N", help="Try the first N items, and project the whole."
-    ),
     click.option("--trust-data", multiple=True, metavar="STEP", help="Let data become code in this step."),
     click.option("--label", "labels", multiple=True, metavar="KEY=VALUE", callback=_labels, help="Label the run."),
     flows,

@@ -5,7 +5,8 @@ import time
 from collections import deque
 from typing import TYPE_CHECKING
 
-from fanfold.cli.summary import Status, counts, elapsed, usage
+from fanfold.api import FanOutStatus, Status
+from fanfold.cli.summary import counts, elapsed, usage
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -43,7 +44,7 @@ class Progress:
         if self._live:
             self._live.stop()
 
-    def _speed(self, fanout: Status, now: float) -> str:
+    def _speed(self, fanout: FanOutStatus, now: float) -> str:
         samples = self._samples.setdefault(fanout["step"], deque([(now, _done(fanout))]))
         if _done(fanout) < samples[-1][1]:  # a retry has made items pending again
             samples.clear()
@@ -58,7 +59,7 @@ class Progress:
         shown = f"{rate:,.0f}/s" if rate >= 10 else f"{rate:.1f}/s" if rate >= 1 else f"{rate * 60:.1f}/min"
         return f"{shown}, ETA {elapsed(fanout['pending'] / rate)}"
 
-    def _bars(self, status: Status, fanouts: list[Status], speeds: list[str], now: float) -> "RenderableType":
+    def _bars(self, status: Status, fanouts: list[FanOutStatus], speeds: list[str], now: float) -> "RenderableType":
         from rich.progress_bar import ProgressBar
         from rich.table import Table
         from rich.text import Text
@@ -90,5 +91,5 @@ class Progress:
         self._live.update(bars, refresh=True)
 
 
-def _done(fanout: Status) -> int:
+def _done(fanout: FanOutStatus) -> int:
     return int(fanout["total"] - fanout["pending"])

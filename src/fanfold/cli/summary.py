@@ -9,14 +9,12 @@ from typing import Any, BinaryIO
 import click
 import msgspec
 
-from fanfold.api import LogLine
+from fanfold.api import FanOutStatus, LogLine, Status
 from fanfold.values import to_json
 
 CAUSES_SHOWN = 5
 _COLOURS = {"success": "green", "warning": "yellow", "interrupted": "yellow", "failed": "red", "cancelled": "red"}
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # text from items must not steer the terminal
-
-Status = dict[str, Any]
 
 
 def print_json(value: Any, file: BinaryIO | None = None) -> None:
@@ -47,9 +45,11 @@ def elapsed(seconds: float) -> str:
     return f"{minutes}m{seconds:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"
 
 
-def counts(fanout: Status) -> str:
+def counts(fanout: FanOutStatus) -> str:
     others = (
-        f", {fanout[state]:,} {state}" for state in ("failed", "skipped", "cancelled", "pending") if fanout[state]
+        f", {count:,} {state}"
+        for state, count in fanout.items()
+        if state in ("failed", "skipped", "cancelled", "pending") and count
     )
     return f"{fanout['success']:,} succeeded{''.join(others)}"
 
@@ -82,16 +82,24 @@ def summary(status: Status, seconds: float | None = None) -> str:
     if status["halt"]:
         lines.append(f"  Stopped: {harmless(status['halt']['message'])}")
     for sample in status["sample"]:
-        spending = f" and use {usage(sample['projected_tokens'], sample['projected_cost'])}" * bool(
-            sample["projected_tokens"]
+        spending = (
+            f" and use {usage(tokens, sample.get('projected_cost', 0))}"
+            if (tokens := sample.get("projected_tokens"))
+            else ""
         )
         lines.append(
             f"  This was a sample, and nothing was saved. All {sample['of']:,} items of {sample['step']} would take "
             f"about {elapsed(sample['projected_seconds'])}{spending}.\n"
             "  A full run repeats these items, with their effects, unless both runs have `reuse`."
         )
+    if changed := status["changed_variables"]:
+        lines.append(f"  Accepted a new value of {', '.join(changed)} for the unfinished items")
+    if repeated := status["repeated"]:
+        lines.append(f"  {repeated:,} effect{'s' * (repeated != 1)} that had succeeded ran again")
     if status["stale"]:
-        lines.append(f"  Stale, since they ran on results that have changed: {', '.join(status['stale'])}")
+        lines.append(
+            f"  Stale, since they were edited or ran on results that have changed: {', '.join(status['stale'])}"
+        )
     lines += (f"  Saved {min(os.path.relpath(path), path, key=len)}" for path in status["saved"])
     if steps := _next_steps(status):
         width = max(len(command) for command, _ in steps)
@@ -119,8 +127,9 @@ def _next_steps(status: Status) -> list[tuple[str, str]]:
             steps.append((f"fanfold retry {run}{step} --where 'state == \"pending\"'", "or only those not started"))
         if sum(len(fanout["causes"]) for fanout in status["fanouts"]) > 1:
             steps.append((f"fanfold retry {run} --cause 1", "or only the items of one cause"))
-    if status["stale"]:
+    if status["stale"] or any(cause["kind"] == "stale" for each in status["fanouts"] for cause in each["causes"]):
         steps.append((f"fanfold retry {run} --downstream", "run the stale steps again"))
+        steps.append((f"fanfold retry {run} --keep-stale", "or keep their results"))
     return steps
 
 

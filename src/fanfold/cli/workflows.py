@@ -22,7 +22,9 @@ from fanfold.errors import UsageError
 @click.argument("file", type=click.Path())
 @click.argument("only", required=False, metavar="")
 @click.option("-i", "--input", "inputs", multiple=True, metavar="NAME=VALUE", help="An input. VALUE may be @FILE.")
-@options.running
+@options.declared(api.options.StartOptions)
+@click.option("--rerun", "--no-save", "-a", is_flag=True, help="[digdag] The same as --fresh.")
+@options.showing
 @options.starting
 @options.from_format
 @options.of_formats
@@ -30,6 +32,7 @@ def run(file: str, only: str | None, inputs: tuple[str, ...], quiet: bool, as_js
     """Run a workflow file. Its outputs are printed as JSON."""
     if only and not only.startswith("+"):
         raise click.UsageError(f"{only!r} is one argument too many. An input is given as -i NAME=VALUE.")
+    given["fresh"] |= given.pop("rerun")
     given["task"] = only or given["task"]
     how: dict[str, Any] = {"options": options.take_format_options(given)} | {
         key: given.pop(key) for key in ("flows", "format", "trust_data")
@@ -44,8 +47,8 @@ def run(file: str, only: str | None, inputs: tuple[str, ...], quiet: bool, as_js
 
 @click.command(epilog=options.examples("fanfold resume", "fanfold resume 3f9a1c --update -j 10 --rate 20/s"))
 @options.run_argument
-@click.option("--update", is_flag=True, help="Give the unfinished items today's workflow file.")
-@options.running
+@options.declared(api.options.ResumeOptions)
+@options.showing
 def resume(run: str | None, quiet: bool, as_json: bool, **given: Any) -> int:
     """Continue an interrupted or cancelled run.
 
@@ -63,16 +66,13 @@ def resume(run: str | None, quiet: bool, as_json: bool, **given: Any) -> int:
     )
 )
 @options.run_argument
-@click.option("--cause", type=int, metavar="N", help="Only the items with this cause, as 'status' numbers it.")
-@click.option("--where", metavar="CONDITION", help="Any items whose row meets this, each from its start.")
-@click.option("--step", metavar="ID", help="The fan-out that --where looks at. Default: the last.")
-@click.option("--downstream", is_flag=True, help="Also run again the later effects that ran on partial results.")
-@options.running
+@options.declared(api.options.RetryOptions)
+@options.showing
 def retry(run: str | None, quiet: bool, as_json: bool, **given: Any) -> int:
     """Run again what did not succeed.
 
-    It stays in the same run, and uses today's workflow file and code. An item keeps its steps up to the first that
-    failed or was edited.
+    It stays in the same run, and reloads the workflow and its code from disk. An effect that has succeeded runs again
+    only if its step was edited or a value that it reads has changed.
     """
     with Display(quiet=quiet, as_json=as_json) as display:
         return display.close(api.retry(run, watcher=display, **given))

@@ -5,55 +5,59 @@ import random
 import time
 from typing import Any
 
-from fanfold.engine.cursor import MISSING, Cursor
 from fanfold.engine.dispatch import run_action
-from fanfold.engine.effects import run_task
+from fanfold.engine.effects import run_task, wait_for_rate
 from fanfold.engine.limits import forever
+from fanfold.engine.replay import MISSING, ReplayState
 from fanfold.errors import Failure, timed_out
+from fanfold.journal import Part
 from fanfold.plan import Policy, Retry, Step, Task
 from fanfold.values import Scope
 
 LONGEST_RETRY_AFTER = 300  # seconds; a server does not get to park a slot for longer
 
 
-async def pause(cursor: Cursor, until: float) -> None:
+async def pause(replay: ReplayState, until: float) -> None:
     """Wait for a time on the wall clock, which means the same after a resume."""
-    if until > time.time():
-        cursor.save()
-        while (left := until - time.time()) > 0:
-            await asyncio.sleep(max(left, 0.001))
+    while (left := until - time.time()) > 0:
+        if replay.cancelling:
+            raise asyncio.CancelledError
+        await asyncio.sleep(max(left, 0.001))
 
 
-async def run_attempts(step: Step, policy: Policy, cursor: Cursor, scope: Scope) -> Any:
+async def run_attempts(step: Step, policy: Policy, replay: ReplayState, scope: Scope) -> Any:
     retry = policy.retry(scope) if callable(policy.retry) else policy.retry
     if retry is None:
-        return await _attempt(step, policy, 1, cursor, scope)
-    marker, outer = f"{cursor.prefix}{step.id}#", (cursor.round, cursor.keeps_stale)
-    floor, warned, before = cursor.floor, cursor.warned, dict(scope)
-    if (tried := cursor.recall_marker(marker)) is MISSING:
-        tried = [1, cursor.round, 0.0, time.time()]
+        return await _attempt(step, policy, 1, replay, scope)
+    path, horizon = replay.prefix + step.id, replay.horizon
+    trail, warned, before = replay.trail(), replay.warned, dict(scope)
+    if (tried := replay.recall_marker(path, Part.ATTEMPT)) is MISSING:
+        tried = [1, 0, 0.0, time.time()]
     while True:
-        attempt, cursor.round, not_before, first_start = tried
-        if retry.afresh and attempt > 1:
-            cursor.floor, cursor.keeps_stale = cursor.round, False
+        attempt, round, not_before, first_start = tried
         try:
-            await pause(cursor, not_before)
-            output = await _attempt(step, policy, attempt, cursor, scope)
+            if attempt > 1:
+                replay.begin_attempt(round, afresh=retry.afresh)
+                await pause(replay, not_before)
+            output = await _attempt(step, policy, attempt, replay, scope)
         except Failure as failure:
             applies = retry.applies({**scope, "error": failure.describe()}) if retry.applies else failure.retryable
             delay = _delay(retry, attempt, failure, time.time() - first_start) if applies else None
             if delay is None:
                 raise
-            cursor.log("retry", cursor.prefix + step.id, f"attempt {attempt} failed, next in {delay:.3g}s: {failure}")
+            replay.log("retry", path, f"attempt {attempt} failed, next in {delay:.3g}s: {failure}")
         else:
-            cursor.warned |= retry.warns and attempt > 1
+            replay.warned |= retry.warns and attempt > 1
             return output
         finally:
-            cursor.round, cursor.keeps_stale = outer
-        cursor.floor, cursor.warned = floor, warned
+            replay.horizon = horizon
+        replay.rewind(trail)
+        replay.warned = warned
         scope.update(before)
-        cursor.mark(marker, tried := [attempt + 1, cursor.run.journal.new_round(), time.time() + delay, first_start])
-        cursor.save()
+        tried = [attempt + 1, replay.run.journal.new_round(), time.time() + delay, first_start]
+        replay.mark(path, Part.ATTEMPT, tried)
+        if type(step.action) is not Task:  # the next attempt replays what this one has done
+            replay.reload()
         await asyncio.sleep(0)  # a step that fails without waiting must not hold the loop
 
 
@@ -67,22 +71,25 @@ def _delay(retry: Retry, attempt: int, failure: Failure, spent: float) -> float 
     return None if retry.within_seconds is not None and spent + delay > retry.within_seconds else delay
 
 
-async def _attempt(step: Step, policy: Policy, attempt: int, cursor: Cursor, scope: Scope) -> Any:
+async def _attempt(step: Step, policy: Policy, attempt: int, replay: ReplayState, scope: Scope) -> Any:
     if type(step.action) is Task:  # it paces and times itself, so that neither a replay nor a wait for a slot counts
-        return await run_task(step.action, step, cursor, scope, attempt)
+        return await run_task(step.action, step, replay, scope, attempt)
     if policy.rate:
-        await cursor.keep_pace(step, policy.rate, scope)
+        await wait_for_rate(step, policy.rate, replay, scope)
     if policy.retry:
         scope["attempt"] = attempt
     if policy.timeout_seconds is None:
-        return await run_action(step.action, step, cursor, scope)
-    path, seconds = f"{cursor.prefix}{step.id}!", policy.timeout_seconds(scope)
-    cursor.recall(path, step.digest)
+        return await run_action(step.action, step, replay, scope)
+    path, seconds = replay.prefix + step.id, policy.timeout_seconds(scope)
+    replay.recall(path, Part.TIMEOUT, step, scope)
+    replay.pinned += 1
     try:
         async with asyncio.timeout(seconds):
-            return await run_action(step.action, step, cursor, scope)
+            return await run_action(step.action, step, replay, scope)
     except TimeoutError:
-        if cursor.run.gate.closed:
+        if replay.run.gate.closed:
             await forever()  # it was held up by the interruption, which is no failure
-        cursor.note_failure(path, step.digest, failure := timed_out(seconds))
+        replay.note_failure(path, Part.TIMEOUT, step, scope, failure := timed_out(seconds))
         raise failure from None
+    finally:
+        replay.pinned -= 1

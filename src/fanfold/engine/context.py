@@ -3,14 +3,15 @@
 import asyncio
 import tempfile
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from hashlib import blake2b
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, NoReturn, TypeVar
 
-from fanfold.engine.cursor import Cursor
-from fanfold.errors import DataError, Halt, OverBudget
+from fanfold.engine.replay import ReplayState
+from fanfold.engine.unwinding import Suspended
+from fanfold.errors import Halt
 from fanfold.templates import HOST
 from fanfold.units import Budget
 from fanfold.values import File, Scope, files_in
@@ -23,16 +24,25 @@ class Withdrawn(Halt):
 
 
 class Attempt:
-    def __init__(self, cursor: Cursor, path: str, scope: Scope, attempt: int = 1, timeout: float | None = None) -> None:
-        self._run = run = cursor.run
-        self._address = cursor.address(path)
-        self._item = cursor.outermost_index
-        self.idempotency_key = blake2b(f"{run.folder.id}/{self._address}".encode(), digest_size=16).hexdigest()
+    def __init__(
+        self,
+        replay: ReplayState,
+        path: str,
+        scope: Scope,
+        attempt: int = 1,
+        timeout: float | None = None,
+        token: Any = None,
+    ) -> None:
+        self._run = run = replay.run
+        self._address = replay.address(path)
+        self._item = replay.outermost_index
+        self.idempotency_key = blake2b(f"{run.folder.id}/{replay.identity(path)}".encode(), digest_size=16).hexdigest()
         self.attempt = attempt
         self.timeout = timeout
+        self.token = token
         self.folder: Path = scope[HOST].folder
         self.run_folder = run.folder.path
-        self.isolated = cursor.isolated
+        self.isolated = replay.isolated
         self.workers, self.cluster = run.settings.workers, run.settings.cluster
         self.limit: asyncio.Timeout | None = None
         self._scope = scope
@@ -61,30 +71,31 @@ class Attempt:
     def hide(self, credential: str) -> None:
         self._run.journal.vault.hide(credential)
 
-    def afford(self, budget: Budget | None, *, priced: bool = True) -> None:
-        if own := self._run.settings.budget:
-            budget = Budget(own[0], own[1] or (budget.unit if budget else None))
-        if budget:
-            usage, unit = self._run.usage, budget.unit or "tokens"
-            if unit == "cost" and not priced:
-                raise DataError(
-                    "a budget in money needs a `price` in the step, such as {input: 0.15, output: 0.6} per million "
-                    "tokens. Without one, give the budget in tokens.",
-                    kind="request",
-                )
-            if (spent := usage.get(unit, 0)) >= budget.amount:
-                raise OverBudget(f"{spent:,.6g} of a budget of {budget.amount:,.6g} ({unit}) is spent")
+    @property
+    def usage(self) -> Mapping[str, float]:
+        return self._run.usage
 
-    def spend(self, *, input_tokens: int = 0, output_tokens: int = 0, cost: float = 0) -> None:
-        usage, tokens = self._run.usage, input_tokens + output_tokens
-        for name, amount in {
-            "input_tokens": input_tokens,
-            "output_tokens": output_tokens,
-            "tokens": tokens,
-            "cost": cost,
-        }.items():
+    @property
+    def budget(self) -> Budget | None:
+        return self._run.settings.budget and Budget(*self._run.settings.budget)
+
+    @property
+    def cancelled(self) -> bool:
+        return self._run.cancelled
+
+    def spend(self, **amounts: float) -> None:
+        usage = self._run.usage
+        for name, amount in amounts.items():
             usage[name] = usage.get(name, 0) + amount
-        self._run.journal.set_fact("usage", usage)
+        self._run.journal.metadata.usage = usage
+
+    def suspend(self, token: Any, wake: asyncio.Future[Any]) -> NoReturn:
+        assert token is not None
+        raise Suspended(wake, token)
+
+    async def idle(self) -> None:
+        await self._run.idle.wait()
+        self._run.idle.clear()
 
     def shared(self, key: object, create: Callable[[], AbstractAsyncContextManager[T]]) -> Awaitable[T]:
         return self._run.resources.get(key, create)

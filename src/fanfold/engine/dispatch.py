@@ -3,12 +3,12 @@
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
-from fanfold.engine.cursor import Cursor
+from fanfold.engine.replay import ReplayState
 from fanfold.plan import Action, Step
 from fanfold.values import Scope
 
-# (action, its step, cursor, scope) to the action's output
-Runner = Callable[[Any, Step, Cursor, Scope], Awaitable[Any]]
+# (action, its step, replay, scope) to the action's output
+Runner = Callable[[Any, Step, ReplayState, Scope], Awaitable[Any]]
 R = TypeVar("R", bound=Runner)
 
 RUNNERS: dict[type, Runner] = {}
@@ -22,5 +22,5 @@ def runs(kind: type) -> Callable[[R], R]:
     return register
 
 
-def run_action(action: Action, step: Step, cursor: Cursor, scope: Scope) -> Awaitable[Any]:
-    return RUNNERS[type(action)](action, step, cursor, scope)
+def run_action(action: Action, step: Step, replay: ReplayState, scope: Scope) -> Awaitable[Any]:
+    return RUNNERS[type(action)](action, step, replay, scope)

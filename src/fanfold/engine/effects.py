@@ -4,76 +4,122 @@ import asyncio
 import time
 import traceback
 from collections.abc import Awaitable
-from itertools import count
+from functools import partial
 from typing import Any, TypeVar
 
 from fanfold.engine.context import Attempt, Withdrawn
-from fanfold.engine.cursor import MISSING, Cursor
 from fanfold.engine.dispatch import runs
-from fanfold.engine.limits import forever
+from fanfold.engine.limits import RateLimiter, forever
+from fanfold.engine.replay import MISSING, ReplayState
 from fanfold.engine.throttle import REFUSALS_PER_ATTEMPT, Throttle
+from fanfold.engine.unwinding import SampleEnded, Suspended
 from fanfold.errors import DataError, Failure, Halt, JournalError, timed_out
-from fanfold.journal import sync_tree
-from fanfold.plan import Step, Task
+from fanfold.journal import Journal, sync_tree
+from fanfold.plan import Expr, Step, Task
 from fanfold.values import MAX_VALUE_BYTES, Scope
 
 T = TypeVar("T")
 
 
-class SampleEnded(Exception):
-    """An effect outside the fan-outs must not act on a sample as if it were the whole."""
-
-
 @runs(Task)
-async def run_task(task: Task, step: Step, cursor: Cursor, scope: Scope, attempt: int = 1) -> Any:
-    path, run, policy = cursor.prefix + step.id, cursor.run, step.policy
+async def run_task(task: Task, step: Step, replay: ReplayState, scope: Scope, attempt: int = 1) -> Any:
+    path, run, policy, token = replay.prefix + step.id, replay.run, step.policy, None
     run.has_effects = True
-    if cursor.records and (output := cursor.recall(path, step.digest, effect=True)) is not MISSING:
-        return output
-    if run.sampled and not cursor.fanout:
+    if replay.checkpoints:
+        output = replay.recall_effect(path, step, scope, partial(_request_today, task, path, replay, scope, attempt))
+        if output is not MISSING:
+            return output
+        token = replay.recall_token(path, step, scope)
+    if replay.cancelling and token is None:
+        raise asyncio.CancelledError
+    if run.sampled and not replay.fanout:
         raise SampleEnded(path)
-    cursor.save()
+    journal, reads, refusals = run.journal, replay.reads_digest(step, scope), 0
     throttle = run.throttles.get(id(step)) or run.throttles.setdefault(id(step), Throttle())
-    for refusals in count():
-        if policy and policy.rate:
-            await cursor.keep_pace(step, policy.rate, scope)
+    while True:
+        if policy and policy.rate and token is None:
+            await wait_for_rate(step, policy.rate, replay, scope)
         if throttle.holds_back:
             await throttle.wait()
         await run.gate.enter()
         try:
-            if run.journal.owed:
-                await run.journal.committed()
-            sent = time.monotonic()
+            if journal.awaits_commit:
+                await journal.committed()
+            sent, asked = time.monotonic(), 0
             try:
                 timeout = policy.timeout_seconds(scope) if policy and policy.timeout_seconds else None
-                output = await _perform(task, Attempt(cursor, path, scope, attempt, timeout), scope)
-                output = cursor.record(path, step.digest, output)
+                context = Attempt(replay, path, scope, attempt, timeout, token)
+                request = _render(task, context, scope)
+                if step.reads is None or step.reads.paths:  # otherwise nothing that it reads can change
+                    asked = _digest(task, request, journal)
+                output = replay.record_effect(path, step, reads, asked, await _perform(task, request, context))
             except Failure as failure:
                 patient = failure.trouble == "throttled" and refusals < REFUSALS_PER_ATTEMPT
                 if patient and (seconds := throttle.refused(failure.retry_after, sent)) is not None:
                     if seconds:
-                        cursor.log("retry", path, f"all items pause for {seconds:.3g}s: {failure}")
+                        replay.log("retry", path, f"all items pause for {seconds:.3g}s: {failure}")
+                    refusals += 1
                     continue
-                _record_failure(failure, path, step, cursor)
-                await run.journal.committed()
+                replay.record_failure(path, step, reads, asked, _storable(failure, journal))
+                if token is not None:
+                    replay.record_token(path, step, reads, None)
+                await journal.committed()
                 raise
+            if token is not None:
+                replay.record_token(path, step, reads, None)
             throttle.succeeded()
-            await run.journal.committed()
+            await journal.committed()
             return output
+        except Suspended as suspended:
+            if suspended.token != token:
+                replay.record_token(path, step, reads, token := suspended.token)
+                await journal.committed()
+            pause: Awaitable[Any] = wait_or_unwind(suspended.wake, replay)
         except Withdrawn:
-            break
+            pause = forever()
         except Halt as halt:
-            run.halt = run.halt or halt
-            run.gate.closed = True
-            break
+            pause = run.stop(halt)
         finally:
             run.gate.leave()
-    return await forever()
+        await pause
 
 
-async def _perform(task: Task, context: Attempt, scope: Scope) -> Any:
+async def wait_or_unwind(wake: asyncio.Future[Any], replay: ReplayState) -> None:
+    """An item that can be left and walked again waits on disk, and anything else where it is."""
+    if replay.cancelling:
+        raise asyncio.CancelledError
+    if replay.fanout and not (replay.pinned or replay.detached):
+        raise Suspended(wake)
+    replay.run.idle.set()
+    await asyncio.wait([wake])
+
+
+async def wait_for_rate(step: Step, rate: Expr, replay: ReplayState, scope: Scope) -> None:
+    limiters = replay.run.rate_limiters
+    if id(step) not in limiters:
+        limiters[id(step)] = RateLimiter(rate(scope), replay.run.last_active)
+    await limiters[id(step)].wait()
+
+
+def _render(task: Task, context: Attempt, scope: Scope) -> Any:
     scope["attempt"], scope["idempotency_key"] = context.attempt, context.idempotency_key
-    request = task.request(scope)
+    return task.request(scope)
+
+
+def _digest(task: Task, request: Any, journal: Journal) -> int:
+    return journal.digest(task.essence(request) if task.essence else request)
+
+
+def _request_today(task: Task, path: str, replay: ReplayState, scope: Scope, attempt: int) -> tuple[int, bool]:
+    observations = replay.run.observations
+    try:
+        digest = _digest(task, _render(task, Attempt(replay, path, scope, attempt), scope), replay.run.journal)
+    except Failure:
+        digest = -1
+    return digest, replay.run.observations > observations
+
+
+async def _perform(task: Task, request: Any, context: Attempt) -> Any:
     try:
         if context.timeout is None:
             output = await task.perform(request, context)
@@ -103,12 +149,11 @@ async def _within(seconds: float, context: Attempt, work: Awaitable[T]) -> T:
         raise
 
 
-def _record_failure(failure: Failure, path: str, step: Step, cursor: Cursor) -> None:
-    journal = cursor.run.journal
+def _storable(failure: Failure, journal: Journal) -> Failure:
+    """As a replay would give it."""
     failure.args = (journal.clean(str(failure)),)
     try:
         failure.output = journal.codec.unpack(journal.codec.pack(failure.output, MAX_VALUE_BYTES // 2))
     except DataError:
         failure.output = None
-    cursor.note_failure(path, step.digest, failure)
-    cursor.save()
+    return failure

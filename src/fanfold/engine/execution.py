@@ -3,11 +3,11 @@
 import asyncio
 import threading
 import time
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
-from fanfold.engine.limits import Gate, Pace
+from fanfold.engine.limits import Gate, RateLimiter, forever
 from fanfold.engine.throttle import Throttle
 from fanfold.errors import Halt
 from fanfold.journal import Journal, ReuseRecords, RunFolder
@@ -18,45 +18,81 @@ EFFECTS_AT_ONCE = 256  # or the largest `concurrency`
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
-    """What the user sets from outside. `concurrency` and `rate` replace those of the outermost fan-outs."""
+    """The options of a command, as their parsers read them. `plan.options` says what each means."""
 
+    action: Literal["start", "resume", "retry", "cancel"] = "start"
     concurrency: int | None = None
     rate: float | None = None
-    sample: int | None = None  # only so many items of each outermost fan-out run
+    sample: int | None = None
     budget: tuple[float, str | None] | None = None
-    workers: int | None = None  # functions run in so many local processes
-    cluster: Any = None  # a Dask cluster's address or client; once a run has an owner, the connection
-    retry: bool = False  # a new round, in which what did not succeed runs again
-    cause: int | None = None  # only the items that failed so
-    where: str | None = None  # or those whose rows meet this condition, in the fan-out `step`
+    workers: int | None = None
+    cluster: Any = None  # once a run has an owner, the connection
+    update: bool = False
+    cause: int | None = None
+    where: str | None = None
+    indexes: list[int] | None = None  # the items of `step` to run from their start, in place of `where`
     step: str | None = None
-    update: bool = False  # unfinished items get today's workflow file
-    downstream: bool = False  # run again the effects that ran on results which a retry has since changed
+    downstream: bool = False
+    keep_stale: bool = False
+
+    @property
+    def reloads(self) -> bool:
+        """Whether the workflow is read from disk again, and a new round begins."""
+        return self.action == "retry" or self.update
+
+    @property
+    def chooses(self) -> bool:
+        return (self.cause, self.where, self.indexes) != (None, None, None)
 
 
 class Execution:
     def __init__(
         self, plan: Plan, folder: RunFolder, journal: Journal, settings: Settings, idle_seconds: float
     ) -> None:
+        metadata = journal.metadata
         self.plan = plan
         self.folder = folder
         self.journal = journal
         self.settings = settings
-        self.last_active = time.monotonic() - idle_seconds  # of an earlier owner, so that rates hold across a resume
-        self.gate = Gate(EFFECTS_AT_ONCE)
-        self.paces: dict[int, Pace] = {}
-        self.locks: dict[str, asyncio.Semaphore] = {}
-        self.memory: dict[str, Any] = {}
-        self.throttles: dict[int, Throttle] = {}
-        self.lanes: set[Any] = set()  # their cursors
-        self.reuse: ReuseRecords | None = None
-        self.usage: dict[str, float] = journal.fact("usage", {})
-        self.halt: Halt | None = None
-        self.has_effects = False
-        self.secrets_read: list[str] = journal.fact("secrets_read", [])
-        self.sampled: dict[str, dict[str, Any]] = {}
-        self.stale: list[str] = []
-        self.interrupted = False
         self.loop = asyncio.get_running_loop()
         self.thread = threading.get_ident()
         self.resources = Resources()
+
+        self.round = metadata.round
+        self.stale_effects = metadata.stale_effects
+        self.migrated_digests = frozenset(metadata.migrated_digests)
+        self.inputs_digest = journal.digest(metadata.inputs) & 0xFFFFFFFF
+        self.unwritten: set[Any] = set()  # replay states that have checkpoints to write before the next commit
+        self.lanes: set[Any] = set()  # those of the items in flight
+
+        self.last_active = time.monotonic() - idle_seconds  # of an earlier owner, so that rates hold across a resume
+        self.gate = Gate(EFFECTS_AT_ONCE)
+        self.idle = asyncio.Event()  # set when all that could start is suspended
+        self.rate_limiters: dict[int, RateLimiter] = {}
+        self.throttles: dict[int, Throttle] = {}
+        self.locks: dict[str, asyncio.Semaphore] = {}
+
+        self.memory: dict[str, Any] = {}
+        self.reuse: ReuseRecords | None = None
+        self.usage = metadata.usage
+        self.secrets_read = metadata.secrets_read
+        self.observations = 0  # of the time, random numbers, the environment or a file
+
+        self.halt: Halt | None = None
+        self.interrupted = False
+        self.cancelled = settings.action == "cancel"
+        self.has_effects = False
+        self.repeated = 0
+        self.sampled: dict[str, dict[str, Any]] = {}
+        self.stale: list[str] = []
+        journal.before_commit.append(self._write_checkpoints)
+
+    async def stop(self, halt: Halt) -> Any:
+        """Interrupt the run. It returns only by being cancelled."""
+        self.halt = self.halt or halt
+        self.gate.closed = True
+        await forever()
+
+    def _write_checkpoints(self) -> None:
+        while self.unwritten:
+            self.unwritten.pop().flush_for_commit()

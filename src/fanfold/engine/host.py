@@ -25,17 +25,17 @@ class Host:
 
     @property
     def started(self) -> float:
-        return float(self._fact("about")["started"])
+        return float(self._cached("about")["started"])
 
     @property
     def given_labels(self) -> Mapping[str, str]:
-        return dict(self._fact("about")["labels"])
+        return dict(self._cached("about")["labels"])
 
     def secret(self, name: str) -> str:
         run, secret = self._run, self._run.journal.vault.read(name)
         if name not in run.secrets_read:
             run.secrets_read.append(name)
-            run.journal.set_fact("secrets_read", run.secrets_read)
+            run.journal.metadata.secrets_read = run.secrets_read
             if len(secret) < SHORTEST_SECRET:
                 run.journal.log("warning", "", None, f"the secret {name!r} is too short to be masked.")
         return secret
@@ -47,26 +47,27 @@ class Host:
             self._run.folder.keep_secrets(vault.given)
 
     def observed(self) -> None:
-        self._run.journal.owed = True
+        self._run.journal.needs_commit = True
+        self._run.observations += 1
 
     def recall(self, key: str, default: Any = None) -> Any:
         self.observed()
-        return default if (value := self._fact(f"memory:{key}")) is None else value
+        return default if (value := self._cached(f"memory:{key}")) is None else value
 
     def keep(self, key: str, value: Any) -> None:
         self._set(f"memory:{key}", value)
 
     def label(self, labels: Mapping[str, str], step: str = "") -> None:
-        known = self._fact("labels") or {}
+        known = self._cached("labels") or {}
         self._set("labels", known | {step: {**known.get(step, {}), **labels}})
 
-    def _fact(self, name: str) -> Any:
+    def _cached(self, name: str) -> Any:
         if name not in self._run.memory:
-            self._run.memory[name] = self._run.journal.fact(name)
+            self._run.memory[name] = self._run.journal.metadata.read(name)
         return self._run.memory[name]
 
     def _set(self, name: str, value: Any) -> None:
-        self._run.journal.set_fact(name, value)
+        self._run.journal.metadata.write(name, value)
         self._run.memory[name] = value
 
 

@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Coroutine, Iterable
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Any
 
 
@@ -40,7 +41,7 @@ class Gate:
             await self._emptied.wait()
 
 
-class Pace:
+class RateLimiter:
     """Spaces starts evenly. Time that went unused is never made up for by a burst."""
 
     # Timers are about this coarse. Such lateness is not held against the next start, or high rates would fall short.
@@ -64,11 +65,11 @@ async def forever() -> Any:
     await asyncio.Event().wait()
 
 
-async def together(children: Iterable[Coroutine[Any, Any, None]]) -> None:
-    """Run all and wait for all. The first error cancels the others, and is raised as it is."""
+@asynccontextmanager
+async def task_group() -> AsyncIterator[asyncio.TaskGroup]:
+    """The first error cancels the other tasks, and is raised as it is."""
     try:
         async with asyncio.TaskGroup() as group:
-            for child in children:
-                group.create_task(child)
-    except ExceptionGroup as errors:
+            yield group
+    except BaseExceptionGroup as errors:
         raise errors.exceptions[0] from errors.exceptions[0].__cause__

@@ -4,8 +4,9 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from fanfold.engine.cursor import MISSING, Cursor
+from fanfold.engine.replay import MISSING, ReplayState
 from fanfold.errors import Failure
+from fanfold.journal import Part
 from fanfold.plan import Lock, Step
 from fanfold.values import Scope, to_text
 
@@ -13,11 +14,10 @@ POLL_SECONDS = 0.05
 
 
 @asynccontextmanager
-async def holding(lock: Lock, step: Step, cursor: Cursor, scope: Scope) -> AsyncIterator[None]:
-    run, name, path = cursor.run, to_text(lock.name(scope)), f"{cursor.prefix}{step.id}^"
-    wait = lock.wait or cursor.recall(path, 0) is not MISSING  # a step that was let in before a crash stays in
+async def holding(lock: Lock, step: Step, replay: ReplayState, scope: Scope) -> AsyncIterator[None]:
+    run, name, path = replay.run, to_text(lock.name(scope)), replay.prefix + step.id
+    wait = lock.wait or replay.recall(path, Part.LOCK, step, scope) is not MISSING  # one that was let in stays in
     queue = run.locks.setdefault(name, asyncio.Semaphore(lock.limit))  # so that this run's steps need not poll
-    cursor.save()
     if wait or not queue.locked():
         async with queue:
             while (slot := run.folder.take_slot(name, lock.limit)) is None and wait:
@@ -25,8 +25,13 @@ async def holding(lock: Lock, step: Step, cursor: Cursor, scope: Scope) -> Async
             if slot:
                 with slot:
                     if not wait:
-                        cursor.note(path, 0, None)
-                    yield
+                        replay.decide(path, Part.LOCK, step, lambda scope: None, scope)
+                    replay.pinned += 1
+                    try:
+                        yield
+                    finally:
+                        replay.pinned -= 1
                 return
-    cursor.note_failure(path, 0, failure := Failure(f"{name!r} is already held {lock.limit} times", kind="lock"))
+    failure = Failure(f"{name!r} is already held {lock.limit} times", kind="lock")
+    replay.note_failure(path, Part.LOCK, step, scope, failure)
     raise failure

@@ -6,7 +6,7 @@ from fanfold.engine.execution import Settings
 from fanfold.engine.host import OutsideHost
 from fanfold.errors import Failure, Position, UsageError
 from fanfold.journal import FanOut, Journal, State, find_fanout
-from fanfold.plan import Each, Expand, Plan, steps_in
+from fanfold.plan import Each, Expand, Plan, all_steps
 from fanfold.templates import HOST, Compiler
 
 _ROW = ("index", "item", "state", "result", "error")
@@ -15,32 +15,41 @@ _ROW = ("index", "item", "state", "result", "error")
 def begin_round(plan: Plan, journal: Journal, settings: Settings) -> None:
     fanouts = journal.outermost_fanouts()
     _check_fit(plan, fanouts)
-    round = journal.new_round()
-    journal.set_fact("round", round)
-    if settings.retry and settings.cause is None and settings.where is None:
+    journal.metadata.round = round = journal.new_round()
+    journal.metadata.stale_effects = "rerun" if settings.downstream else "keep" if settings.keep_stale else None
+    if settings.action == "retry" and not settings.chooses:
         return  # each fan-out takes up its failures when the walk reaches it
     for fanout in fanouts:
-        fanout.tally.considered, fanout.tally.good_before = round, fanout.success + fanout.skipped
-        if settings.retry:
+        fanout.tally.considered = round
+        if settings.chooses:
             fanout.tally.chosen_only = fanout.tally.listed = True
             journal.unchoose(fanout)
         journal.touch(fanout)
     if settings.cause is not None:
         fanout, place = _find_cause(fanouts, settings.cause)
         journal.reopen(fanout, State.FAILED, cause=place)
-    elif settings.where is not None:
+    elif settings.chooses:
         fanout = find_fanout(journal, settings.step, fanouts)
-        if not journal.restart(fanout, _matching(journal, fanout, settings.where)):
+        indexes = (
+            _matching(journal, fanout, settings.where)
+            if settings.where is not None
+            else _within(fanout, settings.indexes or [])
+        )
+        if not journal.restart(fanout, indexes):
             raise UsageError(f"no item of {fanout.shape.address!r} meets --where, so nothing was run.")
-        fanout.tally.round = round
+        journal.revise(fanout, round)
     else:
         return
     fanout.tally.stop = None
 
 
+def _within(fanout: FanOut, indexes: list[int]) -> list[int]:
+    return sorted({index for index in indexes if 0 <= index < fanout.total})
+
+
 def _check_fit(plan: Plan, fanouts: list[FanOut]) -> None:
     """Items are stored under their step's id. Under another they would all run again, unasked."""
-    steps = [step for workflow in (plan.entry, *plan.workflows.values()) for step in steps_in(workflow.body)]
+    steps = list(all_steps(plan))
     if any(isinstance(step.action, Expand) for step in steps):
         return
     for fanout in fanouts:
@@ -55,8 +64,8 @@ def _check_fit(plan: Plan, fanouts: list[FanOut]) -> None:
 
 
 def _form(each: Each) -> tuple[bool, bool]:
-    split = bool(each.batching and each.batching.split_failed)
-    return bool(each.batching) and not split, split
+    split = bool(each.source.batching and each.source.batching.split_failed)
+    return bool(each.source.batching) and not split, split
 
 
 def _find_cause(fanouts: list[FanOut], number: int) -> tuple[FanOut, int]:

@@ -1,4 +1,4 @@
-"""Takes a run from its records to its end, or to an interruption, and writes how it ended."""
+"""Takes a run from its checkpoints to its end, or to an interruption, and writes how it ended."""
 
 import asyncio
 import threading
@@ -9,34 +9,50 @@ from typing import Any
 
 import msgspec
 
-from fanfold.engine.cursor import Cursor
-from fanfold.engine.effects import SampleEnded
 from fanfold.engine.execution import Execution, Settings
 from fanfold.engine.flow import run_workflow
 from fanfold.engine.limits import Gate
+from fanfold.engine.replay import ReplayState
 from fanfold.engine.rounds import begin_round
-from fanfold.errors import Failure, OverBudget
+from fanfold.engine.steps import await_detached, end_detached
+from fanfold.engine.unwinding import ItemsLeft, SampleEnded
+from fanfold.errors import Failure, Halt, OverBudget
 from fanfold.journal import Journal, RunFolder
+from fanfold.journal.metadata import Command, Ending
 from fanfold.plan import Plan
 
-_LASTING = ("concurrency", "rate", "sample", "budget")
+_LASTING = ("concurrency", "rate", "sample", "budget")  # what was given once holds until something else is
+_CHOICES = ("update", "cause", "where", "step", "downstream", "keep_stale")
+COMMANDS_KEPT = 100
 BEAT_SECONDS = 0.05  # how long what nobody waits for stays uncommitted, and how soon a cancel request is seen
 
 
 class Supervisor:
     def __init__(
-        self, plan: Plan, folder: RunFolder, journal: Journal, settings: Settings, idle_seconds: float
+        self,
+        plan: Plan,
+        folder: RunFolder,
+        journal: Journal,
+        settings: Settings,
+        idle_seconds: float,
+        changed_variables: list[str],
     ) -> None:
         """What it writes, or refuses, comes before the caller's next commit."""
-        # What was given once holds until something else is.
-        lasting = {name: value for name in _LASTING if (value := getattr(settings, name))}
-        journal.set_fact("settings", kept := journal.fact("settings", {}) | lasting)
-        if settings.retry or settings.update or not journal.fact("round"):
+        metadata = journal.metadata
+        metadata.settings = kept = metadata.settings | _given(settings, _LASTING)
+        if settings.reloads or not metadata.round:
             begin_round(plan, journal, settings)
-        for name, value in {"end": None, "outputs": {}, "halt": None}.items():
-            journal.set_fact(name, value)
+        metadata.end, metadata.outputs, metadata.halt = None, {}, None
+        command = Command(
+            action=settings.action,
+            options=_given(settings, _CHOICES),
+            began=time.time(),
+            ended=None,
+            repeated=0,
+            changed_variables=changed_variables,
+        )
+        metadata.history = self._history = [*metadata.history[1 - COMMANDS_KEPT :], command]
         self._parts = (plan, folder, journal, msgspec.structs.replace(settings, **kept), idle_seconds)
-        self._journal = journal
         self._gate: Gate | None = None
         self._stop = threading.Event()
         self._kill = threading.Event()
@@ -48,13 +64,13 @@ class Supervisor:
             self._gate.closed = True  # now, and not at the next beat
 
     async def run(self) -> None:
-        run, journal = Execution(*self._parts), self._journal
+        run = Execution(*self._parts)
         self._gate = run.gate
         run.gate.closed |= self._stop.is_set()
         for notice in run.plan.notices:
-            journal.log("warning", "", None, notice)
+            run.journal.log("warning", "", None, notice)
         async with run.resources:
-            walk = asyncio.create_task(self._walk(run))
+            walk = asyncio.create_task(_walk(run))
             try:
                 await self._watch(run, walk)
             finally:
@@ -62,72 +78,85 @@ class Supervisor:
                     run.interrupted = True
                     walk.cancel()
                     await asyncio.gather(walk, return_exceptions=True)
-        journal.before_commit = None
-        for name, value in {
-            "running": [],
-            "halt": run.halt and {"message": journal.clean(str(run.halt)), "budget": isinstance(run.halt, OverBudget)},
-            "sample": list(run.sampled.values()),
-        }.items():
-            journal.set_fact(name, value)
+        self._write_ending(run, walk)
+        await run.journal.committed()
+
+    def _write_ending(self, run: Execution, walk: asyncio.Task[Ending]) -> None:
+        journal, metadata = run.journal, run.journal.metadata
+        metadata.running, metadata.sample = [], list(run.sampled.values())
+        if run.halt:
+            metadata.halt = {"message": journal.clean(str(run.halt)), "budget": isinstance(run.halt, OverBudget)}
         if not walk.cancelled():
-            journal.set_fact(
-                "end",
-                walk.result()
-                | {"effects": run.has_effects, "stale": list(dict.fromkeys(run.stale)), "time": time.time()},
-            )
+            metadata.end = {
+                **walk.result(),
+                "effects": run.has_effects,
+                "stale": list(dict.fromkeys(run.stale)),
+                "time": time.time(),
+            }
         elif not run.interrupted:
-            journal.set_fact("end", {"state": "cancelled", "time": time.time()})
-        journal.commit()
-
-    async def _walk(self, run: Execution) -> dict[str, Any]:
-        journal = run.journal
-        cursor = Cursor(run, journal.fact("round"))
-        cursor.begin(0, 0, journal.steps(0))
-        cursor.keeps_stale = not run.settings.downstream
-        try:
-            end = await self._outcome(run, cursor)
-            await cursor.await_detached()
-        finally:
-            await cursor.end_detached()
-        return end
-
-    async def _outcome(self, run: Execution, cursor: Cursor) -> dict[str, Any]:
-        journal, given = run.journal, {"trigger": run.journal.fact("trigger", {})}
-        try:
-            outputs = await run_workflow(run.plan.entry, journal.fact("inputs"), cursor, given)
-            cursor.save()
-            journal.set_fact("outputs", outputs)
-        except SampleEnded as stop:
-            journal.log("warning", "", None, f"A sample ends before the step {str(stop)!r}, which has effects.")
-            return {"state": "failed" if any(sample["failed"] for sample in run.sampled.values()) else "success"}
-        except Failure as failure:
-            journal.set_fact("outputs", failure.details.get("outputs", {}))
-            state = "cancelled" if failure.kind == "cancelled" else "failed"
-            return {"state": state, "error": journal.clean(str(failure)), "step": failure.step, "kind": failure.kind}
-        return {"state": "warning" if cursor.warned else "success"}
+            metadata.end = Ending(state="cancelled", time=time.time())
+        self._history[-1].update({"ended": time.time(), "repeated": run.repeated})
+        metadata.history = self._history
 
     async def _watch(self, run: Execution, walk: asyncio.Task[Any]) -> None:
         drain: asyncio.Task[None] | None = None
-        cancelled = killed = False
+        killed = False
         shown: list[Any] = []
+        saving: asyncio.Future[None] | None = None
         for beat in count():
             if (await asyncio.wait([walk], timeout=BEAT_SECONDS))[0]:
-                return
+                break
             if beat % 20 == 5 and (running := _running(run)) != shown:
-                run.journal.set_fact("running", shown := running)
-            run.journal.commit()
+                run.journal.metadata.running = shown = running
+            if saving is None or (saving.done() and saving.result() is None):
+                saving = run.journal.committed()
             if (self._stop.is_set() or run.halt) and not drain:
-                run.interrupted = not cancelled
+                run.interrupted = not run.cancelled
                 drain = asyncio.create_task(run.gate.drain())
                 drain.add_done_callback(lambda _: walk.cancel())
             elif self._kill.is_set() and not killed:
                 killed = walk.cancel()
-            elif not cancelled and run.folder.cancel_requested():
-                run.interrupted = False
-                cancelled = walk.cancel()
+            elif not run.cancelled and run.folder.cancel_requested():
+                run.interrupted, run.cancelled = False, True
+                walk.cancel()
+        if saving:
+            await saving
+
+
+async def _walk(run: Execution) -> Ending:
+    replay = ReplayState(run)
+    replay.begin(0, 0, run.journal.checkpoints(0))
+    try:
+        ending = await _outcome(run, replay)
+        await await_detached(replay)
+    finally:
+        await end_detached(replay)
+    return ending
+
+
+async def _outcome(run: Execution, replay: ReplayState) -> Ending:
+    journal, metadata = run.journal, run.journal.metadata
+    try:
+        outputs = await run_workflow(run.plan.entry, metadata.inputs, replay, {"trigger": metadata.trigger})
+        replay.flush()
+        metadata.outputs = outputs
+    except SampleEnded as stop:
+        journal.log("warning", "", None, f"A sample ends before the step {str(stop)!r}, which has effects.")
+        return Ending(state="failed" if any(sample["failed"] for sample in run.sampled.values()) else "success")
+    except ItemsLeft as left:
+        await run.stop(Halt(str(left)))
+    except Failure as failure:
+        metadata.outputs = failure.details.get("outputs", {})
+        state = "cancelled" if failure.kind == "cancelled" else "failed"
+        return Ending(state=state, error=journal.clean(str(failure)), step=failure.step, kind=failure.kind)
+    return Ending(state="warning" if replay.warned else "success")
+
+
+def _given(settings: Settings, names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(settings, name))}
 
 
 def _running(run: Execution) -> list[Any]:
     """For those who watch: the items that have been in flight the longest, as fan-out, index and start."""
     oldest = nsmallest(50, (lane for lane in run.lanes if lane.began), key=lambda lane: lane.began)
-    return [[lane.fanout, lane.index, lane.began] for lane in oldest]
+    return [[lane.fanout.shape.address, lane.index, lane.began] for lane in oldest]

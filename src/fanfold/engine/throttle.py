@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections import deque
 
-from fanfold.engine.limits import Pace
+from fanfold.engine.limits import RateLimiter
 
 # How long to go on without a single success, after which a refusal is a failure like any other.
 PATIENCE_SECONDS = 300
@@ -20,7 +20,7 @@ class Throttle:
         self._paused_until = 0.0
         self._pauses = 0  # since the last success
         self._refused_since = 0.0
-        self._pace: Pace | None = None
+        self._pace: RateLimiter | None = None
         self._ceiling = 0.0  # the pace at which it was last refused
         self._searching = True  # that pace is only a first guess
 
@@ -70,7 +70,9 @@ class Throttle:
         else:
             lately = [moment for moment in recent if moment > now - (2 if self._searching else 3)] or recent
             self._ceiling, self._searching = min(self._rate(), len(lately) / (now - lately[0] + 1e-3)), False
-        self._pace = self._pace or Pace(self._ceiling, now, catch_up_seconds=0.03)  # it stays 4% under the ceiling
+        self._pace = self._pace or RateLimiter(
+            self._ceiling, now, catch_up_seconds=0.03
+        )  # it stays 4% under the ceiling
 
     def _rate(self) -> float:
         """Just under the ceiling for a long while, since each refusal costs a pause; then past it, ever faster."""

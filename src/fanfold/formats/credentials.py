@@ -1,9 +1,13 @@
 """Finds the credentials that are written out in a workflow, so that a run can treat them as secrets."""
 
+import os
 import re
-from collections.abc import Iterable, Iterator
+import zlib
+from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote
+
+import msgspec
 
 CREDENTIAL = re.compile(
     r"(proxy-)?authorization|cookie|bearer|.*(token|secret|password|passwd|passphrase)"
@@ -65,6 +69,43 @@ def _looks_random(value: str) -> bool:
     return bool(re.fullmatch(r"[\w+=-]{16,}|[A-Za-z0-9+/]{32,}=*", value)) and len(turns) >= 4
 
 
-def numbered(credentials: Iterable[str | None]) -> dict[str, str]:
-    """As `Plan.secrets`."""
-    return {f"written.{number}": text for number, text in enumerate(dict.fromkeys(filter(None, credentials)), 1)}
+def without_credentials(source: Any) -> bytes:
+    """A piece of a workflow as JSON, which stays the same when a credential in it is replaced."""
+    text = _json(source)
+    for credential in sorted(written_credentials(source), key=len, reverse=True):
+        text = text.replace(_json(credential)[1:-1], b"")
+    return text
+
+
+_json = msgspec.json.Encoder(enc_hook=lambda value: str(value) if isinstance(value, str | os.PathLike) else None).encode
+
+
+def place_of(member: Any) -> str:
+    """What to call a member of a list, whatever its position."""
+    for key in ("id", "actionId", "name") if isinstance(member, dict) else ():
+        if isinstance(member.get(key), str):
+            return str(member[key])
+    return f"{zlib.crc32(without_credentials(member)):08x}"
+
+
+class Credentials(dict[str, str]):
+    """As `Plan.secrets`. Each is named by where it is defined, so a stored reference never comes to mean another."""
+
+    def add(self, place: str, credential: str | None) -> None:
+        while credential and self.setdefault(place, credential) != credential:  # one value may hold several
+            place += "'"
+
+    def find(self, place: str, value: Any, name: str = "") -> "Credentials":
+        if isinstance(value, dict):
+            for key, member in value.items():
+                self.find(f"{place}.{key}", member, str(key))
+        elif isinstance(value, list):
+            for member in value:
+                if any(written_credentials(member, name)):
+                    self.find(
+                        f"{place}.{place_of(member if isinstance(member, dict) else {name: member})}", member, name
+                    )
+        else:
+            for credential in written_credentials(value, name):
+                self.add(place if credential == value else f"{place}.{place_of({name: value})}", credential)
+        return self

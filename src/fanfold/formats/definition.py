@@ -16,11 +16,26 @@ from fanfold.formats.registry import FORMATS, recognise
 from fanfold.plan import Plan
 
 
+class EachJob(msgspec.Struct, kw_only=True):
+    """The arguments of a job without a workflow file."""
+
+    name: str | None = None
+    description: str  # of its source
+    source: dict[str, Any]  # its kind and its options. Without a kind, the run holds the items or their file
+    step: dict[str, Any]  # the action, with its options and how it is tried
+    options: dict[str, Any]  # those of `plan.options.EachOptions`
+    from_python: bool = False
+
+    @property
+    def action(self) -> str:
+        return next(iter(self.step))
+
+
 class Definition(msgspec.Struct, kw_only=True):
     folder: str  # where the command was given
     home: str = ""  # for what a format keeps from one run to the next
     entry: str | None = None  # the workflow's file
-    document: dict[str, Any] | None = None  # or a native workflow that was put together from arguments
+    job: EachJob | None = None  # or else
     format: str | None = None
     flows: str | None = None
     options: dict[str, Any] = {}  # those of its format
@@ -34,8 +49,32 @@ class Definition(msgspec.Struct, kw_only=True):
     def path(self) -> Path:
         return Path(self.entry or "")
 
-    def as_of_today(self) -> "Definition":
+    def reloaded(self) -> "Definition":
+        """One that reads its files from disk again."""
         return msgspec.structs.replace(self, texts={}, lookups={})
+
+    def moved(self, folder: str) -> "Definition":
+        """The same in a project whose folder has been moved."""
+
+        def move(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {move(key): move(member) for key, member in value.items()}
+            if isinstance(value, list):
+                return list(map(move, value))
+            within = isinstance(value, str) and f"{value}/".startswith((f"{self.folder}/", f"{self.folder}:"))
+            return folder + value.removeprefix(self.folder) if within else value
+
+        return self if folder == self.folder else msgspec.convert(move(self.as_map()), Definition)
+
+    def as_map(self) -> dict[str, Any]:
+        return {**msgspec.structs.asdict(self), "job": self.job and msgspec.structs.asdict(self.job)}
+
+    def written(self) -> list[str]:
+        """All that its author wrote."""
+        return [
+            *self.texts.values(),
+            *([repr(self.job.step), repr(self.job.options), repr(self.job.source)] if self.job else []),
+        ]
 
     def read(self, path: Path, at: Position | None = None) -> str:
         if str(path) not in self.texts:
@@ -64,7 +103,16 @@ class Definition(msgspec.Struct, kw_only=True):
                 raise UsageError(f"--trust-data: there is no {what} {id!r}. {suggest(id, ids, what + 's')}")
 
 
-def load(definition: Definition) -> Plan:
+def load(definition: Definition, function: Callable[[Any], Any] | None = None) -> Plan:
+    """`function` is that of a job that was started from Python, which cannot be stored."""
+    if (job := definition.job) and job.from_python:
+        if not (function or job.step["python"]["function"]):
+            raise UsageError(
+                "this run calls a function of the Python program that started it. From there, call "
+                "fanfold.resume(RUN, function=...) or fanfold.retry(RUN, function=...)."
+            )
+        step = job.step | {"python": job.step["python"] | ({"function": function} if function else {})}
+        definition = msgspec.structs.replace(definition, job=msgspec.structs.replace(job, step=step))
     if definition.flows and not definition.texts and not os.path.isdir(definition.flows):
         raise UsageError(f"--flows: there is no folder {definition.flows}.")
     if definition.format is None:

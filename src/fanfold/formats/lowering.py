@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from fanfold.errors import DataError, Position, WorkflowError
+from fanfold.formats.credentials import without_credentials
 from fanfold.plan import Expr, Task
 from fanfold.tasks import TaskType
 from fanfold.templates import Template
@@ -33,10 +34,8 @@ def source(items: Expr) -> Callable[[Scope, Any], Awaitable[Any]]:
 
 
 def digest(source: Any) -> int:
-    """Changes when a step's text does, but not when the step moves within its file."""
-    return zlib.crc32(
-        msgspec.json.encode(source, enc_hook=lambda value: str(value) if isinstance(value, str) else None)
-    )
+    """Changes when a step's text does, but not when the step moves within its file or gets a new credential."""
+    return zlib.crc32(without_credentials(source))
 
 
 def setting(template: Template, parser: Callable[[Any], Any], name: str, at: Position) -> Expr:
@@ -67,7 +66,10 @@ def task(kind: TaskType, options: Mapping[str, Expr], at: Position) -> Task:
         except msgspec.ValidationError as error:
             raise DataError(f"bad option: {explain(error)}", at) from None
 
-    return Task(request, kind.perform)
+    def essence(request: Any) -> list[Any]:
+        return [getattr(request, name) for name in shape.__struct_fields__ if name not in kind.tuning]
+
+    return Task(request, kind.perform, essence if kind.tuning else None, kind.variables)
 
 
 def explain(error: msgspec.ValidationError) -> str:

@@ -4,7 +4,19 @@ from fanfold.journal.catalogue import Catalogue, Entry
 from fanfold.journal.codec import NOTHING
 from fanfold.journal.folder import RunFolder, sync_tree
 from fanfold.journal.reader import Reader, find_fanout
-from fanfold.journal.records import Cause, FanOut, LogLine, Shape, State, StepRecord, Tally, item_key
+from fanfold.journal.records import (
+    Cause,
+    Checkpoint,
+    Checkpoints,
+    FanOut,
+    LogLine,
+    Part,
+    Shape,
+    Standing,
+    State,
+    Tally,
+    item_key,
+)
 from fanfold.journal.reuse import ReuseRecords, repeats
 from fanfold.journal.vault import SHORTEST_SECRET, SecretChanged, Vault
 from fanfold.journal.views import Results, Rows, StoredList
@@ -15,10 +27,13 @@ __all__ = [
     "SHORTEST_SECRET",
     "Catalogue",
     "Cause",
+    "Checkpoint",
+    "Checkpoints",
     "Entry",
     "FanOut",
     "Journal",
     "LogLine",
+    "Part",
     "Reader",
     "Results",
     "ReuseRecords",
@@ -26,8 +41,8 @@ __all__ = [
     "RunFolder",
     "SecretChanged",
     "Shape",
+    "Standing",
     "State",
-    "StepRecord",
     "StoredList",
     "Tally",
     "Vault",

@@ -5,7 +5,7 @@ import json
 import os
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -64,7 +64,7 @@ class Catalogue:
         with schema.guarded(entry := self._runs / id / "entry.json"):
             entry.write_text(json.dumps(row))  # from which a lost list is made again
 
-    def update(self, id: str, summary: dict[str, Any] | None) -> None:
+    def update(self, id: str, summary: Mapping[str, Any] | None) -> None:
         self._change("UPDATE runs SET summary = ? WHERE id = ?", summary and json.dumps(summary), id)
 
     def remove(self, ids: list[str]) -> None:
@@ -73,8 +73,9 @@ class Catalogue:
     def newest(self, limit: int | None = None) -> list[Entry]:
         return self._entries("1", limit=limit)
 
-    def newest_like(self, identity: str) -> Entry | None:
-        return next(iter(self._entries("identity = ?", identity, limit=1)), None)
+    def newest_like(self, identities: list[str]) -> Entry | None:
+        like = "identity IN (SELECT value FROM json_each(?))"
+        return next(iter(self._entries(like, json.dumps(identities), limit=1)), None)
 
     def named(self, text: str) -> list[Entry]:
         """The runs whose id starts or ends with the text, or else the newest of the workflow that it names."""

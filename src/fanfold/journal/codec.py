@@ -10,6 +10,7 @@ import msgpack
 import msgspec
 
 from fanfold.errors import DataError, JournalError
+from fanfold.journal.paths import Roots
 from fanfold.journal.vault import MASK, Vault
 from fanfold.values import MAX_VALUE_BYTES, Array, File, LazyList, simplify
 
@@ -34,11 +35,17 @@ class Referable(LazyList):
 
     reference: list[Any]
 
+    @property
+    def revision(self) -> int:
+        """Changes when its elements do."""
+        return 0
+
 
 class Codec:
     """For one thread at a time. Without a vault it reads secrets as masks."""
 
     def __init__(self, follow: Callable[[list[Any]], Sequence[Any]], vault: Vault | None) -> None:
+        self.roots: Roots | None = None  # without them, paths are stored whole
         self._follow = follow
         self._vault = vault
         self.extended = False  # the last value packed held a file, a lazy list or a secret
@@ -75,7 +82,7 @@ class Codec:
 
     def _extend(self, value: Any) -> Any:
         if isinstance(value, File):
-            return self._ext(_FILE, [os.fsencode(value.path), value.size, value.modified.isoformat(), value.mime_type])
+            return self._ext(_FILE, self._file_fields(value))
         if isinstance(value, Referable):
             return self._ext(_LAZY, value.reference)
         if type(value) is Array:
@@ -94,7 +101,7 @@ class Codec:
             return _AS_TEXT[code][2](str(data, "ascii"))
         fields = msgspec.msgpack.decode(data)
         if code == _FILE:
-            return File(os.fsdecode(fields[0]), fields[1], dt.datetime.fromisoformat(fields[2]), fields[3])
+            return self._file(*fields)
         if code == _ARRAY:
             return Array.from_bytes(fields[1], fields[0])
         if code == _LAZY:
@@ -102,6 +109,19 @@ class Codec:
         binary, pieces = fields
         text = "".join(piece if isinstance(piece, str) else self._reveal(*piece) for piece in pieces)
         return text.encode("latin-1", "replace") if binary else text
+
+    def _file_fields(self, file: File) -> list[Any]:
+        root, path = self.roots.split(file.path) if self.roots else (0, file.path)
+        fields = [os.fsencode(path), file.size, file.modified.isoformat(), file.mime_type]
+        below = len(file.path) - len(file.root) if self.roots and file.root is not None else None
+        return [*fields, root, below] if root or below else fields
+
+    def _file(
+        self, path: bytes, size: int, modified: str, mime_type: str | None, root: int = 0, below: int | None = None
+    ) -> File:
+        """`below` is how much of the path lies below the fixed part of its glob."""
+        whole = self.roots.join(root, os.fsdecode(path)) if self.roots else os.fsdecode(path)
+        return File(whole, size, dt.datetime.fromisoformat(modified), mime_type, whole[:-below] if below else None)
 
     def _reveal(self, name: str, spelling: int, mark: int = 0) -> str:
         if not self._vault:

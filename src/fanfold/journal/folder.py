@@ -45,6 +45,14 @@ class RunFolder:
 
     @contextmanager
     def owned(self) -> Iterator[None]:
+        with self.locked():
+            # The files of commands that were killed may hold secrets.
+            for left in (self._cancel, *self.path.glob("command-*"), *self.path.glob("reply-*")):
+                left.unlink(missing_ok=True)
+            yield
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
         with guarded(self.path):
             lock = self._lock.open("ab")
         with lock:
@@ -57,9 +65,6 @@ class RunFolder:
                 raise BusyError(
                     f"run {self.id} is in use by another process. Wait for it, or: fanfold cancel {self.id}"
                 )
-            # The files of commands that were killed may hold secrets.
-            for left in (self._cancel, *self.path.glob("command-*"), *self.path.glob("reply-*")):
-                left.unlink(missing_ok=True)
             try:
                 yield
             finally:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fanfold.journal.reader import Reader
-from fanfold.journal.records import FanOut, LogLine, State, item_key
+from fanfold.journal.records import FanOut, LogLine, Standing, State, item_key
 
 SHOWN_BYTES = 1 << 20  # a larger value is only offered for download
 MOST_STEPS = 5000  # of one item
@@ -26,7 +26,7 @@ SELECT
 FROM stretch"""
 _ENDING = """
 SELECT state, began, ended, version, cause, error, CASE typeof(result)
-    WHEN 'text' THEN (SELECT value FROM steps WHERE item = key AND path = result) ELSE result END
+    WHEN 'text' THEN (SELECT value FROM checkpoints WHERE item = key AND path = result AND part = 0) ELSE result END
 FROM items WHERE key = ?"""
 
 
@@ -69,7 +69,7 @@ class InsightReader(Reader):
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
-        self._query("BEGIN")
+        self.query("BEGIN")
 
     def find(self, id: int) -> FanOut | None:
         return next(iter(self._fanouts("id = ?", id)), None)
@@ -77,20 +77,20 @@ class InsightReader(Reader):
     def reach(self, fanout: FanOut) -> int:
         """One past the last item that has ended."""
         base, sql = item_key(fanout.id), "SELECT key FROM items WHERE key >= ? AND key < ? ORDER BY key DESC LIMIT 1"
-        return next((key - base + 1 for (key,) in self._query(sql, base, base + fanout.shape.total)), 0)
+        return next((key - base + 1 for (key,) in self.query(sql, base, base + fanout.total)), 0)
 
     def stretches(self, fanout: FanOut, size: int) -> list[Stretch]:
-        base, total = item_key(fanout.id), fanout.shape.total
+        base, total = item_key(fanout.id), fanout.total
         places = json.dumps([0] * -(-total // size))
-        return list(map(Stretch._make, self._query(_STRETCHES, base, size, base + total, places)))
+        return list(map(Stretch._make, self.query(_STRETCHES, base, size, base + total, places)))
 
     def timings(self, fanout: FanOut, indexes: Sequence[int]) -> list[Timing]:
         """Of those that ran and have ended."""
         sql = "SELECT began, ended, state FROM json_each(?) AS wanted CROSS JOIN items ON items.key = ? + wanted.value"
-        return list(map(Timing._make, self._query(f"{sql} WHERE began", json.dumps(indexes), item_key(fanout.id))))
+        return list(map(Timing._make, self.query(f"{sql} WHERE began", json.dumps(indexes), item_key(fanout.id))))
 
     def ending(self, fanout: FanOut, index: int) -> Ending | None:
-        return next(map(Ending._make, self._query(_ENDING, item_key(fanout.id, index))), None)
+        return next(map(Ending._make, self.query(_ENDING, item_key(fanout.id, index))), None)
 
     def in_state(self, fanout: FanOut, span: range, state: str, cause: int | None, limit: int = -1) -> list[int]:
         """The items of the span that have ended so, in the span's own direction."""
@@ -99,39 +99,40 @@ class InsightReader(Reader):
         sql = f"""SELECT key FROM {rows} AND key BETWEEN ?1 AND ?2 AND state BETWEEN ?3 AND ?4
             AND (?5 IS NULL OR cause = ?5) ORDER BY key {"DESC" * (span.step < 0)} LIMIT ?6"""
         low, high = sorted((span[0], span[-1]))
-        return [key - base for (key,) in self._query(sql, base + low, base + high, states[0], states[-1], cause, limit)]
+        return [key - base for (key,) in self.query(sql, base + low, base + high, states[0], states[-1], cause, limit)]
 
     def without_ending(self, fanout: FanOut, span: range) -> list[int]:
         base, (low, high) = item_key(fanout.id), sorted((span[0], span[-1]))
         if self._ended(fanout, low, high + 1) == len(span):
             return []
-        ended = self._query("SELECT key - ?1 FROM items WHERE key BETWEEN ?1 + ?2 AND ?1 + ?3", base, low, high)
+        ended = self.query("SELECT key - ?1 FROM items WHERE key BETWEEN ?1 + ?2 AND ?1 + ?3", base, low, high)
         taken = {index for (index,) in ended}
         return [index for index in span if index not in taken]
 
     def all_ended_before(self, fanout: FanOut) -> int:
         """An index before which no item is pending. Gaps are nearly always close behind the last that has ended."""
-        reach, ended = self.reach(fanout), fanout.shape.total - fanout.pending
+        reach, ended = self.reach(fanout), fanout.total - fanout.pending
         for back in (0, 1000, 30_000):
             if (low := max(0, reach - back)) + self._ended(fanout, low, reach) == ended:
                 return low
         return 0
 
-    def traces(self, item: int) -> dict[str, Trace]:
-        """In the order in which they were written."""
-        sql = f"""SELECT path, state, round, length(value), iif(length(value) <= {SHOWN_BYTES}, value, NULL), rowid
-            FROM steps WHERE item = ? ORDER BY length(path) LIMIT {MOST_STEPS}"""
-        return {path: Trace(*rest) for path, *rest, _ in sorted(self._query(sql, item), key=lambda row: row[-1])}
+    def traces(self, item: int) -> dict[tuple[str, int], Trace]:
+        """By path and part, in the order in which they were written."""
+        sql = f"""SELECT path, part, state, round, length(value),
+                iif(length(value) <= {SHOWN_BYTES}, value, NULL), rowid
+            FROM checkpoints WHERE item = ? AND state != {Standing.VOID} ORDER BY length(path) LIMIT {MOST_STEPS}"""
+        return {row[:2]: Trace(*row[2:-1]) for row in sorted(self.query(sql, item), key=lambda row: row[-1])}
 
     def output(self, item: int, path: str) -> bytes | None:
-        rows = self._query("SELECT value FROM steps WHERE item = ? AND path = ?", item, path)
+        rows = self.query("SELECT value FROM checkpoints WHERE item = ? AND path = ? AND part = 0", item, path)
         return rows[0][0] if rows else None
 
     def batch_of(self, fanout: FanOut, index: int) -> int:
         """Where batches are split, the key under which the steps of a row's batch are recorded."""
-        sql = "SELECT item FROM steps WHERE item BETWEEN ? AND ? ORDER BY item DESC LIMIT 1"
+        sql = "SELECT item FROM checkpoints WHERE item BETWEEN ? AND ? ORDER BY item DESC LIMIT 1"
         key = item_key(fanout.id, index)
-        return next((int(item) for (item,) in self._query(sql, item_key(fanout.id), key)), key)
+        return next((int(item) for (item,) in self.query(sql, item_key(fanout.id), key)), key)
 
     def last_logs(
         self, limit: int, *, before: int | None = None, item: int | None = None, under: str = ""
@@ -140,11 +141,9 @@ class InsightReader(Reader):
         sql = f"""SELECT rowid, time, level, address, item, substr(text, 1, 20000) FROM logs
             WHERE rowid < ?1 AND substr(address, 1, length(?2)) = ?2 {"" if item is None else f"AND item = {item:d}"}
             ORDER BY rowid DESC LIMIT ?3"""
-        rows: list[Any] = self._query(sql, before or 1 << 62, under, limit)
+        rows: list[Any] = self.query(sql, before or 1 << 62, under, limit)
         return list(map(LogLine._make, reversed(rows)))
 
     def _ended(self, fanout: FanOut, start: int, stop: int) -> int:
         base = item_key(fanout.id)
-        return int(
-            self._query("SELECT count(*) FROM items WHERE key >= ? AND key < ?", base + start, base + stop)[0][0]
-        )
+        return int(self.query("SELECT count(*) FROM items WHERE key >= ? AND key < ?", base + start, base + stop)[0][0])

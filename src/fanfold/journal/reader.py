@@ -11,9 +11,11 @@ from typing import Any, Self
 import msgspec
 
 from fanfold.errors import UsageError, suggest
-from fanfold.journal import schema
+from fanfold.journal import migrations, schema
 from fanfold.journal.codec import NOTHING, Codec
-from fanfold.journal.records import FanOut, LogLine, Shape, State, StepRecord, Tally, item_key
+from fanfold.journal.metadata import RunMetadata
+from fanfold.journal.paths import Roots
+from fanfold.journal.records import Checkpoint, Checkpoints, FanOut, LogLine, Part, Shape, State, Tally, item_key
 from fanfold.journal.vault import Vault
 from fanfold.journal.views import VIEWS, StoredList
 from fanfold.values import Row
@@ -25,7 +27,7 @@ SMALL_BATCH_BYTES = 1 << 18  # larger batches stay on disk
 # A result that is text names the step whose output it is, so that a large one is stored once.
 _OUTCOMES = """
 SELECT key, state, error, CASE typeof(result)
-    WHEN 'text' THEN (SELECT value FROM steps WHERE item = key AND path = result) ELSE result END
+    WHEN 'text' THEN (SELECT value FROM checkpoints WHERE item = key AND path = result AND part = 0) ELSE result END
 FROM items WHERE key >= ? AND key < ?"""
 
 Outcome = tuple[int, int, str | None, Any]  # index, state, error, result
@@ -41,8 +43,10 @@ class Reader:
         self._eager = eager  # lazy lists are read whole, for values that outlive the reader
         self.path = path
         self.codec = Codec(self._follow, vault)
-        self._db = db or schema.connect(path)
+        self._db = db or migrations.open_to_read(path)
         self._last_chunk: tuple[int, int, list[Any]] = (0, 0, [])  # neighbouring batches are cut from one chunk
+        self.metadata = RunMetadata(self._read_entry, self._write_entry)
+        self.roots = self.codec.roots = Roots(path.parents[2], path.parent, self.metadata.project)
 
     def __enter__(self) -> Self:
         return self
@@ -50,9 +54,11 @@ class Reader:
     def __exit__(self, *_: object) -> None:
         self._db.close()
 
-    def fact(self, name: str, default: Any = None) -> Any:
-        rows = self._query("SELECT value FROM facts WHERE name = ?", name)
-        return self.codec.unpack_setting(rows[0][0]) if rows else default
+    def codec_with(self, roots: Roots | None, vault: Vault | None) -> Codec:
+        """For values that are kept outside the run."""
+        codec = Codec(self._follow, vault)
+        codec.roots = roots
+        return codec
 
     def fanout(self, id: int) -> FanOut:
         return self._fanouts("id = ?", id)[0]
@@ -61,6 +67,9 @@ class Reader:
         """The packed results of a fan-out in which all succeeded, if they are at hand without a query."""
         return None
 
+    def revision(self, fanout: int) -> int:
+        return self.fanout(fanout).tally.revision
+
     def outermost_fanouts(self) -> list[FanOut]:
         return self._fanouts("outermost")
 
@@ -68,9 +77,15 @@ class Reader:
         found = self._fanouts("instr(shape, ?)", address.encode())
         return next((fanout for fanout in reversed(found) if fanout.shape.address == address), None)
 
-    def steps(self, item: int) -> dict[str, StepRecord]:
-        rows = self._query("SELECT path, state, round, digest, value FROM steps WHERE item = ?", item)
-        return {path: StepRecord(*record) for path, *record in rows}
+    def checkpoints(self, item: int, prefix: str = "") -> Checkpoints:
+        sql = "SELECT path, part, state, round, step, reads, request, value FROM checkpoints WHERE item = ?"
+        rows = self.query(f"{sql} AND path >= ?2 AND path < ?2 || char(0x10FFFF)", item, prefix)
+        return {row[:2]: Checkpoint._make(row[2:]) for row in rows}
+
+    def has_suspended_tasks(self) -> bool:
+        return bool(
+            self.query(f"SELECT 1 FROM checkpoints WHERE part = {Part.TOKEN} AND state = {State.SUCCESS} LIMIT 1")
+        )
 
     def chunks(self, id: int, start: int, stop: int) -> Iterator[list[Any]]:
         """The elements of a stored list from `start` to `stop`, a piece at a time."""
@@ -78,7 +93,7 @@ class Reader:
         while key < end:
             first, after, elements = self._last_chunk
             if not first <= key < after:
-                ((first, data),) = self._query(
+                ((first, data),) = self.query(
                     "SELECT key, data FROM chunks WHERE key <= ? ORDER BY key DESC LIMIT 1", key
                 )
                 elements = self.codec.unpack(data)
@@ -88,7 +103,7 @@ class Reader:
 
     def stored_list(self, id: int) -> StoredList:
         sql = "SELECT ifnull(sum(count), 0) FROM chunks WHERE key >= ? AND key < ?"
-        return StoredList(self, id, 0, self._query(sql, item_key(id), item_key(id + 1))[0][0])
+        return StoredList(self, id, 0, self.query(sql, item_key(id), item_key(id + 1))[0][0])
 
     def details(self, fanout: FanOut, start: int, stop: int) -> dict[int, dict[str, Any]]:
         """By index, for items that have ended: which version of the workflow made the row, and when."""
@@ -98,7 +113,7 @@ class Reader:
         )
         return {
             key - base: {"version": version, "ended": ended, "seconds": ended - began, "reused": state == State.REUSED}
-            for key, version, began, ended, state in self._query(sql, base + start, base + stop)
+            for key, version, began, ended, state in self.query(sql, base + start, base + stop)
         }
 
     def whole_list_bytes(self, stored: StoredList) -> int:
@@ -106,7 +121,7 @@ class Reader:
         sql = "SELECT sum(count), sum(length(data)) FROM chunks WHERE key >= ? AND key < ?"
         if stored.start:
             return 0
-        ((count, size),) = self._query(sql, item_key(stored.id), item_key(stored.id + 1))
+        ((count, size),) = self.query(sql, item_key(stored.id), item_key(stored.id + 1))
         return int(size) if count == len(stored) else 0
 
     def items(self, fanout: FanOut, start: int, stop: int) -> Iterator[Any]:
@@ -119,11 +134,11 @@ class Reader:
 
     def unfinished(self, fanout: FanOut) -> Iterator[tuple[int, Any, bool]]:
         """Each item that has no row: its index, itself, and whether any of its steps are recorded."""
-        base, total = item_key(fanout.id), fanout.shape.total
+        base, total = item_key(fanout.id), fanout.total
         if fanout.tally.listed:
             sql = "SELECT key FROM chosen WHERE key >= ? AND key < ? AND key NOT IN (SELECT key FROM items) LIMIT 2000"
             start = base
-            while keys := self._query(sql, start, base + total):
+            while keys := self.query(sql, start, base + total):
                 for (key,) in keys:
                     yield key - base, next(self.items(fanout, key - base, key - base + 1)), True
                 start = keys[-1][0] + 1
@@ -131,30 +146,40 @@ class Reader:
         for start in range(0, total, PAGE_ROWS):
             stop = min(start + PAGE_ROWS, total)
             span = (base + start, base + stop)
-            ((count,),) = self._query("SELECT count(*) FROM items WHERE key >= ? AND key < ?", *span)
+            ((count,),) = self.query("SELECT count(*) FROM items WHERE key >= ? AND key < ?", *span)
             if count == stop - start:
                 continue
-            done = {key for (key,) in self._query("SELECT key FROM items WHERE key >= ? AND key < ?", *span)}
+            done = {key for (key,) in self.query("SELECT key FROM items WHERE key >= ? AND key < ?", *span)}
             begun = {
-                key for (key,) in self._query("SELECT DISTINCT item FROM steps WHERE item >= ? AND item < ?", *span)
+                key
+                for (key,) in self.query("SELECT DISTINCT item FROM checkpoints WHERE item >= ? AND item < ?", *span)
             }
             for index, item in enumerate(self.items(fanout, start, stop), start):
                 if base + index not in done:
                     yield index, item, base + index in begun
 
-    def outcomes(self, fanout: FanOut, start: int = 0, *, only: str = "") -> Iterator[list[Outcome]]:
+    def outcomes(
+        self, fanout: FanOut, start: int = 0, stop: int | None = None, *, only: str = ""
+    ) -> Iterator[list[Outcome]]:
         """Pages of the items that have ended, in input order. `only` is an SQL condition on their state."""
         base = item_key(fanout.id)
         sql = f"{_OUTCOMES} {only and 'AND'} {only} ORDER BY key"
-        while rows := self._page(sql, base + start, base + fanout.shape.total):
+        while rows := self._page(sql, base + start, base + (stop or fanout.total)):
             keys, states, errors, packed = zip(*rows, strict=True)
             indexes = [key - base for key in keys]
             yield list(zip(indexes, states, errors, self.codec.unpack_all(packed), strict=True))
             start = indexes[-1] + 1
 
-    def rows(self, fanout: FanOut, start: int = 0) -> Iterator[list[Row]]:
+    def every_nth_success(self, fanout: FanOut, n: int) -> list[int]:
+        """The indexes of the first item that has a result, and of every nth after it."""
+        sql = f"""SELECT key - ?1 FROM (
+            SELECT key, row_number() OVER (ORDER BY key) - 1 AS place
+            FROM items WHERE key >= ?1 AND key < ?2 AND state <= {State.REUSED}) WHERE place % ?3 = 0"""
+        return [index for (index,) in self.query(sql, item_key(fanout.id), item_key(fanout.id + 1), n)]
+
+    def rows(self, fanout: FanOut, start: int = 0, stop: int | None = None) -> Iterator[list[Row]]:
         """Pages with a row for every item, the pending ones too."""
-        base, total = item_key(fanout.id), fanout.shape.total
+        base, total = item_key(fanout.id), min(stop or fanout.total, fanout.total)
         most = max(1, min(PAGE_ROWS, PAGE_BYTES // max(1, fanout.shape.item_bytes)))
         items = self.items(fanout, start, total)
         while start < total:
@@ -181,15 +206,15 @@ class Reader:
             yield list(map(LogLine._make, rows))
             after = rows[-1][0]
 
-    def last_step(self) -> int:
-        """Grows with every step that is recorded."""
-        return int(self._query("SELECT ifnull(max(rowid), 0) FROM steps")[0][0])
+    def last_checkpoint(self) -> int:
+        """Grows with every one that is recorded."""
+        return int(self.query("SELECT ifnull(max(rowid), 0) FROM checkpoints")[0][0])
 
     def last_log(self) -> int:
-        return int(self._query("SELECT ifnull(max(rowid), 0) FROM logs")[0][0])
+        return int(self.query("SELECT ifnull(max(rowid), 0) FROM logs")[0][0])
 
     def _fanouts(self, where: str, *parameters: Any) -> list[FanOut]:
-        rows = self._query(f"SELECT id, shape, tally FROM fanouts WHERE {where} ORDER BY id", *parameters)
+        rows = self.query(f"SELECT id, shape, tally FROM fanouts WHERE {where} ORDER BY id", *parameters)
         decode = msgspec.msgpack.decode
         return [FanOut(id, decode(shape, type=Shape), decode(tally, type=Tally)) for id, shape, tally in rows]
 
@@ -198,10 +223,17 @@ class Reader:
         view: Sequence[Any] = VIEWS[kind](self, *fields)
         return list(view) if self._eager else view
 
+    def _read_entry(self, name: str) -> Any:
+        rows = self.query("SELECT value FROM metadata WHERE name = ?", name)
+        return self.codec.unpack_setting(rows[0][0]) if rows else None
+
+    def _write_entry(self, name: str, value: Any) -> None:
+        raise TypeError("only the owner of a run writes to it")
+
     def _before_reading(self) -> None:
         """The writer has rows to put in first."""
 
-    def _query(self, sql: str, *parameters: Any) -> list[Any]:
+    def query(self, sql: str, *parameters: Any) -> list[Any]:
         self._before_reading()
         try:
             return self._db.execute(sql, parameters).fetchall()

@@ -23,11 +23,42 @@ class State:
     NAMES: Final = ("success", "success", "skipped", "skipped", "failed", "cancelled")
 
 
-class StepRecord(NamedTuple):
+class Part:
+    """What a checkpoint holds of its step. A path that ends in a dot, or is empty, is that of a call or an item."""
+
+    OUTPUT: Final = 0
+    CONDITION: Final = 1  # whether `when` held, or `while` before a pass
+    UNTIL: Final = 2
+    ATTEMPT: Final = 3  # the one that comes next: its number, its round, its earliest start, and the first one's start
+    TIMEOUT: Final = 4
+    LOCK: Final = 5
+    ALLOWED: Final = 6  # its failure was allowed, in this round
+    TOKEN: Final = 7  # what its task left when it suspended
+    FANOUT: Final = 8  # the id of its fan-out
+    SAVE_PATH: Final = 9
+    SAVED: Final = 10
+    OUTPUTS: Final = 11  # of a workflow
+    SKIP: Final = 12
+    VERDICT: Final = 13  # whether `succeeds_when` held
+
+
+class Standing:
+    """The states that only a checkpoint has. Its others are State.SUCCESS and State.FAILED."""
+
+    REPEATED: Final = 1  # a success of an effect that had run before, with whatever outcome
+    VOID: Final = 5  # it is kept only so that the items of its fan-out keep their identities
+
+
+class Checkpoint(NamedTuple):
     state: int
-    round: int
-    digest: int
+    round: int  # the newest that had begun when it was recorded
+    step: int  # a digest of the step's text, and of the code and the variables that this names
+    reads: int  # a digest of the values that it read; 0 if that is not known
+    request: int  # a digest of what an effect was asked to do; 0 likewise
     value: bytes
+
+
+Checkpoints = dict[tuple[str, int], Checkpoint]  # by path and part
 
 
 class LogLine(NamedTuple):
@@ -51,11 +82,11 @@ class Cause(msgspec.Struct):
 
 
 class Shape(msgspec.Struct, frozen=True):
-    """What is fixed about a fan-out once its items are stored."""
+    """What is fixed about a fan-out."""
 
-    address: str
-    total: int
-    items: int  # the id of the stored list; of [start, stop] pairs if the items are batches
+    address: str  # such as orders[3].lines
+    identity: str  # the same with the serial number of each enclosing item in place of its index
+    items: int  # the id of its item log; of [start, stop] pairs if the items are batches
     records: int | None  # the id of the list that the batches are cut from
     item_bytes: int  # on average
     layout: dict[str, Any]
@@ -63,7 +94,10 @@ class Shape(msgspec.Struct, frozen=True):
     started: float
     cuts: int | None = None  # the id of the list of batches, if those are split on failure and the items are rows
     sample_of: int | None = None  # how many items the source has, if only the first run
-    fields: list[str] = []  # all that `Each.check_item` met
+    fields: list[str] = []  # all that `ItemSource.check_item` met
+    # An item's serial number is its index in the step's first fan-out. If the step has read its source again since:
+    lineage: int | None = None  # the id of that first one
+    first_serial: int = 0  # of the items that are new in this one
 
 
 class CrashWatch(msgspec.Struct, array_like=True):
@@ -79,9 +113,11 @@ class CrashWatch(msgspec.Struct, array_like=True):
 class Tally(msgspec.Struct):
     """What changes. It commits with the items' rows."""
 
-    round: int  # in which the results last changed
+    total: int  # of the items in its log so far
+    closed: bool  # the log's end marker: no item will be added
+    revision: int  # the round in which its results last changed, after it had given them
     considered: int  # the last round for which it is settled which items run again
-    good_before: int = 0  # how many had succeeded or been skipped when that round began
+    good_before: int | None = None  # how many had succeeded or been skipped when it last gave its results
     chosen_only: bool = False  # the user has picked them
     listed: bool = False  # the items to run are those in the table `chosen`
     crash: CrashWatch = msgspec.field(default_factory=CrashWatch)
@@ -90,12 +126,17 @@ class Tally(msgspec.Struct):
     counts: list[int] = msgspec.field(default_factory=lambda: [0] * len(State.NAMES))
     causes: list[Cause] = msgspec.field(default_factory=list)
     stop: bytes | None = None  # the packed error of the item that stopped it
+    suspended: int = 0  # of the pending items, while the run is live
 
 
 class FanOut(msgspec.Struct):
     id: int
     shape: Shape
     tally: Tally
+
+    @property
+    def total(self) -> int:
+        return self.tally.total
 
     @property
     def success(self) -> int:
@@ -115,7 +156,7 @@ class FanOut(msgspec.Struct):
 
     @property
     def pending(self) -> int:
-        return self.shape.total - sum(self.tally.counts)
+        return self.tally.total - sum(self.tally.counts)
 
     @property
     def causes(self) -> list[Cause]:

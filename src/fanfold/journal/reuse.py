@@ -10,6 +10,7 @@ from typing import Any, Self
 import msgspec
 
 from fanfold.journal import schema
+from fanfold.journal.commits import WriteAheadLog
 
 SCHEMA = """
 CREATE TABLE results (
@@ -24,7 +25,9 @@ class ReuseRecords:
         with schema.guarded(self._path):
             self._path.touch(0o600)
             self._db = schema.connect(self._path, SCHEMA)
+            self._db.execute("PRAGMA synchronous = NORMAL")  # `sync` does that
             self._db.execute("PRAGMA cache_size = -32000")  # keys are hashes, so look-ups land all over the index
+        self._log, self._unsynced = WriteAheadLog(self._path), False
         self._ask = self._db.cursor().execute
         self._new: list[tuple[bytes, bytes, str, bool, bytes]] = []
         self._files: dict[bytes, tuple[Callable[[], bytes], bytes, bytes]] = {}
@@ -33,11 +36,12 @@ class ReuseRecords:
         return self
 
     def __exit__(self, *_: object) -> None:
-        with closing(self._db):
+        with closing(self._db), closing(self._log):
             for key, (state, first, counted) in self._files.items():
                 if (last := state()) != first:
                     self.keep(key, last, "", False, counted)
             self.commit()
+            self.sync()
 
     def find(self, key: bytes) -> Any:
         """Its content's digest, its run, whether the result needs a closer look, and the result; or None."""
@@ -67,6 +71,12 @@ class ReuseRecords:
                 self._db.executemany("INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?)", sorted(self._new))
                 self._db.commit()
                 self._new.clear()
+                self._unsynced = True
+
+    def sync(self) -> None:
+        if self._unsynced:
+            self._unsynced = False
+            self._log.sync()
 
 
 def repeats(keys: Iterable[int]) -> Iterator[tuple[int, int]]:

@@ -7,11 +7,23 @@ from pathlib import Path
 
 from fanfold.errors import JournalError
 
-VERSION = 1
+VERSION = 2
 
 # A `key` is (fan-out or list id << 32 | index), so that rows lie in input order. The run's own steps have item 0.
-RUN = """
-CREATE TABLE facts (name TEXT PRIMARY KEY, value BLOB NOT NULL);
+CHECKPOINTS = """
+CREATE TABLE checkpoints (
+    item INTEGER NOT NULL, path TEXT NOT NULL, part INTEGER NOT NULL, state INTEGER NOT NULL, round INTEGER NOT NULL,
+    step INTEGER NOT NULL, reads INTEGER NOT NULL, request INTEGER NOT NULL, value BLOB NOT NULL,
+    UNIQUE (item, path, part)
+);
+CREATE TABLE identities (
+    lineage INTEGER NOT NULL, name BLOB NOT NULL, nth INTEGER NOT NULL, serial INTEGER NOT NULL, item INTEGER NOT NULL,
+    content BLOB NOT NULL, earlier INTEGER, same INTEGER, PRIMARY KEY (lineage, name, nth)
+) WITHOUT ROWID;
+CREATE INDEX identities_by_item ON identities (item);
+"""
+RUN = f"""
+CREATE TABLE metadata (name TEXT PRIMARY KEY, value BLOB NOT NULL);
 CREATE TABLE chunks (key INTEGER PRIMARY KEY, count INTEGER NOT NULL, data BLOB NOT NULL);
 CREATE TABLE fanouts (id INTEGER PRIMARY KEY, outermost INTEGER NOT NULL, tally BLOB NOT NULL, shape BLOB NOT NULL);
 CREATE INDEX outermost_fanouts ON fanouts (id) WHERE outermost;
@@ -21,10 +33,7 @@ CREATE TABLE items (
 );
 CREATE INDEX unsuccessful_items ON items (key) WHERE state >= 4;
 CREATE TABLE chosen (key INTEGER PRIMARY KEY);
-CREATE TABLE steps (
-    item INTEGER NOT NULL, path TEXT NOT NULL, state INTEGER NOT NULL, round INTEGER NOT NULL,
-    digest INTEGER NOT NULL, value BLOB NOT NULL, UNIQUE (item, path)
-);
+{CHECKPOINTS}
 CREATE TABLE logs (time REAL NOT NULL, level TEXT NOT NULL, address TEXT NOT NULL, item INTEGER, text TEXT NOT NULL);
 CREATE INDEX logs_by_item ON logs (item);
 """

@@ -1,41 +1,60 @@
 """Lists that stay in the database, and are read a page at a time."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import chain, islice
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
-from fanfold.journal.codec import Referable
-from fanfold.journal.records import State
+from fanfold.journal.codec import Codec, Referable
+from fanfold.journal.records import FanOut, State
+from fanfold.values import Row
 
-if TYPE_CHECKING:
-    from fanfold.journal.reader import Reader
+BLOCK = 32  # elements that a look-up by index reads, and keeps for the next
+
+
+class Store(Protocol):
+    """What the lists ask of a `Reader`."""
+
+    codec: Codec
+
+    def fanout(self, id: int) -> FanOut: ...
+    def revision(self, fanout: int) -> int: ...
+    def known_results(self, fanout: int) -> list[bytes] | None: ...
+    def chunks(self, id: int, start: int, stop: int) -> Iterator[list[Any]]: ...
+    def stored_list(self, id: int) -> "StoredList": ...
+    def every_nth_success(self, fanout: FanOut, n: int) -> list[int]: ...
+    def outcomes(self, fanout: FanOut, start: int, stop: int | None, *, only: str) -> Iterator[list[Any]]: ...
+    def rows(self, fanout: FanOut, start: int, stop: int | None) -> Iterator[list[Row]]: ...
 
 
 class _View(Referable):
+    _block: tuple[int, list[Any]] = (-1, [])
+
     def __getitem__(self, place: Any) -> Any:
         wanted = range(len(self))[place]
         if isinstance(wanted, int):
-            return next(self._from(wanted))
+            start = wanted - wanted % BLOCK
+            if self._block[0] != start or wanted - start >= len(self._block[1]):
+                self._block = start, list(self._span(start, min(start + BLOCK, len(self))))
+            return self._block[1][wanted - start]
         if wanted.step < 0:
             return list(self)[place]
-        return list(islice(self._from(wanted.start), 0, max(0, wanted.stop - wanted.start), wanted.step))
+        return list(islice(self._span(wanted.start, wanted.stop), 0, None, wanted.step)) if wanted else []
 
     def __iter__(self) -> Iterator[Any]:
-        return self._from(0)
+        return self._span(0, len(self)) if len(self) else iter(())
 
     @abstractmethod
-    def _from(self, start: int) -> Iterator[Any]: ...
+    def _span(self, start: int, stop: int) -> Iterator[Any]: ...
 
 
 class StoredList(_View):
     """A stretch of a stored list."""
 
-    def __init__(self, reader: Reader, id: int, start: int, stop: int) -> None:
+    def __init__(self, store: Store, id: int, start: int, stop: int) -> None:
         self.reference = ["list", id, start, stop]
-        self.reader, self.id, self.start, self.stop = reader, id, start, stop
+        self.store, self.id, self.start, self.stop = store, id, start, stop
 
     def grow(self, count: int) -> None:
         self.stop = self.reference[-1] = self.stop + count
@@ -43,47 +62,71 @@ class StoredList(_View):
     def __len__(self) -> int:
         return self.stop - self.start
 
-    def _from(self, start: int) -> Iterator[Any]:
-        return chain.from_iterable(self.reader.chunks(self.id, self.start + start, self.stop))
+    def _span(self, start: int, stop: int) -> Iterator[Any]:
+        return chain.from_iterable(self.store.chunks(self.id, self.start + start, self.start + stop))
 
 
-class Results(_View):
+class _OfFanOut(_View):
+    """It is made once its fan-out has ended, and sees that as it was then."""
+
+    KIND: str
+
+    def __init__(self, store: Store, id: int) -> None:
+        self.reference = [self.KIND, id]
+        self.store, self.id = store, id
+
+    @cached_property
+    def _fanout(self) -> FanOut:
+        return self.store.fanout(self.id)
+
+    @property
+    def revision(self) -> int:
+        return self.store.revision(self.id)
+
+
+class Results(_OfFanOut):
     """The results of a fan-out's successful and reused items."""
 
-    def __init__(self, reader: Reader, fanout: int) -> None:
-        self.reference = ["results", fanout]
-        self.reader, self.fanout = reader, fanout
+    KIND = "results"
 
     def __len__(self) -> int:
-        if known := self.reader.known_results(self.fanout):
+        if known := self.store.known_results(self.id):
             return len(known)
-        return sum(self.reader.fanout(self.fanout).tally.counts[: State.SKIPPED])
+        return sum(self._fanout.tally.counts[: State.SKIPPED])
 
-    def _from(self, start: int) -> Iterator[Any]:
-        if known := self.reader.known_results(self.fanout):
-            return iter(self.reader.codec.unpack_all(known[start:]))
-        fanout = self.reader.fanout(self.fanout)
-        first, skip = (start, 0) if len(self) == fanout.shape.total else (0, start)
-        pages = self.reader.outcomes(fanout, first, only=f"state <= {State.REUSED}")
-        return islice((outcome[3] for page in pages for outcome in page), skip, None)
+    @cached_property
+    def _block_starts(self) -> list[int]:
+        return self.store.every_nth_success(self._fanout, BLOCK)
+
+    def _span(self, start: int, stop: int) -> Iterator[Any]:
+        if known := self.store.known_results(self.id):
+            return iter(self.store.codec.unpack_all(known[start:stop]))
+        after: int | None
+        if len(self) == self._fanout.total:
+            first, after, skip = start, stop, 0
+        elif (start, stop) == (0, len(self)):
+            first, after, skip = 0, None, 0
+        else:
+            starts, next_block = self._block_starts, -(-stop // BLOCK)
+            first, skip = starts[start // BLOCK], start % BLOCK
+            after = starts[next_block] if next_block < len(starts) else None
+        pages = self.store.outcomes(self._fanout, first, after, only=f"state <= {State.REUSED}")
+        return islice((outcome[3] for page in pages for outcome in page), skip, skip + stop - start)
 
 
-class Rows(_View):
+class Rows(_OfFanOut):
     """Every row of a fan-out, as a map."""
 
-    def __init__(self, reader: Reader, fanout: int) -> None:
-        self.reference = ["rows", fanout]
-        self.reader, self.fanout = reader, fanout
+    KIND = "rows"
 
     def __len__(self) -> int:
-        return self.reader.fanout(self.fanout).shape.total
+        return self._fanout.total
 
     def inputs(self) -> StoredList:
-        shape = self.reader.fanout(self.fanout).shape
-        return self.reader.stored_list(shape.records or shape.items)
+        return self.store.stored_list(self._fanout.shape.records or self._fanout.shape.items)
 
-    def _from(self, start: int) -> Iterator[Any]:
-        return (row._asdict() for page in self.reader.rows(self.reader.fanout(self.fanout), start) for row in page)
+    def _span(self, start: int, stop: int) -> Iterator[Any]:
+        return (row._asdict() for page in self.store.rows(self._fanout, start, stop) for row in page)
 
 
-VIEWS: dict[str, Any] = {"list": StoredList, "results": Results, "rows": Rows}
+VIEWS: dict[str, Any] = {"list": StoredList, Results.KIND: Results, Rows.KIND: Rows}

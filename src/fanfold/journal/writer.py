@@ -12,12 +12,15 @@ from typing import Any
 import msgspec
 
 from fanfold.errors import DataError, JournalError, SourceError
-from fanfold.journal import schema
+from fanfold.journal import migrations, schema
 from fanfold.journal.codec import NOTHING
-from fanfold.journal.commits import GroupCommit
+from fanfold.journal.commits import GroupCommit, WriteAheadLog
+from fanfold.journal.digests import digest_of
 from fanfold.journal.inserts import Inserts
+from fanfold.journal.metadata import Project
+from fanfold.journal.paths import Roots
 from fanfold.journal.reader import Reader
-from fanfold.journal.records import INDEX_BITS, Cause, FanOut, Shape, State, Tally, item_key
+from fanfold.journal.records import INDEX_BITS, Cause, FanOut, Part, Shape, Standing, State, Tally, item_key
 from fanfold.journal.vault import Vault
 from fanfold.journal.views import StoredList
 from fanfold.values import MAX_VALUE_BYTES
@@ -25,6 +28,7 @@ from fanfold.values import MAX_VALUE_BYTES
 BACKLOG_BYTES = 2 << 20
 CHUNK_BYTES = 2 << 20
 CHUNK_ROWS = 1000
+LOG_PAGES = 4000  # then SQLite moves them into the database, with syncs that do block the loop
 SLOWEST_KEPT = 10
 SMALL_BYTES = 4096  # of a chunk or a result that is also kept in memory
 SMALL_ITEMS = 100
@@ -37,34 +41,55 @@ _CAUSELESS = "items (key, state, version, began, ended, result)"
 
 class Journal(Reader):
     def __init__(self, path: Path, vault: Vault) -> None:
-        super().__init__(path, vault, schema.connect(path, schema.RUN))
         self.vault = vault
-        self.owed = False  # something was observed that has to be on disk before the next effect starts
-        widths = {"facts": 2, "chunks": 3, "fanouts": 4, "items": 8, _CAUSELESS: 6, "steps": 6, "logs": 5}
-        self._inserts = {table: Inserts(table, width) for table, width in widths.items()}
-        self._causeless, self._steps, self._logs = (self._inserts[name].cells for name in (_CAUSELESS, "steps", "logs"))
+        self.needs_commit = False  # something was observed that has to be on disk before the next effect starts
         self.version = 1  # of the workflow, for the rows written from now on
-        self.before_commit: Callable[[], None] | None = None
+        self.before_commit: list[Callable[[], None]] = []  # they may write what has to be part of it
+        self.before_sync: list[Callable[[], None]] = []  # they put other things on disk first, and may be on a thread
+        widths = {"metadata": 2, "chunks": 3, "fanouts": 4, "items": 8, _CAUSELESS: 6, "checkpoints": 9, "logs": 5}
+        self._inserts = {table: Inserts(table, width) for table, width in widths.items()}
+        self._causeless, self._checkpoints, self._logs = (
+            self._inserts[name].cells for name in (_CAUSELESS, "checkpoints", "logs")
+        )
         self._changed: dict[int, FanOut] = {}
+        self._revisions: OrderedDict[int, int] = OrderedDict()
         # The newest small lists and fan-outs. Reading one back would force the backlog out, a row at a time.
         self._small_lists: OrderedDict[int, bytes] = OrderedDict()
         self._small_fanouts: OrderedDict[int, list[Any]] = OrderedDict()  # packed results, of successes only
         self._backlog = 0
-        self.committed = GroupCommit(self.commit).wait
         self._broken: JournalError | None = None
-        self._last_round: int = self.fact("last_round", 0)
-        ((self._last_id,),) = self._query(
+        self._log, self._commits = WriteAheadLog(path), GroupCommit(self._commit)
+        self.committed = self._commits.wait
+        self._syncing_needed_commit = False
+        super().__init__(path, vault, migrations.open_to_write(path))
+        self.query("PRAGMA synchronous = NORMAL")  # `_log` is synced in its place
+        self.query(f"PRAGMA wal_autocheckpoint = {LOG_PAGES}")
+        self.round = self.metadata.last_round  # the newest that has begun
+        ((self._last_id,),) = self.query(
             f"SELECT max((SELECT ifnull(max(key), 0) >> {INDEX_BITS} FROM chunks),"
             " (SELECT ifnull(max(id), 0) FROM fanouts))"
         )
 
-    def new_round(self) -> int:
-        self._last_round += 1
-        self.set_fact("last_round", self._last_round)
-        return self._last_round
+    def __exit__(self, *_: object) -> None:
+        self._commits.close()
+        self._log.close()
+        super().__exit__()
 
-    def set_fact(self, name: str, value: Any) -> None:
-        self._add("facts", name, self.codec.pack(value))
+    @property
+    def awaits_commit(self) -> bool:
+        """Whether an effect has to wait for `committed` before it starts."""
+        return self.needs_commit or (self._syncing_needed_commit and self._commits.syncing)
+
+    def new_round(self) -> int:
+        self.round = self.metadata.last_round = self.round + 1
+        return self.round
+
+    def set_project(self, project: Project) -> None:
+        self._add("metadata", "project", self.codec.pack(project, seal=False))
+        self.roots = self.codec.roots = Roots(self.path.parents[2], self.path.parent, project)
+
+    def digest(self, value: Any) -> int:
+        return digest_of(value, self.vault, self.roots)
 
     def new_list(self) -> StoredList:
         self._last_id += 1
@@ -104,19 +129,47 @@ class Journal(Reader):
             count = max(1, min(CHUNK_ROWS, count * 8, count * CHUNK_BYTES // 2 // size))
 
     def drop(self, stored: StoredList) -> None:
-        self._execute("DELETE FROM chunks WHERE key >= ? AND key < ?", item_key(stored.id), item_key(stored.id + 1))
+        self.execute("DELETE FROM chunks WHERE key >= ? AND key < ?", item_key(stored.id), item_key(stored.id + 1))
 
-    def open_fanout(self, shape: Shape, round: int, *, outermost: bool) -> FanOut:
+    def open_fanout(self, shape: Shape, total: int, *, outermost: bool, closed: bool = True) -> FanOut:
+        """`total` items are in its log. Unless that is `closed`, more may be appended."""
         self._last_id += 1
-        fanout = FanOut(self._last_id, shape, Tally(round, round))
+        fanout = FanOut(self._last_id, shape, Tally(total, closed, revision=0, considered=self.round))
         self._add("fanouts", fanout.id, outermost, msgspec.msgpack.encode(fanout.tally), msgspec.msgpack.encode(shape))
-        if not outermost and 0 < shape.total <= SMALL_ITEMS:
-            _remember(self._small_fanouts, fanout.id, [None] * shape.total)
+        if not outermost and closed and 0 < total <= SMALL_ITEMS:
+            _remember(self._small_fanouts, fanout.id, [None] * total)
         return fanout
+
+    def append_items(self, fanout: FanOut, items: list[Any], *, seal: bool = True) -> None:
+        """To a log that is open. They must be on disk before any has an effect, since that gets its key from here."""
+        assert not fanout.tally.closed
+        self.extend(StoredList(self, fanout.shape.items, 0, fanout.total), items, seal=seal)
+        fanout.tally.total += len(items)
+        self.needs_commit = True
+        self.touch(fanout)
+
+    def close_log(self, fanout: FanOut) -> None:
+        fanout.tally.closed = True
+        self.touch(fanout)
+
+    def revision(self, fanout: int) -> int:
+        if fanout not in self._revisions:
+            _remember(self._revisions, fanout, super().revision(fanout))
+        return self._revisions[fanout]
+
+    def revise(self, fanout: FanOut, round: int) -> None:
+        """The steps after it have other results to work on now."""
+        fanout.tally.revision = round
+        self._revisions.pop(fanout.id, None)
+        self.touch(fanout)
+
+    def reshape(self, fanout: FanOut, **changes: Any) -> None:
+        fanout.shape = msgspec.structs.replace(fanout.shape, **changes)
+        self.execute("UPDATE fanouts SET shape = ? WHERE id = ?", msgspec.msgpack.encode(fanout.shape), fanout.id)
 
     def retire_fanout(self, id: int) -> None:
         """Its step runs on other items now. The rows stay, since recorded outputs may refer to them."""
-        self._execute("UPDATE fanouts SET outermost = 0 WHERE id = ?", id)
+        self.execute("UPDATE fanouts SET outermost = 0 WHERE id = ?", id)
 
     def touch(self, fanout: FanOut) -> None:
         """Its tally has changed."""
@@ -124,35 +177,40 @@ class Journal(Reader):
         self._backlog += 1
 
     def reopen(self, fanout: FanOut, state: int, *, cause: int | None = None) -> None:
-        """Make the failed or the cancelled items pending again, or those of one cause. They keep their steps."""
+        """Make the failed or the cancelled items pending again, or those of one cause. They keep their checkpoints."""
         tally, span = fanout.tally, (item_key(fanout.id), item_key(fanout.id + 1))
         rows = "FROM items WHERE state >= 4 AND state = ? AND key >= ? AND key < ? AND (?4 IS NULL OR cause = ?4)"
         if tally.counts[state]:
-            self._execute(f"INSERT OR IGNORE INTO chosen SELECT key {rows}", state, *span, cause)
-            tally.counts[state] -= self._execute(f"DELETE {rows}", state, *span, cause)
+            self.execute(f"INSERT OR IGNORE INTO chosen SELECT key {rows}", state, *span, cause)
+            tally.counts[state] -= self.execute(f"DELETE {rows}", state, *span, cause)
         for place, each in enumerate(tally.causes if state == State.FAILED else ()):
             each.count *= cause not in (None, place)
         self.touch(fanout)
 
     def unchoose(self, fanout: FanOut) -> None:
-        self._execute("DELETE FROM chosen WHERE key >= ? AND key < ?", item_key(fanout.id), item_key(fanout.id + 1))
+        self.execute("DELETE FROM chosen WHERE key >= ? AND key < ?", item_key(fanout.id), item_key(fanout.id + 1))
 
     def restart(self, fanout: FanOut, indexes: Iterable[int]) -> int:
-        """Make these items pending again, whatever their state, and forget their steps. Gives how many."""
+        """Make these items pending again, whatever their state, and forget their checkpoints. Gives how many."""
         self._small_fanouts.pop(fanout.id, None)
         span = (item_key(fanout.id), item_key(fanout.id + 1))
-        count = sum(self._execute("INSERT INTO chosen VALUES (?)", span[0] + index) for index in indexes)
+        count = sum(self.execute("INSERT INTO chosen VALUES (?)", span[0] + index) for index in indexes)
         chosen = "IN (SELECT key FROM chosen WHERE key >= ? AND key < ?)"
-        for state, cause, rows in self._query(
+        for state, cause, rows in self.query(
             f"SELECT state, cause, count(*) FROM items WHERE key {chosen} GROUP BY 1, 2", *span
         ):
             fanout.tally.counts[state] -= rows
             if cause is not None:
                 fanout.tally.causes[cause].count -= rows
-        self._execute(f"DELETE FROM items WHERE key {chosen}", *span)
-        self._execute(f"DELETE FROM steps WHERE item {chosen}", *span)
+        self.execute(f"DELETE FROM items WHERE key {chosen}", *span)
+        self.forget("SELECT key FROM chosen WHERE key >= ? AND key < ?", *span)
         self.touch(fanout)
         return count
+
+    def forget(self, items: str, *parameters: Any) -> None:
+        """The checkpoints of the items that this query gives."""
+        self.execute(f"DELETE FROM checkpoints WHERE item IN ({items}) AND part != {Part.FANOUT}", *parameters)
+        self.execute(f"UPDATE checkpoints SET state = {Standing.VOID} WHERE item IN ({items})", *parameters)
 
     def end_item(
         self,
@@ -192,8 +250,10 @@ class Journal(Reader):
         if self._backlog > BACKLOG_BYTES:
             self._write()
 
-    def end_step(self, item: int, path: str, state: int, round: int, digest: int, value: bytes) -> None:
-        self._steps += (item, path, state, round, digest, bytearray(value))
+    def add_checkpoint(
+        self, item: int, path: str, part: int, state: int, round: int, step: int, reads: int, request: int, value: bytes
+    ) -> None:
+        self._checkpoints += (item, path, part, state, round, step, reads, request, bytearray(value))
         self._grow(len(value))
 
     def log(self, level: str, address: str, item: int | None, text: str) -> None:
@@ -205,18 +265,37 @@ class Journal(Reader):
         return self.vault.mask(text if text.isascii() else text.encode(errors="replace").decode())
 
     def commit(self) -> None:
-        if self.before_commit:
-            try:
-                self.before_commit()
-            except JournalError as error:
-                self._broken = error
+        """Blocks until all that was written is on disk. On the event loop, await `committed` instead."""
+        self._commits.close()
+        self._commit()
+        self._sync()
+
+    def _commit(self) -> Callable[[], None] | None:
+        try:
+            for prepare in self.before_commit:
+                prepare()
+        except JournalError as error:
+            self._broken = error
         self._write()
-        if self._db.in_transaction:
-            try:
-                self._db.execute("COMMIT")
-            except sqlite3.Error as error:
-                raise self._break(error) from error
-        self.owed = False
+        self._syncing_needed_commit, self.needs_commit = self.needs_commit, False
+        if not self._db.in_transaction:
+            return None
+        try:
+            self._db.execute("COMMIT")
+        except sqlite3.Error as error:
+            raise self._break(error) from error
+        return self._sync
+
+    def _sync(self) -> None:
+        try:
+            for sync in (*self.before_sync, self._log.sync):
+                sync()
+        except JournalError as error:
+            self._broken = error
+            raise
+
+    def _write_entry(self, name: str, value: Any) -> None:
+        self._add("metadata", name, self.codec.pack(value))
 
     def _add(self, table: str, *cells: Any) -> None:
         self._inserts[table].cells += cells
@@ -227,7 +306,7 @@ class Journal(Reader):
         if self._backlog > BACKLOG_BYTES:
             self._write()
 
-    def _execute(self, sql: str, *parameters: Any) -> int:
+    def execute(self, sql: str, *parameters: Any) -> int:
         self._backlog += 1
         self._write()
         try:

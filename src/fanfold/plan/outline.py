@@ -1,5 +1,6 @@
 """A plan's shape as plain data. A run stores it, so that showing the run never loads its workflow or its code."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -24,6 +25,19 @@ def outline(plan: Plan) -> dict[str, Any]:
     }
 
 
+def nodes_in(outline: dict[str, Any]) -> Iterator[Node]:
+    """Every step of every workflow, at any depth."""
+    waiting = [node for workflow in (outline, *outline["workflows"].values()) for node in workflow["steps"]]
+    for node in waiting:
+        yield node
+        waiting += (inner for _, nodes in (*node["lanes"], *node["handlers"]) for inner in nodes)
+
+
+def has_finally(outline: dict[str, Any]) -> bool:
+    """Steps that are generated at run time may have one."""
+    return any(node["kind"] == "expand" or "finally" in dict(node["handlers"]) for node in nodes_in(outline))
+
+
 def arm_label(key: Any) -> str:
     return _ARMS[key] if isinstance(key, bool) else str(key)
 
@@ -37,12 +51,14 @@ def _nodes(step: Step) -> list[Node]:
     action, policy = step.action, step.policy or tree.Policy()
     handlers = {"on error": policy.on_error, "finally": policy.finally_}
     if isinstance(action, tree.Each):
-        handlers = {"on item error": action.on_item_error, **handlers}
+        handlers = {"on item error": action.failures.on_item_error, **handlers}
     node = _node(step.id, action, str(step.at))
     node["handlers"] = [[label, _inside(handler, node)] for label, handler in handlers.items() if handler]
     if not step.id and isinstance(action, tree.Sequence) and not node["handlers"]:
         return node["lanes"][0][1]  # type: ignore[no-any-return]
-    return [node | {"conditional": policy.when is not None, "tolerant": bool(policy.allow_failure)}]
+    return [
+        node | {"title": step.title, "conditional": policy.when is not None, "tolerant": bool(policy.allow_failure)}
+    ]
 
 
 def _node(id: str, action: Action, at: str) -> Node:
@@ -56,7 +72,7 @@ def _node(id: str, action: Action, at: str) -> Node:
             node["lanes"] = [["", [each for step in steps for each in _nodes(step)]]]
         case tree.Parallel(steps, needs):
             node["lanes"] = [["", _nodes(step)] for step in steps]
-            node["needs"] = [list(needs.get(step.id, ())) for step in steps]
+            node["needs"] = [list(needs.get(step.name, ())) for step in steps]
         case tree.Branch(arms=arms):
             node["lanes"] = [[arm_label(key), _inside(arm, node)] for key, arm in arms.items()]
         case tree.Each(body=body) | tree.Repeat(body=body):

@@ -1,8 +1,8 @@
 """Steps, their actions and their policies.
 
 A format's syntax is gone by now: what is left of a template is a function of the scope. The engine keeps these
-variables in a scope: `inputs`, `trigger`, `steps` (outputs by id); `item`, `index`, `parent` and `batch` inside a
-fan-out; `iteration` inside a repeat; `attempt` and `idempotency_key` for a task; `result` once an item's body has
+variables in a scope: `inputs`, `trigger`, `steps` (outputs by id); `item`, `index`, `slot`, `parent` and `batch` inside
+a fan-out; `iteration` inside a repeat; `attempt` and `idempotency_key` for a task; `result` once an item's body has
 ended; and `error` (see `Failure.describe`) in a handler. A format adds its own through `enter` and `publish`.
 
 A step's id is its address, so it is unique among the steps of one item, one call or one pass of a repeat.
@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import force_setattr
 
 from fanfold.errors import Position
 from fanfold.plan.triggers import Trigger
@@ -25,6 +26,14 @@ from fanfold.values import Scope
 
 Expr = Callable[[Scope], Any]
 Publish = Callable[[Scope, Scope, str, Any], None]
+ScopePath = tuple[str, ...]  # such as ("steps", "fetch", "json")
+
+
+class Reads(Struct, frozen=True):
+    """The values of the scope that something reads, but for those that never count as changed, such as `index`."""
+
+    paths: tuple[ScopePath, ...] = ()
+    by_field: Mapping[str, tuple[ScopePath, ...]] = {}  # if it makes a map: those that go into each field
 
 
 class Value(Struct, frozen=True):
@@ -47,6 +56,8 @@ class Task(Struct, frozen=True):
 
     request: Expr
     perform: Callable[[Any, Any], Awaitable[Any]]
+    essence: Callable[[Any], Any] | None = None  # what of a request decides its outcome, if not all of it
+    variables: tuple[str, ...] = ()  # environment variables that `perform` reads
 
 
 class Sequence(Struct, frozen=True):
@@ -121,36 +132,57 @@ class Reuse(Struct, frozen=True, kw_only=True):
 class Save(Struct, frozen=True, kw_only=True):
     path: Expr
     digest: int = 0  # of how the path is written
+    reads: Reads | None = None
     exact: bool = False
 
 
-class Each(Struct, frozen=True, kw_only=True):
-    """A fan-out. Counting an item as failed, stopping the loop and failing the step are three separate policies."""
+class ItemSource(Struct, frozen=True, kw_only=True):
+    """Where a fan-out's items come from, and how each is known."""
 
-    source: Callable[[Scope, Any], Awaitable[Any]]  # (scope, context) to a list or a Feed
-    body: Action
-    name: str = "item"
-    parent: Expr | None = None  # what the body sees of the enclosing fan-out
+    read: Callable[[Scope, Any], Awaitable[Any]]  # (scope, context) to a list or a Feed
+    batching: Batching | None = None
+    key: Expr | None = None  # an item's identity; no two may have the same
     columns: Mapping[str, Position] = {}  # the fields that every item's body reads
     # Given each item and its index before any starts. It gives the item's fields, or raises SourceError.
     check_item: Callable[[Any, int], Mapping[str, Any]] | None = None
     columns_as: str | None = None  # the body sees the source's columns, and then all those fields, under this name
-    batching: Batching | None = None
-    key: Expr | None = None  # an item's identity; no two may have the same
-    reuse: Reuse | None = None
-    concurrency: Expr  # None for the default
-    waves: Expr | None = None  # if it holds, the next `concurrency` items start only when the last have all ended
-    hands_on: Expr | None = None  # if it holds, an item that only waits for its detached steps frees its turn
+
+
+class Scheduling(Struct, frozen=True, kw_only=True):
+    """When items start. Each expression is asked once, in the fan-out's scope."""
+
+    concurrency: Expr | None = None
     rate: Expr | None = None  # starts per second
-    skip: Expr | None = None
-    result: Expr | None = None
+    waves: Expr | None = None  # if it holds, the next `concurrency` items start only when the last have all ended
+    release_slot_early: Expr | None = None  # if it holds, an item that only waits for its detached steps frees its slot
+
+
+class FailurePolicy(Struct, frozen=True, kw_only=True):
+    """Counting an item as failed, stopping the fan-out and failing its step are three separate things."""
+
     succeeds_when: Expr | None = None
+    succeeds_when_reads: Reads | None = None
     on_item_error: Action | None = None
     failure_result: Expr | None = None  # of a failed item; sees `error`, and as `result` what `on_item_error` gave
     stop_after: Share | None = None
     stop_when: Expr | None = None  # asked of each failed item. The step then fails, with its error as `error.item`
-    stop_cancels: bool = False  # `stop_when` ends the items in flight, and counts the rest as cancelled too
+    stop_now: bool = False  # a stop ends the items in flight. After `stop_when`, the rest count as cancelled too
     tolerate: Share | None = None
+
+
+class Each(Struct, frozen=True, kw_only=True):
+    """A fan-out."""
+
+    source: ItemSource
+    body: Action
+    scheduling: Scheduling = Scheduling()
+    failures: FailurePolicy = FailurePolicy()
+    name: str = "item"
+    parent: Expr | None = None  # what the body sees of the enclosing fan-out
+    skip: Expr | None = None
+    result: Expr | None = None
+    result_reads: Reads | None = None
+    reuse: Reuse | None = None
     save: Save | None = None
     output: Callable[[dict[str, Any]], Any] | None = None  # from the usual output to the step's
 
@@ -194,6 +226,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     finally_: Action | None = None
     # The failure becomes a warning, and the step's output is that of `on_error`. As a condition it sees `error`.
     allow_failure: bool | Expr = False
+    provisional: bool = False  # an allowed failure is not settled, since it fails its item later: a retry tries again
     allow_warning: bool = False  # a warning becomes a success
     # The next step starts at once. The item or run still ends only after this one, whose failure it ignores.
     detached: bool = False
@@ -203,7 +236,12 @@ class Step(Struct, frozen=True, kw_only=True):
     id: str
     at: Position
     action: Action
-    digest: int = 0  # of what the step itself does, so that a retry sees that it was edited
+    name: str = ""  # of its output in `steps`. It is the id, unless an edit has renamed the step
+    title: str = ""  # for people
+    numbered: bool = False  # its author gave it no name, so the one that it has comes from its position
+    digest: int = 0  # of the step's own text, so that a retry sees that it was edited
+    version: int = 0  # of what that text refers to: a function's source, environment variables
+    reads: Reads | None = None  # if they are not known, it may read all that came before it
     policy: Policy | None = None
     # Both are called again on a replay, so they read only their arguments.
     # (scope, address) to the scope that the step and all inside it see.
@@ -211,12 +249,15 @@ class Step(Struct, frozen=True, kw_only=True):
     # (outer scope, the step's scope, state, output), once it has ended as success, warning, skipped or failed.
     publish: Publish | None = None
 
+    def __post_init__(self) -> None:
+        force_setattr(self, "name", self.name or self.id)
+
 
 class Workflow(Struct, frozen=True, kw_only=True):
     id: str
     folder: Path
     bind: Callable[[Mapping[str, Any]], dict[str, Any]]  # checks inputs and adds defaults
-    body: Step
+    body: Step  # its digest and its reads are those of `outputs`
     outputs: Expr
     failure_outputs: Expr | None = None  # of a run that fails; sees `error`
     inherits: tuple[str, ...] = ()  # the caller's variables that it sees
@@ -226,7 +267,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     entry: Workflow
     admit: Callable[[Mapping[str, Any]], dict[str, Any]]  # reads inputs that come from outside the run
     workflows: Mapping[str, Workflow] = {}  # all that it could call
-    secrets: Mapping[str, str] = {}  # credentials that were written as values
+    secrets: Mapping[str, str] = {}  # credentials that were written as values, by where they are defined
     secret_inputs: tuple[str, ...] = ()
     find_secret: Callable[[str], str | None] = lambda name: None  # the format's own places, after the environment
     labels: Mapping[str, str] = {}

@@ -2,7 +2,21 @@
 
 from collections.abc import Iterable, Iterator
 
-from fanfold.plan.tree import Action, Branch, Call, Each, Expand, Log, Parallel, Repeat, Sequence, Step, Task, Value
+from fanfold.plan.tree import (
+    Action,
+    Branch,
+    Call,
+    Each,
+    Expand,
+    Log,
+    Parallel,
+    Plan,
+    Repeat,
+    Sequence,
+    Step,
+    Task,
+    Value,
+)
 
 
 def steps_in(within: Step | Action | None) -> Iterator[Step]:
@@ -18,10 +32,15 @@ def steps_in(within: Step | Action | None) -> Iterator[Step]:
             inner = arms.values()
         case Repeat(body=body):
             inner = (body,)
-        case Each(body=body, on_item_error=handler):
-            inner = (body, handler)
+        case Each(body=body, failures=failures):
+            inner = (body, failures.on_item_error)
     for each in inner:
         yield from steps_in(each)
+
+
+def all_steps(plan: Plan) -> Iterator[Step]:
+    for workflow in (plan.entry, *plan.workflows.values()):
+        yield from steps_in(workflow.body)
 
 
 def never_waits(action: Action) -> bool:
@@ -33,5 +52,5 @@ def never_waits(action: Action) -> bool:
 
 def has_effects(each: Each) -> bool:
     """Whether running it twice could be told from running it once."""
-    actions = (each.body, each.on_item_error, *(step.action for step in steps_in(each)))
+    actions = (each.body, each.failures.on_item_error, *(step.action for step in steps_in(each)))
     return any(isinstance(action, Task | Call | Expand) for action in actions)

@@ -39,7 +39,7 @@ async def create_execution(
     """Start a flow. The body is a form, with a part for each input."""
     served = service.registry.find(f"{namespace}/{flow}")
     async with bodies.read(request, needs_json=True) as body:
-        how = (_inputs(served, body), pairs(labels, ":"), api.settings())
+        how = (_inputs(served, body), pairs(labels, ":"), api.settings("start"))
         owner = await asyncio.to_thread(service.start, served, *how, awaited=wait)
     return reply(_execution(await status_of(owner, wait=wait), namespace))
 
@@ -47,7 +47,7 @@ async def create_execution(
 @router.get("/executions/{run}")
 def get_execution(service: TheService, found: TheRun) -> Response:
     status = found.status(outputs=True)
-    file = found.entry_file()
+    file = found.definition().entry
     names = (each.name for each in service.registry.workflows.values() if each.job.definition.entry == file)
     return reply(_execution(status, next(names, "").rpartition("/")[0] or None) | {"inputs": found.inputs()})
 

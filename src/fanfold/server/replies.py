@@ -26,7 +26,7 @@ def refusal_of(error: FanfoldError | HTTPException, otherwise: int = 422) -> HTT
     return HTTPException(status, str(error), {"Retry-After": "1"} if status in (429, 503) else None)
 
 
-async def status_of(owner: api.Owner, *, wait: bool) -> dict[str, Any]:
+async def status_of(owner: api.Owner, *, wait: bool) -> api.Status:
     """With `wait`, once the run has ended. It goes on even if the client leaves."""
     if not wait:
         return await asyncio.to_thread(owner.run.status, live=True)

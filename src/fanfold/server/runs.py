@@ -53,7 +53,7 @@ async def start_run(service: TheService, request: Request, name: str, label: Lab
     served = service.registry.find(name)
     async with bodies.read(request, needs_json=True, spool_arrays=served.takes_lazy_lists) as body:
         start = shapes.checked(shapes.Start, {"inputs": form_inputs(body)} if body.is_form else body.value)
-        settings = api.settings(start.concurrency, start.rate, start.budget, sample=start.sample)
+        settings = api.settings("start", **start.model_dump(include={"concurrency", "rate", "budget", "sample"}))
         labels = start.labels | pairs(label, "=")
         owner = await asyncio.to_thread(service.start, served, start.inputs, labels, settings, awaited=wait)
     return await _started(owner, wait)
@@ -131,14 +131,14 @@ def cancel_run(found: TheRun) -> Response:
 @router.post("/runs/{run}/resume", **shapes.starting(shapes.Resume))
 async def resume_run(service: TheService, request: Request, found: TheRun, wait: Wait = False) -> Response:
     """Continue an interrupted or cancelled run."""
-    settings = api.settings(**await _options(request, shapes.Resume))
+    settings = api.settings("resume", **await _options(request, shapes.Resume))
     return await _started(await asyncio.to_thread(service.take_up, found, settings, awaited=wait), wait)
 
 
 @router.post("/runs/{run}/retry", **shapes.starting(shapes.Retry))
 async def retry_run(service: TheService, request: Request, found: TheRun, wait: Wait = False) -> Response:
     """Run again what did not succeed, on today's workflow file."""
-    settings = api.settings(retry=True, **await _options(request, shapes.Retry))
+    settings = api.settings("retry", **await _options(request, shapes.Retry))
     return await _started(await asyncio.to_thread(service.take_up, found, settings, awaited=wait), wait)
 
 

@@ -30,7 +30,8 @@ class Retry(Running):
     cause: int | None = Field(default=None, ge=1, description="Only the items that failed with this cause.")
     where: str | None = Field(default=None, description="Instead the items that meet this condition, from their start.")
     step: str | None = Field(default=None, description="The fan-out that `where` is about. Default: the last.")
-    downstream: bool = Field(default=False, description="Also the later effects that ran on partial results.")
+    downstream: bool = Field(default=False, description="Also the stale effects.")
+    keep_stale: bool = Field(default=False, description="Keep the results of the stale effects.")
 
 
 class Cause(BaseModel):

@@ -4,13 +4,16 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from functools import partial, wraps
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import force_setattr
 
 from fanfold.units import Budget
 from fanfold.values import File
+
+if TYPE_CHECKING:
+    from asyncio import Future  # a worker process starts faster without it
 
 T = TypeVar("T")
 Perform = Callable[[Any, "Context"], Awaitable[Any]]
@@ -73,11 +76,30 @@ class Context(Protocol):
     def hide(self, credential: str) -> None:
         """Mask a credential that the task has made or fetched, wherever it turns up. It is never stored."""
 
-    def afford(self, budget: Budget | None, *, priced: bool = True) -> None:
-        """Call before spending. If the run has used up this budget, or its own, it is interrupted here."""
+    @property
+    def usage(self) -> Mapping[str, float]:
+        """What the run's tasks have spent so far."""
 
-    def spend(self, *, input_tokens: int = 0, output_tokens: int = 0, cost: float = 0) -> None:
+    @property
+    def budget(self) -> Budget | None:
+        """The one that was given for the run. A task that would pass it raises OverBudget."""
+
+    def spend(self, **amounts: float) -> None:
         """Add to the run's usage, also in an attempt that goes on to fail."""
+
+    @property
+    def token(self) -> Any:
+        """What this attempt left when it last suspended; None if it has not."""
+
+    def suspend(self, token: Any, wake: "Future[Any]") -> NoReturn:
+        """Record the token and free the slot. `perform` is called again once `wake` is done, or after a resume."""
+
+    async def idle(self) -> None:
+        """Wait until all that could start has ended or suspended."""
+
+    @property
+    def cancelled(self) -> bool:
+        """The run is being cancelled. For a killed run, `perform` is then called only if it has a token."""
 
     def new_folder(self) -> Path:
         """An empty folder that lasts as long as the run's records, for files that the output names."""
@@ -111,6 +133,8 @@ class TaskType(Struct, frozen=True, kw_only=True):
     check: Callable[[Mapping[str, Any], Path], None] | None = None
     # On a cluster too it runs in the run's own process: it needs the budget, this disk, or one resource for the run.
     stays: bool = False
+    tuning: tuple[str, ...] = ()  # options that change no output, so that changing them is no edit of the step
+    variables: tuple[str, ...] = ()  # environment variables that it reads. They must be the same on a resume
 
     def __post_init__(self) -> None:
         # Formats call a built-in task's `perform` directly, so those that can move are marked `portable` instead.

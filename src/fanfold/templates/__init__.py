@@ -4,7 +4,7 @@ from fanfold.templates.access import find_field
 from fanfold.templates.compiler import Compiler, Template
 from fanfold.templates.expressions import Read
 from fanfold.templates.host import HOST, Host
-from fanfold.templates.jinja import JINJA, literal
+from fanfold.templates.jinja import JINJA
 from fanfold.templates.splice import Destination
 from fanfold.templates.splice.sql import Query
 from fanfold.templates.tree import Dialect
@@ -20,5 +20,4 @@ __all__ = [
     "Read",
     "Template",
     "find_field",
-    "literal",
 ]

@@ -14,7 +14,7 @@ from fanfold.templates.access import MISSING, Miss, attempt, field
 from fanfold.templates.program import Program
 from fanfold.templates.tree import Body, Const, Dialect, Expr, Site, Target
 from fanfold.templates.variables import Variable, Variables
-from fanfold.values import unlocated
+from fanfold.values import Verbatim, unlocated
 
 
 class Read(NamedTuple):
@@ -59,7 +59,11 @@ class ExpressionWriter(ABC):
 
     def parse(self, source: str) -> Body:
         self.program.site = self.site_of(source)
-        return self.dialect.parse(*self.program.site) if self._levels >= 0 else (self.program.site.source,)
+        return (
+            self.dialect.parse(*self.program.site)
+            if self._levels >= 0 and type(source) is not Verbatim
+            else (self.program.site.source,)
+        )
 
     def expression(self, expr: Expr, *, stream: bool = False) -> str:
         match expr:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, Form, Query, Request
 from fastapi import Path as InPath
@@ -121,9 +121,8 @@ def act(
         found.cancel()
     else:
         number = _cause_number(found, *map(int, cause.split("."))) if cause else None
-        service.take_up(
-            found, api.settings(budget=budget, retry=action == "retry", cause=number, downstream=downstream)
-        )
+        chosen: dict[str, Any] = {"cause": number, "downstream": downstream} if action == "retry" else {}
+        service.take_up(found, api.settings(action, budget=budget, **chosen))
     return RedirectResponse(f"/runs/{found.id}", 303)
 
 

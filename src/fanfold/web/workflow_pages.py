@@ -79,7 +79,7 @@ async def start(service: TheService, request: Request, name: str) -> Response:
 def _submit(service: Service, served: Served, form: FormData) -> Response:
     with closing(forms.Submission(forms.fields_of(served.describe()), form, _kept)) as submission:
         try:
-            settings = api.settings(sample=form.get("sample") or None)
+            settings = api.settings("start", sample=form.get("sample") or None)
             owner = service.start(served, submission.inputs(), {}, settings, awaited=False)
             if submission.has_files:
                 _await_source(service, owner)
@@ -97,7 +97,7 @@ def _await_source(service: Service, owner: api.Owner) -> None:
             return
     if (status := owner.ended.result())["refused"]:
         api.prune([owner.run], home=service.home)
-        raise UnreadableFile(status["error"])
+        raise UnreadableFile(status["error"] or "")
 
 
 class UnreadableFile(UsageError):

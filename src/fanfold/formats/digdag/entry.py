@@ -7,7 +7,6 @@ from typing import Any
 from msgspec.structs import replace
 
 from fanfold.errors import Position
-from fanfold.formats.credentials import numbered
 from fanfold.formats.definition import Definition
 from fanfold.formats.digdag import params, session
 from fanfold.formats.digdag.context import CompileContext, in_order
@@ -39,7 +38,7 @@ def load(definition: Definition) -> Plan:
     return Plan(
         entry=Workflow(id=path.stem, folder=path.parent, bind=dict, body=body, outputs=constant({})),
         admit=loaded,
-        secrets=numbered([project.password, *project.files.credentials]),
+        secrets=project.files.credentials | ({"--td-on": project.password} if project.password else {}),
         find_secret=project.find_secret,
         notices=tuple(findings.notices),
         triggers=(schedule,) if schedule else (),

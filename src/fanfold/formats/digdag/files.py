@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fanfold.errors import Position, WorkflowError, suggest
-from fanfold.formats.credentials import written_credentials
+from fanfold.formats.credentials import Credentials
 from fanfold.formats.definition import Definition
 from fanfold.formats.document import Map, as_map, parse, where
 from fanfold.formats.fields import Fields
@@ -73,7 +73,7 @@ class Files:
         entry, current = definition.path, Path(definition.folder)
         usual = current if entry.is_relative_to(current) else entry.parent
         self.root = Path(os.path.abspath(definition.options.get("project", usual)))
-        self.credentials: list[str] = []  # that are written out in the documents read so far
+        self.credentials = Credentials()  # that are written out in the documents read so far
         self._size = 0  # of the document that is being read, with its includes
 
     def inside(self, folder: Path, name: str, at: Position) -> Path:
@@ -104,7 +104,7 @@ class Files:
         if self._size > MAX_FILE_BYTES:
             raise WorkflowError("with its includes expanded, the file is over the limit of 4 MiB.", at)
         source = parse(text, shown(path), scalar=scalar, key_tags={"!include": include}, notice=self._findings.notice)
-        self.credentials += written_credentials(_without_redirects(source))
+        self.credentials.find(path.stem, _without_redirects(source))
         return as_map({} if source is None else source, Position(shown(path), 1), "the file")
 
     def matching(self, folder: Path, pieces: list[str], suffixes: tuple[str, ...]) -> list[Path]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from fanfold.formats.digibee.tracks import Tracks
 
 _COSMETIC = ("stepName", "description", "__documentation__")
+_TUNING = re.compile(r"(?i)timeout|retr(y|ies)")  # params whose change is no edit
 STEP_KEYS = ("id", "type", "name", "doubleBracesAlias", "accountLabel", "accountLabels", *_COSMETIC)
 
 
@@ -31,7 +33,10 @@ class Component:
         self.params = _set_only(fields.map("params"))
         self.params.what = f"the params of {fields.what}"
         self.alias = to_text(self.fields.get("doubleBracesAlias"))
-        self.digest = lowering.digest({key: value for key, value in fields.source.items() if key not in _COSMETIC})
+        own = {key: value for key, value in fields.source.items() if key not in _COSMETIC}
+        if isinstance(params := own.get("params"), dict):
+            own["params"] = {key: value for key, value in params.items() if not _TUNING.search(key)}
+        self.digest = lowering.digest(own)
         accounts = {str(key): to_text(label) for key, label in self.fields.map("accountLabels").source.items()}
         self._compiler = Compiler(braces.dialect(partial(tracks.roots.resolve, accounts)), trust_data=trusted)
 

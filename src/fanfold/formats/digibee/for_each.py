@@ -12,7 +12,19 @@ from fanfold.formats.digibee import message
 from fanfold.formats.digibee.component import Component
 from fanfold.formats.digibee.jsonpath import compile_path
 from fanfold.formats.digibee.message import HERE
-from fanfold.plan import Action, Branch, Each, Expr, Policy, Sequence, Step, Value
+from fanfold.plan import (
+    Action,
+    Branch,
+    Each,
+    Expr,
+    FailurePolicy,
+    ItemSource,
+    Policy,
+    Scheduling,
+    Sequence,
+    Step,
+    Value,
+)
 from fanfold.templates import HOST
 from fanfold.values import Scope, to_text
 
@@ -63,15 +75,19 @@ def for_each(component: Component) -> Step:
 
     select = _selection(component, "expression" if "expression" in params else "jsonPath")
     each = Each(
-        source=lowering.source(lambda scope: found if isinstance(found := select(scope), list) else []),
+        source=ItemSource(
+            read=lowering.source(lambda scope: found if isinstance(found := select(scope), list) else [])
+        ),
         body=Sequence((_begin(component, feed.take if feeds else lowering.constant([])), *body)),
-        concurrency=lowering.constant(AT_ONCE if params.flag("parallel") else 1),
+        scheduling=Scheduling(concurrency=lowering.constant(AT_ONCE if params.flag("parallel") else 1)),
+        failures=FailurePolicy(
+            succeeds_when=_reported_success,
+            on_item_error=_item_handler(component, on_error) if on_error else None,
+            stop_when=_is_error if stops else _handler_failed if feeds else None,
+            stop_now=True,
+            tolerate=units.ALL,
+        ),
         result=message.current,
-        succeeds_when=_reported_success,
-        on_item_error=_item_handler(component, on_error) if on_error else None,
-        stop_when=_is_error if stops else _handler_failed if feeds else None,
-        stop_cancels=True,
-        tolerate=units.ALL,
     )
     goes_on = stops and bool(handler)
     arms: dict[bool, Action] = {True: _after_stop(component, stop, handler if stops else ())}
@@ -171,8 +187,8 @@ def _after_stop(component: Component, stop: _Box, handler: tuple[Step, ...]) -> 
 
 
 def _unfinished(scope: Scope) -> bool:
-    """A retry of only some items left others for later. That is no fault for failOnError to pass over."""
-    return str(scope["error"]["kind"]).startswith(("pending", "items"))
+    """Items that failed have stopped it. That is no fault for failOnError to pass over."""
+    return str(scope["error"]["kind"]).startswith("items")
 
 
 def _counts(here: dict[str, Any], output: Any) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from fanfold.errors import Position, UsageError, WorkflowError, suggest
 from fanfold.formats import document
-from fanfold.formats.credentials import numbered, written_credentials
+from fanfold.formats.credentials import Credentials
 from fanfold.formats.definition import Definition
 from fanfold.formats.digibee import message
 from fanfold.formats.digibee.roots import Roots
@@ -59,7 +59,7 @@ def load(definition: Definition) -> Plan:
             failure_outputs=message.error_message,
         ),
         admit=inputs.admit,
-        secrets=_credentials(text),
+        secrets=Credentials().find("pipeline", _with_pairs(fields.source)),
         notices=tuple(dict.fromkeys(tracks.notices)),
         triggers=(route(name, wraps=trigger in ("rest", "http"), statuses=tracks.statuses),),
         about={
@@ -82,11 +82,14 @@ def _version(fields: Fields) -> dict[str, int]:
     return {"versionMajor": major or 1, "versionMinor": minor}
 
 
-def _credentials(text: str) -> dict[str, str]:
-    """Those written anywhere, since a run keeps the whole file. A param is no JSON until it is rendered."""
-    strings = [json.loads(string) for string in _STRING.findall(text)]
-    pairs = [{name: value} for name, value in re.findall(r'"([^"\\]+)"\s*:\s*"([^"\\]+)"', "\n".join(strings))]
-    return numbered(written_credentials([*strings, *pairs]))
+def _with_pairs(value: Any) -> Any:
+    """Each text with the pairs that it holds. A param is no JSON until it is rendered, but may have a credential."""
+    if isinstance(value, dict):
+        return {key: _with_pairs(member) for key, member in value.items()}
+    if isinstance(value, list):
+        return list(map(_with_pairs, value))
+    pairs = re.findall(r'"([^"\\]+)"\s*:\s*"([^"\\]+)"', value) if isinstance(value, str) else ()
+    return [value, *({name: text} for name, text in pairs)] if pairs else value
 
 
 def _parse(text: str, file: str) -> Any:

@@ -20,7 +20,7 @@ from fanfold.formats.kdeps.order import Lowered, arrange
 from fanfold.formats.kdeps.recovery import INNER, Recovery, failed_entry
 from fanfold.formats.kdeps.resources import Resource
 from fanfold.formats.kdeps.validations import Validations
-from fanfold.plan import Each, Expr, Policy, Sequence, Step
+from fanfold.plan import Each, Expr, FailurePolicy, ItemSource, Policy, Scheduling, Sequence, Step
 from fanfold.values import Scope, type_name
 
 DEFAULT_WINDOW = 8
@@ -51,16 +51,18 @@ def lower_items(
     listing = value_step(resource, "items", lambda scope: list(items(scope)), fields.get("items"))
     window = 1 if any(each.remembers for each in uses) else DEFAULT_WINDOW
     each = Each(
-        source=lowering.source((lambda scope: scope[ALL]) if is_kept else items),
+        source=ItemSource(read=lowering.source((lambda scope: scope[ALL]) if is_kept else items)),
         body=Sequence(tuple(body)),
+        scheduling=Scheduling(concurrency=language.setting(fields, "concurrency", units.count, window)),
+        failures=FailurePolicy(
+            on_item_error=recovery.handler(of_item=True),
+            failure_result=_failure_result,
+            stop_when=recovery.ends_request,
+            tolerate=units.ALL,
+        ),
         parent=lambda scope: {key: scope[key] for key in ("item", "index", "parent") if key in scope} or None,
-        concurrency=language.setting(fields, "concurrency", units.count, window),
         skip=validations.skip_item,
         result=result,
-        on_item_error=recovery.handler(of_item=True),
-        failure_result=_failure_result,
-        stop_when=recovery.ends_request,
-        tolerate=units.ALL,
     )
     publish = as_output(resource)
     fan_out = Step(

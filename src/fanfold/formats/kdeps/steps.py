@@ -74,6 +74,7 @@ def _whole(resource: Resource, steps: list[Step], validations: Validations, reco
             publish=as_output(resource),
         )
         handling = {"on_error": Sequence((failed,)), "allow_failure": lambda scope: not recovery.ends_request(scope)}
+        handling["provisional"] = True
 
     def publish(outer: Scope, scope: Scope, state: str, _: Any) -> None:
         outer["steps"][state_key(resource.id)] = state

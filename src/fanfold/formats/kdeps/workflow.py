@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fanfold.errors import Failure, Position, WorkflowError, suggest
-from fanfold.formats.credentials import numbered, written_credentials
+from fanfold.formats.credentials import Credentials
 from fanfold.formats.definition import Definition
 from fanfold.formats.document import parse
 from fanfold.formats.fields import Fields, one_of
@@ -73,7 +73,7 @@ def load(definition: Definition) -> Plan:
         ),
         admit=partial(request.admit, definition.options.get("body")),
         find_secret=os.environ.get,
-        secrets=numbered(written_credentials([fields.get("settings"), *effects])),
+        secrets=Credentials().find("settings", fields.get("settings")).find("resources", effects),
         notices=shared.notices,
         triggers=shared.routes if shared.port else (),
         serves_on=None if "body" in definition.options else shared.port,

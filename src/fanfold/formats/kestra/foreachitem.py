@@ -17,7 +17,7 @@ from fanfold.formats.kestra.context import FAMILY, LEDGER, noting
 from fanfold.formats.kestra.spec import Spec
 from fanfold.formats.kestra.subflows import KEYS, Callee, without_old_outputs
 from fanfold.formats.kestra.tasks.files import CUT_KEYS, in_thread, lower_cut, store_ion, stored
-from fanfold.plan import Action, Call, Each, Feed, Policy, Sequence, Step, Value
+from fanfold.plan import Action, Call, Each, FailurePolicy, Feed, ItemSource, Policy, Scheduling, Sequence, Step, Value
 from fanfold.sources.source import chunked
 from fanfold.tasks import Context
 from fanfold.templates import HOST
@@ -111,12 +111,12 @@ class _ForEachItem:
         call = Call(callee.key, callee.inputs)
         name = str(spec.get("flowId")) if str(spec.get("flowId")).replace("-", "_").isidentifier() else "subflow"
         each = Each(
-            source=source,
-            name=_BATCH,
+            source=ItemSource(read=source),
             body=Sequence(tuple(replace(step, enter=enter) for step in callee.steps(name, call))),
-            concurrency=lowering.constant(lowering.UNLIMITED),
+            scheduling=Scheduling(concurrency=lowering.constant(lowering.UNLIMITED)),
+            failures=FailurePolicy(tolerate=None if callee.transmits else units.ALL),
+            name=_BATCH,
             result=self._result,
-            tolerate=None if callee.transmits else units.ALL,
         )
         policy = Policy(detached=not callee.waits, allow_warning=not callee.transmits)
         publish = self._note_items if callee.waits else None

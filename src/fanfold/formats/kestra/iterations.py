@@ -12,7 +12,7 @@ from fanfold.formats.kestra.spec import Spec
 from fanfold.formats.kestra.steps import handlers
 from fanfold.formats.kestra.tasks.files import store_ion
 from fanfold.formats.kestra.typed import lower_outputs
-from fanfold.plan import Action, Branch, Each, Feed, Policy, Sequence, Value
+from fanfold.plan import Action, Branch, Each, FailurePolicy, Feed, ItemSource, Policy, Scheduling, Sequence, Value
 from fanfold.tasks import Context
 from fanfold.values import Scope, from_json, type_name
 
@@ -73,13 +73,16 @@ def loop(spec: Spec) -> Action:
             outer[LEDGER].note(spec.id, {**counts, "outputs": ended})
 
     each = Each(
-        source=source,
-        name=_ITEM,
+        source=ItemSource(read=source),
         body=Sequence((iteration,)),
-        concurrency=spec.setting("concurrencyLimit", properties.limit, 1),
-        hands_on=lambda scope: spec.flow.project.detaches,
-        stop_after=units.Share(1) if transmits else None,
-        tolerate=None if transmits else units.ALL,
+        scheduling=Scheduling(
+            concurrency=spec.setting("concurrencyLimit", properties.limit, 1),
+            release_slot_early=lambda scope: spec.flow.project.detaches,
+        ),
+        failures=FailurePolicy(
+            stop_after=units.Share(1) if transmits else None, tolerate=None if transmits else units.ALL
+        ),
+        name=_ITEM,
     )
     fanout = spec.step(spec.id, each, ["values"], policy=Policy(allow_warning=not transmits), publish=publish)
     return Sequence((spec.step(f"{spec.id}:values", Value(choose), ["values", "fetchType"]), fanout))

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from fanfold.errors import Position
-from fanfold.formats.credentials import written_credentials
+from fanfold.formats.credentials import Credentials, place_of, written_credentials
 from fanfold.formats.definition import Definition
 from fanfold.formats.findings import Findings
 from fanfold.formats.kestra import types
@@ -47,7 +47,7 @@ class ProjectState:
         self.findings = Findings()
         self.reads: set[tuple[str, ...]] = set()  # the first two keys of every path that a template reads
         self.detaches = False  # whether any task has `wait: false`
-        self.secrets: dict[str, str] = {}
+        self.secrets = Credentials()
 
     def attempt(self, lower: Callable[..., Any], *arguments: Any) -> Any:
         """None if it meets an obstacle, which is then among the findings."""
@@ -101,14 +101,12 @@ class FlowState(ABC):
         return source
 
     def hide(self, name: str, secret: str) -> None:
-        secrets, name = self.project.secrets, f"{self.key}.{name}"
-        while secrets.setdefault(name, str(secret)) != secret:  # one value may hold several
-            name += "'"
+        self.project.secrets.add(f"{self.key}.{name}", str(secret))
         self.holds_credentials = True
 
     def hide_written(self, value: Any, path: str) -> None:
         """Wherever they stand, since a run keeps the whole text, with the tasks and triggers that it does not use."""
-        members = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
+        members = value.items() if isinstance(value, dict) else [(place_of(member), member) for member in value]
         for key, member in members:
             if isinstance(member, dict | list):
                 self.hide_written(member, f"{path}.{key}")

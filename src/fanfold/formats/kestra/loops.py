@@ -11,7 +11,7 @@ from fanfold.formats.kestra.context import FAMILY, LEDGER, STATE, Ended
 from fanfold.formats.kestra.loading import Around
 from fanfold.formats.kestra.pebble import to_text
 from fanfold.formats.kestra.spec import Spec
-from fanfold.plan import Action, Each, Expr, Parallel, Sequence
+from fanfold.plan import Action, Each, Expr, FailurePolicy, ItemSource, Parallel, Scheduling, Sequence
 from fanfold.templates import HOST
 from fanfold.units import Share
 from fanfold.values import Scope
@@ -80,14 +80,12 @@ def _each(spec: Spec, key: str, concurrency: Expr, width: int = 1) -> Action:
 
     body = Parallel(steps, limit=width) if width > 1 else Sequence(steps)
     each = Each(
-        source=lowering.source(render),
-        name=_ITEM,
+        source=ItemSource(read=lowering.source(render)),
         body=Sequence((spec.step("", body, enter=enter_item),)),
-        concurrency=concurrency,
-        hands_on=lambda scope: spec.flow.project.detaches,
+        scheduling=Scheduling(concurrency=concurrency, release_slot_early=lambda scope: spec.flow.project.detaches),
+        failures=FailurePolicy(failure_result=lambda scope: scope[_OWN], stop_after=Share(1)),
+        name=_ITEM,
         result=result,
-        failure_result=lambda scope: scope[_OWN],
-        stop_after=Share(1),
     )
     return Sequence((spec.step(spec.id, each, [key], enter=enter_loop, publish=publish),))
 

@@ -20,6 +20,7 @@ from fanfold.templates import HOST, Destination, Template
 from fanfold.values import Scope, from_json
 
 HOLDS_TASKS = ("tasks", "errors", "finally", "then", "else", "cases", "defaults")
+_NO_EDIT = (*HOLDS_TASKS, "retry", "timeout", "description", "logLevel", "allowFailure", "allowWarning")
 LONE = re.compile(r"\s*\{\{(?!-)((?!\}\}).)*(?<!-)\}\}\s*", re.DOTALL)  # a template that is one expression
 
 # Gets the rendered properties, the task's scope (to read, for storage), and the attempt's context.
@@ -92,11 +93,12 @@ class Spec(Fields):
         return Task(
             lambda scope: ({name: render(scope) for name, render in properties.items()}, scope),
             lambda request, context: perform(request[0], request[1], context),
+            essence=lambda request: request[0],
         )
 
     def step(self, id: str, action: Action, keys: Collection[str] | None = None, **how: Any) -> Step:
         """One of the steps that it lowers to. That counts as edited when one of `keys` is: by default, any."""
-        own = {key: self.source[key] for key in self.source if (key in keys if keys else key not in HOLDS_TASKS)}
+        own = {key: self.source[key] for key in self.source if (key in keys if keys else key not in _NO_EDIT)}
         used = {name: value for name, value in self.flow.variables.items() if name in str(own)}
         return Step(id=id, at=self.at, action=action, digest=lowering.digest([own, used]), **how)
 

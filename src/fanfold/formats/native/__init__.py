@@ -1,9 +1,11 @@
-"""Fanfold's own workflow files."""
+"""Fanfold's own workflow files, and jobs that are given as arguments."""
 
 from fanfold.formats.definition import Definition
+from fanfold.formats.native.arguments import lower_job
 from fanfold.formats.native.workflow import Project
 from fanfold.plan import Plan
 
 
 def load(definition: Definition) -> Plan:
-    return Project(definition).plan()
+    project = Project(definition)
+    return lower_job(definition.job, project) if definition.job else project.plan()

@@ -10,7 +10,7 @@ from fanfold.values import Scope, to_text
 
 
 def lower_set(fields: Fields, place: Place) -> Action:
-    return Value(place.value(fields, "set"))
+    return Value(place.record(fields.source["set"], fields.position("set")))
 
 
 def lower_log(step: Fields, place: Place) -> Action:

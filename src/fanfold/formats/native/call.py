@@ -28,7 +28,11 @@ def lower_call(fields: Fields, place: Place) -> Call:
     for loop in place.loops:
         loop.calls.append(path)
     given = fields.map("inputs")
-    inputs = {str(name): lower_input(name, given, callee, place) for name in given.source}
+    inputs = {}
+    for name in given.source:
+        inputs[str(name)] = lower_input(name, given, callee, own := place.noting())
+        place.notes.paths.update(own.notes.paths)
+        place.notes.by_field[str(name)] = tuple(own.notes.paths)
     from_item = as_body and place.loops[-1].name
     for name, declared in callee.declared.items():
         if declared.required and name not in inputs and not from_item:

@@ -1,83 +1,130 @@
 """The `each` step."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
 
 from fanfold import units
-from fanfold.errors import UsageError, WorkflowError
+from fanfold.errors import Position, UsageError, WorkflowError
 from fanfold.formats import lowering
-from fanfold.formats.fields import Fields
+from fanfold.formats.fields import Fields, boolean
 from fanfold.formats.native.call import lower_call
 from fanfold.formats.native.place import Loop, Place
 from fanfold.formats.native.reuse import lower_reuse
-from fanfold.formats.native.sources import lower_path, lower_source
-from fanfold.plan import Action, Batching, Each, Expr, Save
+from fanfold.formats.native.sources import Source, lower_path, lower_source
+from fanfold.plan import Action, Batching, Each, Expr, Save, has_effects
+from fanfold.plan.builder import fan_out
+from fanfold.plan.options import EachOptions, Limits, declared
+from fanfold.values import Verbatim
 
-EACH_KEYS = (
-    *("steps", "call", "inputs", "as", "batch", "concurrency", "skip", "succeeds_when", "on_item_error"),
-    *("stop_after", "tolerate", "result", "save", "exact", "key", "reuse", "split_failed", "waves"),
-)
+_OPTIONS = declared(Limits, EachOptions)
+EACH_KEYS = ("steps", "call", "inputs", "as", "on_item_error", *(name for name in _OPTIONS if name != "rate"))
 _RESERVED = ("inputs", "steps", "vars", "index", "batch", "parent", "error", "result", "attempt", "iteration")
 _BATCH_BY: dict[Any, Callable[[Any], int]] = {"rows": units.count, "bytes": units.size, "partitions": units.count}
+_STRUCTURED = ("batch", "split_failed", "reuse", "save", "exact")  # these go together, into parts of their own
+
+LowerSteps = Callable[[Fields, str, Place], Action]
 
 
-def lower_each(fields: Fields, place: Place, lower_steps: Callable[[Fields, str, Place], Action]) -> Each:
+def lower_each(fields: Fields, place: Place, lower_steps: LowerSteps) -> Each:
     if ("steps" in fields) == ("call" in fields):
         raise fields.error("each", "an 'each' needs a body: either 'steps' or 'call'.")
     if "inputs" in fields and "call" not in fields:
         raise fields.error("inputs", "'inputs' goes with 'call'.")
+
+    def body(inside: Place) -> Action:
+        return lower_steps(fields, "steps", inside) if "steps" in fields else lower_call(fields, inside)
+
+    def handler(inside: Place) -> Action | None:
+        return lower_steps(fields, "on_item_error", inside) if "on_item_error" in fields else None
+
+    read = partial(lower_source, fields, "each", place)
+    return lower_fan_out(fields, place, read, body, fields.listed("steps"), handler)
+
+
+def lower_fan_out(
+    fields: Fields,
+    place: Place,
+    lower_read: Callable[[Any], Source],
+    lower_body: Callable[[Place], Action],
+    steps: list[Any],
+    lower_handler: Callable[[Place], Action | None] = lambda place: None,
+) -> Each:
+    """`fields` has its options, and `steps` is its body as it is written. `lower_read` is given a batch's separator."""
     loop = Loop(fields.parsed("as", _name) or "item")
     batch = fields.long_form("batch", "rows").only((*_BATCH_BY, "separator"))
-    source = lower_source(fields, "each", place, batch.get("separator"))
-    inside = replace(
-        place, loops=(*place.loops, loop), earlier=set(place.earlier), taken=set(), certain=True, item=loop.name
-    )
-    inside = inside.seeing(
-        loop.name, "index", *(["batch"] if "batch" in fields else []), *(["parent"] if place.loops else [])
-    )
     if fields.flag("split_failed") and ("batch" not in fields or fields.get("reuse") or "key" in fields):
         raise fields.error("split_failed", "'split_failed' needs 'batch', and does not go with 'key' or 'reuse'.")
-    key = inside.expression(fields, "key")
-    skip = inside.condition(fields, "skip")
-    loop.reads.clear()  # neither is part of the body
-    inside = inside.perhaps() if skip else inside
-    whole = replace(inside, whole_body=not isinstance(steps := fields.get("steps"), list) or len(steps) == 1)
-    body = lower_steps(fields, "steps", whole) if "steps" in fields else lower_call(fields, whole)
-    inside = replace(inside, whole_body=False)
-    result = inside.seeing("result").value(fields, "result") if "result" in fields.source else None
-    succeeds_when = inside.seeing("result").condition(fields, "succeeds_when")
-    handler = (
-        lower_steps(fields, "on_item_error", inside.perhaps().seeing("error")) if "on_item_error" in fields else None
+    if fields.flag("stop_now") and "stop_after" not in fields:
+        raise fields.error("stop_now", "'stop_now' needs 'stop_after', which says after how many failures.")
+    read = lower_read(batch.get("separator"))
+    inside = _inside(loop, place, batched="batch" in fields)
+    options = _lower_options(fields, "run", place) | _lower_options(fields, "item", inside)
+    loop.reads.clear()  # none of those is part of the body
+    inside = inside.perhaps() if "skip" in options else inside
+    body = lower_body(replace(inside, whole_body=len(steps) <= 1))
+    options |= _lower_options(fields, "result", inside.seeing("result"))
+    options |= {
+        "name": loop.name,
+        "parent": _parent(place),
+        "on_item_error": lower_handler(inside.perhaps().seeing("error")),
+        "columns": _columns(loop, batched="batch" in fields),
+        "batching": _batching(batch, loop, place, fields.flag("split_failed")) if "batch" in fields else None,
+        "reuse": lower_reuse(fields, steps, loop, place),
+        "save": _save(fields, place.noting()),
+    }
+    each = fan_out(read, body, options)
+    if not has_effects(each):  # then it is worked out again, whole, if anything that it reads has changed
+        place.notes.paths.update(dict.fromkeys(path for path in loop.reads if path[0] in ("steps", "inputs")))
+    return each
+
+
+def _inside(loop: Loop, place: Place, *, batched: bool) -> Place:
+    inside = replace(
+        place.noting(),
+        loops=(*place.loops, loop),
+        earlier=set(place.earlier),
+        taken=set(),
+        certain=True,
+        item=loop.name,
     )
-    if "batch" in fields and loop.columns:
-        field, at = next(iter(loop.columns.items()))
+    return inside.seeing(loop.name, "index", "slot", *["batch"] * batched, *["parent"] * bool(place.loops))
+
+
+def _lower_options(fields: Fields, sees: str, outer: Place) -> dict[str, Any]:
+    """Those that are given and see this much, each as it is declared."""
+    lowered: dict[str, Any] = {}
+    for name, option in _OPTIONS.items():
+        is_null_result = option.form == "template" and name in fields.source
+        if option.sees != sees or name in _STRUCTURED or not (name in fields or is_null_result):
+            continue
+        place, parse = outer.noting(), option.parse or boolean
+        match option.form:
+            case "value":
+                lowered[name] = fields.required(name, parse)
+            case "setting":
+                lowered[name] = place.setting(fields, name, parse)
+            case "template":
+                lowered[name] = place.record(fields.source[name], fields.position(name))
+            case "expression":
+                lowered[name] = place.expression(fields, name)
+            case "condition":
+                lowered[name] = place.condition(fields, name)
+        if sees == "result":
+            lowered[f"{name}_reads"] = place.notes.reads()
+    return lowered
+
+
+def _columns(loop: Loop, *, batched: bool) -> dict[str, Position]:
+    if not batched:
+        return loop.columns
+    for field, at in list(loop.columns.items())[:1]:
         if not field.lstrip("-").isdigit():
-            message = (
-                f"with 'batch', {loop.name} is a list of rows and has no field {field!r}. Try {loop.name}[0].{field}."
-            )
-            raise WorkflowError(message, at)
-    return Each(
-        source=source,
-        body=body,
-        name=loop.name,
-        parent=_parent(place),
-        columns={} if "batch" in fields else loop.columns,
-        batching=_batching(batch, loop, place, fields.flag("split_failed")) if "batch" in fields else None,
-        concurrency=place.setting(fields, "concurrency", units.count) or lowering.constant(None),
-        key=key,
-        reuse=lower_reuse(fields, loop, place),
-        waves=lowering.constant(True) if fields.flag("waves") else None,
-        rate=place.setting(fields, "rate", units.rate),
-        skip=skip,
-        result=result,
-        succeeds_when=succeeds_when,
-        on_item_error=handler,
-        stop_after=fields.parsed("stop_after", units.share),
-        tolerate=fields.parsed("tolerate", units.share),
-        save=_save(fields, place),
-    )
+            hint = f"Try {loop.name}[0].{field}."
+            raise WorkflowError(f"with 'batch', {loop.name} is a list of rows and has no field {field!r}. {hint}", at)
+    return {}
 
 
 def _name(value: Any) -> str:
@@ -108,7 +155,7 @@ def _save(step: Fields, place: Place) -> Save | None:
         return None
     fields = step.long_form("save", "file")
     path = fields.only(("file", "exact")).need("file")
-    if isinstance(path, str) and "{" not in path:
+    if isinstance(path, str) and (type(path) is Verbatim or "{" not in path):
         from fanfold.sinks import check_target
 
         try:
@@ -118,5 +165,6 @@ def _save(step: Fields, place: Place) -> Save | None:
     return Save(
         path=lower_path(fields, "file", place),
         digest=lowering.digest([path, place.vars_in(path)]),
+        reads=place.notes.reads(),
         exact=fields.flag("exact", step.flag("exact")),
     )

@@ -7,7 +7,7 @@ from fanfold.errors import Position
 from fanfold.formats import lowering
 from fanfold.formats.document import located, where
 from fanfold.formats.native.place import ONCE, Place
-from fanfold.plan import Step, Value
+from fanfold.plan import Reads, Step, Value
 from fanfold.values import Scope
 
 _MOMENT = re.compile(r"""(?<![\w.'"])(?:now|uuid|random)\([^()]*\)""")
@@ -35,7 +35,7 @@ def fix_moments(vars: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
 def making(calls: list[str], at: Position, place: Place) -> Step:
     """The step that makes the calls."""
     values = Value(place.template(calls, at).render)
-    return Step(id="<vars>", at=at, action=values, digest=lowering.digest(calls), publish=_publish_once)
+    return Step(id="<vars>", at=at, action=values, digest=lowering.digest(calls), reads=Reads(), publish=_publish_once)
 
 
 def _publish_once(outer: Scope, scope: Scope, state: str, values: Any) -> None:

@@ -59,14 +59,14 @@ def paginated(step: Step, paging: Fields, place: Place) -> Step:
             _turn(scope[_STATE], request(seeing), seeing, find_items, find_next, param)  # type: ignore[arg-type]
 
     each_page = Policy(retry=policy.retry, timeout_seconds=policy.timeout_seconds, rate=policy.rate)
-    page = replace(step, action=Task(request, task.perform), policy=each_page, publish=turn)
+    page = replace(step, action=replace(task, request=request), reads=None, policy=each_page, publish=turn)
     most = lowering.constant(paging.parsed("max_pages", units.count) or MOST_PAGES)
     loop = Repeat(body=Sequence((page,)), times=most, until=lambda scope: scope[_STATE].request is None)
     whole = Value(lambda scope: {**scope[_STATE].last, "items": scope[_STATE].items, "pages": scope[_STATE].count})
     digest = lowering.digest([step.digest, paging.source])
     parts = (
-        Step(id=f"{step.id}.pages", at=step.at, action=loop, digest=digest),
-        Step(id=f"{step.id}.items", at=step.at, action=whole, digest=digest),
+        Step(id=f"{step.id}.pages", at=step.at, numbered=step.numbered, action=loop, digest=digest),
+        Step(id=f"{step.id}.items", at=step.at, numbered=step.numbered, action=whole, digest=digest),
     )
     return replace(
         step,

@@ -14,7 +14,7 @@ from fanfold.formats.files import shown
 from fanfold.formats.inputs import as_int
 from fanfold.formats.native import sources
 from fanfold.formats.native.place import Place
-from fanfold.plan import Action, Call, Each, stored_items
+from fanfold.plan import Action, Call, Each, FailurePolicy, ItemSource, Scheduling, stored_items
 from fanfold.tasks import Context
 from fanfold.values import File, LazyList, Scope, to_text, type_name
 
@@ -53,12 +53,14 @@ def lower_per_entity(fields: Fields, place: Place) -> Action:
         return counts | {"entities": stored_items(usual) if forwards else []}
 
     return Each(
-        source=source,
-        check_item=_checker(kind, bool(mime_type), f"the input {name!r} of {shown(path)}", options),
-        columns_as=_PATHS,
+        source=ItemSource(
+            read=source,
+            check_item=_checker(kind, bool(mime_type), f"the input {name!r} of {shown(path)}", options),
+            columns_as=_PATHS,
+        ),
         body=Call(lowering.constant(key), inputs),
-        concurrency=concurrency or lowering.constant(1),
-        stop_after=units.share(1),
+        scheduling=Scheduling(concurrency=concurrency or lowering.constant(1)),
+        failures=FailurePolicy(stop_after=units.share(1)),
         output=output,
     )
 

@@ -7,23 +7,26 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from fanfold.errors import Position, WorkflowError, suggest
 from fanfold.formats import lowering
 from fanfold.formats.fields import Fields
-from fanfold.plan import Expr
+from fanfold.plan import Expr, Reads, ScopePath
 from fanfold.templates import Compiler, Destination, Read, Template, find_field
 
 if TYPE_CHECKING:
     from fanfold.formats.native.workflow import Project
 
 ONCE = "_once"  # the values of the clock and of chance that `vars` hold
+_MAY_CHANGE = ("steps", "inputs", "error", "result", "page")  # an item never does, and `index` and the like never count
 _ONLY_IN = {
     "page": "'paginate'",
     "item": "the body of an 'each'",
     "index": "the body of an 'each'",
+    "slot": "the body of an 'each'",
     "batch": "the body of an 'each' with 'batch'",
     "parent": "an 'each' inside another",
     "iteration": "a 'repeat'",
@@ -49,6 +52,17 @@ class Loop(Struct):
     code: list[str] = []  # digests of its Python functions
 
 
+class Notes(Struct):
+    """What one step turns out to depend on."""
+
+    paths: dict[ScopePath, None] = {}
+    by_field: dict[str, tuple[ScopePath, ...]] = {}
+    code: list[int] = []  # digests of the source of its function
+
+    def reads(self) -> Reads:
+        return Reads(tuple(self.paths), self.by_field)
+
+
 class Place(Struct, frozen=True, kw_only=True):
     project: Project
     folder: Path
@@ -64,6 +78,7 @@ class Place(Struct, frozen=True, kw_only=True):
     certain: bool = True  # every item gets here
     trusted: bool = False
     whole_body: bool = False  # the step here is all of a fan-out's body
+    notes: Notes = msgspec.field(default_factory=Notes)  # of the step that is being lowered
     item: str | None = None  # the variable that a function is called with
 
     def seeing(self, *variables: str) -> Place:
@@ -71,6 +86,10 @@ class Place(Struct, frozen=True, kw_only=True):
 
     def perhaps(self) -> Place:
         return replace(self, certain=False)
+
+    def noting(self) -> Place:
+        """For something whose reads are wanted apart from the others."""
+        return replace(self, notes=Notes())
 
     def vars_in(self, source: Any) -> dict[str, Any]:
         """The variables that a piece of the workflow may expand, directly or through others."""
@@ -82,6 +101,14 @@ class Place(Struct, frozen=True, kw_only=True):
 
     def template(self, source: Any, at: Position, into: Destination = Destination.VALUE) -> Template:
         return self._checked(self._compiler().template(source, at, into))
+
+    def record(self, source: Any, at: Position) -> Expr:
+        """A value that later steps read. If it is a map, it is noted what goes into each of its fields."""
+        template = self.template(source, at)
+        for name, member in source.items() if isinstance(source, dict) and self.notes.paths else ():
+            (field := self.noting()).template(member, at)
+            self.notes.by_field[str(name)] = tuple(field.notes.paths)
+        return template.render
 
     def value(self, fields: Fields, key: str, into: Destination = Destination.VALUE) -> Expr:
         return self.template(fields.source[key], fields.position(key), into).render
@@ -132,6 +159,8 @@ class Place(Struct, frozen=True, kw_only=True):
 
     def _note(self, read: Read) -> None:
         root, *rest = read.path
+        if root in _MAY_CHANGE:
+            self.notes.paths[read.path] = None
         if self.loops and root == self.loops[-1].name and rest and self.certain and not read.guarded:
             self.loops[-1].columns.setdefault(rest[0], read.at)
         for loop in self.loops:

@@ -15,20 +15,20 @@ _BODY_KEYS = ("call", "inputs", "as", "result", "succeeds_when")
 _TUNING = ("retry", "timeout", "rate", "concurrency", "description")  # these change no result
 
 
-def lower_reuse(fields: Fields, loop: Loop, place: Place) -> Reuse | None:
+def lower_reuse(fields: Fields, written_steps: list[Any], loop: Loop, place: Place) -> Reuse | None:
     """Call once the body is lowered."""
     if fields.get("reuse") not in (None, False, True, "key"):
         raise fields.error("reuse", "'reuse' is true, false or key.")
     if not fields.get("reuse"):
         return None
     project = place.project
-    steps = [{key: value for key, value in step.items() if key not in _TUNING} for step in fields.listed("steps")]
+    steps = [{key: value for key, value in step.items() if key not in _TUNING} for step in written_steps]
     source = [steps, [fields.get(key) for key in _BODY_KEYS]]
     called = sorted(project.reachable(loop.calls))
     written = [source, place.vars_in(source), [project.definition.texts[str(path)] for path in called]]
     text, named = repr(_plain(written)), Named(written, [place.folder, *(path.parent for path in called)])
     code = [*loop.code, *(digest for path in called for digest in project.code[path])]
-    reads = sorted(path for path in loop.reads if path[0] not in (loop.name, "index", "batch"))
+    reads = sorted(path for path in loop.reads if path[0] not in (loop.name, "index", "slot", "batch"))
 
     def body(scope: Scope) -> list[Any]:
         return [text, code, named.read(), [_at(scope, path) for path in reads]]

@@ -72,6 +72,11 @@ def lower_source(step: Fields, key: str, place: Place, separator: Any = None) ->
     return _file(fields, place, short) if kinds == ["file"] else KINDS[kinds[0]](fields, place)
 
 
+def lower_given(render: Expr, options: Fields, place: Place) -> Source:
+    """A list or a file that the run holds itself, with the options for reading a file."""
+    return _value(render, _reader(options.only(_FILE_OPTIONS), place, None), options.at)
+
+
 def lower_path(fields: Fields, key: str, place: Place) -> Expr:
     """A path in which data may fill a gap, but never leave the folder that the author named."""
     at = fields.position(key)
@@ -126,9 +131,8 @@ def _feed(read: Callable[[str | File], sources.Source], file: str | File) -> Fee
 
 def _spelling(place: Place, at: Position, short: str | None) -> Spelling | Spell:
     """`short` is the source as the workflow has it, if that is not a map with room for options."""
-    document = place.project.definition.document
-    if document and not at.file:  # a job without a file; only a call from Python has a map for `python`
-        return "python" if isinstance(document["steps"][0]["steps"][0].get("python"), dict) else "command"
+    if (job := place.project.definition.job) and not at.file:
+        return "python" if job.from_python else "command"
     return beside_file(short) if short else "workflow"
 
 

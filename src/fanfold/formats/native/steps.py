@@ -1,6 +1,7 @@
 """A step, with its id and its one action, and the actions that hold further steps."""
 
 import re
+import zlib
 from collections.abc import Callable
 from itertools import count
 from typing import Any
@@ -10,6 +11,7 @@ from msgspec.structs import replace
 from fanfold import tasks, units
 from fanfold.errors import WorkflowError, suggest
 from fanfold.formats import lowering
+from fanfold.formats.environment import lasting_value, variables_named
 from fanfold.formats.fields import Fields
 from fanfold.formats.native import basics
 from fanfold.formats.native.call import lower_call
@@ -17,8 +19,8 @@ from fanfold.formats.native.each import EACH_KEYS, lower_each
 from fanfold.formats.native.pages import paginated, take_paging
 from fanfold.formats.native.place import Place
 from fanfold.formats.native.policy import lower_policy
-from fanfold.formats.native.task import lower_task, option_names
-from fanfold.plan import Action, Branch, Parallel, Policy, Repeat, Sequence, Step
+from fanfold.formats.native.task import lower_task, option_names, task_type
+from fanfold.plan import Action, Branch, Parallel, Policy, Repeat, Sequence, Step, Task, Value
 from fanfold.values import to_text
 
 COMMON_KEYS = (
@@ -59,15 +61,23 @@ def lower_step(fields: Fields, place: Place, *, parallel: bool = False) -> Step:
         raise fields.error("needs", "'needs' orders the steps of a 'parallel'. Elsewhere steps run in written order.")
     fields.only((name, *own_keys, *COMMON_KEYS))
     trusted = place.trusted or id in place.project.definition.trust_data
-    place = replace(place, trusted=trusted, whole_body=place.whole_body and name == "call")
+    place = replace(place.noting(), trusted=trusted, whole_body=place.whole_body and name == "call")
     policy = lower_policy(fields, place)
     inside = replace(place, earlier=set(place.earlier)) if policy.detached else place
     action = lower(fields, inside.perhaps() if policy.when or policy.allow_failure else inside)
     if not policy.detached:
         place.earlier.add(id)
     policy = replace(policy, **lower_handlers(fields, place))
+    own = _own_text(name, fields, place)
     step = Step(
-        id=id, at=fields.at, action=action, digest=_digest(fields, place), policy=None if policy == Policy() else policy
+        id=id,
+        numbered="id" not in fields,
+        at=fields.at,
+        action=action,
+        digest=lowering.digest(own),
+        version=_version(own, action, place),
+        reads=place.notes.reads(),
+        policy=None if policy == Policy() else policy,
     )
     return paginated(step, paging, place) if paging else step
 
@@ -103,11 +113,23 @@ def _claim_id(fields: Fields, action: str, place: Place) -> str:
     return id
 
 
-def _digest(fields: Fields, place: Place) -> int:
-    own = {key: value for key, value in fields.source.items() if key not in _NOT_ITS_OWN}
-    if "call" in fields.source and "each" not in fields.source:
+def _own_text(action: str, fields: Fields, place: Place) -> list[Any]:
+    tuning = () if action in ACTIONS else task_type(action).tuning
+    not_its_own = _NOT_ITS_OWN if action in ACTIONS else {*COMMON_KEYS, *tuning} - {"when"}
+    own = {key: value for key, value in fields.source.items() if key not in not_its_own}
+    if action == "call":
         own |= {"call": fields.get("call"), "inputs": fields.get("inputs")}
-    return lowering.digest([dict(sorted(own.items())), place.vars_in(own)])
+    if isinstance(own.get(action), dict):
+        own[action] = {key: value for key, value in own[action].items() if key not in tuning}
+    return [dict(sorted(own.items())), place.vars_in(own)]
+
+
+def _version(own: list[Any], action: Action, place: Place) -> int:
+    """A step that only computes a value is made anew for a new credential too."""
+    text = repr(own)
+    names = variables_named([text]).union(action.variables if isinstance(action, Task) else ())
+    parts = [*map(lasting_value, sorted(names)), *place.notes.code, *([text] if isinstance(action, Value) else [])]
+    return zlib.crc32(repr(parts).encode(errors="replace")) if parts else 0
 
 
 def _if(fields: Fields, place: Place) -> Action:

@@ -7,13 +7,13 @@ import msgspec
 from fanfold import tasks
 from fanfold.errors import DataError, WorkflowError
 from fanfold.formats import lowering
-from fanfold.formats.credentials import CREDENTIAL, written_credentials
+from fanfold.formats.credentials import CREDENTIAL
 from fanfold.formats.fields import Fields
 from fanfold.formats.native.function_digest import function_digest
 from fanfold.formats.native.place import Place
 from fanfold.plan import Expr, Task
 from fanfold.templates import Destination
-from fanfold.values import loaded, to_text
+from fanfold.values import Verbatim, loaded, to_text
 
 _STEP_KEYS = {"id", "when", "retry", "timeout", "rate", "allow_failure"}
 # Options that may have a credential inside.
@@ -58,9 +58,8 @@ def _options(kind: tasks.TaskType, fields: Fields, place: Place) -> dict[str, Ex
             fields.need(field.encode_name)
     if isinstance(on := fields.get("on"), str) and on in place.connections:
         fields = Fields(fields.source | {"on": place.connections[on]}, fields.at, fields.what)
-    place.project.credentials += written_credentials(
-        {key: value for key, value in fields.source.items() if key in _HOLDERS or CREDENTIAL.fullmatch(key)}
-    )
+    holders = {key: value for key, value in fields.source.items() if key in _HOLDERS or CREDENTIAL.fullmatch(key)}
+    place.project.credentials.find(place.workflow.stem, [holders])
     options: dict[str, Expr] = {}
     written: dict[str, Any] = {}
     for name in map(str, filter(fields.__contains__, fields.source)):
@@ -86,11 +85,16 @@ def _options(kind: tasks.TaskType, fields: Fields, place: Place) -> dict[str, Ex
 
 
 def _note_code(function: Any, place: Place) -> None:
-    """For `reuse`. The function is imported by now, unless a template names it."""
-    if place.project.reuses and function and "{{" not in str(function):
-        from fanfold.tasks.python.loading import load
+    """For a retry and for `reuse`. The function is imported by now, unless a template names it."""
+    if not function or (isinstance(function, str) and type(function) is not Verbatim and "{{" in function):
+        return
+    from fanfold.tasks.python.loading import load
+    from fanfold.tasks.python.source import source_digest
 
-        digest = function_digest(function if callable(function) else load(function, place.folder))
+    function = function if callable(function) else load(function, place.folder)
+    place.notes.code.append(source_digest(function))
+    if place.project.reuses:
+        digest = function_digest(function)
         for code in (place.project.code[place.workflow], *(loop.code for loop in place.loops)):
             code.append(digest)
 

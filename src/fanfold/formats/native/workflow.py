@@ -4,12 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
 from fanfold.errors import Position, WorkflowError, suggest
 from fanfold.formats import lowering
-from fanfold.formats.credentials import numbered, written_credentials
+from fanfold.formats.credentials import Credentials
 from fanfold.formats.definition import Definition
 from fanfold.formats.document import parse
 from fanfold.formats.fields import Fields
@@ -36,24 +37,20 @@ class Project:
 
     def __init__(self, definition: Definition) -> None:
         self.definition = definition
-        self.credentials: list[str] = []  # that are written out, and are secrets like any other
+        self.credentials = Credentials()  # that are written out, and are secrets like any other
         self.ids: set[str] = set()  # of all steps met so far
         self.calls: dict[Path, list[Path]] = defaultdict(list)  # by file, the files that it calls
         self.code: dict[Path, list[str]] = defaultdict(list)  # by file, digests of its Python functions
         self.entry_id = ""
         self._places: list[Place] = []  # the top of each workflow that is being lowered
         self._triggers: tuple[Trigger, ...] = ()
-        self._workflows: dict[str, Workflow] = {}
+        self.workflows: dict[str, Workflow] = {}
         self._begun: set[str] = set()
         self._documents: dict[Path, Fields] = {}
 
     def plan(self) -> Plan:
         definition = self.definition
-        if definition.entry:
-            fields = self._document(path := definition.path)
-        else:
-            path = Path(definition.folder, "each")
-            fields = Fields(definition.document, Position(""), "a workflow").only(KEYS)
+        fields = self._document(path := definition.path)
         self.entry_id = str(fields.get("id", path.stem))
         entry, inputs = self._lower(fields, path, None), declared_inputs(fields, path)
         definition.check_trusted(self.ids, "step")
@@ -61,8 +58,8 @@ class Project:
         return Plan(
             entry=entry,
             admit=inputs.admit,
-            workflows=self._workflows,
-            secrets=numbered(self.credentials),
+            workflows=self.workflows,
+            secrets=self.credentials,
             secret_inputs=secret_inputs,
             labels={str(key): to_text(value) for key, value in fields.map("labels").source.items()},
             triggers=self._triggers,
@@ -74,7 +71,22 @@ class Project:
 
     @property
     def reuses(self) -> bool:
-        return any("reuse" in text for text in (*self.definition.texts.values(), repr(self.definition.document)))
+        job = self.definition.job
+        return bool(job and job.options.get("reuse")) or any("reuse" in text for text in self.definition.texts.values())
+
+    def enter(self, path: Path, fields: Fields, inputs: Iterable[str], vars: dict[str, Any]) -> Place:
+        """The top of a workflow that is about to be lowered."""
+        place = Place(
+            project=self,
+            folder=path.parent,
+            workflow=path,
+            connections=fields.map("connections").source,
+            vars=vars,
+            compilers=(Compiler(variables=vars), Compiler(variables=vars, trust_data=True)),
+            inputs=frozenset(inputs),
+        )
+        self._places.append(place)
+        return place
 
     def reachable(self, paths: Iterable[Path]) -> set[Path]:
         """These files, and all that they call."""
@@ -101,7 +113,7 @@ class Project:
         self.calls[self._places[-1].workflow].append(path)
         if key not in self._begun:
             self._begun.add(key)
-            self._workflows[key] = self._lower(self._document(path), path, caller)
+            self.workflows[key] = self._lower(self._document(path), path, caller)
         return key
 
     def _document(self, path: Path) -> Fields:
@@ -128,20 +140,11 @@ class Project:
     def _lower(self, fields: Fields, path: Path, caller: Place | None) -> Workflow:
         inputs = declared_inputs(fields, path)
         vars, once = moments.fix_moments(fields.map("vars").source)
-        place = Place(
-            project=self,
-            folder=path.parent,
-            workflow=path,
-            connections=fields.map("connections").source,
-            vars=vars,
-            compilers=(Compiler(variables=vars), Compiler(variables=vars, trust_data=True)),
-            inputs=frozenset(inputs.declared),
-        )
-        self._places.append(place)
-        self.credentials += written_credentials(vars | {"on": list(place.connections.values())})
+        place = self.enter(path, fields, inputs.declared, vars)
+        self.credentials.find(path.stem, {"vars": vars, "connections": place.connections})
         inherits: tuple[str, ...] = ()
         if caller:
-            inherits = tuple(caller.variables & {caller.loops[-1].name, "index", "batch", "parent"})
+            inherits = tuple(caller.variables & {caller.loops[-1].name, "index", "slot", "batch", "parent"})
             place = replace(place.seeing(*inherits), loops=caller.loops, certain=caller.certain)
             place = replace(place, item=None if inputs.declared else caller.item)
         fields.need("steps")
@@ -149,7 +152,7 @@ class Project:
         if once:
             body = Sequence((moments.making(once, fields.position("vars"), place), *body.steps))
         outputs = fields.map("outputs")
-        render = place.template(outputs.source, outputs.at).render
+        render = (last := place.noting()).record(outputs.source, outputs.at)
         handlers = lower_handlers(fields, place)
         policy = Policy(**handlers) if any(handlers.values()) else None
         self._places.pop()
@@ -161,7 +164,14 @@ class Project:
             id=inputs.workflow,
             folder=path.parent,
             bind=inputs.bind,
-            body=Step(id="", at=fields.at, action=body, digest=lowering.digest(outputs.source), policy=policy),
+            body=Step(
+                id="",
+                at=fields.at,
+                action=body,
+                digest=lowering.digest([outputs.source, place.vars_in(outputs.source)]),
+                reads=last.notes.reads(),
+                policy=policy,
+            ),
             outputs=render,
             inherits=inherits,
         )

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from fanfold.api import RunView
 from fanfold.api.owner import Owner
-from fanfold.api.view import Run
 from fanfold.errors import FanfoldError
 from fanfold.server.service.problems import log
 
@@ -39,7 +39,7 @@ class ActiveRuns:
     def __len__(self) -> int:
         return len(self._slots)
 
-    def runs(self) -> list[Run]:
+    def runs(self) -> list[RunView]:
         with self._lock:
             return [slot.owner.run for slot in self._slots if slot.owner]
 

@@ -134,7 +134,7 @@ class _Worker:
     def _launch(self, firing: Firing, trigger: Schedule | Poll, job: Job) -> None:
         home = self._scheduler.home
         job = replace(triggered(job, trigger, firing.trigger), identity=firing.id)
-        if earlier := home.newest_like(job.fingerprint()):
+        if earlier := home.newest_like(job.fingerprints(home.home)):
             return self._records.settle(earlier.id)
         run = self._scheduler.active_runs.start(partial(launch, job, home=home.home)).run
         log.info("%s started run %s", self._name, run.id)

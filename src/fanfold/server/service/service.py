@@ -10,10 +10,11 @@ from functools import partial
 from typing import Any, Self
 
 from fanfold import units
-from fanfold.api.home import Home, get
+from fanfold.api import Run
+from fanfold.api.home import get
 from fanfold.api.launch import Job, launch, take_up
 from fanfold.api.owner import Owner
-from fanfold.api.view import Run
+from fanfold.api.view import Home
 from fanfold.engine import Settings
 from fanfold.errors import DataError, NotFound, UsageError
 from fanfold.journal.triggers import ServedHome

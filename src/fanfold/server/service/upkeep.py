@@ -4,9 +4,9 @@ import time
 from contextlib import suppress
 from functools import partial
 
+from fanfold.api import Run
 from fanfold.api.home import remove_runs
 from fanfold.api.launch import take_up
-from fanfold.api.view import Run
 from fanfold.engine import Settings
 from fanfold.errors import BusyError
 from fanfold.journal import Entry
@@ -50,7 +50,7 @@ class Upkeep:
         run = Run(self._home, entry.id)
         if (status := run.status())["state"] == "running":
             return
-        if not (status["served"] and self._registry.covers(run.entry_file() or "")):
+        if not (status["served"] and self._registry.covers(run.definition().entry or "")):
             self._halted[run.id] = False
         elif status["halt"]:  # it would only stop again
             self._halted[run.id] = True
@@ -58,5 +58,5 @@ class Upkeep:
             with run.folder.owned():
                 self._home.update(run.id, run.status(live=False))
         else:
-            self._active_runs.start(partial(take_up, run, Settings()))
+            self._active_runs.start(partial(take_up, run, Settings(action="resume")))
             log.info("resumed run %s of %s", run.id, entry.workflow)

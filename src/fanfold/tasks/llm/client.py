@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 from fanfold import units
-from fanfold.errors import Failure, Halt
+from fanfold.errors import DataError, Failure, Halt, OverBudget
 from fanfold.tasks import http
 from fanfold.tasks.base import Context
 from fanfold.tasks.http.failures import status_failure
@@ -48,7 +48,9 @@ class Client:
     async def call(self, call: Call, options: ModelOptions, context: Context) -> tuple[Any, Usage]:
         """The body of the reply, and its usage, which has been added to the run's."""
         tariff = find_tariff(options.price, self.server, self.model)
-        context.afford(None if options.budget is None else units.budget(options.budget), priced=tariff is not None)
+        _check_budget(
+            None if options.budget is None else units.budget(options.budget), context, priced=tariff is not None
+        )
         guess = _FIRST_GUESS if call.max_tokens is None else min(call.max_tokens, _FIRST_GUESS)
         expected = call.input_tokens + (guess if self._usual_excess is None else self._usual_excess)
         most = max(expected, call.input_tokens + (call.max_tokens or 0))
@@ -81,7 +83,8 @@ class Client:
             tariff = tariff or find_tariff(None, self.server, str(named.get("model") or self.model))
             tier = named.get("service_tier")
             usage = usage._replace(cost=tariff(usage, tier if isinstance(tier, str) else None) if tariff else None)
-        context.spend(input_tokens=usage.input_tokens, output_tokens=usage.output_tokens, cost=usage.cost or 0)
+        sent, received = usage.input_tokens, usage.output_tokens
+        context.spend(input_tokens=sent, output_tokens=received, tokens=sent + received, cost=usage.cost or 0)
         return usage
 
     async def send(self, request: HttpOptions, api_key: str | None, context: Context) -> dict[str, Any]:
@@ -162,3 +165,18 @@ def estimated(input_tokens: int, body: Any) -> Usage:
         case {"choices": [{"message": {"content": content}}, *_]} if content:
             return Usage(input_tokens, tokens.estimate(len(str(content).encode())))
     return Usage(input_tokens)
+
+
+def _check_budget(budget: units.Budget | None, context: Context, *, priced: bool) -> None:
+    if own := context.budget:
+        budget = units.Budget(own.amount, own.unit or (budget.unit if budget else None))
+    if budget:
+        unit = budget.unit or "tokens"
+        if unit == "cost" and not priced:
+            raise DataError(
+                "a budget in money needs a `price` in the step, such as {input: 0.15, output: 0.6} per million "
+                "tokens. Without one, give the budget in tokens.",
+                kind="request",
+            )
+        if (spent := context.usage.get(unit, 0)) >= budget.amount:
+            raise OverBudget(f"{spent:,.6g} of a budget of {budget.amount:,.6g} ({unit}) is spent")

@@ -13,11 +13,6 @@ _MARK = re.compile(r"\{\{|\{%|" + re.escape(COMMENT))
 _PATH = re.compile(r"\{\{\s*(?!(?i:true|false|none|null|not)\b)([a-zA-Z_]\w*(?:\.[a-zA-Z_]\w*)*)\s*\}\}", re.ASCII)
 
 
-def literal(text: str) -> str:
-    """Source that renders to exactly this text, as the author's own."""
-    return re.sub(r"\{(?=[{%]|# |\Z)", "{{ '{' | raw }}", text)
-
-
 def line_of(at: Position, lines_before: int) -> Position:
     return at._replace(line=at.line + lines_before) if at.line else at
 

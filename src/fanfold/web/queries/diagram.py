@@ -10,13 +10,12 @@ from collections import Counter
 from collections.abc import Container
 from typing import Any
 
-from fanfold.journal import State
+from fanfold.journal import Part, State
 from fanfold.journal.insight import InsightReader
 from fanfold.plan.outline import Node, arm_label
 from fanfold.web.queries.sketches import Box, Lanes, Sketcher, inner_nodes
 
 PASSES_SHOWN = 3
-_MARKS = tuple("#?<>!")  # end the paths of the engine's bookkeeping
 _PASSED = ("success", "warning", "skipped", "")
 
 
@@ -26,10 +25,11 @@ class Diagram:
     ) -> None:
         """`state` is the run's or the item's, `blamed` the step that failed it, and `logged` paths with log lines."""
         self._reader, self._state, self._blamed, self._logged = reader, state, blamed, logged
-        self.sketcher = Sketcher(reader.fact("outline"))
-        round = reader.fact("round") if state == "running" else 0  # an earlier failure is about to be tried again
+        self.sketcher = Sketcher(reader.metadata.outline)
+        round = reader.metadata.round if state == "running" else 0  # an earlier failure is about to be tried again
         traces = reader.traces(key).items()
-        self._traces = {path: each for path, each in traces if each.state != State.FAILED or each.round >= round}
+        self._traces = {at: each for at, each in traces if each.state != State.FAILED or each.round >= round}
+        self._paths = dict.fromkeys(path for path, _ in self._traces)
 
     def draw(self, nodes: list[Node] | None, prefix: str = "") -> list[Box]:
         """Where the steps were generated at run time, they are those that have records."""
@@ -49,18 +49,22 @@ class Diagram:
 
     def _box(self, node: Node, prefix: str, outer: str) -> Box:
         path = prefix + node["id"]
-        if self._value(f"{path}?") is False:
+        if self._value(path, Part.CONDITION) is False:
             return self.sketcher.box(node, "skipped")
         if outer != "running" and not self._reached(node, prefix):
             if outer in ("success", "warning"):  # an effect would have left a record
                 return self.sketcher.box(node, "skipped" if node["kind"] == "task" else "success")
             return self.sketcher.box(node, "" if outer in _PASSED else "pending")
         box, record = Box.of(node), self._value(path)
-        box.path, box.trace, box.attempts = path, self._traces.get(path), (self._value(f"{path}#") or [1])[0]
+        box.path, box.trace, box.attempts = (
+            path,
+            self._traces.get((path, Part.OUTPUT)),
+            (self._value(path, Part.ATTEMPT) or [1])[0],
+        )
         box.state = self._fill(box, node, prefix, outer, record)
-        for at in (path, f"{path}!"):  # the second holds a time-out
+        for at in ((path, Part.OUTPUT), (path, Part.TIMEOUT)):
             if at in self._traces and self._traces[at].state == State.FAILED:
-                box.state, box.error = "failed", (self._value(at) or {}).get("message")
+                box.state, box.error = "failed", (self._value(*at) or {}).get("message")
         if node["id"] == self._blamed and outer == "failed" and not any(each.state == "failed" for each in box.inner):
             box.state = "failed"
         if box.state == "failed" and node.get("tolerant") and outer != "failed":
@@ -76,7 +80,7 @@ class Diagram:
         path, unfinished = box.path, "pending" if outer == "failed" else outer
         match node["kind"]:
             case "each":
-                return self._fill_fanout(box, inner_nodes(node), outer, record)
+                return self._fill_fanout(box, inner_nodes(node), outer, self._value(path, Part.FANOUT))
             case "group":
                 box.lanes = [("", self._lane(inner_nodes(node), prefix, outer))]
             case "parallel":
@@ -89,7 +93,7 @@ class Diagram:
                 return unfinished  # if it calls itself, following it would never end
             case "call" | "expand":
                 callee = self._callee(node, f"{path}.") or {"id": "", "steps": self._recorded(f"{path}.")}
-                within = "success" if f"{path}.>" in self._traces else outer
+                within = "success" if (f"{path}.", Part.OUTPUTS) in self._traces else outer
                 box.calls, box.lanes = callee["id"], [("", self._lane(callee["steps"], f"{path}.", within))]
             case "sleep" if isinstance(record, float) and record > time.time():
                 return unfinished
@@ -99,8 +103,8 @@ class Diagram:
         worst = next((state for state in ("running", "failed", "interrupted", "cancelled") if state in states), None)
         return worst or (unfinished if "pending" in states else "warning" if "warning" in states else "success")
 
-    def _fill_fanout(self, box: Box, body: list[Node], outer: str, record: Any) -> str:
-        box.fanout = fanout = self._reader.find(record["fanout"]) if opens_fanout(record) else None
+    def _fill_fanout(self, box: Box, body: list[Node], outer: str, id: int | None) -> str:
+        box.fanout = fanout = self._reader.find(id) if id else None
         if fanout is None:
             box.lanes = [("", self.sketcher.lane(body, "pending"))]
             return outer
@@ -134,7 +138,7 @@ class Diagram:
         ]
 
     def _passes(self, node: Node, path: str, outer: str) -> Lanes:
-        numbers = map(re.compile(rf"{re.escape(path)}\[(\d+)\]\.").match, self._traces)
+        numbers = map(re.compile(rf"{re.escape(path)}\[(\d+)\]\.").match, self._paths)
         last, body = max((int(found[1]) for found in numbers if found), default=0), inner_nodes(node)
         return [
             (f"pass {number + 1:,}", self._lane(body, f"{path}[{number}].", outer if number == last else "success"))
@@ -151,8 +155,11 @@ class Diagram:
         return self.sketcher.callee(node) or max(filter(fit, candidates), key=fit, default=None)
 
     def _recorded(self, prefix: str) -> list[Node]:
-        paths = (path for path in self._traces if path.startswith(prefix) and not path.endswith(_MARKS))
-        kinds = {path.removeprefix(prefix): "each" if opens_fanout(self._value(path)) else "step" for path in paths}
+        kinds = {
+            path.removeprefix(prefix): "each" if part == Part.FANOUT else "step"
+            for path, part in self._traces
+            if path.startswith(prefix) and part in (Part.OUTPUT, Part.FANOUT)
+        }
         return [{"id": id, "kind": kind, "at": "", "lanes": [], "handlers": []} for id, kind in kinds.items()]
 
     def _reached(self, node: Node, prefix: str) -> bool:
@@ -161,7 +168,7 @@ class Diagram:
     def _has_trace(self, node: Node, prefix: str) -> bool:
         if node["kind"] in ("group", "parallel", "if") and any(self._has_trace(n, prefix) for n in inner_nodes(node)):
             return True
-        own = node["id"] and any(prefix + node["id"] + mark in self._traces for mark in ("", *_MARKS))
+        own = node["id"] and prefix + node["id"] in self._paths
         return own or self._has_logged(node, prefix)
 
     def _has_logged(self, node: Node, prefix: str) -> bool:
@@ -173,13 +180,9 @@ class Diagram:
             return True
         return node["kind"] != "each" and any(map(self._holds_blame, inner_nodes(node)))
 
-    def _value(self, path: str) -> Any:
-        trace = self._traces.get(path)
+    def _value(self, path: str, part: int = Part.OUTPUT) -> Any:
+        trace = self._traces.get((path, part))
         return self._reader.codec.unpack(trace.value) if trace and trace.value else None
-
-
-def opens_fanout(record: Any) -> bool:
-    return isinstance(record, dict) and list(record) == ["fanout"] and type(record["fanout"]) is int
 
 
 def logged_paths(paths: list[str]) -> set[str]:

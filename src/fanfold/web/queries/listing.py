@@ -55,7 +55,7 @@ def brief(reader: InsightReader, fanout: FanOut, index: int, running: dict[int, 
 
 
 def page(reader: InsightReader, fanout: FanOut, wanted: Wanted, running: dict[int, float]) -> Page:
-    total, backward = fanout.shape.total, wanted.before is not None
+    total, backward = fanout.total, wanted.before is not None
     state = "failed" if wanted.cause is not None else wanted.state
     lowest = reader.all_ended_before(fanout) if state == "pending" else 0
     beyond = total if state in (None, "pending") else reader.reach(fanout) if getattr(fanout, state or "") else 0

@@ -75,7 +75,7 @@ class Progress:
 
 
 def progress(reader: InsightReader, fanout: FanOut, running: set[int], *, live: bool) -> Progress:
-    total, reach = fanout.shape.total, reader.reach(fanout)
+    total, reach = fanout.total, reader.reach(fanout)
     size, ended = max(1, -(-total // CELLS)), total - fanout.pending
     busy = {index // size for index in running}
     cells = [

@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from fanfold.api import previews
-from fanfold.api.view import Run
+from fanfold.api import Run, previews
 from fanfold.errors import NotFound
-from fanfold.journal import FanOut, LogLine, State, item_key
+from fanfold.journal import FanOut, LogLine, Part, State, item_key
 from fanfold.journal.insight import Ending, InsightReader, Trace
 from fanfold.values import to_json
 from fanfold.web.queries import listing
-from fanfold.web.queries.diagram import Diagram, logged_paths, opens_fanout
+from fanfold.web.queries.diagram import Diagram, logged_paths
 from fanfold.web.queries.listing import Brief, Page, Wanted
 from fanfold.web.queries.progress import Progress, progress
 from fanfold.web.queries.sketches import Box
@@ -47,7 +46,7 @@ class RunSnapshot:
         self.needs_budget = bool(self.status["halt"] and self.status["halt"]["budget"])
         self.can_retry = not (self.live or self.needs_budget)
         self._reader = InsightReader(run.folder.database)
-        self._running = self._reader.fact("running", []) if self.live else []
+        self._running = self._reader.metadata.running if self.live else []
         self.fanouts = self._reader.outermost_fanouts()
 
     def __enter__(self) -> Self:
@@ -67,12 +66,12 @@ class RunSnapshot:
         return diagram.draw(diagram.sketcher.steps)
 
     def inputs(self) -> dict[str, str]:
-        given = self._reader.fact("inputs", {})
+        given = self._reader.metadata.inputs
         return {name: previews.block(value) for name, value in given.items() if value is not None}
 
     def fact(self, name: str) -> str | None:
         """The run's `outputs` or `trigger`, for reading."""
-        return previews.block(value) if (value := self._reader.fact(name)) else None
+        return previews.block(value) if (value := self._reader.metadata.read(name)) else None
 
     def progress(self, fanout: FanOut) -> Progress:
         return progress(self._reader, fanout, set(self._in_flight(fanout)), live=self.live)
@@ -107,7 +106,7 @@ class RunSnapshot:
     def files(self, key: int = 0, *values: Any) -> list[previews.Named]:
         """Those that the run's own steps name, or an item's."""
         outputs = [self._output(trace) for trace in self._reader.traces(key).values()]
-        given = values if key else [self._reader.fact("inputs")]
+        given = values if key else [self._reader.metadata.inputs]
         return list(dict.fromkeys(previews.files([*given, *outputs], self.run.folder.files)))
 
     def file(self, place: str) -> Path:
@@ -126,8 +125,8 @@ class RunSnapshot:
         return to_json(self._reader.codec.unpack(packed))
 
     def item_detail(self, fanout: FanOut, index: int) -> ItemDetail:
-        if index >= fanout.shape.total:
-            raise NotFound(f"{fanout.shape.address} has {fanout.shape.total:,} items, which are numbered from 0.")
+        if index >= fanout.total:
+            raise NotFound(f"{fanout.shape.address} has {fanout.total:,} items, which are numbered from 0.")
         reader, within = self._reader, self.enclosing(fanout)
         brief, ending = listing.brief(reader, fanout, index, self._in_flight(fanout)), reader.ending(fanout, index)
         key, first, prefix = self._batch(fanout, index)
@@ -164,15 +163,17 @@ class RunSnapshot:
         return found
 
     def _opened(self, key: int) -> Iterator[FanOut]:
-        for record in map(self._output, self._reader.traces(key).values()):
-            if opens_fanout(record) and (found := self._reader.find(record["fanout"])):
+        for (_, part), trace in self._reader.traces(key).items():
+            if part == Part.FANOUT and (found := self._reader.find(self._output(trace))):
                 yield found
 
     def _batch(self, fanout: FanOut, index: int) -> tuple[int, int, str]:
         """The key, first index and prefix of an item's steps. For a split batch, those of the least part with it."""
         if fanout.shape.cuts is not None:
             key = self._reader.batch_of(fanout, index)
-            parts = filter(None, (re.match(r"(\d+)-rows-(\d+)-(\d+)\.", path) for path in self._reader.traces(key)))
+            parts = filter(
+                None, (re.match(r"(\d+)-rows-(\d+)-(\d+)(-\w+)?\.", path) for path, _ in self._reader.traces(key))
+            )
             if holding := [part for part in parts if int(part[2]) <= index <= int(part[3])]:
                 least = min(holding, key=lambda part: int(part[1]))
                 return key, int(least[2]), least[0]

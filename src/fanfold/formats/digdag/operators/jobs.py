@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from fanfold import sources
 from fanfold.errors import Failure
@@ -66,8 +67,11 @@ def steps(
             failure.args = (f"{operator.keys.at}: {failure}",)
             raise
 
+    def essence(query: Query) -> Query:
+        return replace(query, nonce="")
+
     publish = storing(_params) if stores else None
-    return nonce, operator.step("^job", Task(request, perform), policy, digest=digest, publish=publish)
+    return nonce, operator.step("^job", Task(request, perform, essence), policy, digest=digest, publish=publish)
 
 
 def with_outputs(query: Query, operator: Operator, options: Options) -> Query:

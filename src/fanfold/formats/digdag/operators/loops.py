@@ -17,7 +17,7 @@ from fanfold.formats.digdag.pieces import to_text
 from fanfold.formats.digdag.text import vouched
 from fanfold.formats.inputs import as_int
 from fanfold.formats.lowering import UNLIMITED, constant, source
-from fanfold.plan import Each, Value
+from fanfold.plan import Each, FailurePolicy, ItemSource, Scheduling, Value
 from fanfold.values import Scope
 
 _LISTS = "it takes a map from names to lists."
@@ -36,11 +36,12 @@ def fan_out(operator: Operator, items: Callable[[Scope], Any], arrival: Arrival)
         return wave if together else 1
 
     each = Each(
-        source=source(items),
+        source=ItemSource(read=source(items)),
         body=in_order(*carry.around(body, width) if stores else [body]),
-        concurrency=lambda scope: width(scope) or UNLIMITED,
-        waves=lambda scope: mode(scope).wave,
-        stop_when=width,
+        scheduling=Scheduling(
+            concurrency=lambda scope: width(scope) or UNLIMITED, waves=lambda scope: mode(scope).wave
+        ),
+        failures=FailurePolicy(stop_when=width),
         result=constant(None),
     )
     if not stores:

@@ -50,7 +50,12 @@ def lower_sh(operator: Operator) -> Lowered:
             command=script, shell=shell, env=env | _environment(secret), cwd=str(folder), container=container(options)
         )
 
-    return Lowered(Task(request, run.perform))
+    def essence(request: run.RunOptions) -> Any:
+        """Every variable is in its environment, but it is taken to read only those that its task names."""
+        named = f"{request.command} {operator.fields.source}"
+        return [request.command, {name: text for name, text in request.env.items() if name in named}]
+
+    return Lowered(Task(request, run.perform, essence))
 
 
 def lower_py(operator: Operator) -> Lowered:
@@ -71,7 +76,12 @@ def lower_py(operator: Operator) -> Lowered:
             export(scope, output["export"])
             store(scope, output["store"])
 
-    function = operator.step("", Task(request, _call), publish=publish)
+    def essence(request: tuple[run.RunOptions, dict[str, Any]]) -> Any:
+        """It may be given any variable, but is taken to read only those that its task sets."""
+        options, call = request
+        return [options.env, call["function"], {name: call["params"].get(name) for name in operator.keys.local}]
+
+    function = operator.step("", Task(request, _call, essence), publish=publish)
 
     def subtasks(scope: Scope) -> Action:
         if not (generated := scope["steps"][function.id]["subtasks"]):

@@ -26,4 +26,5 @@ def lower_action(name: str, source: object, id: str, at: Position, place: Place)
     timeout, retry = place.language.setting(fields, "timeout", units.duration, kind.timeout_seconds), http.retry(fields)
     is_limited = kind.timeout_seconds or "timeout" in fields
     policy = Policy(timeout_seconds=timeout, retry=retry) if is_limited or retry else None
-    return Step(id=id, at=at, action=kind.lower(fields, place), digest=digest(source), policy=policy)
+    own = {key: value for key, value in fields.source.items() if key not in ("timeout", "retry")}
+    return Step(id=id, at=at, action=kind.lower(fields, place), digest=digest(own), policy=policy)

@@ -6,9 +6,10 @@ from functools import partial
 from hashlib import blake2b
 from typing import Any
 
-from fanfold.engine.cursor import Cursor
+from fanfold.engine.replay import ReplayState
 from fanfold.errors import JournalError
 from fanfold.journal import FanOut, ReuseRecords, repeats
+from fanfold.journal.paths import Roots
 from fanfold.plan import Each, Reuse
 from fanfold.values import File, Scope, files_in, loaded, to_text
 
@@ -16,24 +17,34 @@ Identity = tuple[bytes, bytes]
 
 
 class Reuser:
-    def __init__(self, each: Each, reuse: Reuse, fanout: FanOut, parent: Cursor, scope: Scope) -> None:
+    def __init__(self, each: Each, reuse: Reuse, fanout: FanOut, parent: ReplayState, scope: Scope) -> None:
         run = parent.run
         if run.reuse is None:
             run.reuse = run.resources.enter_context(ReuseRecords(run.folder.home))
-            run.journal.before_commit = run.reuse.commit  # so that a finished item is never without its record
-        self._records, self._run_id, self._codec = run.reuse, run.folder.id, run.journal.codec
+            run.resources.callback(run.journal.before_commit.remove, run.reuse.commit)
+            run.journal.before_commit.append(run.reuse.commit)  # so that a finished item is never without its record
+            run.journal.before_sync.append(run.reuse.sync)
+        self._records, self._run_id, self._codec = (
+            run.reuse,
+            run.folder.id,
+            run.journal.codec_with(None, run.journal.vault),
+        )
+        # A result outlives its run, but moves with its project.
+        self._result_codec = run.journal.codec_with(
+            Roots(run.folder.home, None, run.journal.roots.project), run.journal.vault
+        )
         self._each, self._reuse = each, reuse
         self._again = fanout.tally.chosen_only
         self._space = self._hash([reuse.name, reuse.within(scope)])
         self._body = self._hash([self._settle(reuse.files), reuse.body(scope)])
         # Equal items are told apart by how many came before. Keys have been checked to differ.
-        self._nth = array("I", [0]) * fanout.shape.total if not each.key else None
+        self._nth = array("I", [0]) * fanout.total if not each.source.key else None
         if self._nth and len(self._nth) > 1:
             for index, nth in repeats(self._names(run.journal.items(fanout, 0, len(self._nth)))):
                 self._nth[index] = nth
 
     def identify(self, scope: Scope) -> Identity:
-        item, key = scope[self._each.name], self._each.key
+        item, key = scope[self._each.name], self._each.source.key
         content = self._content(item)
         name = to_text(key(scope)).encode() if key else _path(item) or content
         if self._nth and (nth := self._nth[scope["index"]]):
@@ -50,16 +61,16 @@ class Reuser:
         if run_id == self._run_id or (content != identity[1] and not self._reuse.by_key_alone):
             return None  # equal items of one run stay separate
         try:  # a file that the result names may have gone with a pruned run
-            return result if not fragile or all(map(File.exists, files_in(self._codec.unpack(result)))) else None
+            return result if not fragile or all(map(File.exists, files_in(self._result_codec.unpack(result)))) else None
         except JournalError:  # it holds a secret that this run does not have
             return None
 
     def keep(self, identity: Identity, result: Any) -> None:
-        packed = self._codec.pack(loaded(result))
-        self._records.keep(*identity, self._run_id, self._codec.extended, packed)
+        packed = self._result_codec.pack(loaded(result))
+        self._records.keep(*identity, self._run_id, self._result_codec.extended, packed)
 
     def _content(self, item: Any) -> bytes:
-        return self._codec.pack(loaded(item) if self._each.batching else item)
+        return self._codec.pack(loaded(item) if self._each.source.batching else item)
 
     def _names(self, items: Iterator[Any]) -> Iterator[int]:
         return (hash(_path(item) or self._content(item)) for item in items)

@@ -4,33 +4,40 @@ After two crashes at the same place, the items that were in flight run one at a 
 with its functions in a process of their own. If the run dies even so, the item that was named has done it.
 """
 
-from __future__ import annotations
-
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 from itertools import chain, islice
-from typing import TYPE_CHECKING
+from typing import Protocol
 
-from fanfold.journal import item_key
-
-if TYPE_CHECKING:
-    from fanfold.engine.window import Queue, Window
+from fanfold.engine.fanout.splitting import Entry
+from fanfold.engine.replay import ReplayState
+from fanfold.journal import FanOut, Journal, item_key
 
 CRASHES_BEFORE_SEARCH = 2
 CULPRIT = "the whole run died three times with this item in flight, the last time while it ran alone"
 
 
+class Window(Protocol):
+    fanout: FanOut
+    journal: Journal
+    parent: ReplayState
+    concurrency: int
+
+    async def run_alone(self, entry: Entry) -> None: ...
+    def fail(self, entry: Entry, message: str) -> None: ...
+
+
 @asynccontextmanager
-async def watch_for_crashes(window: Window, queue: Queue, *, fresh: bool) -> AsyncIterator[Queue]:
+async def watch_for_crashes(window: Window, queue: Iterator[Entry], *, fresh: bool) -> AsyncIterator[Iterator[Entry]]:
     """Gives the rest of the queue, once the suspects are through."""
     fanout, journal, parent = window.fanout, window.journal, window.parent
     crash = fanout.tally.crash
-    if parent.owner:
-        parent.owner.tally.crash.nests = True  # its items make progress inside, and the inner fan-out has a search
+    if parent.fanout:
+        parent.fanout.tally.crash.nests = True  # its items make progress inside, and the inner fan-out has a search
     suspects = [] if fresh else list(islice(queue, window.concurrency))
-    if suspects and crash.open and not crash.nests:
+    if suspects and crash.open and not (crash.nests or parent.cancelling):
         first, done = suspects[0][0], sum(fanout.tally.counts)
-        place, last_step = [first, len(journal.steps(item_key(fanout.id, first)))], journal.last_step()
+        place, last_step = [first, len(journal.checkpoints(item_key(fanout.id, first)))], journal.last_checkpoint()
         # Items that had only their row left to write are no progress.
         stuck = place == crash.place or (last_step == crash.last_step and done - crash.done <= window.concurrency)
         crash.count = crash.count + 1 if stuck else 1
@@ -46,16 +53,15 @@ async def watch_for_crashes(window: Window, queue: Queue, *, fresh: bool) -> Asy
             suspects.remove(culprits[0])
             crash.count = 0
         elif crash.count >= CRASHES_BEFORE_SEARCH:
-            window.isolated = True
             while suspects:
                 crash.alone = suspects[0][0]
                 journal.touch(fanout)
                 await journal.committed()
-                await window.lane(iter([suspects.pop(0)]))
-            window.isolated, crash.count = False, 0
+                await window.run_alone(suspects.pop(0))
+            crash.count = 0
         crash.alone = None
         journal.touch(fanout)
-        journal.owed = True
+        journal.needs_commit = True
         yield chain(suspects, queue) if suspects else queue
     finally:
         crash.open, crash.alone = False, None

@@ -1,10 +1,9 @@
-"""Reads a fan-out's source into the journal, all of it, before the first item starts."""
+"""Reads a fan-out's source into its item log, and closes that before the first item starts."""
 
 import asyncio
 import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import aclosing
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -14,11 +13,11 @@ import msgspec
 
 from fanfold import sources
 from fanfold.engine.context import Attempt
-from fanfold.engine.cursor import Cursor
-from fanfold.engine.threads import read_in_thread
+from fanfold.engine.replay import ReplayState
 from fanfold.errors import DataError, SourceError, suggest
 from fanfold.journal import FanOut, Journal, Shape, StoredList, Tally, repeats
-from fanfold.plan import Batching, Each, Expr, Feed
+from fanfold.plan import Batching, Each, Expr, Feed, ItemSource
+from fanfold.tasks.threads import Threads
 from fanfold.templates import find_field
 from fanfold.values import Scope, to_text
 
@@ -26,64 +25,69 @@ SPARE_BYTES = 256 << 20  # what reading leaves free, for the results and for eve
 BYTES_PER_DISK_CHECK = 16 << 20
 
 
-async def take_in(each: Each, path: str, cursor: Cursor, scope: Scope) -> Shape:
-    journal = cursor.run.journal
-    source = await each.source(scope, Attempt(cursor, path, scope))
+async def take_in(each: Each, path: str, earlier: FanOut | None, replay: ReplayState, scope: Scope) -> FanOut:
+    """`earlier` is the step's last fan-out, if it has read its source before."""
+    journal, source = replay.run.journal, each.source
+    found = await source.read(scope, Attempt(replay, path, scope))
     layout, file = sources.Layout(), None
-    if isinstance(source, StoredList) and (size := journal.whole_list_bytes(source)):
-        records = source
+    if isinstance(found, StoredList) and (size := journal.whole_list_bytes(found)):
+        records = found
     else:
         records = journal.new_list()
         try:
-            if isinstance(source, Feed):
+            if isinstance(found, Feed):
                 # What is in a file before the run's first effect is the user's data, even if it looks like a secret.
-                seal = not source.file or cursor.run.has_effects
-                file, (layout, size) = source.file, await _read(source, each, records, journal, seal)
+                seal = not found.file or replay.run.has_effects
+                file, (layout, size) = found.file, await _read(found, source, records, journal, seal)
             else:
-                size = await _fill(records, source, journal)
+                size = await _fill(records, found, journal)
         except (SourceError, asyncio.CancelledError):
             journal.drop(records)
             raise
     fields: dict[str, Any] = {}
-    if each.check_item:
+    if source.check_item:
         fields = dict.fromkeys(layout.columns or ())
         for index, record in enumerate(records):
-            fields.update(each.check_item(record, index))
+            fields.update(source.check_item(record, index))
     stored, batches = records, None
-    if each.batching:
-        await _fill(batches := journal.new_list(), _batches(each.batching, records, layout, scope), journal)
-        stored = records if each.batching.split_failed else batches
-    journal.owed = True
-    sample = None if cursor.fanout else cursor.run.settings.sample
+    if source.batching:
+        await _fill(batches := journal.new_list(), _batches(source.batching, records, layout, scope), journal)
+        stored = records if source.batching.split_failed else batches
+    journal.needs_commit = True
+    sample = None if replay.fanout else replay.run.settings.sample
     shape = Shape(
-        address=cursor.address(path),
-        total=min(len(stored), sample or len(stored)),
+        address=replay.address(path),
+        identity=replay.identity(path),
         items=stored.id,
         records=None if stored is records else records.id,
         item_bytes=size // max(1, len(stored if batches is None else batches)),
         layout=msgspec.to_builtins(layout),
-        file=file,
+        file=file and journal.roots.shorten(file),
         started=time.time(),
         cuts=batches.id if batches is not None and stored is records else None,
         sample_of=len(stored) if sample else None,
         fields=list(fields),
+        lineage=(earlier.shape.lineage or earlier.id) if earlier else None,
+        first_serial=earlier.shape.first_serial + earlier.total if earlier else 0,
     )
-    if each.key:
-        _check_keys(each.key, each.name, partial(journal.items, FanOut(0, shape, Tally(0, 0)), 0, len(stored)), scope)
-    return shape
+    if source.key:
+        unopened = FanOut(0, shape, Tally(len(stored), True, 0, 0))
+        _check_keys(source.key, each.name, partial(journal.items, unopened, 0, len(stored)), scope)
+    return journal.open_fanout(shape, min(len(stored), sample or len(stored)), outermost=not replay.fanout)
 
 
 def _check_keys(key: Expr, name: str, all_items: Callable[[], Iterable[Any]], outer: Scope) -> None:
     scope = dict(outer)
 
     def keys() -> Iterator[str]:
-        for scope["index"], scope[name] in enumerate(all_items()):
+        for index, item in enumerate(all_items()):
+            scope["index"], scope[name] = index, item
             try:
                 text = to_text(key(scope))
             except DataError as error:
-                raise SourceError(f"item {scope['index']} has no key: {error}") from None
+                raise SourceError(f"item {index} has no key: {error}") from None
             if not text:
-                raise SourceError(f"the key of item {scope['index']} is empty. Every item needs one of its own.")
+                raise SourceError(f"the key of item {index} is empty. Every item needs one of its own.")
             yield text
 
     # Hashes sort faster than the keys. Only where those are equal are the keys compared.
@@ -97,18 +101,19 @@ def _check_keys(key: Expr, name: str, all_items: Callable[[], Iterable[Any]], ou
 
 
 async def _read(
-    feed: Feed, each: Each, records: StoredList, journal: Journal, seal: bool
+    feed: Feed, declared: ItemSource, records: StoredList, journal: Journal, seal: bool
 ) -> tuple[sources.Layout, int]:
     opened: list[sources.Source] = []
 
     def chunks() -> Iterator[list[Any]]:
         opened.append(source := feed.open())
-        _check_columns(each, source.layout.columns)
+        _check_columns(declared, source.layout.columns)
         yield from source.chunks
 
     size = checked = 0
-    async with aclosing(read_in_thread(chunks)) as reading:
-        async for chunk in reading:
+    reading = chunks()
+    async with Threads() as thread:  # it has only one, and some readers must stay on the one that they began on
+        while (chunk := await thread.submit(next, reading, None)) is not None:
             size += journal.extend(records, chunk, seal=seal)
             if size - checked > BYTES_PER_DISK_CHECK:
                 checked = size
@@ -135,8 +140,8 @@ def check_disk(path: Path) -> None:
         )
 
 
-def _check_columns(each: Each, columns: list[str] | None) -> None:
-    for name, at in each.columns.items():
+def _check_columns(source: ItemSource, columns: list[str] | None) -> None:
+    for name, at in source.columns.items():
         if columns and name not in columns and find_field(columns, name) is None:
             raise SourceError(f"the source has no column {name!r}. {suggest(name, columns, 'columns')}", at)
 

@@ -1,0 +1,77 @@
+"""What a run needs to be the same when it is taken up again: its folder, its environment and its secrets."""
+
+import os
+from hashlib import sha256
+
+from fanfold.errors import DataError, UsageError
+from fanfold.formats import Definition
+from fanfold.formats.environment import lasting_value, variables_named
+from fanfold.journal import Journal
+from fanfold.plan import Each, Plan, Task, all_steps
+from fanfold.plan.outline import nodes_in
+
+_NEED_NO_FOLDER = ("http", "llm")
+
+
+def find_project(journal: Journal, definition: Definition) -> str:
+    """Where the project's folder is now. `definition` is as of where it was last seen."""
+    if os.path.isdir(definition.folder):
+        return definition.folder
+    here = os.getcwd()
+    known = definition.entry or (definition.job.source.get("file") if definition.job else None)
+    was_renamed = os.stat(here).st_ino == journal.metadata.project.get("inode")
+    if was_renamed or (
+        known and os.path.isfile(os.path.relpath(os.path.join(definition.folder, known), definition.folder))
+    ):
+        return here
+    return definition.folder
+
+
+def check_project(journal: Journal, folder: str, plan: Plan) -> None:
+    if os.path.isdir(folder):
+        return
+    saves = any(isinstance(step.action, Each) and step.action.save for step in all_steps(plan))
+    tasks = {node["task"] for node in nodes_in(journal.metadata.outline) if node["kind"] == "task"}
+    if saves or tasks.difference(_NEED_NO_FOLDER):
+        raise UsageError(f"the run's folder {folder} is gone, so nothing was run. Give the command in its new place.")
+
+
+def keep_variables(journal: Journal, definition: Definition, plan: Plan, *, accepts_new: bool) -> list[str]:
+    """Refuses an environment that differs from the run's. Gives the variables whose new values are accepted."""
+    of_tasks = (name for step in all_steps(plan) if isinstance(step.action, Task) for name in step.action.variables)
+    before, salt = journal.metadata.variables, journal.path.parent.name
+    now = {name: _digest(salt, lasting_value(name)) for name in variables_named(definition.written()).union(of_tasks)}
+    if accepts_new:
+        gone = [name for name in now if before.get(name) and not now[name]]
+    else:
+        gone = [name for name in before if before[name] and name not in os.environ]
+    if gone:
+        raise UsageError(
+            f"nothing was run, since the run uses {_listed(gone)}, and that is not set here. Set it again."
+        )
+    changed = sorted(name for name in now if now[name] != before.get(name, now[name]))
+    if changed and not accepts_new:
+        raise UsageError(
+            f"nothing was run, since {_listed(changed)} is not as it was when the run began. "
+            "Set it as before, or accept the change for the unfinished items with: fanfold resume --update"
+        )
+    journal.metadata.variables = now
+    return changed
+
+
+def check_secrets(journal: Journal, definition: Definition, *, reloaded: bool) -> None:
+    """Those that it has used, unless an edit has taken them out."""
+    for name in journal.metadata.secrets_read:
+        if not reloaded or any(name.rpartition(".")[2].lower() in text.lower() for text in definition.written()):
+            try:
+                journal.vault.read(name)
+            except DataError as error:
+                raise UsageError(f"nothing was run, since {error}") from None
+
+
+def _digest(salt: str, value: str | None) -> str | None:
+    return None if value is None else sha256(os.fsencode(salt + value)).hexdigest()[:16]
+
+
+def _listed(names: list[str]) -> str:
+    return f"the environment variable{'s' * (len(names) > 1)} {', '.join(sorted(names))}"

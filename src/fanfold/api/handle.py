@@ -1,0 +1,46 @@
+"""A run, as a program holds it."""
+
+import time
+
+from fanfold.api.launch import take_up
+from fanfold.api.view import RunView
+from fanfold.engine import Settings
+from fanfold.errors import BusyError
+from fanfold.journal import Journal, Vault
+from fanfold.plan.outline import has_finally
+from fanfold.tasks import wait_for_orphans
+
+
+class Run(RunView):
+    @classmethod
+    def of(cls, view: RunView) -> "Run":
+        return view if isinstance(view, cls) else cls(view.catalogue, view.id, view.function)
+
+    def _repr_html_(self) -> str:
+        from fanfold.api.notebook import notebook_html
+
+        return notebook_html(self)
+
+    def cancel(self) -> None:
+        """End the run and all its children, and wait for that. A run that has ended stays as it is."""
+        while True:
+            try:
+                if self.state == "interrupted" and self._has_cleaning_up():
+                    take_up(self, Settings(action="cancel")).run_to_end()
+                return self._mark_cancelled()
+            except BusyError:
+                self.folder.request_cancel()
+
+    def _has_cleaning_up(self) -> bool:
+        """Otherwise it is cancelled without its workflow, its function or its secrets."""
+        with self.reader() as reader:
+            return has_finally(reader.metadata.outline) or reader.has_suspended_tasks()
+
+    def _mark_cancelled(self) -> None:
+        with self.folder.owned():
+            wait_for_orphans(self.folder.path)
+            with Journal(self.folder.database, Vault(self.folder.secrets())) as journal:
+                if not journal.metadata.end:
+                    journal.metadata.end = {"state": "cancelled", "time": time.time()}
+                    journal.commit()
+        self.catalogue.update(self.id, self.status())

@@ -1,0 +1,113 @@
+"""The document that says how a run stands. `--json` prints it."""
+
+from typing import Any, NamedTuple, TypedDict
+
+from fanfold.journal import FanOut, Reader
+from fanfold.journal.metadata import Halted
+from fanfold.values import loaded
+
+
+class Counts(NamedTuple):
+    total: int
+    success: int
+    failed: int
+    skipped: int
+    cancelled: int
+    pending: int
+
+    @classmethod
+    def of(cls, fanout: FanOut) -> "Counts":
+        return cls(*(getattr(fanout, name) for name in cls._fields))
+
+
+class FanOutStatus(TypedDict):
+    step: str
+    total: int
+    success: int
+    failed: int
+    skipped: int
+    cancelled: int
+    pending: int
+    suspended: int  # of the pending ones, while the run is live
+    closed: bool  # whether its input has ended, so that the total is final
+    causes: list[dict[str, Any]]
+
+
+class Status(TypedDict):
+    run: str
+    workflow: str
+    state: str
+    outputs: Any
+    fanouts: list[FanOutStatus]
+    error: str | None
+    failed_step: str | None
+    bad_input: bool
+    refused: bool  # it came to nothing but its source's refusal
+    stale: list[str]
+    repeated: int  # effects that had succeeded, and that the latest command ran again
+    changed_variables: list[str]  # of the environment, whose new values the latest command accepted
+    usage: dict[str, float]
+    halt: Halted | None
+    sample: list[dict[str, Any]]
+    versions: list[str]
+    saved: list[str]
+    labels: dict[str, str]
+    child_labels: dict[str, dict[str, str]]
+    source: str | None
+    served: bool
+    started: float
+    ended: float | None
+
+
+def read_status(id: str, reader: Reader, *, live: bool, outputs: bool) -> Status:
+    metadata = reader.metadata
+    about, labels, end, history = metadata.about, metadata.labels, None if live else metadata.end, metadata.history
+    fanouts: list[FanOutStatus] = []
+    for fanout in reader.outermost_fanouts():
+        fanouts.append(_of_fanout(fanout, 1 + sum(len(each["causes"]) for each in fanouts), live=live))
+    bad_input = end is not None and end.get("kind") == "source"
+    return Status(
+        run=id,
+        workflow=about["workflow"],
+        state="running" if live else end["state"] if end else "interrupted",
+        outputs=loaded(metadata.outputs) if outputs and end else {},
+        fanouts=fanouts,
+        error=end.get("error") if end else None,
+        failed_step=end.get("step") if end else None,
+        bad_input=bad_input,
+        refused=bad_input and not (fanouts or (end and end["effects"])) and metadata.round == 1,
+        stale=end.get("stale", []) if end else [],
+        repeated=history[-1]["repeated"] if history else 0,
+        changed_variables=history[-1]["changed_variables"] if history else [],
+        usage=metadata.usage,
+        halt=metadata.halt,
+        sample=metadata.sample,
+        versions=metadata.versions,
+        saved=list(map(reader.roots.expand, metadata.saved)),
+        labels=labels.pop(""),
+        child_labels=labels,
+        source=about["source"],
+        served=about["served"],
+        started=about["started"],
+        ended=end.get("time") if end else None,
+    )
+
+
+def _of_fanout(fanout: FanOut, first_cause: int, *, live: bool) -> FanOutStatus:
+    return FanOutStatus(
+        step=fanout.shape.address,
+        total=fanout.total,
+        success=fanout.success,
+        failed=fanout.failed,
+        skipped=fanout.skipped,
+        cancelled=fanout.cancelled,
+        pending=fanout.pending,
+        suspended=fanout.tally.suspended if live else 0,
+        closed=fanout.tally.closed,
+        causes=fanout.describe_causes(first_cause),
+    )
+
+
+def is_done(status: Status) -> bool:
+    """Whether nothing is left to run. Stale steps are, and they need the run's records and its secrets."""
+    return status["state"] == "success" and not status["stale"]

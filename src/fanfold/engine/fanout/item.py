@@ -1,0 +1,152 @@
+"""One item of a fan-out, from its `skip` to its outcome."""
+
+import time
+from contextlib import suppress
+from typing import Any
+
+from fanfold import sources
+from fanfold.engine.dispatch import RUNNERS
+from fanfold.engine.fanout.reuse import Reuser
+from fanfold.engine.fanout.saving import layout_of
+from fanfold.engine.limits import RateLimiter
+from fanfold.engine.replay import ReplayState
+from fanfold.engine.steps import await_detached, blame, handle
+from fanfold.engine.unwinding import Stale
+from fanfold.errors import Failure
+from fanfold.journal import NOTHING, Cause, FanOut, Part, State
+from fanfold.plan import Each, Step
+from fanfold.plan.lineage import Unknown, effects_judged
+from fanfold.values import File, Scope
+
+# State, result as `Journal.end_item` takes it, cause. None if a stop came before it started.
+Outcome = tuple[int, bytes | str, Cause | None] | None
+
+
+class ItemRunner:
+    def __init__(
+        self, each: Each, step: Step, fanout: FanOut, parent: ReplayState, scope: Scope, rate: float | None
+    ) -> None:
+        self.each, self.step, self.fanout = each, step, fanout
+        self.journal = parent.run.journal
+        self.body = RUNNERS[type(each.body)]
+        self.batching, self.failures = each.source.batching, each.failures
+        self.rate_limiter = RateLimiter(rate, parent.run.last_active) if rate else None
+        self.reuser = each.reuse and Reuser(each, each.reuse, fanout, parent, scope)
+        self.waves = bool(each.scheduling.waves and each.scheduling.waves(scope))
+        stop_after = each.failures.stop_after
+        self.stop_at = max(1, stop_after.of(fanout.total)) if stop_after else float("inf")
+        if fanout.tally.chosen_only:
+            self.stop_at += fanout.failed  # those that were not chosen must not stop those that were
+
+    def stopped(self) -> bool:
+        return self.fanout.failed >= self.stop_at or self.fanout.tally.stop is not None
+
+    def holds_back(self, replay: ReplayState) -> bool:
+        """Items that had begun, before a crash or in an earlier round, end even past a stop: none loses its error."""
+        return self.stopped() and not (replay.checkpoints or self.waves)
+
+    def will_split(self, failure: Failure, size: int) -> bool:
+        """Halving would only multiply the calls if the failure says nothing about the rows."""
+        return self.fanout.shape.cuts is not None and size > 1 and failure.concerns_item
+
+    async def run(self, replay: ReplayState, scope: Scope) -> Outcome:
+        each, succeeds_when = self.each, self.failures.succeeds_when
+        packed: bytes | str = NOTHING
+        try:
+            if self.batching:
+                scope["batch"] = self._batch(scope[each.name], self.batching.as_file, replay)
+            if each.skip and replay.skips(each.skip, scope):
+                return State.SKIPPED, packed, None
+            if self.reuser:
+                identity = self.reuser.identify(scope)
+                if (earlier := self.reuser.find(identity)) is not None:
+                    return State.REUSED, earlier, None
+            if self.rate_limiter and not replay.was_suspended():
+                await self.rate_limiter.wait()
+                if self.holds_back(replay):
+                    return None
+                replay.began = time.time()
+            verdict = replay.rejected_before() if succeeds_when and replay.checkpoints else None
+            pristine = verdict and {**scope, "steps": dict(scope["steps"])}
+            result = await self.body(each.body, self.step, replay, scope)
+            if each.result:
+                scope["result"] = result
+                result = each.result(scope)
+            if replay.detached:
+                if replay.release_slot:
+                    replay.release_slot()
+                await await_detached(replay)
+            path, output = replay.last_effect
+            packed = path if result is output else self.journal.codec.pack(result)
+            if succeeds_when and (failure := self._verdict(replay, {**scope, "result": result}, final=not verdict)):
+                if verdict and pristine:
+                    replay.walk_again(self._effects_judged(replay), verdict)
+                    return await self.run(replay, pristine)
+                raise failure
+            if self.reuser and not replay.warned:
+                self.reuser.keep(identity, result)
+        except Failure as failure:
+            return await self._fail(failure, packed, replay, scope)
+        except Stale as stale:
+            await await_detached(replay)
+            replay.log("failure", stale.path, str(stale))
+            return State.FAILED, packed, Cause(stale.path, "stale", None, str(stale), replay.index)
+        return State.WARNED if replay.warned else State.SUCCESS, packed, None
+
+    def _verdict(self, replay: ReplayState, scope: Scope, *, final: bool) -> Failure | None:
+        """One that is not final is the second in a row, so the effects that it reads are about to run again."""
+        assert self.failures.succeeds_when
+        settled = bool(replay.checkpoints) and replay.recall_marker(replay.prefix, Part.VERDICT) is False
+        try:
+            if self.failures.succeeds_when(scope) and not settled:
+                return None
+            failure = Failure("the item does not meet succeeds_when", kind="succeeds_when")
+        except Failure as raised:
+            if raised.kind != "succeeds_when":
+                raise
+            failure = raised
+        if final and replay.recording and replay.last_effect[0]:
+            replay.mark(replay.prefix, Part.VERDICT, False)
+            replay.flush()
+        return failure
+
+    def _effects_judged(self, replay: ReplayState) -> set[str]:
+        try:
+            return effects_judged(self.each, self.step, replay.run.plan.workflows)
+        except Unknown:  # as where each step passes a message on to the next
+            return {replay.last_effect[0].removeprefix(replay.prefix)}
+
+    async def _fail(self, failure: Failure, packed: bytes | str, replay: ReplayState, scope: Scope) -> Outcome:
+        policy, codec, handled = self.failures, self.journal.codec, None
+        blame(failure, self.step, replay, scope)
+        if self.will_split(failure, len(scope[self.each.name]) if self.batching else 1):
+            raise Halve
+        cause = Cause(failure.step, failure.kind, failure.status, str(failure), replay.index)
+        if policy.on_item_error:
+            if failure.kind == "succeeds_when":
+                replay.latest = max(replay.latest, replay.horizon.round)
+            with suppress(Failure, Stale):  # it is the item's own failure, with the handler's added to it
+                handled = await handle(policy.on_item_error, failure, self.step, replay, scope)
+            cause.message = str(failure)
+        if replay.detached:
+            await await_detached(replay)
+        if policy.failure_result or policy.stop_when:
+            scope |= {"error": failure.describe(), "result": handled}
+            with suppress(Failure):  # the item has failed already
+                if policy.stop_when and not self.fanout.tally.stop and policy.stop_when(scope):
+                    self.fanout.tally.stop = codec.pack({**scope["error"], "index": replay.index})
+                packed = codec.pack(policy.failure_result(scope)) if policy.failure_result else packed
+        return State.FAILED, packed, cause
+
+    def _batch(self, records: Any, as_file: bool, replay: ReplayState) -> dict[str, Any]:
+        if not as_file:
+            return {"size": len(records)}
+        # Made anew on every walk, so it need not be synced.
+        folder = replay.run.folder.files / f"batches-{self.fanout.id}"
+        folder.mkdir(parents=True, exist_ok=True)
+        stem = folder / f"batch-{replay.index}{replay.prefix and f'-{len(records)}'}"
+        return {"size": len(records), "file": File.at(sources.write_batch(stem, records, layout_of(self.fanout)))}
+
+
+class Halve(Exception):
+    """A batch has failed, and its halves are to be tried."""

@@ -1,0 +1,84 @@
+"""A fan-out's rows to a file, for `save` and for `results -o`."""
+
+import asyncio
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import msgspec
+
+from fanfold import sinks, sources
+from fanfold.engine.replay import ReplayState
+from fanfold.errors import SourceError, UsageError
+from fanfold.journal import FanOut, Part, Reader
+from fanfold.plan import Save, Step
+from fanfold.tasks.threads import Threads
+from fanfold.templates import HOST
+from fanfold.values import File, Row, Scope
+
+
+def layout_of(fanout: FanOut) -> sources.Layout:
+    return msgspec.convert(fanout.shape.layout, sources.Layout)
+
+
+def target_of(to: Save, step: Step, fanout: FanOut, replay: ReplayState, scope: Scope) -> Path:
+    """Settled before any item starts. Saving elsewhere is no edit of the fan-out."""
+    own = msgspec.structs.replace(step, digest=to.digest, version=0, reads=to.reads)
+    latest = replay.latest
+    target: Path = scope[HOST].folder / replay.decide(replay.prefix + step.id, Part.SAVE_PATH, own, to.path, scope)
+    replay.latest = latest
+    check_target(replay.run.journal, fanout, target)
+    return target
+
+
+async def save(to: Save, fanout: FanOut, target: Path, path: str, replay: ReplayState) -> None:
+    journal = replay.run.journal
+    name = journal.roots.shorten(str(target))
+    if replay.recall_marker(path, Part.SAVED) == (
+        saved := [name, fanout.id, fanout.tally.revision, *fanout.tally.counts]
+    ):
+        return
+    if replay.cancelling:
+        raise asyncio.CancelledError
+
+    def write() -> bool:
+        with Reader(journal.path) as reader:  # without a vault, so secrets are masked
+            export_rows(reader, fanout, target, exact=to.exact)
+            return reader.codec.has_masked
+
+    await journal.committed()
+    async with Threads() as thread:
+        if await thread.submit(write):
+            replay.log("warning", path, f"{target.name} has *** where a value held the text of a secret.")
+    replay.mark(path, Part.SAVED, saved)
+    if not replay.fanout:
+        journal.metadata.saved = list(dict.fromkeys([*journal.metadata.saved, name]))
+
+
+def check_target(reader: Reader, fanout: FanOut, path: Path) -> None:
+    try:
+        sinks.check_target(path)
+    except UsageError as error:
+        raise SourceError(str(error)) from None
+    if path.exists():
+        target = path.stat()
+        for source in _source_files(reader, fanout):
+            if os.path.exists(source) and os.path.samestat(os.stat(source), target):
+                raise SourceError(f"{path} is part of the source, and results never replace that. Choose another name.")
+
+
+def export_rows(reader: Reader, fanout: FanOut, path: Path, *, exact: bool = False, failed: bool = False) -> None:
+    check_target(reader, fanout, path)
+    read: Callable[[FanOut], Iterator[list[Row]]] = reader.failed_rows if failed else reader.rows
+    batched = fanout.shape.records is not None
+    sinks.write_results(path, lambda: read(fanout), layout_of(fanout), batched=batched, exact=exact)
+
+
+def _source_files(reader: Reader, fanout: FanOut) -> Iterator[str]:
+    if fanout.shape.file:
+        yield reader.roots.expand(fanout.shape.file)
+    for item in reader.items(fanout, 0, fanout.total):
+        for record in [item] if fanout.shape.records is None else item:
+            if not isinstance(record, File):
+                return
+            yield record.path

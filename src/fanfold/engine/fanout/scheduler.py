@@ -1,0 +1,241 @@
+"""Starts a fan-out's items: a few lanes, each of which takes the next item as soon as its last has ended.
+
+An item exists in memory only while a lane runs it, and one that never waits costs no task and no turn of the loop. The
+same lanes serve a sliding window, waves, split batches and items that wake after a suspension.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from heapq import heappop, heappush
+from itertools import chain, count, groupby, repeat
+from time import time
+from typing import Any
+
+from fanfold.engine.fanout.crashes import watch_for_crashes
+from fanfold.engine.fanout.item import ItemRunner
+from fanfold.engine.fanout.splitting import Entry, in_batches, run_halving
+from fanfold.engine.limits import task_group
+from fanfold.engine.replay import NO_CHECKPOINTS, ReplayState
+from fanfold.engine.steps import end_detached
+from fanfold.engine.unwinding import Suspended
+from fanfold.journal import Cause, FanOut, State, item_key
+from fanfold.plan import Each, Step, never_waits
+from fanfold.values import Scope
+
+DEFAULT_CONCURRENCY = 8  # or enough to keep all workers busy
+WITHOUT_SLOT = 256  # items that have released their slot and not yet ended
+WINDOW_BYTES = 256 << 20  # of items in flight
+ITEMS_PER_TURN = 256  # items that never wait still let commits, timers and other fan-outs have the loop
+
+
+class Stop(Exception):
+    """Leaves a lane, and so cancels the others."""
+
+
+class Scheduler:
+    def __init__(self, each: Each, step: Step, fanout: FanOut, parent: ReplayState, scope: Scope) -> None:
+        self.each, self.fanout, self.parent = each, fanout, parent
+        self.journal = parent.run.journal
+        self.scope = {**scope, "parent": each.parent(scope)} if each.parent else dict(scope)
+        if each.source.columns_as:
+            self.scope[each.source.columns_as] = fanout.shape.fields
+        settings, outermost, declared = parent.run.settings, not parent.fanout, each.scheduling
+        asked = (outermost and settings.concurrency) or (declared.concurrency and declared.concurrency(scope))
+        slots = settings.cluster.slots if settings.cluster else settings.workers or 0
+        self.concurrency: int = asked or max(DEFAULT_CONCURRENCY, 2 * slots)
+        self.rate: float | None = (outermost and settings.rate) or (declared.rate(scope) if declared.rate else None)
+        self.items = ItemRunner(each, step, fanout, parent, self.scope, self.rate)
+        self._releases_early = bool(declared.release_slot_early and declared.release_slot_early(scope))
+        self._waits = bool(each.failures.on_item_error) or not never_waits(each.body)
+
+        self._entries: Iterator[Entry] = iter(())  # of the items that have not started
+        self._woken: deque[int] = deque()
+        self._suspended = 0
+        self._lanes = 0
+        self._slots_used = 0
+        self._free_slots: list[int] = []  # a heap, of those below `_slots_used`
+        self._group: asyncio.TaskGroup | None = None
+        self._changed: asyncio.Future[None] | None = None  # done when the last lane has ended, or an item has woken
+
+    async def run(self, *, fresh: bool) -> None:
+        fanout, stop_now = self.fanout, self.each.failures.stop_now
+        self.parent.run.gate.widen(self.concurrency)
+        fanout.tally.suspended = 0
+        if self.parent.cancelling and not self._waits:
+            raise asyncio.CancelledError
+        with suppress(Stop):
+            if not (stop_now and self.items.stopped()):
+                async with watch_for_crashes(self, self._unfinished(fresh), fresh=fresh) as entries:
+                    for wave in self._waves(entries) if self.items.waves else [entries]:
+                        await self._drain(wave)
+        if stop_now and fanout.tally.stop:
+            for index, _, _ in self.journal.unfinished(fanout):
+                self.journal.end_item(fanout, index, State.CANCELLED)
+
+    async def run_alone(self, entry: Entry) -> None:
+        """With its functions in a process of their own."""
+        await self._lane(iter([entry]), self._take_slot(), isolated=True)
+
+    def fail(self, entry: Entry, message: str) -> None:
+        for index in [entry[0]] if self.fanout.shape.cuts is None else [index for index, _ in entry[1]]:
+            self.journal.end_item(self.fanout, index, State.FAILED, cause=Cause("", "crash", None, message, index))
+
+    def _unfinished(self, fresh: bool) -> Iterator[Entry]:
+        fanout, journal = self.fanout, self.journal
+        entries = (
+            zip(count(), journal.items(fanout, 0, fanout.total), repeat(False)) if fresh else journal.unfinished(fanout)
+        )
+        return entries if fanout.shape.cuts is None else in_batches(entries, fanout, journal, fresh=fresh)
+
+    def _waves(self, entries: Iterator[Entry]) -> Iterator[Iterator[Entry]]:
+        """A wave that has begun runs whole. A stop holds back only the next."""
+        for number, wave in groupby(entries, lambda entry: entry[0] // self.concurrency):
+            if self.items.stopped() and sum(self.fanout.tally.counts) <= number * self.concurrency:
+                return
+            yield wave
+
+    async def _drain(self, entries: Iterator[Entry]) -> None:
+        """Until all of these have ended, or a stop holds back the rest."""
+        self._entries = entries
+        if not self._waits:
+            await self._lane(entries, self._take_slot())
+            if self.items.waves:
+                await asyncio.sleep(0)
+            return
+        try:
+            async with task_group() as self._group:
+                self._start_lanes(self.fanout.pending)
+                while self._lanes or self._suspended or self._woken:
+                    self._start_lanes(len(self._woken))
+                    self._changed = self.parent.run.loop.create_future()
+                    if not self._lanes and self._parks():
+                        raise Suspended(self._changed)
+                    await self._changed
+        finally:
+            self._group = None
+        if self.parent.cancelling and (self.fanout.pending or self.fanout.cancelled):
+            raise asyncio.CancelledError
+
+    def _parks(self) -> bool:
+        """All that is left is suspended. Gives whether the enclosing item waits for that on disk."""
+        parks = bool(self.parent.fanout) and not (self.parent.pinned or self.parent.detached)
+        if not parks:
+            self.parent.run.idle.set()
+        return parks
+
+    def _start_lanes(self, most: int) -> None:
+        width = max(1, min(self.concurrency, WINDOW_BYTES // max(1, self.fanout.shape.item_bytes)))
+        for _ in range(min(most, width - self._slots_used + len(self._free_slots)) if self._group else 0):
+            assert self._group
+            self._group.create_task(self._lane(chain(self._entries, iter(self._next_woken, None)), self._take_slot()))
+
+    def _take_slot(self) -> int:
+        self._lanes += 1
+        if self._free_slots:
+            return heappop(self._free_slots)
+        self._slots_used += 1
+        return self._slots_used - 1
+
+    async def _lane(self, entries: Iterator[Entry], slot: int, *, isolated: bool = False) -> None:
+        run, held = self.parent.run, [slot]
+        replay = ReplayState(run, self.parent, self.fanout)
+        replay.isolated, replay.recording = isolated, self._waits
+        if self._releases_early and not isolated:
+            replay.release_slot = partial(self._release_slot, held)
+        run.lanes.add(replay)
+        try:
+            await self._work(entries, replay, held)
+        except asyncio.CancelledError:
+            if replay.began and not run.interrupted and self.fanout.shape.cuts is None:  # a batch's rows stay pending
+                self.journal.end_item(self.fanout, replay.index, State.CANCELLED)
+            raise
+        finally:
+            run.lanes.discard(replay)
+            if not replay.began:
+                replay.unwritten.clear()
+            if replay.detached:
+                await end_detached(replay)
+            self._lanes -= 1
+            if held:
+                heappush(self._free_slots, slot)
+            if not self._lanes:
+                self._notify()
+
+    async def _work(self, entries: Iterator[Entry], replay: ReplayState, held: list[int]) -> None:
+        fanout, journal, items, name = self.fanout, self.journal, self.items, self.each.name
+        base, counts, outputs = item_key(fanout.id), fanout.tally.counts, self.scope["steps"]
+        outer = {**self.scope, name: None, "index": 0, "slot": held[0]}  # so that a copy need not grow
+        now, splits = time(), fanout.shape.cuts is not None
+        for turn, (index, item, begun) in enumerate(entries, 1):
+            replay.begin(base + index, index, journal.checkpoints(base + index) if begun else NO_CHECKPOINTS, now)
+            if counts[State.FAILED] and items.holds_back(replay):
+                replay.began = 0
+                if self._woken:
+                    continue
+                return
+            try:
+                if splits:
+                    cause = await self._run_batch(replay, outer, item)
+                    now = time()
+                else:
+                    scope = outer.copy()
+                    scope[name], scope["index"], scope["steps"] = item, index, outputs.copy()
+                    if (outcome := await items.run(replay, scope)) is None:
+                        replay.began = 0
+                        return
+                    state, result, cause = outcome
+                    journal.end_item(fanout, index, state, result, cause, replay.began, now := time())
+            except Suspended as suspended:
+                replay.flush()
+                self._suspend(index, suspended.wake)
+                cause, now = None, time()
+            replay.began = 0
+            if cause and self.each.failures.stop_now and items.stopped():
+                raise Stop
+            if not held:
+                return
+            if turn % ITEMS_PER_TURN == 0:
+                replay.unwritten.clear()
+                await asyncio.sleep(0)
+                now = time()
+
+    async def _run_batch(self, replay: ReplayState, outer: Scope, rows: Any) -> Cause | None:
+        """A batch's rows are written together, so that a replay meets the same halves."""
+        replay.pinned = 1
+        endings = await run_halving(self.items, replay, outer, rows)
+        for index, state, result, cause in endings:
+            self.journal.end_item(self.fanout, index, state, result, cause, replay.began, time())
+        return next((cause for *_, cause in endings if cause), None)
+
+    def _release_slot(self, held: list[int]) -> None:
+        """The item goes on, and its lane ends with it."""
+        if held and self._lanes < self.concurrency + WITHOUT_SLOT:
+            heappush(self._free_slots, held.pop())
+            self._start_lanes(1)
+
+    def _suspend(self, index: int, wake: asyncio.Future[Any]) -> None:
+        self._count_suspended(1)
+        wake.add_done_callback(partial(self._wake, index))
+
+    def _wake(self, index: int, _: object) -> None:
+        if self._group:
+            self._count_suspended(-1)
+            self._woken.append(index)
+        self._notify()
+
+    def _next_woken(self) -> Entry | None:
+        if not self._woken:
+            return None
+        index = self._woken.popleft()
+        return index, next(self.journal.items(self.fanout, index, index + 1)), True
+
+    def _count_suspended(self, change: int) -> None:
+        self.fanout.tally.suspended = self._suspended = self._suspended + change
+        self.journal.touch(self.fanout)
+
+    def _notify(self) -> None:
+        if self._changed and not self._changed.done():
+            self._changed.set_result(None)

@@ -1,0 +1,137 @@
+"""A fan-out as a step: log the items, run those that have no row yet, save, and judge the counts."""
+
+import asyncio
+import os
+from contextlib import suppress
+from typing import Any
+
+from fanfold.engine.dispatch import runs
+from fanfold.engine.fanout.identities import inherit
+from fanfold.engine.fanout.intake import take_in
+from fanfold.engine.fanout.saving import save, target_of
+from fanfold.engine.fanout.scheduler import Scheduler
+from fanfold.engine.replay import ReplayState
+from fanfold.engine.unwinding import ItemsLeft
+from fanfold.errors import Failure
+from fanfold.journal import FanOut, Results, Rows, Shape, State
+from fanfold.plan import Each, Step
+from fanfold.values import Scope
+
+
+@runs(Each)
+async def run_each(each: Each, step: Step, replay: ReplayState, scope: Scope) -> dict[str, Any]:
+    path, run = replay.prefix + step.id, replay.run
+    earlier, carry = replay.recall_fanout(path, step, each, scope)
+    if earlier and carry is None:
+        fanout = _reopen(earlier, each, path, replay)
+    elif replay.cancelling:
+        raise asyncio.CancelledError
+    else:
+        fanout = await take_in(each, path, earlier, replay, scope)
+        if earlier and carry:
+            inherit(each, earlier, fanout, carry, run.journal, scope)
+        replay.record_fanout(path, step, scope, fanout)
+    target = each.save and target_of(each.save, step, fanout, replay, scope)
+    usage = dict(run.usage)
+    scheduler = await _run_items(each, step, fanout, replay, scope, fresh=earlier is None)
+    _note_results(fanout, replay)
+    replay.pass_fanout(path, step, fanout)
+    if fanout.shape.sample_of is not None:
+        run.sampled[path] = _project(scheduler, fanout.shape.sample_of, usage)
+    elif each.save and target and not run.settings.sample:
+        await save(each.save, fanout, target, path, replay)
+    if fanout.pending and not scheduler.items.stopped():
+        raise ItemsLeft(
+            f"the chosen items have run, and {fanout.pending:,} others of {fanout.shape.address} have not started yet"
+        )
+    return _judge(each, fanout, replay)
+
+
+async def _run_items(
+    each: Each, step: Step, fanout: FanOut, replay: ReplayState, scope: Scope, *, fresh: bool
+) -> Scheduler:
+    scheduler, tally = Scheduler(each, step, fanout, replay, scope), fanout.tally
+    if fanout.pending:
+        await scheduler.run(fresh=fresh)
+    if not tally.chosen_only:
+        return scheduler
+    replay.run.journal.unchoose(fanout)
+    tally.chosen_only = tally.listed = False
+    replay.run.journal.touch(fanout)
+    if replay.run.settings.chooses:
+        return Scheduler(each, step, fanout, replay, scope)
+    return await _run_items(each, step, fanout, replay, scope, fresh=False)  # a resume goes on with the others
+
+
+def _reopen(fanout: FanOut, each: Each, path: str, replay: ReplayState) -> FanOut:
+    journal, tally = replay.run.journal, fanout.tally
+    if fanout.shape.address != replay.address(path):  # its item has another index since the source was read again
+        journal.reshape(fanout, address=replay.address(path))
+    if not replay.fanout and (changed := _changed_source(fanout.shape, replay)):
+        replay.log("warning", path, f"{changed} has changed. This run keeps its items; a new run reads today's.")
+    if replay.cancelling:
+        return fanout
+    if tally.considered < replay.horizon.round and (fanout.failed or fanout.cancelled or fanout.pending):
+        tally.considered, tally.stop, tally.chosen_only = journal.round, None, False
+        journal.unchoose(fanout)
+        tally.listed = not fanout.pending  # then those to run are found without looking at the others
+        journal.reopen(fanout, State.FAILED)
+    if fanout.cancelled and not (each.failures.stop_now and (tally.stop or fanout.failed)):
+        journal.reopen(fanout, State.CANCELLED)
+    return fanout
+
+
+def _changed_source(shape: Shape, replay: ReplayState) -> str | None:
+    with suppress(OSError):  # one that has gone has no items to miss
+        if shape.file and os.stat(file := replay.run.journal.roots.expand(shape.file)).st_mtime > shape.started:
+            return file
+    return None
+
+
+def _note_results(fanout: FanOut, replay: ReplayState) -> None:
+    journal, tally, good = replay.run.journal, fanout.tally, fanout.success + fanout.skipped
+    if tally.good_before != good:
+        if tally.good_before is not None:
+            journal.revise(fanout, max(tally.revision, tally.considered))
+        tally.good_before = good
+        journal.touch(fanout)
+
+
+def _project(scheduler: Scheduler, whole: int, usage_before: dict[str, float]) -> dict[str, Any]:
+    """What all the items would take, going by the sample."""
+    fanout, run = scheduler.fanout, scheduler.parent.run
+    ran = max(1, fanout.total - fanout.pending)
+    seconds = sorted(row["seconds"] for row in run.journal.details(fanout, 0, 10_000).values()) or [0]
+    typical = seconds[(len(seconds) - 1) // 2] if ran <= scheduler.concurrency else fanout.tally.busy_seconds / ran
+    lanes = min(scheduler.concurrency, whole) if typical > 0.001 else 1  # quicker items use the processor, not wait
+    return {
+        "step": fanout.shape.address,
+        "items": ran,
+        "of": whole,
+        "failed": fanout.failed,
+        "projected_seconds": max(typical * whole / max(1, lanes), whole / scheduler.rate if scheduler.rate else 0),
+        **{f"projected_{name}": (used - usage_before.get(name, 0)) * whole / ran for name, used in run.usage.items()},
+    }
+
+
+def _judge(each: Each, fanout: FanOut, replay: ReplayState) -> dict[str, Any]:
+    journal, total, failed, tolerate = replay.run.journal, fanout.total, fanout.failed, each.failures.tolerate
+    output = {"total": total, "success": fanout.success, "failed": failed, "skipped": fanout.skipped}
+    lists = {"results": Results(journal, fanout.id), "items": Rows(journal, fanout.id)}
+    left = fanout.pending + fanout.cancelled
+    if not (left or fanout.tally.stop) and failed <= (tolerate.of(total) if tolerate else 0):
+        replay.warned |= bool(failed or fanout.tally.counts[State.WARNED])
+        return each.output(output | lists) if each.output else output | lists
+    replay.latest = max(replay.latest, fanout.tally.considered)  # it has failed anew, so its handlers run anew
+    worst = fanout.causes[0]
+    stopped = f", and {fanout.pending:,} were not started" if fanout.pending else ""
+    failure = Failure(
+        f"{failed:,} of {total:,} items failed{stopped}. Item {worst.index}: {worst.message}",
+        kind=f"items: {worst.step}: {worst.kind}",
+        status=worst.status,
+        output=output | lists,
+    )
+    failure.details["causes"] = fanout.describe_causes()
+    if fanout.tally.stop:
+        failure.details["item"] = journal.codec.unpack(fanout.tally.stop)
+    raise failure

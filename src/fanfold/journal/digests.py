@@ -1,0 +1,36 @@
+"""Digests of values, for telling whether they have changed. Secrets and the project's location never count."""
+
+import os
+from hashlib import blake2b
+from typing import Any
+
+import msgspec
+
+from fanfold.journal.codec import Referable
+from fanfold.journal.paths import Roots
+from fanfold.journal.vault import Vault
+from fanfold.values import File, LazyList
+
+
+def _stand_in(value: Any) -> Any:
+    if isinstance(value, Referable):
+        return [value.reference, value.revision]
+    if isinstance(value, File):
+        return [value.path, value.size, value.modified]
+    if isinstance(value, (os.PathLike, str)):
+        return str.__str__(os.fspath(value))
+    return list(value) if isinstance(value, LazyList) else type(value).__name__
+
+
+_encode = msgspec.json.Encoder(enc_hook=_stand_in).encode
+
+
+def digest_of(value: Any, vault: Vault, roots: Roots) -> int:
+    """Never 0, which stands for a digest that is not known."""
+    try:
+        text = _encode(value)
+    except (TypeError, ValueError, RecursionError):  # such as half a character, or a key that JSON lacks
+        text = ascii(value).encode()
+    for neutral in (*vault.needles, *roots.spellings):
+        text = text.replace(neutral, b"")
+    return int.from_bytes(blake2b(text, digest_size=7).digest()) | 1

@@ -1,0 +1,136 @@
+"""The options of a job, each declared once for workflow files, the command line and Python."""
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, Literal, NamedTuple, TypedDict
+
+from fanfold import units
+from fanfold.errors import UsageError, suggest
+
+
+class Option(NamedTuple):
+    help: str
+    metavar: str | None = None  # what to call its value; None for a flag
+    parse: Callable[[Any], Any] | None = None  # raises ValueError
+    flags: tuple[str, ...] = ()  # on the command line, if they are not just --its-name
+    # How a workflow writes it. A setting is a template that is worked out once for all items.
+    form: Literal["value", "setting", "template", "expression", "condition"] = "value"
+    sees: Literal["run", "item", "result"] = "run"
+
+
+class Limits(TypedDict, total=False):
+    """Given from outside, they replace those of the outermost fan-outs."""
+
+    concurrency: Annotated[
+        int | None,
+        Option("Items at once. Default: 8, or the workflow's.", "N", units.count, ("-j", "--concurrency"), "setting"),
+    ]
+    rate: Annotated[
+        str | float | None,
+        Option("Item starts per second, minute (/m) or hour (/h).", "50/s", units.rate, form="setting"),
+    ]
+
+
+class RunOptions(Limits, total=False):
+    """Of every command that runs items."""
+
+    budget: Annotated[
+        str | float | None,
+        Option("Stop, resumably, once this is spent on models: '2M tokens' or '$5'.", "N", units.budget),
+    ]
+    workers: Annotated[int | None, Option("Run Python functions in N processes.", "N", units.count)]
+    cluster: Annotated[Any, Option("Run commands and functions on a Dask cluster.", "ADDRESS")]
+
+
+class StartOptions(RunOptions, total=False):
+    sample: Annotated[int | None, Option("Try the first N items, and project the whole.", "N", units.count)]
+    resume: Annotated[bool, Option("Continue this job's interrupted run if there is one, else start.")]
+    fresh: Annotated[bool, Option("Start anew even if this job has an interrupted run.")]
+
+
+class _Repair(RunOptions, total=False):
+    downstream: Annotated[bool, Option("Also run the stale effects again: those that ran before work that was redone.")]
+    keep_stale: Annotated[bool, Option("Keep the results of the stale effects, and go on.")]
+
+
+class ResumeOptions(_Repair, total=False):
+    update: Annotated[bool, Option("Reload the workflow from disk for the unfinished items.")]
+
+
+class RetryOptions(_Repair, total=False):
+    cause: Annotated[int | None, Option("Only the items with this cause, as 'status' numbers it.", "N", units.whole)]
+    where: Annotated[str | None, Option("Any items whose row meets this, each from its start.", "CONDITION")]
+    step: Annotated[str | None, Option("The fan-out that --where looks at. Default: the last.", "ID")]
+
+
+class AttemptOptions(TypedDict, total=False):
+    """Of the one step of a job without a workflow file."""
+
+    retry: Annotated[int | None, Option("Extra tries for an item, with back-off.", "N")]
+    timeout: Annotated[str | float | None, Option("The limit of one try.", "30s")]
+
+
+class EachOptions(TypedDict, total=False):
+    """Of a fan-out. The fields of the same names in `plan.tree` get their values."""
+
+    batch: Annotated[
+        int | str | Mapping[str, int | str] | None, Option("Items are lists of N rows, or of a size such as 10MB.", "N")
+    ]
+    split_failed: Annotated[bool, Option("Halve a failed batch until the bad rows stand alone.")]
+    key: Annotated[str | None, Option("An item's identity, as in item.id.", "EXPR", form="expression", sees="item")]
+    reuse: Annotated[bool | Literal["key"], Option("Take the results of earlier runs for items that have not changed.")]
+    skip: Annotated[
+        str | None, Option("Skip the items for which this holds.", "CONDITION", form="condition", sees="item")
+    ]
+    result: Annotated[
+        str | None,
+        Option("What to keep of an item, as in '{{ result.json.plan }}'.", "TEMPLATE", form="template", sees="result"),
+    ]
+    succeeds_when: Annotated[
+        str | None,
+        Option("Fail an item unless this holds. It sees `result`.", "CONDITION", form="condition", sees="result"),
+    ]
+    waves: Annotated[bool, Option("Start the next items only when the last have all ended.", form="setting")]
+    stop_after: Annotated[
+        int | str | None, Option("Start no more items after this many failures.", "N|P%", units.share)
+    ]
+    stop_now: Annotated[bool, Option("With --stop-after, also end the items in flight.")]
+    tolerate: Annotated[
+        int | str | None, Option("End with a warning if no more than this many fail.", "N|P%", units.share)
+    ]
+    save: Annotated[
+        str | os.PathLike[str] | None,
+        Option("Save all rows as .jsonl, .csv, .parquet or .xlsx.", "FILE", flags=("-o", "--output")),
+    ]
+    exact: Annotated[bool, Option("In a CSV, leave cells as they are even if a spreadsheet would run them.")]
+
+
+class JobOptions(StartOptions, AttemptOptions, EachOptions, total=False):
+    """Of a job without a workflow file."""
+
+
+def declared(*groups: type) -> dict[str, Option]:
+    return {name: hint.__metadata__[0] for group in groups for name, hint in group.__annotations__.items()}
+
+
+def chosen(given: Mapping[str, Any], *groups: type) -> dict[str, Any]:
+    """Those of the given options that are of these groups, and are set."""
+    values = ((name, given.get(name)) for name in declared(*groups))
+    return {name: value for name, value in values if value is not None and value is not False}
+
+
+def check_known(given: Mapping[str, Any], *groups: type) -> None:
+    for name in given.keys() - (options := declared(*groups)).keys():
+        raise UsageError(f"unknown option {name!r}. {suggest(name, options, 'options')}")
+
+
+def parsed(given: Mapping[str, Any], *groups: type) -> dict[str, Any]:
+    """The options that are set, as their parsers read them. Refuses one that is of none of the groups."""
+    check_known(given, *groups)
+    options, values = declared(*groups), chosen(given, *groups)
+    for name, value in values.items():
+        try:
+            values[name] = parse(value) if (parse := options[name].parse) else value
+        except ValueError as error:
+            raise UsageError(f"{name}: {error}") from None
+    return values
