@@ -4,6 +4,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any
 
 from fanfold.errors import Failure
+from fanfold.storage.remote_file import RemoteFile, fetch
 from fanfold.tasks.base import Context, TaskType
 from fanfold.tasks.http.auth import authorization
 from fanfold.tasks.http.request import HttpOptions, check, prepare
@@ -16,6 +17,8 @@ async def perform(options: HttpOptions, context: Context, *, patient: bool = Fal
     """With `patient`, or if the step has a time-out, the request has none of its own."""
     request, patient = prepare(options), patient or context.timeout is not None
     client = await context.shared(__name__, _open_client)
+    if RemoteFile.ever_made:  # or opening one would block the loop
+        await fetch([value for _, value in request.body] if isinstance(request.body, list) else [request.body])
     if options.auth is None:
         return await client.fetch(request, options, context, patient)
 
