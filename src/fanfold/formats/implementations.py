@@ -72,11 +72,11 @@ def _checked(reference: str, folder: Path, name: str) -> str:
     return f"{path}:{function}" if (path := file_of(place, folder)).is_file() else reference
 
 
-def nearest(name: str, known: Iterable[str]) -> str:
+def nearest(name: str, known: Iterable[str], likeness: float = 0.8) -> str:
     """A hint only for what looks like a slip. Types are named alike, so a loose match would offer another one."""
     import difflib
 
-    return "".join(f" Did you mean {each!r}?" for each in difflib.get_close_matches(name, known, n=1, cutoff=0.8))
+    return "".join(f" Did you mean {each!r}?" for each in difflib.get_close_matches(name, known, n=1, cutoff=likeness))
 
 
 def lacking(message: str, name: str, at: Position) -> Unsupported:

@@ -53,7 +53,7 @@ def throw_error(component: Component) -> Step:
     text, code = component.text("errorMessage", "Error occurred."), component.count("errorCode", 500)
     custom = component.json("customError") if params.flag("customErrorEnabled") else None
     if custom and component.template("errorCode", default=500).constant:
-        component.tracks.statuses[component.id] = code({})
+        component.context.statuses[component.id] = code({})
 
     def throw(scope: Scope) -> None:
         if custom:

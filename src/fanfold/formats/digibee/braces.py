@@ -17,6 +17,7 @@ from fanfold.values import to_text
 Root = Callable[[str, list[jsonpath.Segment], Position], tree.Expr]
 
 _OPENING = re.compile(r"\{\{(?!\{)")
+_GLOBAL = re.compile(r"\{\{\s*(global\.[^\s{}]+)\s*\}\}")
 
 
 def dialect(root: Root) -> Dialect:
@@ -49,7 +50,7 @@ def _output(scanner: Scanner, root: Root, site: tree.Site) -> tree.Output:
 
 def _expression(scanner: Scanner, root: Root, at: Position) -> tree.Expr:
     if (literal := scanner.literal()) is not access.MISSING:
-        return tree.Const(literal)
+        return _with_globals(literal, root, at) if isinstance(literal, str) else tree.Const(literal)
     name = scanner.need(r"(\w+)", "a path, a function or a value")[1]
     if not scanner.take(r"\("):
         path = jsonpath.segments(scanner)
@@ -60,6 +61,16 @@ def _expression(scanner: Scanner, root: Root, at: Position) -> tree.Expr:
             scanner.need(",", "',' or ')'")
         arguments.append(_expression(scanner, root, at))
     return _call(name.upper(), tuple(arguments))
+
+
+def _with_globals(text: str, root: Root, at: Position) -> tree.Expr:
+    """Digibee replaces globals before it reads an expression, and so also inside its strings."""
+    if len(pieces := _GLOBAL.split(text)) == 1:
+        return tree.Const(text)
+    parts = (
+        _expression(Scanner(piece), root, at) if place % 2 else tree.Const(piece) for place, piece in enumerate(pieces)
+    )
+    return _call("CONCAT", tuple(parts))
 
 
 def _path(value: tree.Expr, path: list[jsonpath.Segment]) -> tree.Expr:

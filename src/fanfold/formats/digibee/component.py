@@ -1,25 +1,21 @@
 """One step of a pipeline while it is lowered: its parameters, its templates, and the steps that it becomes."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fanfold import units
-from fanfold.errors import DataError
+from fanfold.errors import DataError, WorkflowError, require
 from fanfold.formats import lowering
 from fanfold.formats.digibee import braces
-from fanfold.formats.digibee.message import becomes_message, error_message
+from fanfold.formats.digibee.context import CompileContext
+from fanfold.formats.digibee.message import becomes_message, error_as_output, error_message
 from fanfold.formats.fields import Fields
 from fanfold.formats.inputs import as_int
-from fanfold.plan import Action, Expr, Sequence, Step, Value
+from fanfold.plan import Action, Expr, Policy, Sequence, Step, Value
 from fanfold.templates import Compiler, Destination, Template
 from fanfold.values import Scope, from_json, to_text
-
-if TYPE_CHECKING:
-    from fanfold.formats.digibee.tracks import Tracks
 
 _COSMETIC = ("stepName", "description", "__documentation__")
 _TUNING = re.compile(r"(?i)timeout|retr(y|ies)")  # params whose change is no edit
@@ -27,8 +23,8 @@ STEP_KEYS = ("id", "type", "name", "doubleBracesAlias", "accountLabel", "account
 
 
 class Component:
-    def __init__(self, id: str, fields: Fields, tracks: Tracks, *, in_loop: bool, trusted: bool) -> None:
-        self.id, self.tracks, self.in_loop = id, tracks, in_loop
+    def __init__(self, id: str, fields: Fields, context: CompileContext, *, in_loop: bool, trusted: bool) -> None:
+        self.id, self.context, self.in_loop, self.trusted = id, context, in_loop, trusted
         self.fields = _set_only(fields)
         self.params = _set_only(fields.map("params"))
         self.params.what = f"the params of {fields.what}"
@@ -38,13 +34,25 @@ class Component:
             own["params"] = {key: value for key, value in params.items() if not _TUNING.search(key)}
         self.digest = lowering.digest(own)
         accounts = {str(key): to_text(label) for key, label in self.fields.map("accountLabels").source.items()}
-        self._compiler = Compiler(braces.dialect(partial(tracks.roots.resolve, accounts)), trust_data=trusted)
+        self._compiler = Compiler(braces.dialect(partial(context.roots.resolve, accounts)), trust_data=trusted)
 
     def takes(self, *params: str) -> Fields:
-        return self.params.only((*params, "advanced", "maxNumberLength"))
+        with self.context.findings.collecting():
+            self.params.only((*params, "advanced", "maxNumberLength"))
+        return self.params
 
-    def template(self, key: str, into: Destination = Destination.VALUE, default: Any = None) -> Template:
-        source = self.params.need(key) if default is None else self.params.get(key, default)
+    def require(self, module: str, extra: str) -> None:
+        try:
+            require(module, extra)
+        except DataError as error:
+            raise WorkflowError(str(error), self.fields.at) from None
+
+    def template(
+        self, key: str, into: Destination = Destination.VALUE, default: Any = None, source: Any = None
+    ) -> Template:
+        """Of the param, or of `source` in its place."""
+        if source is None:
+            source = self.params.need(key) if default is None else self.params.get(key, default)
         if isinstance(source, str):
             source = source.strip()  # or a line end after a lone expression would make text of it
         return self._compiler.template(source, self.params.position(key), into)
@@ -57,9 +65,9 @@ class Component:
         template, at = self.template(key, default=default), self.params.position(key)
         return lowering.setting(template, lambda value: units.count(as_int(value), least), key, at)
 
-    def json(self, key: str, default: str | None = None) -> Expr:
+    def json(self, key: str, default: str | None = None, source: str | None = None) -> Expr:
         """A parameter that is JSON text once it is rendered."""
-        template, at = self.template(key, Destination.JSON, default), self.params.position(key)
+        template, at = self.template(key, Destination.JSON, default, source), self.params.position(key)
         render = template.render
 
         def read(scope: Scope) -> Any:
@@ -72,11 +80,13 @@ class Component:
         try:
             return lowering.constant(read({})) if template.constant else read
         except DataError as error:  # Digibee takes such a pipeline, and the step's own failOnError applies
-            self.tracks.notices.append(str(error))
+            self.context.findings.notice(at, error.reason)
             return read
 
     def track(self, fields: Fields, key: str, *, in_loop: bool = False) -> Sequence:
-        return self.tracks.lower(to_text(fields.need(key)), fields.position(key), in_loop=in_loop or self.in_loop)
+        return self.context.lower_track(
+            to_text(fields.need(key)), fields.position(key), in_loop=in_loop or self.in_loop
+        )
 
     def on_exception(self, *, in_loop: bool = False) -> tuple[Step, ...]:
         """Its steps. An empty track counts as none."""
@@ -86,6 +96,12 @@ class Component:
         """The component's own step, or a named part of it."""
         id = f"{self.id}.{part}" if part else self.id
         return Step(id=id, at=self.fields.at, action=action, **{"digest": self.digest, **rest})
+
+    def outcome(self, action: Action, part: str = "", *, raises: bool = False, **policy: Any) -> Step:
+        """Its output is the next message. So is its error, unless `failOnError` (by default `raises`) is on."""
+        if not self.params.flag("failOnError", raises):
+            policy |= {"on_error": Sequence((self.step(Value(error_as_output), "error"),)), "allow_failure": True}
+        return self.step(action, part, policy=Policy(**policy) if policy else None, publish=becomes_message)
 
     def error_step(self, describe: Callable[[Scope], Any] = error_message) -> Step:
         """The first step of a handler: the error becomes the message."""

@@ -56,11 +56,11 @@ class _Box:
 
 def for_each(component: Component) -> Step:
     params = component.takes(*_PARAMS)
-    reference, fail_on_error = component.tracks.policy == "reference", params.flag("failOnError")
+    reference, fail_on_error = component.context.policy == "reference", params.flag("failOnError")
     stops, feeds = reference and fail_on_error, reference and not fail_on_error
     feed, stop = _Box(f"feed {component.id}"), _Box(f"stop {component.id}")
     if component.alias:
-        component.tracks.roots.aliases["iterators"].add(component.alias)
+        component.context.roots.aliases["iterators"].add(component.alias)
     body = component.track(params, "onProcess", in_loop=True).steps
     handler = component.on_exception(in_loop=True)
 
@@ -135,7 +135,7 @@ def _begin(component: Component, take_feed: Expr) -> Step:
 
 
 def _reported_success(scope: Scope) -> bool:
-    if isinstance(result := scope["result"], dict) and result.get("success") is True:
+    if message.reports_success(scope["result"]):
         return True
     failure = Failure('onProcess did not end with {"success": true}', kind=_NO_ERROR)
     failure.logged = True  # many pipelines never report success, and it is no error

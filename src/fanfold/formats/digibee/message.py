@@ -13,6 +13,7 @@ from fanfold.plan import Publish
 from fanfold.values import Scope, to_text
 
 HERE = "<here>"
+EXECUTION = "<execution>"  # in the scope of a pipeline that another executes: the address of that call
 
 
 _STANDARD, _CUSTOM = "pipeline", "custom"  # the kinds of failure whose output is a message
@@ -24,6 +25,10 @@ def start_with(message: Any) -> dict[str, Any]:
 
 def current(scope: Scope) -> Any:
     return scope[HERE]["message"]
+
+
+def reports_success(message: Any) -> bool:
+    return isinstance(message, dict) and message.get("success") is True
 
 
 def publishing(change: Callable[[dict[str, Any], Any], None]) -> Publish:

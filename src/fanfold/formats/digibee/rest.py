@@ -9,8 +9,9 @@ from fanfold import units
 from fanfold.errors import DataError, suggest
 from fanfold.formats.digibee import message
 from fanfold.formats.digibee.component import Component
-from fanfold.formats.fields import Fields, http_method
-from fanfold.plan import Expr, Policy, Retry, Sequence, Step, Task, Value
+from fanfold.formats.fields import Fields, boolean, http_method
+from fanfold.formats.findings import Findings
+from fanfold.plan import Expr, Retry, Step, Task
 from fanfold.tasks import Context, http
 from fanfold.tasks.http.request import HttpOptions, check, prepare
 from fanfold.templates import Destination
@@ -19,6 +20,8 @@ from fanfold.values import Scope, to_text, type_name
 _PARAMS = (
     *("url", "operation", "headers", "queryParams", "body", "connectTimeout", "readTimeout", "allowInsecure"),
     *("stopOnClientError", "stopOnServerError", "retry", "maxRetry", "waitNextRetry", "failOnError"),
+    *("isInsecure", "enableFollowRedirect", "rawMode", "rawModeAsBase64", "callTimeout", "writeTimeout"),
+    *("responseFileName", "fileName", "accountName", "scoped"),  # each serves an option that has to be off
 )
 _TUNING = re.compile(r"advanced|maxNumberLength|pool|http1|http2|sslSession|keepAlive|charset|compress", re.IGNORECASE)
 _OFF: tuple[Any, ...] = (None, False, "false", "0", [], {}, "[]", "{}")
@@ -28,17 +31,21 @@ _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 def rest(component: Component) -> Step:
     params = _checked(component.params)
     if label := component.fields.get("accountLabel"):
-        component.tracks.notices.append(
-            f"{component.fields.at}: the account {label!r} is not applied, since an export does not tell its type. "
-            f"Write the header yourself, with {{{{ account.{label}.FIELD }}}}."
+        component.context.findings.notice(
+            component.fields.at,
+            f"the account {label!r} is not applied, since an export does not tell its type. "
+            f"Write the header yourself, with {{{{ account.{label}.FIELD }}}}.",
         )
     stops = {4: params.flag("stopOnClientError"), 5: params.flag("stopOnServerError")}
-    retry = _retry(params)
+    retry, is_raw = _retry(params), params.flag("rawMode")
+    as_base64 = is_raw and params.flag("rawModeAsBase64")
 
     async def perform(options: HttpOptions, context: Context) -> dict[str, Any]:
         reply = await http.perform(options, context)
         status, headers = reply["status"], reply["headers"]
-        body, phrase = reply["text"] if reply["json"] is None else reply["json"], _PHRASES.get(status, "")
+        body, phrase = reply["text"] if is_raw or reply["json"] is None else reply["json"], _PHRASES.get(status, "")
+        if as_base64:
+            body = to_text(reply.get("body_bytes") or body.encode())
         tries_again = bool(retry and status >= 500 and context.attempt <= retry.extra_tries)
         if tries_again or stops.get(status // 100):
             text = f"HTTP {status} {phrase}".strip()
@@ -46,22 +53,18 @@ def rest(component: Component) -> Step:
             raise message.standard_error(f"{text} from {prepare(options)}", fields, retryable=tries_again)
         return {"status": status, "statusMessage": phrase, "body": body, "headers": headers}
 
-    milliseconds = component.count("readTimeout", 30_000)
-    lenient = not params.flag("failOnError", True)
-    policy = Policy(
-        retry=retry,
-        timeout_seconds=lambda scope: milliseconds(scope) / 1000,
-        on_error=Sequence((component.step(Value(message.error_as_output), "error"),)) if lenient else None,
-        allow_failure=lenient,
-    )
-    return component.step(Task(_request(component), perform), policy=policy, publish=message.becomes_message)
+    milliseconds = component.count("callTimeout" if params.get("callTimeout") not in _OFF else "readTimeout", 30_000)
+    task = Task(_request(component), perform)
+    return component.outcome(task, raises=True, retry=retry, timeout_seconds=lambda scope: milliseconds(scope) / 1000)
 
 
 def _checked(params: Fields) -> Fields:
     """An export lists every option of the component, and most of them are off."""
-    for key, value in params.source.items():
-        if not (key in _PARAMS or value in _OFF or _TUNING.search(key)):
-            raise params.error(key, f"{key!r} is not supported. Turn it off. {suggest(key, _PARAMS, 'params')}")
+    with Findings() as findings:
+        for key, value in params.source.items():
+            if not (key in _PARAMS or value in _OFF or _TUNING.search(key)):
+                text = f"{key!r} is not supported. Turn it off. {suggest(key, _PARAMS, 'params')}"
+                findings.add(params.error(key, text))
     return params
 
 
@@ -83,11 +86,15 @@ def _request(component: Component) -> Expr:
     # An export has a body even where the method has none.
     has_body = "body" in params and method not in ("GET", "HEAD")
     body = component.template("body", Destination.BODY).render if has_body else None
-    verify = not params.flag("allowInsecure")
+    fixed: dict[str, Any] = {
+        "method": method,
+        "verify": not (params.flag("isInsecure") or params.flag("allowInsecure")),
+        "follow_redirects": params.parsed("enableFollowRedirect", boolean),
+    }
 
     def request(scope: Scope) -> HttpOptions:
         given = {"headers": headers(scope), "query": query(scope), "body": body and body(scope)}
-        return HttpOptions(url=to_text(url.render(scope)), method=method, verify=verify, allow_failure=True, **given)
+        return HttpOptions(url=to_text(url.render(scope)), allow_failure=True, **fixed, **given)
 
     return request
 

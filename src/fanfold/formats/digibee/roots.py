@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from fanfold.errors import DataError, Position, SourceError, WorkflowError, suggest
+from fanfold.errors import DataError, Position, SourceError, suggest
 from fanfold.formats.digibee.jsonpath import Segment
 from fanfold.formats.digibee.message import HERE
+from fanfold.formats.findings import Findings, Unsupported
 from fanfold.templates import HOST, tree
 from fanfold.values import Scope
 
@@ -16,9 +17,9 @@ _ROOTS = ("message", "global", "account", "metadata", "step", "iterators")
 class Roots:
     """It notes the globals and aliases that a pipeline reads, so that they can be checked before it runs."""
 
-    def __init__(self, pipeline: Mapping[str, Any]) -> None:
+    def __init__(self, pipeline: Mapping[str, Any], globals: dict[str, Position]) -> None:
         self.pipeline = dict(pipeline)
-        self.globals: dict[str, Position] = {}
+        self.globals = globals  # of all the pipelines of the run
         self.aliases: dict[str, set[str]] = {"step": set(), "iterators": set()}
         self._aliases_read: dict[tuple[str, str], Position] = {}
 
@@ -40,11 +41,12 @@ class Roots:
         self._aliases_read.setdefault((root, alias), at)
         return tree.Field(value, tree.Const(alias))
 
-    def check_aliases(self) -> None:
+    def check_aliases(self, findings: Findings) -> None:
         for (root, alias), at in self._aliases_read.items():
             if alias not in self.aliases[root]:
                 owner, hint = "step" if root == "step" else "For Each", suggest(alias, self.aliases[root], "aliases")
-                raise WorkflowError(f"no {owner} has the doubleBracesAlias {alias!r}. {hint}", at)
+                text = f"no {owner} has the doubleBracesAlias {alias!r}. {hint}"
+                findings.add(Unsupported(text, at, kind="an unknown alias"))
 
     def check_globals(self, scope: Scope) -> None:
         for name, at in self.globals.items():

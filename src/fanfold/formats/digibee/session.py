@@ -37,19 +37,23 @@ def _shared_session(component: Component, operation: str, names: list[str]) -> S
     """A value is kept inside a list, since keeping null would delete it."""
 
     def get(scope: Scope) -> dict[str, Any]:
-        return {name: kept[0] for name in names if (kept := scope[HOST].recall(f"session.{name}"))}
+        return {name: kept[0] for name in names if (kept := scope[HOST].recall(_key(scope, name)))}
 
     def put(scope: Scope) -> None:
         for name, value in _picked(message.current(scope), names).items():
-            scope[HOST].keep(f"session.{name}", [value])
+            scope[HOST].keep(_key(scope, name), [value])
 
     def delete(scope: Scope) -> None:
         for name in names:
-            scope[HOST].keep(f"session.{name}", None)
+            scope[HOST].keep(_key(scope, name), None)
 
     if operation == "GET":
         return component.step(Value(get), publish=message.publishing(_merge))
     return component.step(Value(put if operation == "PUT" else delete))
+
+
+def _key(scope: Scope, name: str) -> str:
+    return f"{scope.get(message.EXECUTION, '')}session.{name}"
 
 
 def _picked(source: Any, names: list[str]) -> dict[str, Any]:

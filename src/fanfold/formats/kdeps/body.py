@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from fanfold.errors import WorkflowError
 from fanfold.formats.document import where
 from fanfold.formats.fields import Fields
-from fanfold.formats.kdeps.actions import KINDS, Place, http, lower_action
+from fanfold.formats.kdeps.actions import KINDS, CompileContext, http, lower_action
 from fanfold.formats.kdeps.language.variables import ITEM_VALUES, keep_for_item, output_key
 from fanfold.formats.kdeps.recovery import Recovery
-from fanfold.formats.kdeps.resources import RESPONSE, Resource, checked
+from fanfold.formats.kdeps.resources import OTHER_ACTIONS, RESPONSE, Resource, checked
 from fanfold.formats.lowering import digest
 from fanfold.plan import Expr, Policy, Publish, Sequence, Step, Value
 from fanfold.values import Scope
@@ -43,24 +43,24 @@ def as_output(resource: Resource) -> Publish:
     return publish
 
 
-def lower_work(resource: Resource, place: Place, recovery: Recovery) -> list[Step]:
+def lower_work(resource: Resource, context: CompileContext, recovery: Recovery) -> list[Step]:
     fields = resource.fields
-    steps = list(_around(resource, "before", place))
+    steps = list(_around(resource, "before", context))
     if name := resource.action:
-        action = lower_action(name, fields.get(name), f"{resource.id}:{name}", fields.position(name), place)
+        action = lower_action(name, fields.get(name), f"{resource.id}:{name}", fields.position(name), context)
         steps.append(replace(action, publish=as_output(resource)))
-    steps += _around(resource, "after", place)
-    if place.has_items or recovery.given:
+    steps += _around(resource, "after", context)
+    if context.has_items or recovery.given:
         return steps
     return [_tolerant(step, recovery) if step.id.endswith(":httpClient") else step for step in steps]
 
 
-def lower_response(resource: Resource, place: Place) -> list[Step]:
+def lower_response(resource: Resource, context: CompileContext) -> list[Step]:
     if RESPONSE not in resource.fields:
         return []
     fields = resource.fields.map(RESPONSE)
-    success = place.language.condition(fields.get("success", True), fields.position("success"))
-    data = place.language.loose(fields, "response")
+    success = context.language.condition(fields.get("success", True), fields.position("success"))
+    data = context.language.loose(fields, "response")
 
     def respond(scope: Scope) -> dict[str, Any]:
         return {"success": success(scope), "data": data(scope)}
@@ -79,21 +79,21 @@ def _tolerant(step: Step, recovery: Recovery) -> Step:
     return replace(step, policy=policy)
 
 
-def _around(resource: Resource, key: str, place: Place) -> Iterator[Step]:
+def _around(resource: Resource, key: str, context: CompileContext) -> Iterator[Step]:
     for number, source in enumerate(resource.fields.listed(key), 1):
         at = resource.fields.position(key)
         if isinstance(source, dict):
-            yield _inline(Fields(source, at, f"an entry of {key!r}"), f"{resource.id}:{key}{number}", place)
+            yield _inline(Fields(source, at, f"an entry of {key!r}"), f"{resource.id}:{key}{number}", context)
         else:
-            run = partial(_evaluate, place.language.statement(source, at))
+            run = partial(_evaluate, context.language.statement(source, at))
             yield value_step(resource, f"{key}{number}", run, source, _restore_values)
 
 
-def _inline(entry: Fields, id: str, place: Place) -> Step:
-    if len(checked(entry, KINDS).source) != 1:
+def _inline(entry: Fields, id: str, context: CompileContext) -> Step:
+    if len(checked(entry, (*KINDS, *OTHER_ACTIONS)).source) != 1:
         raise WorkflowError(f"{entry.what} is an expression, or a map with one action.", entry.at)
     (name,) = map(str, entry.source)
-    return lower_action(name, entry.get(name), f"{id}:{name}", entry.at, place)
+    return lower_action(name, entry.get(name), f"{id}:{name}", entry.at, context)
 
 
 def _evaluate(statement: Expr, scope: Scope) -> Any:

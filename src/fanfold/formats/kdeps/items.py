@@ -9,7 +9,7 @@ from fanfold import units
 from fanfold.errors import Failure
 from fanfold.formats import lowering
 from fanfold.formats.kdeps import replies, rules
-from fanfold.formats.kdeps.actions import Place
+from fanfold.formats.kdeps.actions import CompileContext
 from fanfold.formats.kdeps.body import as_output, checking, group, lower_response, lower_work, value_step
 from fanfold.formats.kdeps.entries import entries_of
 from fanfold.formats.kdeps.language import Language
@@ -28,15 +28,15 @@ DEFAULT_WINDOW = 8
 
 def lower_items(
     resource: Resource,
-    place: Place,
+    context: CompileContext,
     validations: Validations,
     recovery: Recovery,
     inner: list[Lowered],
     uses: list[Uses],
 ) -> list[Step]:
-    fields, language = resource.fields, place.language
+    fields, language = resource.fields, context.language
     items = _items(resource, language)
-    work = [*lower_work(resource, place, recovery), *lower_response(resource, place)]
+    work = [*lower_work(resource, context, recovery), *lower_response(resource, context)]
     result: Expr | None = output_of(resource.id)
     if resource.action and len(work) == 1 and not inner:  # the usual item, in which nothing looks the output up
         work, result = [replace(work[0], publish=None)], None

@@ -80,7 +80,8 @@ class Recovery:
         if replies.is_refusal(error):
             return None
         if resource.action and error["step"] == f"{resource.id}:{resource.action}":
-            return error["output"] or KINDS[resource.action].unanswered(error)
+            kind = KINDS.get(resource.action)
+            return error["output"] or (kind.unanswered(error) if kind else None)
         return error["output"] if error["kind"] == INNER else output(scope, resource.id)
 
     def _verdict_in(self, scope: Scope) -> Any:

@@ -9,20 +9,22 @@ from msgspec import Struct
 from fanfold.errors import Position, WorkflowError
 from fanfold.formats.document import Map, located
 from fanfold.formats.fields import Fields, one_of
+from fanfold.formats.findings import Findings
 
 ACTIONS = ("httpClient", "exec", "python", "sql", "chat")
+OTHER_ACTIONS = (  # which only the user's function can stand in for
+    *("agent", "component", "scraper", "embedding", "searchLocal", "searchWeb", "browser", "email", "telephony"),
+    *("botReply", "tts", "pdf", "calendar"),
+)
 RESPONSE = "apiResponse"
 
 _ABOUT = ("actionId", "name", "description", "category", "requires")
-_WORK = ("items", "concurrency", "validations", "before", "after", "onError", *ACTIONS, RESPONSE)
+_WORK = ("items", "concurrency", "validations", "before", "after", "onError", *ACTIONS, *OTHER_ACTIONS, RESPONSE)
 _OLDER = ("exprBefore", "expr", "exprAfter", "preflightCheck", "validation")
 _GATES = {"restrictToHttpMethods": "methods", "restrictToRoutes": "routes", "skipCondition": "skip", "skip": "skip"}
 _PAGE = ("id", "dependsOn", "config", "resources")
 _KINDS = {"url": "httpClient", "command": "exec", "prompt": "chat"}
-_UNSUPPORTED = (
-    "loop agent component tools session webServer scraper embedding searchLocal searchWeb browser email telephony "
-    "botReply tts pdf calendar"
-)
+_OTHER_PARTS = ("loop", "tools", "session", "webServer")
 
 
 class Resource(Struct, frozen=True, kw_only=True):
@@ -35,9 +37,16 @@ class Resource(Struct, frozen=True, kw_only=True):
 
 
 def checked(fields: Fields, known: Iterable[str]) -> Fields:
-    for key in fields.source.keys() & _UNSUPPORTED.split():
-        raise fields.error(key, f"{key!r} is a part of KDeps that Fanfold does not support.")
-    return fields.only(tuple(known))
+    with Findings() as findings:
+        for key in filter(_OTHER_PARTS.__contains__, fields.source):
+            findings.add(fields.error(key, unsupported(key)))
+        rest = {key: value for key, value in fields.source.items() if key not in _OTHER_PARTS}
+        Fields(rest, fields.at, fields.what).only(tuple(known))
+    return fields
+
+
+def unsupported(key: str) -> str:
+    return f"{key!r} is a part of KDeps that Fanfold does not support."
 
 
 def renamed(fields: Fields, names: Mapping[str, str]) -> Fields:
@@ -64,9 +73,10 @@ def _all_of(fields: Fields, but: Iterable[str] = ()) -> Iterator[tuple[str, Fiel
     return ((key, fields, key) for key in fields.source if key not in but)
 
 
-def read(source: Any, at: Position) -> Resource:
+def read(source: Any, at: Position, findings: Findings) -> Resource:
     written = _unwrapped(Fields(source, at, "a resource"))
-    checked(written, (*_ABOUT, *_WORK, *_OLDER, *_GATES, *_PAGE, "apiVersion", "kind"))
+    with findings.collecting():
+        checked(written, (*_ABOUT, *_WORK, *_OLDER, *_GATES, *_PAGE, "apiVersion", "kind"))
     written.parsed("kind", one_of("Resource"))
     names = {"id": "actionId", "dependsOn": "requires", "exprBefore": "before", "expr": "after", "exprAfter": "after"}
     fields = renamed(written, names | ({"config": _kind(written.map("config"))} if "config" in written else {}))
@@ -75,7 +85,7 @@ def read(source: Any, at: Position) -> Resource:
     if not re.fullmatch(r"\w[\w.-]*", id := str(fields.get("actionId"))):
         raise fields.error("actionId", f"the id {id!r} may hold only letters, digits, '_', '-' and '.'.")
     fields.what = f"resource {id!r}"
-    actions = [name for name in ACTIONS if name in fields]
+    actions = [name for name in (*ACTIONS, *OTHER_ACTIONS) if name in fields]
     if len(actions) > 1:
         raise fields.error(actions[1], f"{fields.what} has {' and '.join(actions)}. Keep one action in a resource.")
     if "resources" in fields and "items" not in fields:
@@ -90,7 +100,7 @@ def read(source: Any, at: Position) -> Resource:
         fields=fields,
         requires=fields.listed("requires"),
         action=next(iter(actions), None),
-        inner=[read(inner, fields.position("resources")) for inner in fields.list("resources")],
+        inner=[read(inner, fields.position("resources"), findings) for inner in fields.list("resources")],
         paged=any(key in written.source for key in _PAGE),
     )
 

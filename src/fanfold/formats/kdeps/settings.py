@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from fanfold import units
 from fanfold.formats.fields import Fields, http_methods
+from fanfold.formats.findings import Findings
 from fanfold.formats.kdeps import replies
 from fanfold.formats.kdeps.resources import checked
 from fanfold.plan import Route
@@ -21,9 +22,12 @@ class Settings(Struct, frozen=True, kw_only=True):
     notices: tuple[str, ...]
 
 
-def read(settings: Fields, *, paged: bool) -> Settings:
-    checked(settings, ("apiServer", "apiServerMode", "agentSettings", "sqlConnections", *_LISTENING))
-    server = checked(settings.map("apiServer"), ("routes", "cors", "maxBodyBytes", *_LISTENING))
+def read(settings: Fields, findings: Findings, *, paged: bool) -> Settings:
+    server = settings.map("apiServer")
+    with findings.collecting():
+        checked(settings, ("apiServer", "apiServerMode", "agentSettings", "sqlConnections", *_LISTENING))
+    with findings.collecting():
+        checked(server, ("routes", "cors", "maxBodyBytes", *_LISTENING))
     agent, cors, connections = settings.map("agentSettings"), server.map("cors"), settings.map("sqlConnections")
     notices = [
         f"{part.position(key)}: {key!r} in {part.what} has no effect here."

@@ -6,7 +6,8 @@ from typing import Any
 from msgspec import Struct
 
 from fanfold.formats.definition import Definition
-from fanfold.formats.kdeps.actions import Place
+from fanfold.formats.findings import Findings
+from fanfold.formats.kdeps.actions import CompileContext
 from fanfold.formats.kdeps.body import as_output, checking, group, lower_response, lower_work, value_step
 from fanfold.formats.kdeps.items import lower_items
 from fanfold.formats.kdeps.language import Language
@@ -27,6 +28,7 @@ class Lowering(Struct):
     settings: Settings
     ids: Collection[str]  # at any depth
     paged: bool
+    findings: Findings
     languages: dict[int, Language] = {}
 
     def language(self, resource: Resource) -> Language:
@@ -38,23 +40,29 @@ class Lowering(Struct):
         return [self.language(each).uses for each in every(resources)]
 
     def lower(self, resource: Resource, *, nested: bool = False) -> Lowered:
-        fields, language = resource.fields, self.language(resource)
-        place = Place(language, self.settings, self.definition.folder, "items" in fields)
-        validations = lower_validations(fields.map("validations"), language, has_items=place.has_items, nested=nested)
-        recovery = Recovery(resource, language)
+        """After an obstacle, an empty step, so that the other resources are looked at too."""
         inner = [self.lower(each, nested=True) for each in resource.inner]
+        with self.findings.collecting(resource.id):
+            return self._lower(resource, inner, nested)
+        return Lowered(resource, group(resource, "", [], Policy()), list(resource.requires))
+
+    def _lower(self, resource: Resource, inner: list[Lowered], nested: bool) -> Lowered:
+        fields, language = resource.fields, self.language(resource)
+        context = CompileContext(language, self.settings, self.definition, "items" in fields)
+        validations = lower_validations(fields.map("validations"), language, has_items=context.has_items, nested=nested)
+        recovery = Recovery(resource, language)
         steps = checking(resource, validations.check)
-        if place.has_items:
-            steps += lower_items(resource, place, validations, recovery, inner, self.uses([resource]))
+        if context.has_items:
+            steps += lower_items(resource, context, validations, recovery, inner, self.uses([resource]))
         else:
-            steps += _once(resource, place, recovery)
+            steps += _once(resource, context, recovery)
         named = [*sorted(language.uses.names), *(id for each in inner for id in each.needs)] if self.paged else []
         needs = [*resource.requires, *(id for id in named if id != resource.id)]
         return Lowered(resource, _whole(resource, steps, validations, recovery, nested), list(dict.fromkeys(needs)))
 
 
-def _once(resource: Resource, place: Place, recovery: Recovery) -> list[Step]:
-    work, response = lower_work(resource, place, recovery), lower_response(resource, place)
+def _once(resource: Resource, context: CompileContext, recovery: Recovery) -> list[Step]:
+    work, response = lower_work(resource, context, recovery), lower_response(resource, context)
     if not recovery.given:
         return work + response
     if not resource.action:  # otherwise the response is made of whatever the action's output turns out to be

@@ -11,12 +11,13 @@ from fanfold.formats.definition import Definition
 from fanfold.formats.document import parse
 from fanfold.formats.fields import Fields, one_of
 from fanfold.formats.files import shown
+from fanfold.formats.findings import Findings
 from fanfold.formats.kdeps import replies, request, resources, settings
 from fanfold.formats.kdeps.language import Language
 from fanfold.formats.kdeps.language.variables import RUN, RunFacts, output, state_key
 from fanfold.formats.kdeps.order import arrange, check_ids
 from fanfold.formats.kdeps.recovery import owner
-from fanfold.formats.kdeps.resources import ACTIONS, RESPONSE, Resource
+from fanfold.formats.kdeps.resources import ACTIONS, OTHER_ACTIONS, RESPONSE, Resource
 from fanfold.formats.kdeps.steps import Lowering
 from fanfold.formats.lowering import digest
 from fanfold.plan import Expr, Plan, Sequence, Step, Value, Workflow
@@ -30,23 +31,25 @@ def load(definition: Definition) -> Plan:
     fields = Fields(parse(definition.read(path), shown(path)), Position(shown(path), 1), "a KDeps workflow")
     if fields.get("kind") == "Resource":
         raise fields.error("kind", "this is one resource. Run the workflow.yaml above its folder.")
-    resources.checked(fields, ("apiVersion", "kind", "metadata", "settings", "resources"))
-    fields.parsed("apiVersion", one_of("kdeps.io/v1"))
-    fields.parsed("kind", one_of("Workflow"))
-    metadata = fields.map("metadata").only(("name", "version", "description", "targetActionId"))
+    with Findings() as findings:
+        with findings.collecting():
+            resources.checked(fields, ("apiVersion", "kind", "metadata", "settings", "resources"))
+        fields.parsed("apiVersion", one_of("kdeps.io/v1"))
+        fields.parsed("kind", one_of("Workflow"))
+        metadata = fields.map("metadata")
+        with findings.collecting():
+            metadata.only(("name", "version", "description", "targetActionId"))
+        group = _resources(definition, fields, findings)
+        paged, ids = any(each.paged for each in group), {each.id for each in resources.every(group)}
+        shared = settings.read(fields.map("settings"), findings, paged=paged or fields.source.keys() == {"resources"})
+        lowering = Lowering(definition, shared, ids, paged, findings)
+        lowered = [lowering.lower(each) for each in group]
+        target = _target(metadata, group)
+        work = arrange(lowered, side_by_side=paged, target=target.id if "targetActionId" in metadata else None)
+        reply = _reply(target, lowering.language(target))
+    definition.check_trusted(ids, "resource")
     about = {"name": path.stem, "version": "", "description": ""}
     about |= {str(key): to_text(value) for key, value in metadata.source.items()}
-
-    sources = [*((each, fields.position("resources")) for each in fields.list("resources")), *_beside(definition, path)]
-    group = [resources.read(*source) for source in sources]
-    check_ids(group)
-    target, paged = _target(metadata, group), any(each.paged for each in group)
-    shared = settings.read(fields.map("settings"), paged=paged or fields.source.keys() == {"resources"})
-    definition.check_trusted(ids := {each.id for each in resources.every(group)}, "resource")
-    lowering = Lowering(definition, shared, ids, paged)
-    named = target.id if "targetActionId" in metadata else None
-    work = arrange([lowering.lower(each) for each in group], side_by_side=paged, target=named)
-    reply = _reply(target, lowering.language(target))
     remembers = any(uses.remembers for uses in lowering.uses(group))
 
     def enter(scope: Scope, _: str) -> Scope:
@@ -59,7 +62,9 @@ def load(definition: Definition) -> Plan:
         Step(id=":resources", at=fields.at, action=work),
         Step(id=target.id + _REPLY, at=fields.at, action=Value(reply), digest=digest(target.fields.get(RESPONSE))),
     )
-    effects = [each.fields.get(key) for each in resources.every(group) for key in (*ACTIONS, "before", "after")]
+    effects = [
+        each.fields.get(key) for each in resources.every(group) for key in (*ACTIONS, *OTHER_ACTIONS, "before", "after")
+    ]
     return Plan(
         entry=Workflow(
             id=about["name"],
@@ -79,6 +84,17 @@ def load(definition: Definition) -> Plan:
         serves_on=None if "body" in definition.options else shared.port,
         about={**about, "body": {"files": request.FILES}},
     )
+
+
+def _resources(definition: Definition, fields: Fields, findings: Findings) -> list[Resource]:
+    inline = [(each, fields.position("resources")) for each in fields.list("resources")]
+    group = []
+    with Findings() as unreadable:  # without all ids, what refers to one cannot be judged
+        for source, at in [*inline, *_beside(definition, definition.path)]:
+            with unreadable.collecting():
+                group.append(resources.read(source, at, findings))
+    check_ids(group)
+    return group
 
 
 def _beside(definition: Definition, path: Path) -> list[tuple[Any, Position]]:

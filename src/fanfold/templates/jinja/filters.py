@@ -16,7 +16,7 @@ from jinja2 import filters as builtin
 
 from fanfold.errors import DataError
 from fanfold.json_parser import parse_json
-from fanfold.templates import jsonata
+from fanfold.templates import jolt, jsonata
 from fanfold.templates.access import MISSING, members
 from fanfold.templates.jinja.cells import WORDS
 from fanfold.templates.jinja.functions import content_of, pick_at_random
@@ -200,6 +200,7 @@ _ON_VALUES: dict[str, Callable[..., Any]] = {
     "abs": lambda value: abs(_number(value)),
     "round": _round,
     "fromjson": _fromjson,
+    "jolt": jolt.transform,
     "b64encode": lambda value: to_text(content_of(value) if isinstance(value, File) else _bytes(value)),
     "b64decode": _b64decode,
     "slice": lambda value, slices, fill_with=None: list(builtin.sync_do_slice(list(members(value)), slices, fill_with)),

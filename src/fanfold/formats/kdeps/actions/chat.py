@@ -8,7 +8,7 @@ from fanfold import units
 from fanfold.errors import Failure
 from fanfold.formats.fields import Fields, boolean
 from fanfold.formats.inputs import as_float
-from fanfold.formats.kdeps.actions.base import Kind, Place
+from fanfold.formats.kdeps.actions.base import CompileContext, Kind
 from fanfold.formats.kdeps.language.operators import to_text
 from fanfold.plan import Expr, Task
 from fanfold.tasks import Context, llm
@@ -18,7 +18,7 @@ from fanfold.values import Scope, type_name
 DEFAULT_MODEL = "llama3.2:1b"
 
 
-def _lower(fields: Fields, place: Place) -> Task:
+def _lower(fields: Fields, place: CompileContext) -> Task:
     language, at = place.language, fields.position("scenario")
     scenario = [Fields(each, at, "an entry of 'scenario'").only(("role", "prompt")) for each in fields.list("scenario")]
     before = [each for each in scenario if each.get("role") == "system"]
@@ -46,7 +46,7 @@ def _lower(fields: Fields, place: Place) -> Task:
     return Task(request, partial(_perform, keys))
 
 
-def _message(fields: Fields, place: Place) -> Expr:
+def _message(fields: Fields, place: CompileContext) -> Expr:
     prompt = place.language.template(fields.need("prompt"), fields.position("prompt"), Destination.VALUE)
     role = place.language.value(fields, "role", Destination.TEXT, "user")
     return lambda scope: {"role": role(scope), "content": to_text(prompt(scope))}

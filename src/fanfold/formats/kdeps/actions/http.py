@@ -9,7 +9,7 @@ from fanfold import units
 from fanfold.errors import DataError, Failure, WorkflowError
 from fanfold.formats.document import located
 from fanfold.formats.fields import Fields, boolean
-from fanfold.formats.kdeps.actions.base import Kind, Place
+from fanfold.formats.kdeps.actions.base import CompileContext, Kind
 from fanfold.formats.kdeps.language.operators import to_text
 from fanfold.formats.kdeps.replies import status_code
 from fanfold.plan import Expr, Retry, Task
@@ -23,7 +23,7 @@ _STATUS_LINES = {status: f"{status:d} {phrase}" for status, phrase in responses.
 _NO_ANSWER = ("network", "timeout", "certificate", "redirect")
 
 
-def _lower(fields: Fields, place: Place) -> Task:
+def _lower(fields: Fields, place: CompileContext) -> Task:
     language = place.language
     url = language.template(fields.need("url"), fields.position("url"), Destination.URL)
     method = language.setting(fields, "method", to_text, "GET")
@@ -48,7 +48,7 @@ def _lower(fields: Fields, place: Place) -> Task:
     return Task(request, _perform)
 
 
-def _data(fields: Fields, place: Place) -> Expr:
+def _data(fields: Fields, place: CompileContext) -> Expr:
     source, at = fields.get("data"), fields.position("data")
     if isinstance(source, str) and "=" in source.partition("{{")[0] and _is_form(fields.get("headers")):
         query = place.language.template(located(f"?{source}", at), at, Destination.URL)

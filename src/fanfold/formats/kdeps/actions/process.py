@@ -6,7 +6,7 @@ from typing import Any
 
 from fanfold.errors import Failure, WorkflowError
 from fanfold.formats.fields import Fields
-from fanfold.formats.kdeps.actions.base import Kind, Place
+from fanfold.formats.kdeps.actions.base import CompileContext, Kind
 from fanfold.formats.kdeps.language.operators import from_json, to_text
 from fanfold.plan import Task
 from fanfold.tasks import Context, run
@@ -15,12 +15,12 @@ from fanfold.templates import HOST, Destination
 from fanfold.values import Scope
 
 
-def _lower_exec(fields: Fields, place: Place) -> Task:
+def _lower_exec(fields: Fields, place: CompileContext) -> Task:
     language, program, at = place.language, fields.need("command"), fields.position("command")
     arguments = fields.list("args")
     command = language.template([program, *arguments] if arguments else to_text(program), at, Destination.COMMAND)
     env = language.template(fields.map("env").source, fields.position("env"), Destination.TEXT)
-    folder = language.value(fields, "workingDir", Destination.TEXT, place.current_folder)
+    folder = language.value(fields, "workingDir", Destination.TEXT, place.definition.folder)
 
     def request(scope: Scope) -> RunOptions:
         return RunOptions(command=command(scope), env=place.settings.env | env(scope), cwd=to_text(folder(scope)))
@@ -56,7 +56,7 @@ def _never_ended(error: Mapping[str, Any]) -> dict[str, Any]:
     return _output({"exit_code": -1, "stdout": "", "stderr": ""}, timed_out=error["kind"] == "timeout")
 
 
-def _lower_python(fields: Fields, place: Place) -> Task:
+def _lower_python(fields: Fields, place: CompileContext) -> Task:
     if ("script" in fields) == ("scriptFile" in fields):
         raise WorkflowError("'python' needs either 'script' or 'scriptFile'.", fields.at)
     if "{{" in (file := to_text(fields.get("scriptFile"))):
@@ -68,7 +68,7 @@ def _lower_python(fields: Fields, place: Place) -> Task:
         # The script comes on standard input, where it may be of any length.
         source = str(scope[HOST].folder / file) if file else "-"
         command = [sys.executable, source, *map(to_text, arguments(scope))]
-        return RunOptions(command=command, stdin=script(scope), env=place.settings.env, cwd=place.current_folder)
+        return RunOptions(command=command, stdin=script(scope), env=place.settings.env, cwd=place.definition.folder)
 
     return Task(request, _run_python)
 

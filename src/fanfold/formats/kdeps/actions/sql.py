@@ -12,7 +12,7 @@ from fanfold import units
 from fanfold.errors import DataError, WorkflowError
 from fanfold.formats.credentials import written_credentials
 from fanfold.formats.fields import Fields, one_of
-from fanfold.formats.kdeps.actions.base import Kind, Place
+from fanfold.formats.kdeps.actions.base import CompileContext, Kind
 from fanfold.formats.kdeps.language.operators import LIST, to_text
 from fanfold.plan import Expr, Task
 from fanfold.tasks import Context, sql
@@ -22,7 +22,7 @@ from fanfold.values import Scope, type_name
 Shape = Callable[[dict[str, Any]], Any]
 
 
-def _lower(fields: Fields, place: Place) -> Task:
+def _lower(fields: Fields, place: CompileContext) -> Task:
     if ("query" in fields) == ("queries" in fields):
         raise WorkflowError("'sql' needs either 'query' or 'queries'.", fields.at)
     if "queries" in fields and not fields.flag("transaction"):
@@ -44,7 +44,7 @@ def _lower(fields: Fields, place: Place) -> Task:
     return Task(request, partial(_perform, shape, most, "queries" in fields))
 
 
-def _query(fields: Fields, place: Place) -> Expr:
+def _query(fields: Fields, place: CompileContext) -> Expr:
     at = fields.position("query")
     text = place.language.template(fields.need("query"), at, Destination.SQL_TEXT)
     parameters = place.language.loose(fields, "params")
@@ -57,7 +57,7 @@ def _query(fields: Fields, place: Place) -> Expr:
     return query
 
 
-def _connection(name: str, place: Place) -> str:
+def _connection(name: str, place: CompileContext) -> str:
     variable = f"KDEPS_SQL_CONNECTIONS_{re.sub(r'[^A-Z0-9]', '_', name.upper())}_CONNECTION"
     if url := os.environ.get(variable) or place.settings.connections.get(name):
         return url
