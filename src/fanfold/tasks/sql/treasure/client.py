@@ -74,7 +74,7 @@ class Client:
 
     async def call(self, method: str, action: str, *names: str, **options: Any) -> dict[str, Any]:
         reply = await self.persist(lambda: self.send(method, action, *names, **options))
-        if not isinstance(answer := reply["json"] or (reply["text"] or {}), dict):
+        if not isinstance(answer := (reply["text"] or {}) if reply["json"] is None else reply["json"], dict):
             raise Failure(f"{self._url} does not answer as Treasure Data does: {excerpt(answer)}", kind="treasure")
         return answer
 
