@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from fanfold.errors import BusyError, Failure, FanfoldError, JournalError, SourceError, UsageError, WorkflowError
 
 if TYPE_CHECKING:
-    from fanfold.api import Counts, Query, Run, check, each, get, prune, resume, retry, run, runs
+    from fanfold.api import Counts, Product, Query, Run, check, each, get, prune, resume, retry, run, runs
     from fanfold.tasks import current
     from fanfold.values import File, Row
 else:
@@ -26,6 +26,7 @@ __all__ = [
     "FanfoldError",
     "File",
     "JournalError",
+    "Product",
     "Query",
     "Row",
     "Run",

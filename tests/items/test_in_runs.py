@@ -1,8 +1,11 @@
 """Sources and result files as a run meets them: in workflows, from Python and on the command line."""
 
 import json
+import os
 import sys
+from pathlib import Path
 
+import openpyxl
 import pytest
 from jupyter_client.manager import KernelManager
 from support import write
@@ -39,7 +42,9 @@ def test_a_kestra_subflow_may_be_written_as_json(home):
 
 def test_parquet_and_queries_work_in_a_notebook_without_widgets(home):
     cell = """
+import os
 import sys
+from pathlib import Path
 sys.modules["ipywidgets"] = None
 import fanfold
 fanfold.each(fanfold.Query("select 7 as n"), len, save="a.parquet")
@@ -56,3 +61,39 @@ assert [row.item["n"] for row in fanfold.each("a.parquet", len).results()] == [7
     finally:
         kernel.shutdown_kernel(now=True)
     assert reply["status"] == "ok", reply.get("evalue")
+
+
+def test_a_product_from_python(home):
+    run = fanfold.each(fanfold.Product({"n": range(2), "text": ["{{ a }}"]}), len)
+    assert items(run) == [{"n": 0, "text": "{{ a }}"}, {"n": 1, "text": "{{ a }}"}]
+
+
+def test_arg_gives_every_combination_as_text(cli):
+    echo = ("--", "echo", "{{ item.a }}|{{ item.b }}")
+    printed = cli.run("each", "--arg", "a=01,2", "--arg", 'b={{x}},"y,z"', *echo).stdout
+    assert printed.splitlines() == ["01|{{x}}", "01|y,z", "2|{{x}}", "2|y,z"]
+    assert "no values" in cli.run("each", "--arg", "a=", *echo, code=2).stderr
+    assert "name twice" in cli.run("each", "--arg", "a=1", "--arg", "a=2", *echo, code=2).stderr
+
+
+def test_a_tree_is_mirrored_from_a_list_whatever_its_names(cli):
+    names = [os.fsdecode(name) for name in (b"caf\xe9", b"two\nlines", b"a b")]
+    for name in names:
+        write(f"in/{name}", "x")
+    Path("list").write_bytes(b"".join(os.fsencode(f"in/{name}\0") for name in names))
+    cli.run("each", "list", "-0", "-o", "r.jsonl", "--", "install", "-D", "{{ item }}", "out/{{ item.relative }}")
+    assert sorted(os.listdir("out/in")) == sorted(names)
+    assert [Path(json.loads(line)["item"]).name for line in Path("r.jsonl").read_text().splitlines()] == names
+
+
+def test_hidden_rows_and_a_title_on_the_command_line(cli):
+    book = openpyxl.Workbook()
+    for row in (["Members"], [], ["name", "town"], ["Ada", "Leeds"], ["Bo", "York"]):
+        book.active.append(row)
+    book.active.row_dimensions[4].hidden = True
+    book.save("a.xlsx")
+    echo = ("--", "echo", "{{ item.name }}")
+    assert "Set --hidden skip to" in cli.run("each", "a.xlsx", *echo, code=2).stderr
+    done = cli.run("each", "a.xlsx", "--hidden", "skip", *echo)
+    assert done.stdout == "Bo\n"
+    assert ("left out 1 hidden row" in done.stderr, "passed over the title 'Members'" in done.stderr) == (True, True)

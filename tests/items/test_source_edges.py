@@ -93,10 +93,11 @@ def test_closing_the_chunks_frees_the_file(sample):
     assert len(os.listdir("/dev/fd")) <= before
 
 
-def test_content_tells_the_format_of_a_stream(sample):
+def test_content_tells_the_format_of_a_stream(sample, write):
     format, path = sample
     guessed = format if format in ("json", "jsonl", "parquet", "xlsx") else "lines"
-    assert guess_format(path.read_bytes()) == guess_format(gzip.compress(path.read_bytes())) == guessed
+    assert guess_format(path.read_bytes()) == guessed
+    assert read_file(write("pipe", gzip.compress(path.read_bytes())), format="auto").layout.format == guessed
 
 
 @pytest.mark.parametrize(

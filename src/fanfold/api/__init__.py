@@ -1,6 +1,6 @@
 """The one facade. The command line calls nothing else, and `fanfold` itself offers its main parts."""
 
-from fanfold.api.adhoc import Query, each, each_step
+from fanfold.api.adhoc import Product, Query, each, each_step
 from fanfold.api.arguments import settings
 from fanfold.api.handle import Run
 from fanfold.api.home import get, prune, runs
@@ -14,9 +14,11 @@ from fanfold.journal import LogLine
 from fanfold.plan import options
 from fanfold.sinks import result_lines
 from fanfold.sources import FORMATS as SOURCE_FORMATS
+from fanfold.sources import HIDDEN as HIDDEN_CHOICES
 
 __all__ = [
     "FORMATS",
+    "HIDDEN_CHOICES",
     "SOURCE_FORMATS",
     "Argument",
     "Counts",
@@ -24,6 +26,7 @@ __all__ = [
     "Job",
     "LogLine",
     "Owner",
+    "Product",
     "Query",
     "Run",
     "RunView",

@@ -35,9 +35,16 @@ class Query:
     on: str | None = None
 
 
+@dataclass(frozen=True)
+class Product:
+    """Every combination of these lists as a source. An item is a map, and the last name varies fastest."""
+
+    lists: Mapping[str, Sequence[Any]]
+
+
 @takes(JobOptions)
 def each(
-    source: FilePath | Iterable[Any] | Query,
+    source: FilePath | Iterable[Any] | Query | Product,
     function: Callable[[Any], Any],
     *,
     read: Mapping[str, Any] | None = None,
@@ -64,7 +71,7 @@ def each(
 
 
 def each_step(
-    source: FilePath | Iterable[Any] | Query,
+    source: FilePath | Iterable[Any] | Query | Product,
     action: Mapping[str, Any],
     options: Mapping[str, Any],
     *,
@@ -130,14 +137,18 @@ def _opened(source: Any, read: dict[str, Any], home: Home) -> Iterator[tuple[Any
     if isinstance(source, Query):
         yield {"sql": source.sql, "on": source.on}, [source.sql, source.on], None
         return
+    if isinstance(source, Product):
+        lists = {name: values if isinstance(values, str) else list(values) for name, values in source.lists.items()}
+        yield {"product": lists, **read}, list(map(list, lists.items())), None
+        return
     if not isinstance(source, str | os.PathLike):
         yield {}, None, lambda journal: _store(source, journal)
         return
     path = os.path.expanduser(source)
     exists = os.path.exists(path)
     if path == "-" or (exists and not stat.S_ISREG(mode := os.stat(path).st_mode) and not stat.S_ISDIR(mode)):
-        with _spooled(path, home) as (copy, mark, head):
-            options = {"name": "standard input" if path == "-" else path, "format": sources.guess_format(head)}
+        with _spooled(path, home) as (copy, mark):
+            options = {"name": "standard input" if path == "-" else path, "format": sources.AUTO}
             yield (
                 options | read,
                 mark,
@@ -150,7 +161,7 @@ def _opened(source: Any, read: dict[str, Any], home: Home) -> Iterator[tuple[Any
 
 
 @contextmanager
-def _spooled(path: str, home: Home) -> Iterator[tuple[Path, str, bytes]]:
+def _spooled(path: str, home: Home) -> Iterator[tuple[Path, str]]:
     """A pipe can be read only once, and is known by its content."""
     scratch = Catalogue(home).new_folder()
     with scratch.owned():
@@ -161,14 +172,15 @@ def _spooled(path: str, home: Home) -> Iterator[tuple[Path, str, bytes]]:
                     check_disk(scratch.path)
                     file.write(data)
                 file.seek(0)
-                head, _ = file.read(1 << 16), file.seek(0)
                 mark = file_digest(file, "sha256").hexdigest()
-            yield copy, mark, head
+            yield copy, mark
         finally:
             scratch.remove()
 
 
 def _shown(source: Any) -> str:
+    if isinstance(source, Product):
+        return " x ".join(source.lists)
     return " ".join(source.sql.split())[:40] if isinstance(source, Query) else os.fspath(source)
 
 

@@ -1,5 +1,6 @@
 """`fanfold each`: a fan-out without a workflow file."""
 
+import csv
 import os
 import re
 import shutil
@@ -17,6 +18,11 @@ EXAMPLES = options.examples(
     "fanfold each 'photos/*.png' -- convert '{{ item }}' 'small/{{ item.stem }}.jpg'",
     "fanfold each orders.jsonl --batch 500 --python load.py:insert --retry 3",
     "seq 100 | fanfold each - -- echo 'number {{ item }}'",
+)
+
+_READ_OPTIONS = (
+    *("format", "encoding", "delimiter", "separator", "skip_rows", "header_rows", "skip_footer", "quotes", "ragged"),
+    *("sheet", "path", "min_age", "subtotals", "hidden"),
 )
 
 # How xargs, GNU parallel and Python's format strings mark the item's place.
@@ -54,28 +60,33 @@ class _Each(click.Command):
 @options.starting
 @click.option("--sql", metavar="QUERY", help="Take the rows of a query instead of SOURCE.")
 @click.option("--on", metavar="CONNECTION", help="Its database, by name or URL. Default: DuckDB.")
+@click.option("--arg", "arguments", multiple=True, metavar="NAME=A,B", help="Take every combination instead of SOURCE.")
 @click.option("--min-age", metavar="1m", help="Leave out the files of a glob that changed more recently.")
-@click.option("--format", type=click.Choice(api.SOURCE_FORMATS), help="The source's format. Default: by its name.")
+@click.option(
+    "--format", type=click.Choice([*api.SOURCE_FORMATS, "auto"]), help="The source's format. Default: by its name."
+)
 @click.option("--no-header", is_flag=True, help="The table's first row is data; items are lists.")
 @click.option("--encoding", metavar="NAME", help="The source's encoding. Default: UTF-8.")
 @click.option("--delimiter", metavar="CHAR", help="What stands between cells.")
 @click.option("--separator", metavar="TEXT", help="What stands between items of plain text. Default: a line end.")
+@click.option("-0", "--null", is_flag=True, help="SOURCE has names of files that end in NUL, as from find -print0.")
 @click.option("--skip-rows", type=click.IntRange(min=0), metavar="N", help="Rows above the table's header.")
 @click.option("--header-rows", type=click.IntRange(min=1), metavar="N", help="Rows of its header; the first has names.")
 @click.option("--skip-footer", type=click.IntRange(min=0), metavar="N", help="Rows at its end that are no items.")
+@click.option("--subtotals", is_flag=True, default=None, help="Take its rows of subtotals as items.")
 @click.option("--quotes/--no-quotes", default=None, help="Whether a cell may be in quotes, or they are plain text.")
 @click.option("--ragged", is_flag=True, default=None, help="Fill short rows, and keep columns that have no name.")
 @click.option("--sheet", metavar="NAME", help="The workbook's sheet.")
+@click.option("--hidden", type=click.Choice(api.HIDDEN_CHOICES), help="What to do with its hidden rows and columns.")
 @click.option("--path", metavar="A.B", help="Where the array is in a JSON document.")
 def each(source: str | None, **given: Any) -> int:
     """Run a command, request, function or workflow for every item.
 
-    SOURCE is a file (CSV, TSV, JSON, JSON Lines, Ion, Parquet, xlsx or lines, also as .gz), a quoted glob, or - for
-    standard input. The action's arguments are templates that see `item` and `index`. Without -o or --json, the
-    items' output is printed in input order.
+    SOURCE is a file (CSV, TSV, JSON, JSON Lines, Ion, Parquet, a workbook or lines, also compressed), a quoted glob,
+    or - for standard input. The action's arguments are templates that see `item` and `index`. Without -o or --json,
+    the items' output is printed in input order.
     """
-    if (source is None) == (given["sql"] is None) or (given["on"] and source):
-        raise click.UsageError("Give either a SOURCE, or --sql QUERY with an optional --on CONNECTION.")
+    items, read = _source(source, given), _read_options(given)
     action = _action(click.get_current_context().meta["command"], given)
     chosen = api.options.chosen(given, api.options.JobOptions)
     if batch := given["batch"]:
@@ -84,33 +95,47 @@ def each(source: str | None, **given: Any) -> int:
         chosen["batch"] = {"rows" if batch.isdigit() else "bytes": batch}
     if result := given["result"]:
         chosen["result"] = result if "{{" in result else "{{ " + result + " }}"
-    read = {
-        key: given[key]
-        for key in (
-            "format",
-            "encoding",
-            "delimiter",
-            "separator",
-            "skip_rows",
-            "header_rows",
-            "skip_footer",
-            "quotes",
-            "ragged",
-            "sheet",
-            "path",
-            "min_age",
-        )
-    }
     with Display(quiet=given["quiet"], as_json=given["as_json"]) as display:
         run = api.each_step(
-            source or api.Query(given["sql"], given["on"]),
+            items,
             action,
             chosen,
-            read=read | {"header": False if given["no_header"] else None},
+            read=read,
             watcher=display,
             **{key: given[key] for key in ("labels", "flows", "trust_data")},
         )
         return display.close(run)
+
+
+def _source(source: str | None, given: dict[str, Any]) -> str | api.Query | api.Product:
+    sql, arguments = given["sql"], given["arguments"]
+    if [source is not None, sql is not None, bool(arguments)].count(True) != 1 or (given["on"] and sql is None):
+        raise click.UsageError("Give either a SOURCE, or --sql QUERY with an optional --on CONNECTION, or --arg.")
+    if not arguments:
+        return source or api.Query(sql, given["on"])
+    written = options.pairs(arguments, "=", "--arg", "NAME=A,B")
+    if len(written) < len(arguments):
+        raise click.UsageError("--arg has a name twice. Give its values at once, as in --arg size=S,M.")
+    lists = {}
+    for name, text in written.items():
+        try:
+            lists[name] = next(csv.reader([text], skipinitialspace=True, strict=True))
+        except csv.Error:
+            raise click.UsageError(
+                f'--arg {name}: put a value with a comma, quote or line break in "quotes".'
+            ) from None
+        if not lists[name]:
+            raise click.UsageError(f"--arg {name} has no values, so there would be no items.")
+    return api.Product(lists)
+
+
+def _read_options(given: dict[str, Any]) -> dict[str, Any]:
+    read = {name: given[name] for name in _READ_OPTIONS} | {"header": False if given["no_header"] else None}
+    if not given["null"]:
+        return read
+    if read["separator"] is not None or read["format"] not in (None, "paths", "lines"):
+        raise click.UsageError("-0 goes with --format paths or lines, and takes the place of --separator.")
+    return read | {"separator": r"\0", "format": read["format"] or "paths"}
 
 
 def _action(command: list[str], given: dict[str, Any]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import closing
 from importlib import import_module
 from io import BufferedReader
 from pathlib import Path
@@ -58,11 +58,6 @@ def _format_named(name: str) -> str | None:
 
 def guess_format(head: bytes) -> str:
     """The format of a stream without a name, from its first bytes."""
-    if head.startswith(b"\x1f\x8b"):
-        import zlib
-
-        with suppress(zlib.error):  # reading it reports the damage
-            head = zlib.decompressobj(wbits=31).decompress(head, 1 << 16)
     if binary := _MAGIC.get(head[:4]):
         return binary if b"\0" in head or not head.isascii() or len(head) == 4 else "lines"
     first, newline, rest = head.removeprefix(b"\xef\xbb\xbf").lstrip().partition(b"\n")

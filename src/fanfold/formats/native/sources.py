@@ -42,6 +42,7 @@ _FILE_OPTIONS: dict[str, Callable[[Any], Any]] = {
     "skip_footer": units.whole,
     "quotes": boolean,
     "ragged": boolean,
+    "subtotals": boolean,
     "hidden": one_of(*sources.HIDDEN),
     "name": to_text,
 }
