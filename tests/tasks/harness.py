@@ -14,6 +14,7 @@ import uvloop
 
 from fanfold import tasks
 from fanfold.errors import Failure
+from fanfold.executors.threads import ThreadExecutor
 
 
 def until(condition):
@@ -37,11 +38,10 @@ class Attempt:
     idempotency_key = "key-1"
     attempt = 1
     isolated = False
-    workers = cluster = None
 
     def __init__(self, run, timeout=None):
         self.folder, self.run_folder, self.shared, self.timeout = run.folder, run.run_folder, run.shared, timeout
-        self._run = run
+        self._run, self.executor = run, run.executor
         self.logs = []
         self.hide = run.hidden.add
 
@@ -76,7 +76,7 @@ class Run:
     def __init__(self, folder):
         self.folder, self.run_folder = folder, folder / "run"
         self.run_folder.mkdir(exist_ok=True)
-        self.hidden = set()
+        self.hidden, self.executor = set(), ThreadExecutor()
         self.loop = uvloop.new_event_loop()
         self._resources, self._cleanup = {}, AsyncExitStack()
         self._thread = threading.Thread(target=self.loop.run_forever, daemon=True)

@@ -12,14 +12,17 @@ import pytest
 from tasks.harness import is_gone, until
 
 from fanfold import tasks
-from fanfold.tasks.process.spawn import Spawner
+from fanfold.tasks.process.spawn import StandardSpawner, new_spawner
 from fanfold.values import File
 
 
-@pytest.fixture(autouse=True, params=["the owner's folder", "another folder"])
-def working_folder(request, tmp_path, monkeypatch):
-    if request.param == "the owner's folder":
-        monkeypatch.chdir(tmp_path)
+@pytest.fixture(autouse=True, params=["this system's", "the standard library's"])
+def spawner(request, monkeypatch):
+    """The second way to start a command is that of macOS and musl."""
+    if request.param == "the standard library's":
+        monkeypatch.setattr("fanfold.tasks.process.spawn._glibc_version", tuple)
+        assert type(new_spawner()) is StandardSpawner
+    return type(new_spawner())
 
 
 def owner(folder, script):
@@ -47,6 +50,20 @@ def test_a_command_has_its_environment_and_folder(run):
     assert {"N=1", "a.b=true", "FANFOLD_IDEMPOTENCY_KEY=key-1", "FANFOLD_ATTEMPT=1"} <= set(lines)
     output = run("run", command="echo x > b.txt; touch a.txt c.log", cwd="sub", files=["*.txt", "a.*"])
     assert [file.path for file in output["files"]] == [str(run.folder / "sub" / name) for name in ("a.txt", "b.txt")]
+
+
+def test_declared_files_must_be_there(run):
+    (run.folder / "in [1].txt").write_text("content")
+    copy = {"command": "cp in* out.txt", "input_files": "in [1].txt"}
+    assert run("run", **copy, output_files="o*.txt")["files"] == [File.at(run.folder / "out.txt")]
+    failure = run.failure("run", **copy, output_files=["out.txt", "other.txt"])
+    assert (str(failure), failure.output["exit_code"]) == (
+        "`output_files` names 'other.txt', and there is no such file.",
+        0,
+    )
+    assert "`input_files` names '*.csv'" in str(run.failure("run", command="touch ran", input_files="*.csv"))
+    assert not (run.folder / "ran").exists()
+    assert run.failure("run", command="exit 3", output_files="absent").kind == "exit"
 
 
 def test_standard_input_is_empty_or_text_or_a_file(run):
@@ -141,7 +158,8 @@ def test_children_end_with_an_owner_that_is_killed(tmp_path, kill):
 
 def test_a_child_ends_though_its_owner_died_before_noting_it(tmp_path):
     script = """
-from fanfold.tasks.process.spawn import Spawner
+from fanfold.tasks.process.spawn import new_spawner
+Spawner = type(new_spawner())
 spawn = Spawner.spawn
 def spawn_and_die(*args, **kwargs):
     print(spawn(*args, **kwargs), flush=True)
@@ -170,8 +188,8 @@ run.close()
 
 
 @pytest.mark.parametrize("has_started", [False, True])
-def test_a_command_that_is_cancelled_while_it_starts_does_not_live_on(run, monkeypatch, has_started):
-    pids, asked, go_on, spawn = [], threading.Event(), threading.Event(), Spawner.spawn
+def test_a_command_that_is_cancelled_while_it_starts_does_not_live_on(run, monkeypatch, spawner, has_started):
+    pids, asked, go_on, spawn = [], threading.Event(), threading.Event(), spawner.spawn
 
     def slow_spawn(*arguments):
         if has_started:
@@ -182,7 +200,7 @@ def test_a_command_that_is_cancelled_while_it_starts_does_not_live_on(run, monke
             pids.append(spawn(*arguments))
         return pids[0]
 
-    monkeypatch.setattr(Spawner, "spawn", slow_spawn)
+    monkeypatch.setattr(spawner, "spawn", slow_spawn)
     attempt = run.start("run", command="trap '' TERM; sleep 600")
     asked.wait()
     attempt.cancel()
@@ -192,8 +210,8 @@ def test_a_command_that_is_cancelled_while_it_starts_does_not_live_on(run, monke
     assert is_gone(pids[0])
 
 
-def test_commands_wait_when_the_system_has_no_more_processes_to_give(run, monkeypatch):
-    living, spawn = [], Spawner.spawn
+def test_commands_wait_when_the_system_has_no_more_processes_to_give(run, monkeypatch, spawner):
+    living, spawn = [], spawner.spawn
 
     def one_at_a_time(*arguments):
         with lock:
@@ -203,23 +221,21 @@ def test_commands_wait_when_the_system_has_no_more_processes_to_give(run, monkey
             return living[-1]
 
     lock = threading.Lock()
-    monkeypatch.setattr(Spawner, "spawn", one_at_a_time)
+    monkeypatch.setattr(spawner, "spawn", one_at_a_time)
     attempts = [run.start("run", command=["sleep", "0.02"]) for _ in range(6)]
     assert [attempt.result()["exit_code"] for attempt in attempts] == [0] * 6
 
 
-def test_a_command_fails_if_there_is_no_room_and_nothing_to_wait_for(run, monkeypatch):
+def test_a_command_fails_if_there_is_no_room_and_nothing_to_wait_for(run, monkeypatch, spawner):
     def refuse(*_):
         raise BlockingIOError(errno.EAGAIN, "no more processes")
 
-    monkeypatch.setattr(Spawner, "spawn", refuse)
+    monkeypatch.setattr(spawner, "spawn", refuse)
     failure = run.failure("run", command=["true"])
     assert (str(failure), failure.retryable) == ("cannot start 'true': no more processes", True)
 
 
-@pytest.mark.parametrize("library_can", [True, False])
-def test_a_command_enters_its_folder_with_any_c_library(run, monkeypatch, library_can):
-    monkeypatch.setattr("fanfold.tasks.process.spawn._CAN_ENTER_FOLDER", library_can)
+def test_a_command_enters_its_folder(run):
     (folder := run.folder / "a b").mkdir()
     assert run("run", command=["pwd", "-P"], cwd="a b")["stdout"] == f"{folder.resolve()}\n"
     assert run("run", command=["printenv", "a.b", "PWD"], cwd="a b", env={"a.b": 1})["stdout"] == f"1\n{folder}\n"

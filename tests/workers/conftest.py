@@ -59,3 +59,16 @@ def cluster(tmp_path_factory):
 def new_cluster(tmp_path_factory):
     """Makes one that the test may break."""
     return lambda **options: Dask(tmp_path_factory.mktemp("cluster"), **options)
+
+
+@pytest.fixture(params=["workers", pytest.param("cluster", marks=pytest.mark.servers)])
+def on_workers(request, home):
+    """The arguments of `each` that give it two workers."""
+    return {"workers": 2} if request.param == "workers" else {"cluster": request.getfixturevalue("cluster")}
+
+
+@pytest.fixture(params=["threads", "workers", pytest.param("cluster", marks=pytest.mark.servers)])
+def anywhere(request, home):
+    if request.param == "cluster":
+        return {"cluster": request.getfixturevalue("cluster")}
+    return {"workers": 2} if request.param == "workers" else {}

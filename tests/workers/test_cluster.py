@@ -12,8 +12,8 @@ import pytest
 from support import counts, crash, lines, wait_until, write, write_ids
 
 import fanfold
-from fanfold.executors.dask import cluster as connection
-from fanfold.executors.dask import courier
+from fanfold.executors.dask import client as async_client
+from fanfold.executors.dask import executor as connection
 
 pytestmark = pytest.mark.servers
 
@@ -23,6 +23,15 @@ GET = "import urllib.request\ndef get(url): return urllib.request.urlopen(url).r
 def fetching(server, count):
     write("work.py", GET)
     return "each", write("urls.txt", "".join(f"{server.url}/{n}\n" for n in range(count))), "--python", "work.py:get"
+
+
+def stuck_in_a_chunk(cli, server, address):
+    """A run of 100 short calls, once the call of /70 is held and all others that were made are recorded."""
+    gate = server.hold("/70")
+    running = cli.start(*fetching(server, 100), "-j", 20, "--json", "--cluster", address)
+    gate.wait()
+    wait_until(lambda: fanfold.get().counts.success == len(server.hits) - 1)
+    return running, gate
 
 
 def gone(pid):
@@ -188,44 +197,42 @@ def test_a_large_file_goes_again_to_the_worker_that_takes_over(cli, new_cluster,
         assert running.wait().stdout == "9000000\n"
 
 
-def test_a_resume_repeats_no_recorded_call(cli, cluster, server):
-    gate = server.hold(after=4)
-    running = cli.start(*fetching(server, 10), "-j", 2, "--cluster", cluster)
-    in_flight = crash(running, gate, 2)
-    assert counts(cli.json("resume", "--cluster", cluster)) == {"success": 10}
-    assert server.repeated() == in_flight
+def test_a_killed_coordinator_repeats_no_recorded_call(cli, cluster, server):
+    running, gate = stuck_in_a_chunk(cli, server, cluster)
+    wait_until(lambda: fanfold.get().counts.success == 99)  # on the worker's other thread
+    crash(running, gate)
+    assert counts(cli.json("resume", "--cluster", cluster)) == {"success": 100}
+    assert server.repeated() == {"/70"}
 
 
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
-def test_a_lost_worker_loses_no_item(cli, new_cluster, server, fault):
+def test_a_lost_worker_loses_no_item_and_repeats_no_other_of_its_chunk(cli, new_cluster, server, fault):
     with new_cluster() as dask:
-        first, gate = dask.add_worker(threads=1), server.hold(after=3)
-        running = cli.start(*fetching(server, 8), "-j", 1, "--json", "--cluster", dask.address)
-        in_flight = gate.wait()
+        first = dask.add_worker(threads=1)
+        running, gate = stuck_in_a_chunk(cli, server, dask.address)
         first.send_signal(fault)
         gate.release()
         dask.add_worker()
-        assert counts(running.wait().json) == {"success": 8}
-    assert server.repeated() == set(in_flight)
+        assert counts(running.wait().json) == {"success": 100}
+    assert server.repeated() == {"/70"}
 
 
 def test_a_lost_scheduler_interrupts_the_run_and_fails_no_item(cli, new_cluster, server):
     with new_cluster() as dask:
-        dask.add_worker()
-        gate = server.hold(after=3)
-        running = cli.start(*fetching(server, 8), "-j", 1, "--json", "--cluster", dask.address)
-        gate.wait()
+        dask.add_worker(threads=1)
+        running, gate = stuck_in_a_chunk(cli, server, dask.address)
+        done = fanfold.get().counts.success
         dask.scheduler.kill()
         result = running.wait(1)
     gate.release()
-    assert (result.json["state"], counts(result.json)) == ("interrupted", {"success": 3, "pending": 5})
+    assert (result.json["state"], counts(result.json)) == ("interrupted", {"success": done, "pending": 100 - done})
     assert "the cluster is lost" in result.stderr
-    assert counts(cli.json("resume")) == {"success": 8}
+    assert counts(cli.json("resume")) == {"success": 100}
 
 
 def test_a_frozen_scheduler_interrupts_the_run(home, new_cluster, monkeypatch):
-    monkeypatch.setattr(courier, "SILENCE_SECONDS", 1)
-    monkeypatch.setattr(courier, "ANSWER_SECONDS", 1)
+    monkeypatch.setattr(async_client, "SILENCE_SECONDS", 1)
+    monkeypatch.setattr(async_client, "ANSWER_SECONDS", 1)
     with new_cluster() as dask:
         dask.add_worker()
         scheduler = dask.scheduler.pid

@@ -2,7 +2,6 @@
 
 import os
 import sys
-import threading
 
 import psutil
 import pytest
@@ -48,16 +47,9 @@ def test_a_process_that_dies_fails_its_item_alone(home):
 
 
 def test_waiting_for_a_turn_is_no_part_of_the_time_out(home):
-    write("work.py", "import time\ndef nap(n): time.sleep(0.4)")
-    write("flow.yaml", "steps: [{each: {range: 8}, steps: [{python: 'work.py:nap', timeout: 2s}]}]")
+    write("work.py", "import time\ndef nap(n): time.sleep(0.15)")
+    write("flow.yaml", "steps: [{each: {range: 8}, steps: [{python: 'work.py:nap', timeout: 0.8s}]}]")
     assert fanfold.run("flow.yaml", workers=1).counts.success == 8
-
-
-def test_a_function_that_cannot_travel_fails_no_item(home):
-    lock = threading.Lock()
-    run = fanfold.each([1, 2], lambda n: lock.locked(), workers=1)
-    assert (run.state, run.counts.pending) == ("interrupted", 2)
-    assert "cannot be sent to a worker" in run.status()["halt"]["message"]
 
 
 def test_the_owners_death_ends_the_workers_and_only_calls_in_flight_repeat(cli, server):
@@ -68,10 +60,12 @@ def test_the_owners_death_ends_the_workers_and_only_calls_in_flight_repeat(cli, 
         def get(row): urllib.request.urlopen(os.environ["SERVER"] + "/" + row["id"]).read()
         """,
     )
-    gate = server.hold(after=4)
-    in_flight = crash(cli.start("each", write_ids("users.csv", 10), "--workers", 2, "--python", "work.py:get"), gate, 2)
+    gate = server.hold("/70")
+    running = cli.start("each", write_ids("users.csv", 100), "--workers", 2, "--python", "work.py:get")
+    wait_until(lambda: gate.held and fanfold.get().counts.success == 99)
+    in_flight = crash(running, gate)
     wait_until(lambda: all(each.status() == psutil.STATUS_ZOMBIE for each in cli.processes()))
-    assert counts(cli.json("resume", "--workers", 2)) == {"success": 10}
+    assert counts(cli.json("resume", "--workers", 2)) == {"success": 100}
     assert server.repeated() == in_flight
 
 

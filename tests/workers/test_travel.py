@@ -5,11 +5,11 @@ import sys
 import tracemalloc
 from pathlib import Path
 
+import distributed
 import pytest
 from support import files_holding, lines, write
 
 import fanfold
-from fanfold.executors.dask.post import Post
 
 pytestmark = pytest.mark.servers
 
@@ -57,12 +57,14 @@ def test_a_function_of_a_script_takes_the_modules_beside_the_script(cli, cluster
     assert elsewhere(cli.run("tools/job.py").stdout)
 
 
-def test_a_large_closure_is_not_sent_with_every_call(home, cluster, monkeypatch):
-    sizes, exchange, table = [], Post.exchange, os.urandom(1 << 20)
-    monkeypatch.setattr(Post, "exchange", lambda post, key, sent: sizes.append(len(sent)) or exchange(post, key, sent))
+def test_a_large_closure_is_sent_once(home, cluster, monkeypatch):
+    sent, table = [], os.urandom(1 << 20)
+    for name in ("map", "run"):
+        method = getattr(distributed.Client, name)
+        monkeypatch.setattr(distributed.Client, name, lambda *a, m=method, **k: sent.append(repr(a[2:])) or m(*a, **k))
     run = fanfold.each(range(5), lambda n: table[n], cluster=cluster, concurrency=1)
     assert [row.result for row in run.results()] == list(table[:5])
-    assert sum(size > len(table) for size in sizes) == 1
+    assert sum(len(arguments) > len(table) for arguments in sent) == 1
 
 
 def test_a_script_takes_what_it_imports_and_a_move_is_a_move(flow, cluster):
@@ -152,6 +154,16 @@ def test_items_that_append_to_one_file_keep_all_their_lines(flow, cluster, befor
     assert flow(f"steps: [{{each: {{range: 12}}, steps: [{step}]}}]", cluster=cluster).state == "success"
     found = lines("all of them.txt")
     assert (found[: len(before)], sorted(map(int, found[len(before) :]))) == (before, list(range(12)))
+
+
+def test_only_declared_files_travel_and_a_declared_output_is_replaced(flow, cluster):
+    write("tools/deep/make.sh", "cat parts/*.txt > out/all.txt; ls")
+    for name in ("parts/a.txt", "parts/b.txt", "named.txt", "out/all.txt"):
+        write(name, name)
+    step = "{id: it, run: 'sh tools/deep/make.sh named.txt', input_files: [tools, 'parts/*'], output_files: 'out/*'}"
+    output = flow(f"steps: [{step}]\noutputs: {{o: '{{{{ steps.it }}}}'}}", cluster=cluster).outputs["o"]
+    assert (output["stdout"].split(), output["files"]) == (["out", "parts", "tools"], [fanfold.File.at("out/all.txt")])
+    assert lines("out/all.txt") == ["parts/a.txtparts/b.txt"]
 
 
 def test_a_file_that_the_worker_never_saw_is_not_replaced(flow, cluster):

@@ -22,8 +22,18 @@ from fanfold.api.workflows import FilePath
 from fanfold.engine import check_disk
 from fanfold.errors import SourceError, UsageError
 from fanfold.formats import Definition, EachJob, load
+from fanfold.formats.definition import WithSetup
 from fanfold.journal import Catalogue, Journal, sync_tree
-from fanfold.plan.options import AttemptOptions, EachOptions, JobOptions, StartOptions, check_known, chosen
+from fanfold.plan.options import (
+    AttemptOptions,
+    EachOptions,
+    FunctionOptions,
+    JobOptions,
+    StartOptions,
+    check_known,
+    chosen,
+    parsed,
+)
 from fanfold.values import File, frame_records, type_name
 
 
@@ -86,6 +96,9 @@ def each_step(
 ) -> Run:
     """Run one action, written as in a native workflow, for every item. `options` are those of `JobOptions`."""
     check_known(options, JobOptions)
+    action, function = _with_function_options(
+        action, function, parsed(chosen(options, FunctionOptions), FunctionOptions)
+    )
     read = {key: value for key, value in (read or {}).items() if value is not None}
     of_each, starting = chosen(options, EachOptions), chosen(options, StartOptions)
     if isinstance(batch := of_each.get("batch"), Mapping):
@@ -117,6 +130,21 @@ def each_step(
         )
         owner = launch(job, resume="resume" in starting, fresh="fresh" in starting, home=home)
     return Run.of(owner.run_to_end(watcher))
+
+
+def _with_function_options(
+    action: Mapping[str, Any], function: Callable[[Any], Any] | None, options: dict[str, Any]
+) -> tuple[Mapping[str, Any], Callable[[Any], Any] | None]:
+    if not options:
+        return action, function
+    if "python" not in action:
+        raise UsageError("--setup and --max-items-per-worker go with --python.")
+    if callable(setup := options.get("setup")):
+        function, options["setup"] = WithSetup(function, setup), _address(setup)
+    elif not isinstance(setup, str | None):
+        raise UsageError(f"setup takes a function, not {type_name(setup)}.")
+    written = action["python"]
+    return {"python": (written if isinstance(written, dict) else {"function": written}) | options}, function
 
 
 def _refuse_saving_over(source: Any, save: FilePath) -> None:
@@ -202,7 +230,7 @@ def _store(source: Any, journal: Journal) -> Any:
     return stored
 
 
-def _address(function: Callable[[Any], Any]) -> str | None:
+def _address(function: Callable[..., Any]) -> str | None:
     """How another process can find the function. Never in the main script: importing that would run it."""
     module, name = sys.modules.get(getattr(function, "__module__", "")), getattr(function, "__qualname__", "")
     if module and module.__name__ != "__main__" and getattr(module, name, None) is function:

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import sha256
@@ -18,7 +18,9 @@ from fanfold.api.owner import Owner
 from fanfold.api.view import Home, RunView
 from fanfold.engine import Settings, Supervisor
 from fanfold.errors import BusyError, DataError, UsageError
+from fanfold.executors.selection import check_sendable, open_executor
 from fanfold.formats import Definition, load
+from fanfold.formats.definition import WithSetup
 from fanfold.journal import Catalogue, Journal, Vault
 from fanfold.journal.metadata import About, Ending
 from fanfold.journal.paths import describe_project
@@ -26,6 +28,7 @@ from fanfold.plan import Plan, all_steps
 from fanfold.plan.identity import keep_ids
 from fanfold.plan.outline import outline
 from fanfold.tasks import wait_for_orphans
+from fanfold.tasks.base import Executor
 from fanfold.values import to_json
 
 _NEVER = 1e7  # seconds since a new run was last active
@@ -89,7 +92,7 @@ def launch(job: Job, *, resume: bool = False, fresh: bool = False, home: Home = 
         return take_up(RunView(catalogue, earlier, job.function), replace(job.settings, action="resume"), job=job)
 
     with ExitStack() as holding:
-        settings = _connected(job.settings, holding)
+        executor = holding.enter_context(_executor(job.settings, job.definition, job.function))
         run = RunView(catalogue, catalogue.new_folder().id, job.function)
         holding.enter_context(run.folder.owned())
         try:
@@ -109,7 +112,7 @@ def launch(job: Job, *, resume: bool = False, fresh: bool = False, home: Home = 
             )
             plan, metadata.known_steps = keep_ids(job.plan, {})
             keep_variables(journal, job.definition, plan, accepts_new=True)
-            supervisor = Supervisor(plan, run.folder, journal, settings, _NEVER, [])
+            supervisor = Supervisor(plan, run.folder, journal, job.settings, executor, _NEVER, [])
             _record(run, journal, job.definition, plan, given, _bind(plan, given) if job.stage else inputs)
             with catalogue.exclusively():
                 if job.identity:
@@ -137,7 +140,8 @@ def take_up(run: RunView, settings: Settings, *, job: Job | None = None) -> Owne
         check_project(journal, definition.folder, plan)
         check_secrets(journal, definition, reloaded=settings.reloads)
         changed = keep_variables(journal, definition, plan, accepts_new=settings.reloads or job is not None)
-        supervisor = Supervisor(plan, run.folder, journal, _connected(settings, holding), idle_seconds, changed)
+        executor = holding.enter_context(_executor(settings, definition, run.function))
+        supervisor = Supervisor(plan, run.folder, journal, settings, executor, idle_seconds, changed)
         given = journal.metadata.given
         _record(
             run, journal, definition, plan, given, _bind(plan, given) if settings.reloads else journal.metadata.inputs
@@ -187,12 +191,12 @@ def _version(definition: Definition) -> str:
     return sha256(to_json(definition.written())).hexdigest()[:12]
 
 
-def _connected(settings: Settings, holding: ExitStack) -> Settings:
-    if not settings.cluster:
-        return settings
-    from fanfold.executors.dask import connect
-
-    return msgspec.structs.replace(settings, cluster=holding.enter_context(connect(settings.cluster)))
+def _executor(settings: Settings, definition: Definition, function: Any) -> AbstractContextManager[Executor]:
+    job = definition.job
+    replaces_workers = job and job.from_python and job.step["python"].get("max_items_per_worker")
+    if function and (settings.workers or settings.cluster or replaces_workers):
+        check_sendable(*WithSetup.split(function))
+    return open_executor(settings.workers, settings.cluster)
 
 
 def _interrupted(catalogue: Catalogue, fingerprints: list[str]) -> str | None:

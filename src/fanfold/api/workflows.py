@@ -13,6 +13,7 @@ from fanfold.api.owner import Watcher
 from fanfold.api.view import Home
 from fanfold.errors import DataError, UsageError
 from fanfold.formats import Definition, load
+from fanfold.formats.definition import WithSetup
 from fanfold.journal import Catalogue
 from fanfold.plan.options import ResumeOptions, RetryOptions, StartOptions
 
@@ -93,13 +94,14 @@ def resume(
     run: Run | str | None = None,
     *,
     function: Callable[[Any], Any] | None = None,
+    setup: Callable[[], Any] | None = None,
     home: Home = None,
     watcher: Watcher | None = None,
     **given: Unpack[ResumeOptions],
 ) -> Run:
     """Continue an interrupted or cancelled run."""
     how = settings("resume", **given)
-    return Run.of(take_up(_with(get(run, home=home), function), how).run_to_end(watcher))
+    return Run.of(take_up(_with(get(run, home=home), function, setup), how).run_to_end(watcher))
 
 
 @takes(RetryOptions)
@@ -107,14 +109,18 @@ def retry(
     run: Run | str | None = None,
     *,
     function: Callable[[Any], Any] | None = None,
+    setup: Callable[[], Any] | None = None,
     home: Home = None,
     watcher: Watcher | None = None,
     **given: Unpack[RetryOptions],
 ) -> Run:
     """Run again what did not succeed, in the same run. The workflow is reloaded from disk."""
     how = settings("retry", **given)
-    return Run.of(take_up(_with(get(run, home=home), function), how).run_to_end(watcher))
+    return Run.of(take_up(_with(get(run, home=home), function, setup), how).run_to_end(watcher))
 
 
-def _with(run: Run, function: Callable[[Any], Any] | None) -> Run:
-    return Run(run.catalogue, run.id, function) if function else run
+def _with(run: Run, function: Callable[[Any], Any] | None, setup: Callable[[], Any] | None) -> Run:
+    """What is not given stays as the run has it."""
+    its_function, its_setup = WithSetup.split(run.function)
+    function, setup = function or its_function, setup or its_setup
+    return Run(run.catalogue, run.id, WithSetup(function, setup) if setup else function)

@@ -55,7 +55,9 @@ class _Each(click.Command):
 @click.option("--model", metavar="NAME", help="Which model. The server is $FANFOLD_LLM_URL, or a local Ollama.")
 @click.option("--flow", type=click.Path(), metavar="FILE", help="Run a workflow for each item.")
 @click.option("-i", "--input", "inputs", multiple=True, metavar="NAME=VALUE", help="One of its inputs.")
-@options.declared(api.options.EachOptions, api.options.AttemptOptions, api.options.StartOptions)
+@options.declared(
+    api.options.FunctionOptions, api.options.EachOptions, api.options.AttemptOptions, api.options.StartOptions
+)
 @options.showing
 @options.starting
 @click.option("--sql", metavar="QUERY", help="Take the rows of a query instead of SOURCE.")

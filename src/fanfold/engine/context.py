@@ -43,7 +43,7 @@ class Attempt:
         self.folder: Path = scope[HOST].folder
         self.run_folder = run.folder.path
         self.isolated = replay.isolated
-        self.workers, self.cluster = run.settings.workers, run.settings.cluster
+        self.executor = run.executor
         self.limit: asyncio.Timeout | None = None
         self._scope = scope
         self.made: list[Path] = []

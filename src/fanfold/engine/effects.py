@@ -14,6 +14,7 @@ from fanfold.engine.replay import MISSING, ReplayState
 from fanfold.engine.throttle import REFUSALS_PER_ATTEMPT, Throttle
 from fanfold.engine.unwinding import SampleEnded, Suspended
 from fanfold.errors import DataError, Failure, Halt, JournalError, timed_out
+from fanfold.executors.requests import nesting_depth
 from fanfold.journal import Journal, sync_tree
 from fanfold.plan import Expr, Step, Task
 from fanfold.values import MAX_VALUE_BYTES, Scope
@@ -41,7 +42,7 @@ async def run_task(task: Task, step: Step, replay: ReplayState, scope: Scope, at
             await wait_for_rate(step, policy.rate, replay, scope)
         if throttle.holds_back:
             await throttle.wait()
-        await run.gate.enter()
+        await run.gate.enter(depth := nesting_depth())
         try:
             if journal.awaits_commit:
                 await journal.committed()
@@ -80,7 +81,7 @@ async def run_task(task: Task, step: Step, replay: ReplayState, scope: Scope, at
         except Halt as halt:
             pause = run.stop(halt)
         finally:
-            run.gate.leave()
+            run.gate.leave(depth)
         await pause
 
 

@@ -12,6 +12,7 @@ from fanfold.engine.throttle import Throttle
 from fanfold.errors import Halt
 from fanfold.journal import Journal, ReuseRecords, RunFolder
 from fanfold.plan import Plan
+from fanfold.tasks.base import Executor
 from fanfold.tasks.resources import Resources
 
 EFFECTS_AT_ONCE = 256  # or the largest `concurrency`
@@ -26,7 +27,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     sample: int | None = None
     budget: tuple[float, str | None] | None = None
     workers: int | None = None
-    cluster: Any = None  # once a run has an owner, the connection
+    cluster: Any = None
     update: bool = False
     cause: int | None = None
     where: str | None = None
@@ -47,13 +48,20 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
 class Execution:
     def __init__(
-        self, plan: Plan, folder: RunFolder, journal: Journal, settings: Settings, idle_seconds: float
+        self,
+        plan: Plan,
+        folder: RunFolder,
+        journal: Journal,
+        settings: Settings,
+        executor: Executor,
+        idle_seconds: float,
     ) -> None:
         metadata = journal.metadata
         self.plan = plan
         self.folder = folder
         self.journal = journal
         self.settings = settings
+        self.executor = executor
         self.loop = asyncio.get_running_loop()
         self.thread = threading.get_ident()
         self.resources = Resources()

@@ -2,35 +2,40 @@
 
 import asyncio
 import time
+from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
 
 class Gate:
-    """The run-wide cap. It counts effects only, so a waiting parent holds nothing and nesting cannot deadlock."""
+    """The run-wide cap. It counts effects only, so a waiting parent holds nothing and nesting cannot deadlock.
+
+    A function that waits for effects of its own is an effect itself, so each depth of such calls has a cap of its own.
+    """
 
     def __init__(self, cap: int) -> None:
         self.closed = False
         self._cap = cap
-        self._slots = asyncio.Semaphore(cap)
+        self._slots = defaultdict[int, asyncio.Semaphore](lambda: asyncio.Semaphore(self._cap))
         self._inside = 0
         self._emptied = asyncio.Event()
 
     def widen(self, cap: int) -> None:
-        for _ in range(self._cap, cap):
-            self._slots.release()
+        for slots in self._slots.values():
+            for _ in range(self._cap, cap):
+                slots.release()
         self._cap = max(self._cap, cap)
 
-    async def enter(self) -> None:
-        await self._slots.acquire()
+    async def enter(self, depth: int) -> None:
+        await self._slots[depth].acquire()
         if self.closed:
             await forever()
         self._inside += 1
 
-    def leave(self) -> None:
+    def leave(self, depth: int) -> None:
         self._inside -= 1
-        self._slots.release()
+        self._slots[depth].release()
         if self.closed and not self._inside:
             self._emptied.set()
 

@@ -20,6 +20,7 @@ from fanfold.errors import Failure, Halt, OverBudget
 from fanfold.journal import Journal, RunFolder
 from fanfold.journal.metadata import Command, Ending
 from fanfold.plan import Plan
+from fanfold.tasks.base import Executor
 
 _LASTING = ("concurrency", "rate", "sample", "budget")  # what was given once holds until something else is
 _CHOICES = ("update", "cause", "where", "step", "downstream", "keep_stale")
@@ -34,6 +35,7 @@ class Supervisor:
         folder: RunFolder,
         journal: Journal,
         settings: Settings,
+        executor: Executor,
         idle_seconds: float,
         changed_variables: list[str],
     ) -> None:
@@ -52,7 +54,7 @@ class Supervisor:
             changed_variables=changed_variables,
         )
         metadata.history = self._history = [*metadata.history[1 - COMMANDS_KEPT :], command]
-        self._parts = (plan, folder, journal, msgspec.structs.replace(settings, **kept), idle_seconds)
+        self._parts = (plan, folder, journal, msgspec.structs.replace(settings, **kept), executor, idle_seconds)
         self._gate: Gate | None = None
         self._stop = threading.Event()
         self._kill = threading.Event()

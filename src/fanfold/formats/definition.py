@@ -103,15 +103,31 @@ class Definition(msgspec.Struct, kw_only=True):
                 raise UsageError(f"--trust-data: there is no {what} {id!r}. {suggest(id, ids, what + 's')}")
 
 
+class WithSetup(msgspec.Struct, frozen=True):
+    """A function and its `setup`, which go together wherever a run holds the function."""
+
+    function: Any  # None: the one that the run has stored
+    setup: Callable[[], Any]
+
+    def __call__(self, item: Any) -> Any:
+        return self.function(item)
+
+    @staticmethod
+    def split(function: Any) -> tuple[Any, Any]:
+        return (function.function, function.setup) if isinstance(function, WithSetup) else (function, None)
+
+
 def load(definition: Definition, function: Callable[[Any], Any] | None = None) -> Plan:
     """`function` is that of a job that was started from Python, which cannot be stored."""
     if (job := definition.job) and job.from_python:
-        if not (function or job.step["python"]["function"]):
+        given = zip(("function", "setup"), WithSetup.split(function), strict=True)
+        options = job.step["python"] | {name: value for name, value in given if value is not None}
+        if missing := ", ".join(f"{name}=..." for name, value in options.items() if value is None):
             raise UsageError(
                 "this run calls a function of the Python program that started it. From there, call "
-                "fanfold.resume(RUN, function=...) or fanfold.retry(RUN, function=...)."
+                f"fanfold.resume(RUN, {missing}) or fanfold.retry(RUN, {missing})."
             )
-        step = job.step | {"python": job.step["python"] | ({"function": function} if function else {})}
+        step = job.step | {"python": options}
         definition = msgspec.structs.replace(definition, job=msgspec.structs.replace(job, step=step))
     if definition.flows and not definition.texts and not os.path.isdir(definition.flows):
         raise UsageError(f"--flows: there is no folder {definition.flows}.")

@@ -70,6 +70,16 @@ class AttemptOptions(TypedDict, total=False):
     timeout: Annotated[str | float | None, Option("The limit of one try.", "30s")]
 
 
+class FunctionOptions(TypedDict, total=False):
+    """Of a job whose action is a Python function."""
+
+    setup: Annotated[
+        Callable[[], Any] | str | None,
+        Option("A function to call once in each worker. Its value is current().resource.", "FILE_OR_MODULE:FUNCTION"),
+    ]
+    max_items_per_worker: Annotated[int | None, Option("Replace a worker process after N items.", "N", units.count)]
+
+
 class EachOptions(TypedDict, total=False):
     """Of a fan-out. The fields of the same names in `plan.tree` get their values."""
 
@@ -105,7 +115,7 @@ class EachOptions(TypedDict, total=False):
     exact: Annotated[bool, Option("In a CSV, leave cells as they are even if a spreadsheet would run them.")]
 
 
-class JobOptions(StartOptions, AttemptOptions, EachOptions, total=False):
+class JobOptions(StartOptions, AttemptOptions, FunctionOptions, EachOptions, total=False):
     """Of a job without a workflow file."""
 
 

@@ -58,6 +58,7 @@ class Task(Struct, frozen=True):
     perform: Callable[[Any, Any], Awaitable[Any]]
     essence: Callable[[Any], Any] | None = None  # what of a request decides its outcome, if not all of it
     variables: tuple[str, ...] = ()  # environment variables that `perform` reads
+    chunked: bool = False  # it only calls a function, and such calls travel to workers in chunks
 
 
 class Sequence(Struct, frozen=True):

@@ -54,3 +54,12 @@ def has_effects(each: Each) -> bool:
     """Whether running it twice could be told from running it once."""
     actions = (each.body, each.failures.on_item_error, *(step.action for step in steps_in(each)))
     return any(isinstance(action, Task | Call | Expand) for action in actions)
+
+
+def only_calls_functions(each: Each) -> bool:
+    """Whether its items have no effect but calls of functions, and no fan-out of their own."""
+    actions = (each.body, *(step.action for step in steps_in(each)))
+    return all(
+        action.chunked if isinstance(action, Task) else not isinstance(action, Call | Expand | Each)
+        for action in actions
+    )

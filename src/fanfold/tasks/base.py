@@ -23,13 +23,36 @@ class Options(Struct, kw_only=True, forbid_unknown_fields=True):
     """Base of a task's long form. A field without a default is required."""
 
 
-class Remote(Protocol):
-    """Other machines, which carry out calls."""
+class Function(Struct, frozen=True, gc=False):
+    """A user's function. It and its `setup` are each a callable, or a name such as `tasks.py:enrich`."""
 
-    slots: int  # how many it can keep busy
+    target: Any
+    setup: Any = None
+    max_items_per_worker: int | None = None
 
-    async def perform(self, perform: Perform, options: Any, context: "Context") -> Any:
-        """`perform` must be importable there by its name."""
+
+class Executor(Protocol):
+    """Where a run's calls are carried out: on threads, in local processes or on a cluster."""
+
+    @property
+    def window(self) -> int:
+        """How many calls should be in flight now to keep the workers busy. 0 if there are no workers."""
+
+    @property
+    def least_window(self) -> int:
+        """The same, for calls that are too long to travel in chunks."""
+
+    @property
+    def cluster(self) -> "Cluster | None":
+        """Itself, if whole tasks can move to its workers."""
+
+    def call(self, function: Function, args: list[Any], kwargs: dict[str, Any], context: "Context") -> Awaitable[Any]:
+        """What the function returns. If this is cancelled, the call is ended first, wherever that is possible."""
+
+
+class Cluster(Executor, Protocol):
+    def perform(self, perform: Perform, options: Any, context: "Context") -> Awaitable[Any]:
+        """Carry out a task on a worker, which imports `perform` by its name."""
 
 
 class Context(Protocol):
@@ -60,12 +83,8 @@ class Context(Protocol):
         """The item is suspected of crashing the run, so code that could do that should get a process of its own."""
 
     @property
-    def workers(self) -> int | None:
-        """Functions run in so many processes of their own."""
-
-    @property
-    def cluster(self) -> Remote | None:
-        """Where tasks run, other than those that must stay here."""
+    def executor(self) -> Executor:
+        """Where functions run."""
 
     def clock(self, *, running: bool) -> None:
         """Stop the time-out's clock while waiting for a turn, or start it anew. That raises if the run is stopping."""
@@ -133,6 +152,7 @@ class TaskType(Struct, frozen=True, kw_only=True):
     check: Callable[[Mapping[str, Any], Path], None] | None = None
     # On a cluster too it runs in the run's own process: it needs the budget, this disk, or one resource for the run.
     stays: bool = False
+    chunked: bool = False  # all that it does is `executor.call`, so its items may fill the executor's whole window
     tuning: tuple[str, ...] = ()  # options that change no output, so that changing them is no edit of the step
     variables: tuple[str, ...] = ()  # environment variables that it reads. They must be the same on a resume
 
@@ -143,7 +163,8 @@ class TaskType(Struct, frozen=True, kw_only=True):
 
 
 def _wherever(perform: Perform, options: Any, context: Context) -> Awaitable[Any]:
-    return context.cluster.perform(perform, options, context) if context.cluster else perform(options, context)
+    cluster = context.executor.cluster
+    return cluster.perform(perform, options, context) if cluster else perform(options, context)
 
 
 def portable(perform: Perform) -> Perform:
@@ -151,6 +172,7 @@ def portable(perform: Perform) -> Perform:
 
     @wraps(perform)
     def wherever(options: Any, context: Context) -> Awaitable[Any]:
-        return context.cluster.perform(wherever, options, context) if context.cluster else perform(options, context)
+        cluster = context.executor.cluster
+        return cluster.perform(wherever, options, context) if cluster else perform(options, context)
 
     return wherever

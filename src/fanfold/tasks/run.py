@@ -1,7 +1,6 @@
 """The `run` task: a program with its arguments, or a shell script."""
 
 import asyncio
-import glob
 import os
 import re
 import shlex
@@ -14,11 +13,13 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from fanfold.errors import DataError, Failure
+from fanfold.storage import remote_file
 from fanfold.tasks.base import Context, Options, TaskType, portable
 from fanfold.tasks.limits import excerpt, too_large
 from fanfold.tasks.lines import Lines
 from fanfold.tasks.process.child import Child, describe_exit
 from fanfold.tasks.process.container import Container, contained, find_engine, lacks_engine
+from fanfold.tasks.process.declared_files import listed, matching, required
 from fanfold.tasks.process.launcher import Command, Launcher
 from fanfold.values import MAX_VALUE_BYTES, File, to_text
 
@@ -36,6 +37,8 @@ class RunOptions(Options):
     stdin: Any = None
     shell: str | list[str] = "/bin/sh"
     files: str | list[str] = []  # noqa: RUF012
+    input_files: str | list[str] | None = None
+    output_files: str | list[str] = []  # noqa: RUF012
     ok_codes: list[int] | None = None
     allow_failure: bool = False
     container: str | Container | None = None
@@ -81,10 +84,14 @@ class _Capture:
 @portable
 async def perform(options: RunOptions, context: Context) -> dict[str, Any]:
     launcher = await Launcher.of(context)
+    if remote_file.RemoteFile.ever_made:
+        await remote_file.fetch([*remote_file.wanted().values(), options.stdin, *options.env.values()])
     cwd = os.path.normpath(context.folder / options.cwd) if options.cwd else str(context.folder)
     env = {"FANFOLD_IDEMPOTENCY_KEY": context.idempotency_key, "FANFOLD_ATTEMPT": str(context.attempt)}
     for name, value in options.env.items():
-        env[name] = to_text(value)
+        env[name] = os.fspath(value) if isinstance(value, File) else to_text(value)
+    if options.input_files:
+        required(options.input_files, cwd, "input_files")
     capture = _Capture(context)
     with ExitStack() as cleanup:
         try:
@@ -105,11 +112,14 @@ async def perform(options: RunOptions, context: Context) -> dict[str, Any]:
         await asyncio.sleep(_NOTICE_SECONDS)
         context.clock(running=True)
     stdout, stderr = capture.texts()
-    files = _find_files(_listed(options.files), cwd) if options.files else []
+    files = _find_files(options, cwd) if options.files or options.output_files else []
     output = {"stdout": stdout, "stderr": stderr, "exit_code": code, "files": files}
     if "\ufffd" in stdout and stdout.encode() != capture.kept[0]:  # it is not UTF-8, so the text has lost something
         output["stdout_bytes"] = bytes(capture.kept[0])
-    if options.allow_failure or code in (options.ok_codes or (0,)):
+    succeeded = code in (options.ok_codes or (0,))
+    if succeeded and options.output_files:
+        required(options.output_files, cwd, "output_files", output)
+    if succeeded or options.allow_failure:
         return output
     reason = excerpt((stderr.rstrip() or stdout.rstrip()).rpartition("\n")[2])
     message = describe_exit(code) + (f": {reason}" if reason else "")
@@ -128,14 +138,15 @@ async def _wait_for(command: Command, launcher: Launcher, capture: _Capture, con
 
 def _named_files(argv: list[str], context: Context) -> list[str]:
     """The step's file values that the command names, and the file that holds a long script."""
-    paths = [*map(os.fspath, context.files()), *map(str, context.run_folder.glob("command-*"))]
+    local = (file.path for file in context.files() if not isinstance(file, remote_file.RemoteFile))
+    paths = [*local, *remote_file.wanted(), *map(str, context.run_folder.glob("command-*"))]
     return [path for path in paths if any(path in word or shlex.quote(path) in word for word in argv)]
 
 
 def _may_have_stopped_early(options: RunOptions) -> bool:
     """Whether it is a script of several commands that does not itself say when it ends."""
     script = options.command
-    if not (options.stops_at_failure and isinstance(script, str) and _is_shell(_listed(options.shell))):
+    if not (options.stops_at_failure and isinstance(script, str) and _is_shell(listed(options.shell))):
         return False
     return bool(re.search(r"[;\n]\s*\S", script)) and not re.search(r"\bexit\b|\bset +[-+]\w*e", script)
 
@@ -143,7 +154,7 @@ def _may_have_stopped_early(options: RunOptions) -> bool:
 def _arguments(options: RunOptions, context: Context, cleanup: ExitStack) -> list[str]:
     argv = options.command
     if isinstance(argv, str):
-        shell = _listed(options.shell)
+        shell = listed(options.shell)
         errexit = ["-e"] if options.stops_at_failure and _is_shell(shell) else []
         if len(shell) > 1 and re.fullmatch(_SCRIPT_FLAG, shell[-1]):
             argv = [*shell[:-1], *errexit, shell[-1], argv]
@@ -181,14 +192,10 @@ def _encoded(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
 
 
-def _find_files(patterns: list[str], cwd: str) -> list[File]:
-    found = (path for pattern in patterns for path in sorted(glob.glob(pattern, root_dir=cwd, recursive=True)))
-    paths = dict.fromkeys(os.path.join(cwd, path) for path in found)
+def _find_files(options: RunOptions, cwd: str) -> list[File]:
+    patterns = [*listed(options.output_files), *listed(options.files)]
+    paths = dict.fromkeys(path for pattern in patterns for path in matching(pattern, cwd))
     return [File.at(path) for path in paths if os.path.isfile(path)]
-
-
-def _listed(value: str | list[str]) -> list[str]:
-    return [value] if isinstance(value, str) else value
 
 
 def _is_shell(interpreter: list[str]) -> bool:
@@ -197,7 +204,7 @@ def _is_shell(interpreter: list[str]) -> bool:
 
 def check(options: Mapping[str, Any], folder: Path) -> None:
     # Data is quoted for a POSIX shell. Another language could read the same characters as code.
-    if "shell" in options and "command" not in options and not _is_shell(_listed(options["shell"])):
+    if "shell" in options and "command" not in options and not _is_shell(listed(options["shell"])):
         raise ValueError("a script that holds a template needs a POSIX shell. Pass the data in `env` or `stdin`.")
     if (container := options.get("container")) and not find_engine():
         raise ValueError(f"the command {lacks_engine(getattr(container, 'image', container))}")
@@ -207,6 +214,6 @@ TASK = TaskType(
     options=NativeRunOptions,
     perform=perform,
     short="command",
-    destinations={"command": "command", "cwd": "text", "files": "text"},
+    destinations={"command": "command", "cwd": "text", "files": "text", "input_files": "text", "output_files": "text"},
     check=check,
 )

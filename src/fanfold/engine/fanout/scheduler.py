@@ -23,9 +23,11 @@ from fanfold.engine.steps import end_detached
 from fanfold.engine.unwinding import Suspended
 from fanfold.journal import Cause, FanOut, State, item_key
 from fanfold.plan import Each, Step, never_waits
+from fanfold.plan.walking import only_calls_functions
 from fanfold.values import Scope
 
 DEFAULT_CONCURRENCY = 8  # or enough to keep all workers busy
+RESIZE_SECONDS = 0.02
 WITHOUT_SLOT = 256  # items that have released their slot and not yet ended
 WINDOW_BYTES = 256 << 20  # of items in flight
 ITEMS_PER_TURN = 256  # items that never wait still let commits, timers and other fan-outs have the loop
@@ -44,12 +46,14 @@ class Scheduler:
             self.scope[each.source.columns_as] = fanout.shape.fields
         settings, outermost, declared = parent.run.settings, not parent.fanout, each.scheduling
         asked = (outermost and settings.concurrency) or (declared.concurrency and declared.concurrency(scope))
-        slots = settings.cluster.slots if settings.cluster else settings.workers or 0
-        self.concurrency: int = asked or max(DEFAULT_CONCURRENCY, 2 * slots)
+        self.concurrency: int = asked or max(DEFAULT_CONCURRENCY, parent.run.executor.least_window)
         self.rate: float | None = (outermost and settings.rate) or (declared.rate(scope) if declared.rate else None)
         self.items = ItemRunner(each, step, fanout, parent, self.scope, self.rate)
         self._releases_early = bool(declared.release_slot_early and declared.release_slot_early(scope))
         self._waits = bool(each.failures.on_item_error) or not never_waits(each.body)
+        self._follows_workers = bool(not asked and parent.run.executor.least_window and not self.items.waves)
+        self._growth = 0  # of the window, since lanes were last started
+        self._next_resize: asyncio.TimerHandle | None = None
 
         self._entries: Iterator[Entry] = iter(())  # of the items that have not started
         self._woken: deque[int] = deque()
@@ -108,16 +112,34 @@ class Scheduler:
         try:
             async with task_group() as self._group:
                 self._start_lanes(self.fanout.pending)
+                if self._follows_workers and self.fanout.pending > self.concurrency:
+                    self._resize(only_calls_functions(self.each))
                 while self._lanes or self._suspended or self._woken:
-                    self._start_lanes(len(self._woken))
+                    self._start_lanes(len(self._woken) + self._take_growth())
                     self._changed = self.parent.run.loop.create_future()
                     if not self._lanes and self._parks():
                         raise Suspended(self._changed)
                     await self._changed
         finally:
             self._group = None
+            if self._next_resize:
+                self._next_resize.cancel()
         if self.parent.cancelling and (self.fanout.pending or self.fanout.cancelled):
             raise asyncio.CancelledError
+
+    def _resize(self, fills_chunks: bool) -> None:
+        """The window follows the executor's. Items that also send requests must not go out by the thousand."""
+        run, before = self.parent.run, self.concurrency
+        self.concurrency = max(DEFAULT_CONCURRENCY, run.executor.window if fills_chunks else run.executor.least_window)
+        self._next_resize = run.loop.call_later(RESIZE_SECONDS, self._resize, fills_chunks)
+        if self.concurrency > before:
+            run.gate.widen(self.concurrency)
+            self._growth += self.concurrency - before
+            self._notify()
+
+    def _take_growth(self) -> int:
+        growth, self._growth = self._growth, 0
+        return min(growth, self.fanout.pending)
 
     def _parks(self) -> bool:
         """All that is left is suspended. Gives whether the enclosing item waits for that on disk."""
@@ -195,7 +217,7 @@ class Scheduler:
             replay.began = 0
             if cause and self.each.failures.stop_now and items.stopped():
                 raise Stop
-            if not held:
+            if not held or held[0] >= self.concurrency:
                 return
             if turn % ITEMS_PER_TURN == 0:
                 replay.unwritten.clear()

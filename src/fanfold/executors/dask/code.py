@@ -10,26 +10,37 @@ from pathlib import Path
 from typing import Any
 
 from fanfold.executors.dask.messages import Code
-from fanfold.tasks.python import loading, shipped
+from fanfold.executors.shipping import name_of, shipped
+from fanfold.tasks.base import Function
+from fanfold.tasks.python import loading
 
 
-def code_of(function: Any, folder: Path) -> Code:
+def code_of(function: Function, folder: Path) -> Code:
     search = [path for path in (folder, *(Path(entry).absolute() for entry in sys.path)) if not _installed(path)]
-    reference = function if isinstance(function, str) else loading.reference_to(function)
-    if not reference:
-        pickled = shipped(function)
-        # The modules that it refers to, and those that it imports once it runs, are all among its strings.
-        names = (text for _, text, _ in pickletools.genops(pickled) if isinstance(text, str) and len(text) < 200)
-        return Code(pickled, _read(modules_named(names, search)))
+    files: dict[Path, Path] = {}
+
+    def portable(part: Any) -> Any:
+        if isinstance(part := name_of(part), str):
+            part, modules = _with_modules(part, folder, search)
+            files.update(modules)
+        return part
+
+    pickled = shipped(portable(function.target), portable(function.setup))
+    # The modules that a copied function refers to, and those that it imports once it runs, are among its strings.
+    names = (text for _, text, _ in pickletools.genops(pickled) if isinstance(text, str) and len(text) < 200)
+    copied = callable(name_of(function.target)) or callable(name_of(function.setup))
+    return Code(pickled, function.max_items_per_worker, _read((modules_named(names, search) if copied else {}) | files))
+
+
+def _with_modules(reference: str, folder: Path, search: list[Path]) -> tuple[str, dict[Path, Path]]:
+    """The function's name on a worker, and the files that it needs there."""
     place, _, name = reference.rpartition(":")
     file = loading.file_of(place, folder).resolve()
-    if not file.is_file():
-        if not (loaded := getattr(sys.modules.get(place), "__file__", None)) or _installed(Path(loaded)):
-            return Code(reference, _read(modules_named([place], search)))
-        root = Path(loaded).parents[place.count(".") + (Path(loaded).name == "__init__.py")]
-        return Code(reference, _read(modules_named([place], [root, *search])))
-    beside = modules_named(imports_of(file), [file.parent, *search])
-    return Code(f"{file.name}:{name}", _read(beside | {file: file.parent}))
+    if file.is_file():
+        return f"{file.name}:{name}", modules_named(imports_of(file), [file.parent, *search]) | {file: file.parent}
+    if (loaded := getattr(sys.modules.get(place), "__file__", None)) and not _installed(Path(loaded)):
+        search = [Path(loaded).parents[place.count(".") + (Path(loaded).name == "__init__.py")], *search]
+    return reference, modules_named([place], search)
 
 
 def modules_named(names: Iterable[str], search: Sequence[Path]) -> dict[Path, Path]:

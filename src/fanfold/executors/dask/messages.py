@@ -12,9 +12,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from fanfold.executors.dask.freight import Crate
-
-Request = tuple[str, tuple[Any, ...], dict[str, Any]]  # a method of the context, with its arguments
+from fanfold.executors.dask.file_transfer import Piece
+from fanfold.values import File
 
 
 @cache
@@ -31,7 +30,7 @@ def landmarks() -> dict[str, str]:
     return {
         "python": sys.executable,
         "scripts": os.path.dirname(sys.executable),
-        "fanfold": str(Path(__file__).parents[1]),
+        "fanfold": str(Path(__file__).parents[2]),
         "path": os.environ.get("PATH", os.defpath),
     }
 
@@ -55,43 +54,77 @@ class Change(NamedTuple):
 
 
 class Code(NamedTuple):
-    function: str | bytes  # its name, or its pickle
+    """What travels once to each worker for a function."""
+
+    function: bytes  # as `shipping.shipped` gives it
+    max_items_per_worker: int | None
     modules: dict[str, bytes]  # the user's source files, by their paths from a folder on `sys.path`
 
 
 @dataclass(kw_only=True)
-class Call:
-    session: str  # calls of one session share what they open
-    perform: Callable[..., Any]
-    options: Any
-    idempotency_key: str
-    attempt: int
-    timeout: float | None
-    folder: str
-    files: set[str] = field(default_factory=set)  # by the coordinator's paths, as all below
+class Inputs:
+    """What a call needs of the coordinator's disk, by the coordinator's paths."""
+
+    files: set[str] = field(default_factory=set)
     folders: set[str] = field(default_factory=set)
-    crate: Crate | None = None  # the files. Without it, the worker asks for them
+    pieces: list[Piece] | None = None  # the files. Without them, the worker asks for them
     appends: set[str] = field(default_factory=set)  # files that the command adds to, which need not exist yet
+    replaces: dict[str, tuple[int, int]] = field(default_factory=dict)  # older outputs, with their sizes and times
     paths: list[str] = field(default_factory=list)  # text that stands for one of them, or for a folder above some
+    remote: dict[str, Any] = field(default_factory=dict)  # files in stores, by the folders that the text has for them
     landmarks: dict[str, str] = field(default_factory=dict)  # those of the coordinator that the options hold
-    code_id: str | None = None
-    code: Code | None = None  # if it is large, only once a worker has asked for it
 
 
 @dataclass(kw_only=True)
-class Reply:
-    id: bytes = field(default_factory=lambda: os.urandom(8))  # Dask may run one call twice
-    output: Any = None
-    failure: dict[str, Any] | None = None
-    halt: str | None = None
-    needs_code: bool = False  # and so nothing was done
-    withdrawn: bool = False  # likewise, since the run is stopping
-    asked: list[Request] = field(default_factory=list)
+class Outputs:
+    """What a call did to its copy of that disk."""
+
     files: dict[str, Change] = field(default_factory=dict)  # by the coordinator's path
     folders: list[str] = field(default_factory=list)
     removed: dict[str, bytes] = field(default_factory=dict)  # with the digests that they had
     made: dict[str, str] = field(default_factory=dict)  # others that the output names: worker's path to pieces' name
-    crate: Crate | None = None  # the files, unless the coordinator has fetched them
+    pieces: list[Piece] | None = None  # the files, unless they have gone ahead
+
+
+class Call(msgspec.Struct, gc=False):
+    id: int
+    options: Any  # for a function, the list of its args and its kwargs
+    idempotency_key: str
+    attempt: int
+    timeout: float | None
+    inputs: Inputs | None = None
+
+
+class Work(NamedTuple):
+    """What the calls of a chunk have in common."""
+
+    task: Callable[..., Any] | str  # a task's `perform`, or the id of a function's Code
+    folder: str
+    has_files: bool
+    depth: int  # how many calls wait for each
+
+
+class Chunk(NamedTuple):
+    session: str  # chunks of one session share what they open
+    work: Work
+    calls: list[Call]
+
+
+# A message from a chunk is the pickle of its kind, the id of a call, and these.
+OUTCOME = 0  # output, failure's fields, Outputs
+HALT = 1  # the exception
+RETURNED = 2  # nothing: the call has not started, and is to be sent again
+NOTICE = 3  # a method of the context that gives nothing back, its args and kwargs
+REQUEST = 4  # its number, what is wanted ("ask", "code", "read" or "write"), and what goes with that
+
+
+class Report(NamedTuple):
+    """The messages that the coordinator has not yet confirmed. So one that is lost on the way is sent again."""
+
+    execution: str  # Dask may run a chunk twice
+    first: int  # how many messages came before these
+    messages: list[bytes]
+    seconds: float | None = None  # that a call took
 
 
 def changed(value: Any, change: Callable[[Any], Any]) -> Any:
@@ -107,3 +140,8 @@ def leaves(value: Any) -> list[Any]:
     found: list[Any] = []
     changed(value, found.append)
     return found
+
+
+def is_local(value: Any) -> bool:
+    """Whether it is a file of this disk. One in a store travels as its address, and is fetched where it is read."""
+    return type(value) is File

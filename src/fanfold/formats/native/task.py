@@ -42,6 +42,7 @@ def lower_task(name: str, step: Fields, place: Place) -> Task:
     if name == "python":
         options |= _arguments(options, place)
         _note_code(fields.get("function"), place)
+        _note_code(fields.get("setup"), place)
     return lowering.task(kind, options, fields.at)
 
 

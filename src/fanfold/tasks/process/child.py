@@ -22,7 +22,8 @@ class Child:
     """
 
     __slots__ = (
-        "_code", "_failure", "_gone", "_loop", "_patient", "_pipes", "ended", "pid", "running", "unwanted",
+        "_code", "_failure", "_gone", "_loop", "_patient", "before_reading", "ended", "pid", "pipes", "running",
+        "unwanted",
     )  # fmt: skip
 
     def __init__(self, pipes: dict[int, Sink], gone: Callable[["Child"], None]) -> None:
@@ -30,7 +31,8 @@ class Child:
         self.unwanted = False  # it was signalled, perhaps before it had started
         self._failure: Exception | None = None
         self.running = True
-        self._pipes = pipes
+        self.pipes = pipes
+        self.before_reading: Callable[[], None] | None = None  # called when a pipe has something to read
         self._gone = gone
         self._code: int | None = None
         self._patient = False  # whether the rest of the group may still be cleaning up
@@ -82,7 +84,7 @@ class Child:
 
     def drain(self) -> None:
         """Read what has been written so far."""
-        for pipe in list(self._pipes):
+        for pipe in list(self.pipes):
             for _ in range(_LARGEST_PIPE // _CHUNK):  # bounded, as a process that left the group may write on
                 if not self._read(pipe):
                     break
@@ -93,19 +95,22 @@ class Child:
         except BlockingIOError:
             return False
         if data:
-            self._pipes[pipe](data)
+            self.pipes[pipe](data)
         else:
             self._close(pipe)
         return bool(data)
 
     def _close(self, pipe: int) -> None:
-        del self._pipes[pipe]
+        del self.pipes[pipe]
         self._loop.remove_reader(pipe)
         os.close(pipe)
 
     def _on_readable(self, pipe: int) -> None:
-        self._read(pipe)
-        if not self._pipes:
+        if self.before_reading:
+            self.before_reading()
+        if pipe in self.pipes:
+            self._read(pipe)
+        if not self.pipes:
             self.look(0.001)  # the pipes close an instant before the exit
 
     def look(self, again_in: float = LOOK_SECONDS) -> None:
@@ -114,13 +119,15 @@ class Child:
             return
         if self._code is None:
             self._reap()
-        if self._code is None or (self._patient and self._pipes):
+        if self._code is None or (self._patient and self.pipes):
             if again_in < LOOK_SECONDS:
                 self._loop.call_later(again_in, self.look, again_in * 2)
             return
         self._signal(signal.SIGKILL)
+        if self.before_reading:
+            self.before_reading()
         self.drain()
-        for pipe in list(self._pipes):
+        for pipe in list(self.pipes):
             self._close(pipe)
         self.running = False
         self._gone(self)

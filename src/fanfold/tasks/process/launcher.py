@@ -8,20 +8,19 @@ import errno
 import os
 import resource
 import shutil
-import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from queue import SimpleQueue
 from typing import NamedTuple, Self
 
 from fanfold.errors import Failure
 from fanfold.tasks.base import Context
 from fanfold.tasks.limits import allow_many_files
 from fanfold.tasks.process.child import LOOK_SECONDS, Child, Sink
-from fanfold.tasks.process.spawn import Spawner
+from fanfold.tasks.process.spawn import new_spawner
 from fanfold.tasks.process.watchdog import MARKER, Watchdog
+from fanfold.tasks.threads import Threads
 
 STARTERS = 3  # threads. While some wait for programs to load, another prepares the next
 MOST_QUEUED = 8  # these count as started, so they are few
@@ -52,16 +51,14 @@ class Launcher:
         allow_many_files()
         _keep_descriptors_to_ourselves()
         self._watchdog = Watchdog(run_folder)
-        self._spawner = Spawner()
+        self._spawner = new_spawner()
         self._nothing = os.open(os.devnull, os.O_RDONLY)
         self._programs: dict[tuple[str, str | None, str], str] = {}
         self._slots: dict[Child, int] = {}
         self._free_slots: list[int] = []
         self._line = asyncio.Lock()  # of those that wait
         self._last_descriptor = resource.getrlimit(resource.RLIMIT_NOFILE)[0] - SPARE_DESCRIPTORS
-        self._starts = SimpleQueue[_Start | None]()
-        for _ in range(STARTERS):
-            threading.Thread(target=self._serve, name="fanfold-start", daemon=True).start()
+        self._starters = Threads(most=STARTERS)
 
     @staticmethod
     async def of(context: Context) -> "Launcher":
@@ -74,26 +71,26 @@ class Launcher:
     async def __aexit__(self, *_: object) -> None:
         await asyncio.gather(*(child.stop() for child in self._slots))
         self._next_look.cancel()
-        for _thread in range(STARTERS):
-            self._starts.put(None)
+        self._starters.close()
         self._watchdog.dismiss()
         os.close(self._nothing)
 
-    async def start(self, command: Command, context: Context, stdout: Sink, stderr: Sink) -> Child:
-        """Waiting for a turn, or for room in the system, does not count towards a time-out."""
+    async def start(self, command: Command, context: Context | None, stdout: Sink, stderr: Sink) -> Child:
+        """Waiting for a turn, or for room in the system, does not count towards the context's time-out."""
         if not self._line.locked() and (child := self._try(command, stdout, stderr)):
             return child
-        context.clock(running=False)
+        clock = context.clock if context else lambda running: None
+        clock(running=False)
         async with self._line:
             while True:
-                context.clock(running=True)
+                clock(running=True)
                 if child := self._try(command, stdout, stderr):
                     return child
-                context.clock(running=False)
-                await asyncio.sleep(0.001 if self._starts.qsize() else _ROOM_SECONDS)
+                clock(running=False)
+                await asyncio.sleep(0.001 if self._starters.waiting else _ROOM_SECONDS)
 
     def _try(self, command: Command, stdout: Sink, stderr: Sink) -> Child | None:
-        if self._starts.qsize() >= MOST_QUEUED:
+        if self._starters.waiting >= MOST_QUEUED:
             return None
         try:
             return self._queue(command, stdout, stderr)
@@ -121,19 +118,17 @@ class Launcher:
         child = Child({opened[0]: stdout, opened[2]: stderr}, self._forget)
         self._slots[child] = slot
         del self._free_slots[-1:]
-        self._starts.put(_Start(child, slot, program, argv, cwd, env, [stdin, *opened[1::2]]))
+        self._starters.post(self._serve, _Start(child, slot, program, argv, cwd, env, [stdin, *opened[1::2]]))
         return child
 
-    def _serve(self) -> None:
-        while start := self._starts.get():
-            try:
-                self._spawn(start)
-            except Exception as error:
-                start.child.never_starts(_failure(start.argv[0], error))
-            for end in start.streams:  # last, since it is what tells the loop of a child that has ended already
-                if end != self._nothing:
-                    os.close(end)
-            del start
+    def _serve(self, start: _Start) -> None:
+        try:
+            self._spawn(start)
+        except Exception as error:
+            start.child.never_starts(_failure(start.argv[0], error))
+        for end in start.streams:  # last, since it is what tells the loop of a child that has ended already
+            if end != self._nothing:
+                os.close(end)
 
     def _spawn(self, start: _Start) -> None:
         alone = 0  # refusals in a row with no child whose end would make room. One may have ended just then

@@ -1,78 +1,47 @@
-"""The C library's `posix_spawn`, which waits until the program is loaded: about half of a small command's time.
+"""Starts a program in a new process group, with the environment that the run began with. For any thread."""
 
-`os.posix_spawn` holds the interpreter lock meanwhile, and `subprocess` costs a tenth of such a command on top.
-"""
-
-import ctypes
 import os
-import signal
+import subprocess
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
-from typing import Any
-
-_NEW_GROUP, _DEFAULT_SIGNALS, _SIGNAL_MASK = 2, 4, 8  # the same on Linux and macOS
-_Opaque = ctypes.c_int64 * 64  # room for any of the library's own structures
-_waiting, _libc = ctypes.CDLL(None), ctypes.PyDLL(None)  # calls through the first give up the interpreter lock
-_CAN_ENTER_FOLDER = hasattr(_libc, "posix_spawn_file_actions_addchdir_np")  # glibc 2.29 and later
+from typing import Protocol
 
 
-class Spawner:
-    """Starts each program in a new process group, with default signals and today's environment. For any thread."""
-
-    def __init__(self) -> None:
-        self._environment = dict(os.environ)
-        self._variables = lru_cache(maxsize=64)(self._variables_without)
-        self._attributes, signals = _Opaque(), _Opaque()
-        _libc.posix_spawnattr_init(self._attributes)
-        _libc.posix_spawnattr_setflags(self._attributes, _NEW_GROUP | _DEFAULT_SIGNALS | _SIGNAL_MASK)
-        _libc.sigemptyset(signals)
-        # Until it has its own group, a child gets the terminal's Ctrl-Z too. Stopped then, it would never be loaded.
-        _libc.sigaddset(signals, signal.SIGTSTP)
-        _libc.posix_spawnattr_setsigmask(self._attributes, signals)
-        _libc.sigfillset(signals)
-        _libc.posix_spawnattr_setsigdefault(self._attributes, signals)
-
+class Spawner(Protocol):
     def spawn(self, program: str, argv: Sequence[str], cwd: str, env: Mapping[str, str], streams: Sequence[int]) -> int:
         """Gives the process id. `streams` become its descriptors 0, 1 and 2."""
-        if not _CAN_ENTER_FOLDER:
-            program, argv = "/usr/bin/env", ["env", "-C", cwd, "--", *argv]
-        if "=" in "".join(env):
-            raise ValueError("the name of a variable holds '='")
-        arguments = (ctypes.c_char_p * (len(argv) + 1))(*_encoded(argv))
-        inherited = self._variables(tuple(env))
-        variables = type(inherited).from_buffer_copy(inherited)
-        variables[: len(env)] = _encoded([f"{name}={value}" for name, value in env.items()])
-        pid, path, actions = ctypes.c_int(), os.fsencode(program), _actions(cwd, *streams)
-        _check(_waiting.posix_spawn(ctypes.byref(pid), path, actions, self._attributes, arguments, variables))
-        return pid.value
-
-    def _variables_without(self, names: tuple[str, ...]) -> Any:
-        """An array of the other variables, after an empty place for each of these."""
-        others = [os.fsencode(f"{name}={value}") for name, value in self._environment.items() if name not in names]
-        return (ctypes.c_char_p * (len(names) + len(others) + 1))(*[None] * len(names), *others)
 
 
-class _Actions(_Opaque):  # type: ignore[misc, valid-type]
-    def __del__(self, destroy: Any = _libc.posix_spawn_file_actions_destroy) -> None:
-        destroy(self)
+class StandardSpawner:
+    def __init__(self) -> None:
+        self._environment = dict(os.environ)
+
+    def spawn(self, program: str, argv: Sequence[str], cwd: str, env: Mapping[str, str], streams: Sequence[int]) -> int:
+        stdin, stdout, stderr = streams
+        process = subprocess.Popen(
+            argv,
+            executable=program,
+            cwd=cwd,
+            env={**self._environment, **env},
+            stdin=stdin,
+            stdout=stdout,
+            stderr=stderr,
+            process_group=0,
+        )
+        process.returncode = 0  # the launcher reaps it, and `subprocess` must not try to
+        return process.pid
 
 
-@lru_cache(maxsize=1024)  # the same few descriptors are used over and over
-def _actions(cwd: str, *streams: int) -> _Actions:
-    _libc.posix_spawn_file_actions_init(actions := _Actions())
-    for theirs, ours in enumerate(streams):
-        _check(_libc.posix_spawn_file_actions_adddup2(actions, ours, theirs))
-    if _CAN_ENTER_FOLDER:
-        _check(_libc.posix_spawn_file_actions_addchdir_np(actions, os.fsencode(cwd)))
-    return actions
+def new_spawner() -> Spawner:
+    """The faster way only where it is tested: glibc 2.29 or later, which can start a program in another folder."""
+    if _glibc_version() < (2, 29):
+        return StandardSpawner()
+    from fanfold.tasks.process.spawn_glibc import GlibcSpawner
+
+    return GlibcSpawner()
 
 
-def _encoded(texts: Sequence[str]) -> list[bytes]:
-    if len(encoded := os.fsencode("\0".join(texts)).split(b"\0")) != len(texts):
-        raise ValueError("embedded null byte")
-    return encoded
-
-
-def _check(error: int) -> None:
-    if error:
-        raise OSError(error, os.strerror(error))
+def _glibc_version() -> tuple[int, ...]:
+    try:
+        return tuple(map(int, (os.confstr("CS_GNU_LIBC_VERSION") or "").removeprefix("glibc ").split(".")[:2]))
+    except (ValueError, OSError):  # macOS, musl
+        return ()

@@ -3,38 +3,60 @@
 import ast
 import os
 import sys
-import traceback
-from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from io import IOBase
-from types import TracebackType
+from types import AsyncGeneratorType, CoroutineType, TracebackType
 from typing import Any
 
-from fanfold.errors import Failure
-from fanfold.tasks.base import Context
-from fanfold.tasks.current import CURRENT
-from fanfold.tasks.python.printing import Capture
+from fanfold.errors import Failure, Halt, JournalError
+from fanfold.tasks.current import CURRENT, Current
+from fanfold.tasks.python.printing import CAPTURE, Capture
 
-_OUR_FOLDER = os.path.dirname(__file__)
+_OUR_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 
 
-class Attempt(Capture):
-    __slots__ = ("_context", "_outer")
+class Attempt(Current):
+    """Inside this block the user's code runs for `context`."""
 
-    def __init__(self, context: Context) -> None:
-        super().__init__(context.log)
-        self._context = context
+    __slots__ = ("_capture", "_outer_call", "_outer_capture")
 
     def __enter__(self) -> None:
-        super().__enter__()
-        self._outer = CURRENT.set(self._context)
+        self._capture: Capture | None = None
+        self._outer_call = CURRENT.set(self)
+        self._outer_capture = CAPTURE.set(self)
 
-    def __exit__(self, *raised: Any) -> None:
-        CURRENT.reset(self._outer)
-        super().__exit__()
-        _, error, trace = raised
-        if error is not None and not isinstance(error, Failure) and not _is_cancellation(error):
-            self._context.log("".join(traceback.format_exception(None, error, _users_part(trace))).rstrip(), "debug")
-            raise Failure(describe(error), kind=type(error).__name__) from error
+    def __exit__(self, _: object, error: BaseException | None, trace: TracebackType | None) -> None:
+        CAPTURE.reset(self._outer_capture)
+        CURRENT.reset(self._outer_call)
+        if self._capture:
+            self._capture.finish()
+        if error is None or isinstance(error, (Failure, Halt, JournalError)) or _is_cancellation(error):
+            return
+        import traceback
+
+        self.context.log("".join(traceback.format_exception(None, error, _users_part(trace))).rstrip(), "debug")
+        raise Failure(describe(error), kind=type(error).__name__) from error
+
+    def print_to_log(self, stream: str, data: bytes) -> None:
+        self._capture = self._capture or Capture(self.context.log)  # only now, since most functions print nothing
+        self._capture.print_to_log(stream, data)
+
+    def call(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """A generator gives a list. What an async function gives is still to be passed to `finish`."""
+        with self:
+            result = function(*args, **kwargs)
+            return list(result) if hasattr(type(result), "__next__") and not isinstance(result, IOBase) else result
+
+    async def finish(self, started: Any) -> Any:
+        with self:
+            return [member async for member in started] if isinstance(started, AsyncGeneratorType) else await started
+
+
+UNFINISHED = (CoroutineType, AsyncGeneratorType)
+
+
+def setup_failed(failure: Exception) -> Halt:
+    return Halt(f"setup failed: {failure}")
 
 
 def describe(error: BaseException) -> str:
@@ -53,19 +75,9 @@ def _is_cancellation(error: BaseException) -> bool:
 
 
 def _users_part(trace: TracebackType | None) -> TracebackType | None:
-    while trace and trace.tb_frame.f_code.co_filename.startswith(_OUR_FOLDER):
+    while trace and trace.tb_frame.f_code.co_filename.startswith(_OUR_PACKAGE):
         trace = trace.tb_next
     return trace
-
-
-def call(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], context: Context) -> Any:
-    with Attempt(context):
-        result = function(*args, **kwargs)
-        return list(result) if isinstance(result, Iterator) and not isinstance(result, IOBase) else result
-
-
-async def finish(started: Any) -> Any:
-    return [member async for member in started] if isinstance(started, AsyncGenerator) else await started
 
 
 def run_source(source: str, args: list[Any], kwargs: dict[str, Any]) -> Any:

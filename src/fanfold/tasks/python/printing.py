@@ -5,11 +5,16 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Protocol
 
 from fanfold.tasks.lines import Lines
 
-_capture: ContextVar["Capture | None"] = ContextVar("fanfold.tasks.printing", default=None)
+
+class Printer(Protocol):
+    def print_to_log(self, stream: str, data: bytes) -> None: ...
+
+
+CAPTURE: ContextVar[Printer | None] = ContextVar("fanfold.tasks.printing", default=None)
 _lock = threading.Lock()
 _users = 0
 # print() in Python 3.11 holds no reference to sys.stdout while it writes, so a router must never be freed.
@@ -26,21 +31,24 @@ class Capture:
         self._streams: dict[str, Lines] = {}
 
     def __enter__(self) -> None:
-        self._token = _capture.set(self)
+        self._token = CAPTURE.set(self)
 
     def __exit__(self, *_: Any) -> None:
-        _capture.reset(self._token)
+        CAPTURE.reset(self._token)
+        self.finish()
+
+    def finish(self) -> None:
         for lines in self._streams.values():
             lines.finish()
 
-    def write(self, name: str, data: bytes) -> None:
-        if name not in self._streams:
-            self._streams[name] = Lines(self._log, name)
-        token = _capture.set(None)  # the log may print too
+    def print_to_log(self, stream: str, data: bytes) -> None:
+        if stream not in self._streams:
+            self._streams[stream] = Lines(self._log, stream)
+        token = CAPTURE.set(None)  # the log may print too
         try:
-            self._streams[name].write(data)
+            self._streams[stream].write(data)
         finally:
-            _capture.reset(token)
+            CAPTURE.reset(token)
 
 
 class _Router:
@@ -49,9 +57,10 @@ class _Router:
         self.routed_stream = stream
 
     def write(self, data: Any) -> Any:
-        if (capture := _capture.get()) is None:
+        if (capture := CAPTURE.get()) is None:
             return self.routed_stream.write(data)
-        capture.write(self._name, data.encode(errors="backslashreplace") if isinstance(data, str) else bytes(data))
+        encoded = data.encode(errors="backslashreplace") if isinstance(data, str) else bytes(data)
+        capture.print_to_log(self._name, encoded)
         return len(data)
 
     def writelines(self, lines: Iterable[Any]) -> None:
@@ -59,11 +68,11 @@ class _Router:
             self.write(line)
 
     def isatty(self) -> bool:
-        return _capture.get() is None and self.routed_stream.isatty()
+        return CAPTURE.get() is None and self.routed_stream.isatty()
 
     @property
     def buffer(self) -> Any:
-        return self.routed_stream.buffer if _capture.get() is None else self
+        return self.routed_stream.buffer if CAPTURE.get() is None else self
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.routed_stream, name)
