@@ -12,7 +12,7 @@ from base64 import b64encode
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from enum import Enum
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 from uuid import UUID
 
 import msgspec
@@ -25,6 +25,9 @@ MAX_VALUE_BYTES = 64 << 20  # of one record, reply or output
 _NUMBERS = (int, float, Decimal)
 
 SECRET_PREFIX = "FANFOLD_SECRET_"
+
+# Of a step's output: that of the http, run or llm task, or any other value.
+OutputType = Literal["reply", "command", "completion", "value"]
 
 Scope = dict[str, Any]  # the variables that a step sees
 

@@ -76,7 +76,8 @@ def test_plain_items_and_results_get_a_column_of_their_own(table):
 
 def test_a_reply_gives_its_status_and_fields_but_never_its_headers(table):
     reply = {"status": 200, "headers": {"set-cookie": "x"}, "text": "plain"}
-    found = as_text(save(table, succeeded(("a", reply | {"json": {"status": "ok"}}), ("b", reply | {"json": None}))))
+    rows = succeeded(("a", reply | {"json": {"status": "ok"}}), ("b", reply | {"json": None}))
+    found = as_text(save(table, rows, result_type="reply"))
     assert found == [
         {"item": "a", "status": "200", "result.status": "ok", "text": "", **SUCCESS},
         {"item": "b", "status": "200", "result.status": "", "text": "plain", **SUCCESS},

@@ -47,7 +47,13 @@ def test_no_rows_give_a_header(tmp_path, suffix):
 
 def test_a_reply_gives_its_status_and_fields_but_never_its_headers(tmp_path):
     reply = {"status": 200, "headers": {"set-cookie": "x"}, "text": "…", "json": {"plan": "pro"}}
-    assert list(write(tmp_path / "o.csv", succeeded(reply))[0]) == ["id", "status", "plan", "state", "error"]
+    assert list(write(tmp_path / "o.csv", succeeded(reply), result_type="reply")[0]) == [
+        "id",
+        "status",
+        "plan",
+        "state",
+        "error",
+    ]
 
 
 def command(stdout, stderr="", exit_code=0):
@@ -55,14 +61,14 @@ def command(stdout, stderr="", exit_code=0):
 
 
 def test_a_command_gives_what_it_printed_without_the_last_line_break(tmp_path):
-    assert write(tmp_path / "o.csv", succeeded(command("a\n b \n"), command(""))) == [
+    assert write(tmp_path / "o.csv", succeeded(command("a\n b \n"), command("")), result_type="command") == [
         {"id": "0", "stdout": "a\n b ", "state": "success", "error": ""},
         {"id": "1", "stdout": "", "state": "success", "error": ""},
     ]
 
 
 def test_a_commands_other_fields_are_columns_once_a_row_has_something_in_them(tmp_path):
-    table = write(tmp_path / "o.csv", succeeded(command("a"), command("", "odd\n", 1)))
+    table = write(tmp_path / "o.csv", succeeded(command("a"), command("", "odd\n", 1)), result_type="command")
     assert [list(row.values())[1:-2] for row in table] == [["a", "", "0"], ["", "odd", "1"]]
 
 

@@ -12,7 +12,7 @@ from fanfold.api.workflows import check, json_schema, prepare, resume, retry, ru
 from fanfold.formats import FORMATS, Argument, workflow_files
 from fanfold.journal import LogLine
 from fanfold.plan import options
-from fanfold.sinks import result_lines
+from fanfold.sinks import printed, result_lines
 from fanfold.sources import FORMATS as SOURCE_FORMATS
 from fanfold.sources import HIDDEN as HIDDEN_CHOICES
 
@@ -40,6 +40,7 @@ __all__ = [
     "launch",
     "options",
     "prepare",
+    "printed",
     "prune",
     "result_lines",
     "resume",

@@ -13,7 +13,7 @@ from fanfold.engine import export_rows
 from fanfold.errors import UsageError
 from fanfold.formats import Definition
 from fanfold.journal import Catalogue, FanOut, LogLine, Reader, State, find_fanout
-from fanfold.values import Row, loaded
+from fanfold.values import OutputType, Row, loaded
 
 Home = str | os.PathLike[str] | None
 
@@ -92,6 +92,10 @@ class RunView:
     def definition(self) -> Definition:
         with self.reader() as reader:
             return msgspec.convert(reader.metadata.definition, Definition).moved(reader.roots.expand(""))
+
+    def result_type(self, step: str | None = None) -> OutputType:
+        with self.reader() as reader:
+            return reader.result_type(self._fanout(reader, step))
 
     def follow(self, start: int) -> Iterator[tuple[int, list[Any]]]:
         """The successful results from item `start` on, as far as the order is settled, and where to go on from."""

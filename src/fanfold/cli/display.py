@@ -5,15 +5,15 @@ import sys
 import time
 from contextlib import suppress
 from itertools import islice
-from typing import Any, Self
+from typing import Self
 
 import click
 
-from fanfold.api import LogLine, Run, RunView, Status, prune, result_lines
+from fanfold.api import LogLine, Run, RunView, Status, printed, prune, result_lines
 from fanfold.cli.progress import Progress
 from fanfold.cli.summary import format_log, harmless, print_json, summary
 from fanfold.errors import FanfoldError, JournalError
-from fanfold.values import to_json, to_text
+from fanfold.values import OutputType
 
 EXIT_STATUS = {"success": 0, "warning": 0, "failed": 1, "cancelled": 1, "interrupted": 130}
 FAILURES_SHOWN = 5  # as they happen; the summary groups them all
@@ -29,6 +29,7 @@ class Display:
         self._began = time.monotonic()
         self._run: RunView | None = None
         self._action: str | None = None
+        self._result_type: OutputType | None = None
         self._prints_items = False
         self._last_log = self._next_item = self._failures = 0
 
@@ -120,20 +121,10 @@ class Display:
             if results:
                 if self._out.isatty():
                     self._progress.hide()
-                self._out.write(b"".join(map(self._printed, results)))
+                result_type = self._result_type = self._result_type or run.result_type()
+                shown = (result for result in results if result != {} or self._action != "call")  # it has no outputs
+                self._out.write(b"".join(printed(result, result_type) for result in shown))
                 self._out.flush()
-
-    def _printed(self, result: Any) -> bytes:
-        if isinstance(result, dict):
-            if self._action == "run" and "stdout" in result:
-                return result.get("stdout_bytes") or to_text(result["stdout"]).encode()
-            if self._action in ("http", "llm") and "text" in result:
-                result = result["text"]
-            elif self._action == "call" and not result:
-                return b""
-            else:
-                return to_json(result) + b"\n"
-        return b"" if result is None else to_text(result).removesuffix("\n").encode() + b"\n"
 
     def _say(self, text: str) -> None:
         if text:

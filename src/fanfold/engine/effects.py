@@ -96,9 +96,12 @@ async def wait_or_unwind(wake: asyncio.Future[Any], replay: ReplayState) -> None
 
 
 async def wait_for_rate(step: Step, rate: Expr, replay: ReplayState, scope: Scope) -> None:
-    limiters = replay.run.rate_limiters
+    limiters, per_second = replay.run.rate_limiters, rate(scope)
     if id(step) not in limiters:
-        limiters[id(step)] = RateLimiter(rate(scope), replay.run.last_active)
+        limiters[id(step)] = RateLimiter(per_second, replay.run.last_active)
+    elif (first := limiters[id(step)].per_second) != per_second:  # as through an input of a called workflow
+        message = f"one 'rate' holds for all items, but this one has {per_second:g}/s and another {first:g}/s."
+        raise DataError(message, step.at)
     await limiters[id(step)].wait()
 
 

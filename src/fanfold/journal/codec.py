@@ -2,7 +2,7 @@
 
 import datetime as dt
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -51,15 +51,18 @@ class Codec:
         self.extended = False  # the last value packed held a file, a lazy list or a secret
         self.has_masked = False
         self._as_of_today = False
+        self._met_compound = False  # such as a tuple, which may have been a key
         self._needles = vault.needles if vault else []
         # This encoder, unlike msgspec's, hands dates and decimals over rather than turning them into text.
         self._encode = msgpack.Packer(default=self._extend, strict_types=True, buf_size=1024).pack
         self.unpack: Callable[[bytes], Any] = msgspec.msgpack.Decoder(ext_hook=self._restore).decode
 
     def pack(self, value: Any, limit: int = MAX_VALUE_BYTES, seal: bool = True) -> bytes:
-        self.extended = False
+        self.extended = self._met_compound = False
         try:
             data: bytes = self._encode(value)
+            if self._met_compound:
+                _check_keys(value, data)
         except (ValueError, TypeError, RecursionError) as error:
             raise DataError(f"the value cannot be stored: {error}") from None
         if len(data) > limit:
@@ -93,6 +96,7 @@ class Codec:
             if type(value) is kind or (kind is not int and isinstance(value, kind) and value == value):
                 return msgpack.ExtType(code, write(value).encode())
         simpler = simplify(value)
+        self._met_compound |= type(simpler) in (list, dict) and type(value).__hash__ is not None
         native = type(simpler) in _NATIVE or (type(simpler) is int and simpler.bit_length() < 64)
         return simpler if native else self._extend(simpler)
 
@@ -144,3 +148,25 @@ class Codec:
     def _ext(self, code: int, fields: list[Any]) -> Any:
         self.extended = True
         return msgpack.ExtType(code, msgspec.msgpack.encode(fields))
+
+
+def _check_keys(value: Any, packed: bytes) -> None:
+    try:
+        msgpack.unpackb(packed, strict_map_key=False)  # much quicker than a walk, which is needed only for the name
+    except TypeError:
+        kind = type(next(_compound_keys(value), ())).__name__
+        raise DataError(f"a map with a {kind} as a key cannot be stored. Use text or numbers as keys.") from None
+
+
+def _compound_keys(value: Any) -> Iterator[Any]:
+    if isinstance(value := _simplified(value), dict):
+        yield from (key for key in value if isinstance(_simplified(key), list | dict))
+    for member in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from _compound_keys(member)
+
+
+def _simplified(value: Any) -> Any:
+    try:
+        return None if isinstance(value, LazyList) else simplify(value)
+    except DataError:  # it is stored as it is
+        return None

@@ -14,7 +14,13 @@ from fanfold.errors import BusyError, JournalError
 from fanfold.journal import schema
 from fanfold.journal.folder import RunFolder
 from fanfold.journal.records import Part, State
+from fanfold.values import OutputType
 
+_TASK_OUTPUTS: dict[OutputType, set[str]] = {
+    "reply": {"status", "headers", "text", "json"},
+    "command": {"stdout", "stderr", "exit_code", "files"},
+    "completion": {"text", "json", "usage"},
+}
 _FALSE = "x'c2'"
 # Format 1 told the kinds of record apart by the last characters of their paths.
 _PARTS = f"""CASE
@@ -52,6 +58,12 @@ def open_to_read(path: Path) -> sqlite3.Connection:
             db.backup(copy := sqlite3.connect("", isolation_level=None, check_same_thread=False))
     _upgrade(copy, path)
     return copy
+
+
+def result_type_of_format_1(result: Any) -> OutputType:
+    """That format stored no type, so its first result must tell: it has the very fields of a task's output."""
+    fields = result.keys() - {"stdout_bytes", "body_bytes", "url", "file"} if isinstance(result, dict) else None
+    return next((type for type, usual in _TASK_OUTPUTS.items() if fields == usual), "value")
 
 
 def _version(db: sqlite3.Connection) -> int:

@@ -14,11 +14,12 @@ from fanfold.errors import UsageError, suggest
 from fanfold.journal import migrations, schema
 from fanfold.journal.codec import NOTHING, Codec
 from fanfold.journal.metadata import RunMetadata
+from fanfold.journal.migrations import result_type_of_format_1
 from fanfold.journal.paths import Roots
 from fanfold.journal.records import Checkpoint, Checkpoints, FanOut, LogLine, Part, Shape, State, Tally, item_key
 from fanfold.journal.vault import Vault
 from fanfold.journal.views import VIEWS, StoredList
-from fanfold.values import Row
+from fanfold.values import OutputType, Row
 
 PAGE_ROWS = 2000
 PAGE_BYTES = 2 << 20
@@ -157,6 +158,12 @@ class Reader:
             for index, item in enumerate(self.items(fanout, start, stop), start):
                 if base + index not in done:
                     yield index, item, base + index in begun
+
+    def result_type(self, fanout: FanOut) -> OutputType:
+        if fanout.shape.result_type:
+            return fanout.shape.result_type
+        results = (row.result for page in self.rows(fanout) for row in page if row.result is not None)
+        return result_type_of_format_1(next(results, None))
 
     def outcomes(
         self, fanout: FanOut, start: int = 0, stop: int | None = None, *, only: str = ""

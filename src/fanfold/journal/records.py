@@ -4,6 +4,8 @@ from typing import Any, Final, NamedTuple
 
 import msgspec
 
+from fanfold.values import OutputType
+
 INDEX_BITS = 32
 
 
@@ -95,6 +97,7 @@ class Shape(msgspec.Struct, frozen=True):
     cuts: int | None = None  # the id of the list of batches, if those are split on failure and the items are rows
     sample_of: int | None = None  # how many items the source has, if only the first run
     fields: list[str] = []  # all that `ItemSource.check_item` met
+    result_type: OutputType | None = None  # format 1 did not store it
     # An item's serial number is its index in the step's first fan-out. If the step has read its source again since:
     lineage: int | None = None  # the id of that first one
     first_serial: int = 0  # of the items that are new in this one

@@ -22,7 +22,7 @@ from msgspec.structs import force_setattr
 from fanfold.errors import Position
 from fanfold.plan.triggers import Trigger
 from fanfold.units import Share
-from fanfold.values import Scope
+from fanfold.values import OutputType, Scope
 
 Expr = Callable[[Scope], Any]
 Publish = Callable[[Scope, Scope, str, Any], None]
@@ -183,6 +183,7 @@ class Each(Struct, frozen=True, kw_only=True):
     skip: Expr | None = None
     result: Expr | None = None
     result_reads: Reads | None = None
+    result_type: OutputType = "value"
     reuse: Reuse | None = None
     save: Save | None = None
     output: Callable[[dict[str, Any]], Any] | None = None  # from the usual output to the step's
@@ -244,6 +245,7 @@ class Step(Struct, frozen=True, kw_only=True):
     version: int = 0  # of what that text refers to: a function's source, environment variables
     reads: Reads | None = None  # if they are not known, it may read all that came before it
     policy: Policy | None = None
+    output_type: OutputType = "value"
     # Both are called again on a replay, so they read only their arguments.
     # (scope, address) to the scope that the step and all inside it see.
     enter: Callable[[Scope, str], Scope] | None = None

@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from fanfold.sinks.table import is_command, is_reply, spread
-from fanfold.values import Row
+from fanfold.sinks.table import spread
+from fanfold.values import OutputType, Row
 
 
 class Record(NamedTuple):
@@ -11,17 +11,21 @@ class Record(NamedTuple):
     result: dict[Any, Any]
 
 
-def records_of(index: int, item: Any, result: Any, *, batched: bool) -> list[Record]:
+def records_of(index: int, item: Any, result: Any, *, batched: bool, result_type: OutputType = "value") -> list[Record]:
     if not batched:
-        return [Record(item if isinstance(item, dict) else {"item": item}, _fields(result))]
+        return [Record(item if isinstance(item, dict) else {"item": item}, _fields(result, result_type))]
     rows = spread(Row(index, item, "success", result, None))
-    return [record for _, item, _, result, _ in rows for record in records_of(index, item, result, batched=False)]
+    return [
+        record
+        for _, item, _, result, _ in rows
+        for record in records_of(index, item, result, batched=False, result_type=result_type)
+    ]
 
 
-def _fields(result: Any) -> dict[Any, Any]:
+def _fields(result: Any, result_type: OutputType) -> dict[Any, Any]:
     """A reply's status and a command's exit code say only that it succeeded, and must not land in a user's column."""
     if not isinstance(result, dict):
         return {} if result is None else {"result": result}
-    if is_reply(result):
+    if result_type == "reply" and result.keys() >= {"json", "text"}:
         return body if isinstance(body := result["json"], dict) else {"text": result["text"]} if result["text"] else {}
-    return {"stdout": result["stdout"].rstrip("\r\n")} if is_command(result) else result
+    return {"stdout": result["stdout"].rstrip("\r\n")} if result_type == "command" and "stdout" in result else result

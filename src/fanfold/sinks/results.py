@@ -18,7 +18,7 @@ from fanfold.storage.files import Place, replacing, uri_of
 from fanfold.storage.remote_file import RemoteFile
 from fanfold.storage.store import Missing, StorageError, shown
 from fanfold.storage.uris import locate
-from fanfold.values import LazyList, Row, json_encoder, to_json
+from fanfold.values import LazyList, OutputType, Row, json_encoder, to_json
 
 _SUFFIXES = (".jsonl", ".ndjson", ".csv", ".tsv", ".parquet", ".xlsx")
 
@@ -81,7 +81,15 @@ def _check_local(path: Path) -> None:
         sheets.check_replaceable(path)
 
 
-def write_results(path: Place, pages: Pages, layout: Layout, *, batched: bool = False, exact: bool = False) -> Changes:
+def write_results(
+    path: Place,
+    pages: Pages,
+    layout: Layout,
+    *,
+    batched: bool = False,
+    exact: bool = False,
+    result_type: OutputType = "value",
+) -> Changes:
     """Write every row to `path`, in the format of its suffix. A table calls `pages` more than once."""
     try:
         check_target(path)
@@ -90,7 +98,7 @@ def write_results(path: Place, pages: Pages, layout: Layout, *, batched: bool = 
             if suffix in (".jsonl", ".ndjson"):
                 _write_lines(draft, pages(), batched=batched)
                 return Changes()
-            table = Table(pages, layout, batched=batched, ignore_case=suffix == ".parquet")
+            table = Table(pages, layout, batched=batched, result_type=result_type, ignore_case=suffix == ".parquet")
             return table.write(partial(_table_writer(suffix, exact=exact), draft)) or Changes()
     except UsageError as error:
         raise DataError(str(error)) from None

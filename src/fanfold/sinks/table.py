@@ -6,17 +6,16 @@ from itertools import chain, islice, repeat
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
 
+from fanfold.sinks.outputs import command_columns, reply_columns
 from fanfold.sources.source import Columns, Layout, chunked
-from fanfold.values import LazyList, Row, to_text
+from fanfold.values import LazyList, OutputType, Row, to_text
 
 T = TypeVar("T")
 Pages = Callable[[], Iterable[list[Row]]]
 Maps = Sequence[dict[Any, Any]]
 
 # Columns that Fanfold names. They are tuples so that no field of the data can be mistaken for one.
-_ITEM, _RESULT, _STATUS, _TEXT = ("item",), ("result",), ("status",), ("text",)
-_REPLY = frozenset({"status", "headers", "text", "json"})
-_COMMAND = frozenset({"stdout", "stderr", "exit_code", "files"})
+_ITEM, _RESULT = ("item",), ("result",)
 
 
 class _Part(NamedTuple):
@@ -31,9 +30,12 @@ class _Widened(Exception):
 
 
 class Table:
-    def __init__(self, pages: Pages, layout: Layout, *, batched: bool, ignore_case: bool) -> None:
+    def __init__(
+        self, pages: Pages, layout: Layout, *, batched: bool, result_type: OutputType, ignore_case: bool
+    ) -> None:
         self._pages = pages
         self._batched = batched
+        self._result_type = result_type
         self._fold: Callable[[str], str] = str.lower if ignore_case else str
         self._item_keys: dict[Any, None] = dict.fromkeys(layout.columns or ())
         self._result_keys: dict[Any, None] = {}
@@ -70,15 +72,11 @@ class Table:
     def _fields(self, result: Any) -> dict[Any, Any]:
         if not isinstance(result, dict):
             return {} if result is None else {_RESULT: result}
-        if is_reply(result):
-            body = result["json"]
-            return {_STATUS: result["status"], **(body if isinstance(body, dict) else {_TEXT: result["text"]})}
-        if is_command(result):
-            return {
-                key: value.rstrip("\r\n") if isinstance(value, str) else value  # as $(...) does in a shell
-                for key, value in result.items()
-                if value or key == "stdout" or key in self._result_keys
-            }
+        if self._result_type == "reply":
+            return reply_columns(result)
+        if self._result_type == "command":
+            columns = command_columns(result).items()
+            return {key: value for key, value in columns if value or key == "stdout" or key in self._result_keys}
         return result
 
     def _names(self) -> list[str]:
@@ -106,14 +104,6 @@ def _transposed(maps: Maps, keys: dict[Any, None]) -> Iterable[Sequence[Any]]:
     if not keys.keys() >= set().union(*maps):
         raise _Widened
     return ([each.get(key) for each in maps] for key in keys)
-
-
-def is_reply(result: dict[Any, Any]) -> bool:
-    return "headers" in result and result.keys() >= _REPLY
-
-
-def is_command(result: dict[Any, Any]) -> bool:
-    return "exit_code" in result and result.keys() == _COMMAND
 
 
 def spread(batch: Row) -> Iterator[tuple[Any, ...]]:

@@ -67,6 +67,7 @@ async def take_in(each: Each, path: str, earlier: FanOut | None, replay: ReplayS
         cuts=batches.id if batches is not None and stored is records else None,
         sample_of=len(stored) if sample else None,
         fields=list(fields),
+        result_type=each.result_type,
         lineage=(earlier.shape.lineage or earlier.id) if earlier else None,
         first_serial=earlier.shape.first_serial + earlier.total if earlier else 0,
     )

@@ -71,7 +71,14 @@ def export_rows(reader: Reader, fanout: FanOut, path: Path, *, exact: bool = Fal
     check_target(reader, fanout, path)
     read: Callable[[FanOut], Iterator[list[Row]]] = reader.failed_rows if failed else reader.rows
     batched = fanout.shape.records is not None
-    sinks.write_results(path, lambda: read(fanout), layout_of(fanout), batched=batched, exact=exact)
+    sinks.write_results(
+        path,
+        lambda: read(fanout),
+        layout_of(fanout),
+        batched=batched,
+        exact=exact,
+        result_type=reader.result_type(fanout),
+    )
 
 
 def _source_files(reader: Reader, fanout: FanOut) -> Iterator[str]:

@@ -12,6 +12,7 @@ from fanfold.formats import lowering
 from fanfold.formats.fields import Fields, boolean
 from fanfold.formats.native.call import lower_call
 from fanfold.formats.native.place import Loop, Place
+from fanfold.formats.native.result_type import result_type
 from fanfold.formats.native.reuse import lower_reuse
 from fanfold.formats.native.sources import Source, lower_path, lower_source
 from fanfold.plan import Action, Batching, Each, Expr, Save, has_effects
@@ -68,6 +69,7 @@ def lower_fan_out(
     options |= _lower_options(fields, "result", inside.seeing("result"))
     options |= {
         "name": loop.name,
+        "result_type": result_type(body, fields.get("result")) if "result" in options else result_type(body),
         "parent": _parent(place),
         "on_item_error": lower_handler(inside.perhaps().seeing("error")),
         "columns": _columns(loop, batched="batch" in fields),

@@ -123,11 +123,29 @@ class Place(Struct, frozen=True, kw_only=True):
             return None
         return self._checked(self._compiler().expression(fields.get(key), fields.position(key))).render
 
-    def setting(self, fields: Fields, key: str, parser: Callable[[Any], Any]) -> Expr | None:
+    def setting(
+        self, fields: Fields, key: str, parser: Callable[[Any], Any], *, has_parts: bool = False
+    ) -> Expr | None:
+        """With `has_parts`, it may be a map or a list of templates."""
         if key not in fields:
             return None
+        if isinstance(fields.get(key), dict | list) and not has_parts:
+            fields.parsed(key, parser)  # whatever its templates give, it stays a map or a list
         at = fields.position(key)
         return lowering.setting(self.template(fields.get(key), at), parser, key, at)
+
+    def shared_setting(self, fields: Fields, key: str, parser: Callable[[Any], Any]) -> Expr | None:
+        """One that has the same value for all items and passes."""
+        if key not in fields:
+            return None
+        varying = {"index", "slot", "batch", "parent", "iteration", *(loop.name for loop in self.loops)}
+        own_steps = self.taken if self.loops else ()
+        for read in self.template(fields.get(key), fields.position(key)).reads:
+            root, *rest = read.path
+            if root in varying or (root == "steps" and rest and rest[0] in own_steps):
+                message = f"one {key!r} holds for all items, so it cannot read '{'.'.join(read.path)}'."
+                raise WorkflowError(f"{message} Write it out, or take it from an input.", read.at)
+        return self.setting(fields, key, parser)
 
     def _compiler(self) -> Compiler:
         return self.compilers[self.trusted]

@@ -13,7 +13,9 @@ def lower_policy(step: Fields, place: Place) -> Policy:
     return Policy(
         when=place.condition(step, "when"),
         timeout_seconds=place.noting().setting(step, "timeout", _time_limit),
-        rate=None if "each" in step else place.noting().setting(step, "rate", units.rate),  # there it paces the items
+        rate=None
+        if "each" in step
+        else place.noting().shared_setting(step, "rate", units.rate),  # there it paces the items
         retry=_retry(step),
         lock=_lock(step, place) if "lock" in step else None,
         allow_failure=step.flag("allow_failure"),

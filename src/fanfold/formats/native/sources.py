@@ -193,7 +193,7 @@ def _glob(fields: Fields, place: Place) -> Source:
 def _range(fields: Fields, place: Place) -> Source:
     if isinstance(fields.only(("range",)).get("range"), dict):
         fields.map("range").only(("start", "stop", "step")).need("stop")
-    return lowering.source(place.setting(fields, "range", _bounds) or lowering.constant(None))
+    return lowering.source(place.setting(fields, "range", _bounds, has_parts=True) or lowering.constant(None))
 
 
 def _bounds(value: Any) -> range:

@@ -19,6 +19,7 @@ from fanfold.formats.native.each import EACH_KEYS, lower_each
 from fanfold.formats.native.pages import paginated, take_paging
 from fanfold.formats.native.place import Place
 from fanfold.formats.native.policy import lower_policy
+from fanfold.formats.native.result_type import TASK_OUTPUTS
 from fanfold.formats.native.task import lower_task, option_names, task_type
 from fanfold.plan import Action, Branch, Parallel, Policy, Repeat, Sequence, Step, Task, Value
 from fanfold.values import to_text
@@ -77,6 +78,7 @@ def lower_step(fields: Fields, place: Place, *, parallel: bool = False) -> Step:
         digest=lowering.digest(own),
         version=_version(own, action, place),
         reads=place.notes.reads(),
+        output_type=TASK_OUTPUTS.get(name, "value"),
         policy=None if policy == Policy() else policy,
     )
     return paginated(step, paging, place) if paging else step
