@@ -4,12 +4,13 @@ from fanfold.api.adhoc import Product, Query, each, each_step
 from fanfold.api.arguments import settings
 from fanfold.api.handle import Run
 from fanfold.api.home import get, prune, runs
+from fanfold.api.inspection import Report, inspect_file, inspect_folder
 from fanfold.api.launch import Job, launch, take_up
 from fanfold.api.owner import Owner, Watcher
 from fanfold.api.status import Counts, FanOutStatus, Status
 from fanfold.api.view import RunView
 from fanfold.api.workflows import check, json_schema, prepare, resume, retry, run, with_inputs
-from fanfold.formats import FORMATS, Argument, workflow_files
+from fanfold.formats import FORMATS, Argument
 from fanfold.journal import LogLine
 from fanfold.plan import options
 from fanfold.sinks import printed, result_lines
@@ -28,6 +29,7 @@ __all__ = [
     "Owner",
     "Product",
     "Query",
+    "Report",
     "Run",
     "RunView",
     "Status",
@@ -36,6 +38,8 @@ __all__ = [
     "each",
     "each_step",
     "get",
+    "inspect_file",
+    "inspect_folder",
     "json_schema",
     "launch",
     "options",

@@ -124,7 +124,7 @@ def launch(job: Job, *, resume: bool = False, fresh: bool = False, home: Home = 
         return Owner(run, holding.pop_all(), supervisor)
 
 
-def take_up(run: RunView, settings: Settings, *, job: Job | None = None) -> Owner:
+def take_up(run: RunView, settings: Settings, *, job: Job | None = None, implement: Mapping[str, str] = {}) -> Owner:
     """`job` is the command that was given again. Its credentials, and its arguments if it has no file, are newer."""
     run.status()  # refuses a run that is gone, or of a newer format
     with ExitStack() as holding:
@@ -134,7 +134,7 @@ def take_up(run: RunView, settings: Settings, *, job: Job | None = None) -> Owne
         journal = holding.enter_context(Journal(run.folder.database, Vault(run.folder.secrets())))
         if not _has_work(journal.metadata.end, settings):
             return Owner(run, holding.pop_all(), None)
-        definition, plan = _load(run, journal, settings, job)
+        definition, plan = _load(run, journal, settings, job, job.definition.implement if job else implement)
         journal.vault.give({**plan.secrets, **(job.all_secrets() if job else {})})
         journal.vault.elsewhere = plan.find_secret
         check_project(journal, definition.folder, plan)
@@ -159,7 +159,9 @@ def _has_work(end: Ending | None, settings: Settings) -> bool:
     return end["state"] != "success" or settings.chooses or settles_stale
 
 
-def _load(run: RunView, journal: Journal, settings: Settings, job: Job | None) -> tuple[Definition, Plan]:
+def _load(
+    run: RunView, journal: Journal, settings: Settings, job: Job | None, implement: Mapping[str, str]
+) -> tuple[Definition, Plan]:
     """The run's workflow where its project is now, with the ids that its steps have had."""
     metadata = journal.metadata
     stored = run.definition()
@@ -172,6 +174,7 @@ def _load(run: RunView, journal: Journal, settings: Settings, job: Job | None) -
     if metadata.migrated:
         _learn_steps(journal, stored, run.function)
     definition = replace(stored, job=job.definition.job) if job else stored
+    definition = replace(definition, implement={**definition.implement, **implement})
     definition = definition.reloaded() if settings.reloads else definition
     plan, metadata.known_steps = keep_ids(load(definition, run.function), metadata.known_steps)
     return definition, plan

@@ -14,10 +14,12 @@ from fanfold.api.view import Home
 from fanfold.errors import DataError, UsageError
 from fanfold.formats import Definition, load
 from fanfold.formats.definition import WithSetup
+from fanfold.formats.implementations import references
 from fanfold.journal import Catalogue
 from fanfold.plan.options import ResumeOptions, RetryOptions, StartOptions
 
 FilePath = str | os.PathLike[str]
+Implementations = Mapping[str, str | Callable[[dict[str, Any]], Any]]  # by task type; text is FILE:FUNCTION
 
 
 def prepare(
@@ -27,6 +29,7 @@ def prepare(
     format: str | None = None,
     options: Mapping[str, Any] | None = None,
     trust_data: Sequence[str] = (),
+    implement: Implementations | None = None,
     home: Home = None,
 ) -> Job:
     """Load a workflow and all that it calls, and run nothing. `options` are those of its format."""
@@ -40,6 +43,7 @@ def prepare(
         format=format,
         options=options,
         trust_data=list(trust_data),
+        implement=references(implement or {}),
     )
     return Job(definition=definition, plan=load(definition), identity=entry)
 
@@ -74,6 +78,7 @@ def run(
     format: str | None = None,
     options: Mapping[str, Any] | None = None,
     trust_data: Sequence[str] = (),
+    implement: Implementations | None = None,
     home: Home = None,
     watcher: Watcher | None = None,
     **given: Unpack[StartOptions],
@@ -82,7 +87,9 @@ def run(
     job = (
         path
         if isinstance(path, Job)
-        else prepare(path, flows=flows, format=format, options=options, trust_data=trust_data, home=home)
+        else prepare(
+            path, flows=flows, format=format, options=options, trust_data=trust_data, implement=implement, home=home
+        )
     )
     job = replace(with_inputs(job, inputs or {}), settings=settings("start", **given), labels=labels or {})
     owner = launch(job, resume=given.get("resume", False), fresh=given.get("fresh", False), home=home)
@@ -95,13 +102,15 @@ def resume(
     *,
     function: Callable[[Any], Any] | None = None,
     setup: Callable[[], Any] | None = None,
+    implement: Implementations | None = None,
     home: Home = None,
     watcher: Watcher | None = None,
     **given: Unpack[ResumeOptions],
 ) -> Run:
     """Continue an interrupted or cancelled run."""
     how = settings("resume", **given)
-    return Run.of(take_up(_with(get(run, home=home), function, setup), how).run_to_end(watcher))
+    owner = take_up(_with(get(run, home=home), function, setup), how, implement=references(implement or {}))
+    return Run.of(owner.run_to_end(watcher))
 
 
 @takes(RetryOptions)
@@ -110,13 +119,15 @@ def retry(
     *,
     function: Callable[[Any], Any] | None = None,
     setup: Callable[[], Any] | None = None,
+    implement: Implementations | None = None,
     home: Home = None,
     watcher: Watcher | None = None,
     **given: Unpack[RetryOptions],
 ) -> Run:
     """Run again what did not succeed, in the same run. The workflow is reloaded from disk."""
     how = settings("retry", **given)
-    return Run.of(take_up(_with(get(run, home=home), function, setup), how).run_to_end(watcher))
+    owner = take_up(_with(get(run, home=home), function, setup), how, implement=references(implement or {}))
+    return Run.of(owner.run_to_end(watcher))
 
 
 def _with(run: Run, function: Callable[[Any], Any] | None, setup: Callable[[], Any] | None) -> Run:

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from fanfold.cli import each, inspect, serve, ui, workflows
+from fanfold.cli import check, each, inspect, serve, ui, workflows
 from fanfold.errors import BusyError, FanfoldError, JournalError
 
 EXAMPLES = """\b
@@ -41,7 +41,7 @@ def cli() -> None:
     """
 
 
-for command in (each.each, *workflows.COMMANDS, *inspect.COMMANDS, serve.serve, ui.ui, ui.report):
+for command in (each.each, *workflows.COMMANDS, check.check, *inspect.COMMANDS, serve.serve, ui.ui, ui.report):
     cli.add_command(command)
 
 

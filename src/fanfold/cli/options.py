@@ -45,6 +45,14 @@ def _run_ids(context: click.Context, parameter: click.Parameter, typed: str) -> 
 run_argument = click.argument("run", required=False, shell_complete=_run_ids)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document, and nothing else.")
 flows = click.option("--flows", type=click.Path(), metavar="DIR", help="Also find sub-workflows under this folder.")
+trust_data = click.option("--trust-data", multiple=True, metavar="STEP", help="Let data become code in this step.")
+implement = click.option(
+    "--implement",
+    multiple=True,
+    metavar="TYPE=FILE:FUNCTION",
+    callback=lambda context, parameter, given: pairs(given, "=", "--implement", "TYPE=FILE:FUNCTION"),
+    help="Your Python function stands in for this task type.",
+)
 from_format = click.option(
     "--from", "format", type=click.Choice(list(api.FORMATS)), help="The file's format. Default: by its content."
 )
@@ -73,7 +81,7 @@ showing: Callable[[Any], Any] = together(
     click.option("-q", "--quiet", is_flag=True, help="Show no progress and no logs."), as_json
 )
 starting: Callable[[Any], Any] = together(
-    click.option("--trust-data", multiple=True, metavar="STEP", help="Let data become code in this step."),
+    trust_data,
     click.option("--label", "labels", multiple=True, metavar="KEY=VALUE", callback=_labels, help="Label the run."),
     flows,
 )

@@ -25,6 +25,7 @@ LOOPBACK = "127.0.0.1"
 )
 @click.option("-q", "--quiet", is_flag=True, help="Report only problems.")
 @options.flows
+@options.implement
 @options.of_formats
 def serve(paths: tuple[str, ...], **given: Any) -> int:
     """Serve workflows: fire their triggers, answer their routes, and offer a JSON API.

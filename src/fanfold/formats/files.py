@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fanfold.errors import Position, WorkflowError, suggest
+from fanfold.formats.findings import Unsupported
 from fanfold.formats.outline import outline
 from fanfold.formats.registry import format_of
 
@@ -27,7 +28,8 @@ def read_text(path: Path, at: Position | None = None) -> str:
         return data.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
     except FileNotFoundError:
         beside = os.listdir(path.parent) if path.parent.is_dir() else []
-        raise WorkflowError(f"there is no file {name}. {suggest(path.name, beside, 'files')}", at) from None
+        message = f"there is no file {name}. {suggest(path.name, beside, 'files')}"
+        raise Unsupported(message, at, kind="a missing file") from None
     except OSError as error:
         raise WorkflowError(f"cannot read {name}: {error.strerror}.", at) from None
     except UnicodeDecodeError as error:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from types import TracebackType
 from typing import NamedTuple, Self
 
-from fanfold.errors import Position, WorkflowError
+from fanfold.errors import Position, UsageError, WorkflowError
 
 TRUST = "data used as code"
 
@@ -79,7 +79,7 @@ class Refused(WorkflowError):
         self.findings = findings
 
 
-def obstacles_in(error: WorkflowError) -> list[Obstacle]:
+def obstacles_in(error: UsageError) -> list[Obstacle]:
     if isinstance(error, Refused):
         return list(error.findings.obstacles)
     kind = error.kind if isinstance(error, Unsupported) else error.reason.partition(". ")[0].removesuffix(".")

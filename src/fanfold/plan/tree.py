@@ -275,6 +275,8 @@ class Plan(Struct, frozen=True, kw_only=True):
     find_secret: Callable[[str], str | None] = lambda name: None  # the format's own places, after the environment
     labels: Mapping[str, str] = {}
     notices: tuple[str, ...] = ()  # what was accepted but has no effect here
+    needs_trust: tuple[str, ...] = ()  # the steps that use data as code, which may need --trust-data
+    includes: tuple[str, ...] = ()  # files that are parts of its workflows, and no workflows themselves
     triggers: tuple[Trigger, ...] = ()
     serves_on: int | None = None  # running it means answering its routes, on this port
     aliases: tuple[str, ...] = ()  # other names that a server knows it by

@@ -42,7 +42,8 @@ def load(definition: Definition) -> Plan:
         find_secret=project.find_secret,
         notices=tuple(findings.notices),
         triggers=(schedule,) if schedule else (),
-        about={"needs_trust": list(findings.needs_trust)},
+        needs_trust=tuple(findings.needs_trust),
+        includes=tuple(project.files.included),
     )
 
 

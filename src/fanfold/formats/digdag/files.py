@@ -74,6 +74,7 @@ class Files:
         usual = current if entry.is_relative_to(current) else entry.parent
         self.root = Path(os.path.abspath(definition.options.get("project", usual)))
         self.credentials = Credentials()  # that are written out in the documents read so far
+        self.included: list[str] = []
         self._size = 0  # of the document that is being read, with its includes
 
     def inside(self, folder: Path, name: str, at: Position) -> Path:
@@ -85,7 +86,7 @@ class Files:
         return self._definition.read(path, at)
 
     def exists(self, path: Path) -> bool:
-        return bool(self._definition.look_up(f"exists:{path}", path.exists))
+        return bool(self._definition.look_up(f"exists:{path}", lambda: os.path.exists(path)))
 
     def workflow(self, path: Path, at: Position | None) -> Fields:
         return as_workflow(self.document(path, at), Position(shown(path), 1))
@@ -97,6 +98,7 @@ class Files:
                 raise WorkflowError("!include takes a file at or below the folder of the including file.", at)
             if other in (*including, path):
                 raise WorkflowError(f"{name} includes itself.", at)
+            self.included.append(str(other))
             merge_into(target, self.document(other, at, (*including, path)))
 
         text = self.text(path, at)

@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
 from itertools import count
 from typing import Any
 
@@ -13,6 +13,8 @@ from fanfold.errors import WorkflowError, suggest
 from fanfold.formats import lowering
 from fanfold.formats.environment import lasting_value, variables_named
 from fanfold.formats.fields import Fields
+from fanfold.formats.findings import Findings
+from fanfold.formats.implementations import Implementation, lacking
 from fanfold.formats.native import basics
 from fanfold.formats.native.call import lower_call
 from fanfold.formats.native.each import EACH_KEYS, lower_each
@@ -34,7 +36,26 @@ _NOT_ITS_OWN = {*COMMON_KEYS, *EACH_KEYS, "then", "else", "parallel"} - {"when",
 
 def lower_steps(fields: Fields, key: str, place: Place) -> Sequence:
     """The list of steps under a key. Each can read those before it."""
-    return Sequence(tuple(lower_step(step, place) for step in _step_list(fields, key)))
+    steps = []
+    with Findings() as findings:
+        for step in _step_list(fields, key):
+            steps += _collecting(findings, step, place)
+    return Sequence(tuple(steps))
+
+
+def _collecting(findings: Findings, fields: Fields, place: Place, *, parallel: bool = False) -> list[Step]:
+    """The step, or none after an obstacle. Later steps may then read its ids, so that they are judged on their own."""
+    with findings.collecting():
+        return [lower_step(fields, place, parallel=parallel)]
+    place.earlier.update(place.taken, _ids_in(fields.source))
+    return []
+
+
+def _ids_in(source: Any) -> Iterator[str]:
+    if isinstance(source, dict) and "id" in source:
+        yield str(source["id"])
+    for member in source.values() if isinstance(source, dict) else source if isinstance(source, list) else ():
+        yield from _ids_in(member)
 
 
 def lower_handlers(fields: Fields, place: Place) -> dict[str, Any]:
@@ -53,14 +74,30 @@ def _step_list(fields: Fields, key: str) -> list[Fields]:
 
 
 def lower_step(fields: Fields, place: Place, *, parallel: bool = False) -> Step:
-    name = _action_name(fields)
+    name, function = _action(fields, place)
     id = _claim_id(fields, name, place)
     fields.what = f"step {id!r}"
-    lower, own_keys = ACTIONS.get(name) or (lambda fields, place: lower_task(name, fields, place), option_names(name))
-    fields, paging = take_paging(fields) if name == "http" else (fields, None)
+    with (findings := Findings()).collecting(id):
+        step = _lower_step(name, function, id, fields, place, findings, parallel)
+    findings.refuse_if_blocked()
+    return step
+
+
+def _lower_step(
+    name: str,
+    function: Implementation | None,
+    id: str,
+    fields: Fields,
+    place: Place,
+    findings: Findings,
+    parallel: bool,
+) -> Step:
+    lower, own_keys = _lowering(name, function)
+    fields, paging = take_paging(fields) if name == "http" and not function else (fields, None)
     if "needs" in fields and not parallel:
         raise fields.error("needs", "'needs' orders the steps of a 'parallel'. Elsewhere steps run in written order.")
-    fields.only((name, *own_keys, *COMMON_KEYS))
+    with findings.collecting():
+        fields.only((name, *own_keys, *COMMON_KEYS))
     trusted = place.trusted or id in place.project.definition.trust_data
     place = replace(place.noting(), trusted=trusted, whole_body=place.whole_body and name == "call")
     policy = lower_policy(fields, place)
@@ -69,7 +106,7 @@ def lower_step(fields: Fields, place: Place, *, parallel: bool = False) -> Step:
     if not policy.detached:
         place.earlier.add(id)
     policy = replace(policy, **lower_handlers(fields, place))
-    own = _own_text(name, fields, place)
+    own = _own_text(name, () if name in ACTIONS or function else task_type(name).tuning, fields, place)
     step = Step(
         id=id,
         numbered="id" not in fields,
@@ -84,9 +121,25 @@ def lower_step(fields: Fields, place: Place, *, parallel: bool = False) -> Step:
     return paginated(step, paging, place) if paging else step
 
 
-def _action_name(fields: Fields) -> str:
-    keys = [str(key) for key in fields.source if key not in COMMON_KEYS]
+def _lowering(name: str, function: Implementation | None) -> tuple[Callable[[Fields, Place], Action], tuple[str, ...]]:
+    """How to lower the action, and the keys that may stand beside it."""
+    if not function:
+        return ACTIONS.get(name) or (lambda fields, place: lower_task(name, fields, place), option_names(name))
+    kind = tasks.find(name)
+
+    def lower(step: Fields, place: Place) -> Action:
+        beside = set(option_names(name)).difference(COMMON_KEYS) if kind else ()
+        properties = step.long_form(name, kind.short if kind else "value", beside)
+        return function.task(place.seeing("attempt", "idempotency_key").template(properties.source, step.at).render)
+
+    return lower, option_names(name) if kind else ()
+
+
+def _action(fields: Fields, place: Place) -> tuple[str, Implementation | None]:
+    """Its name, and the user's function if one stands in for it."""
+    keys, find = [str(key) for key in fields.source if key not in COMMON_KEYS], place.project.definition.implementation
     names = [key for key in keys if key in ACTIONS or key in tasks.BUILT_IN] or list(filter(tasks.find, keys))
+    is_known, names = bool(names), names or list(filter(find, keys))
     held = {key for name in names for key in (ACTIONS[name][1] if name in ACTIONS else ())}
     names = [name for name in names if name not in held]
     if len(names) > 1:
@@ -99,8 +152,9 @@ def _action_name(fields: Fields) -> str:
         known = [*ACTIONS, *tasks.names()]
         if not keys:
             raise WorkflowError(f"the step has no action. Give it one of: {', '.join(known)}.", fields.at)
-        raise fields.error(keys[0], f"unknown action {keys[0]!r}. {suggest(keys[0], known, 'actions')}")
-    return names[0]
+        message = f"unknown action {keys[0]!r}. {suggest(keys[0], known, 'actions')}"
+        raise lacking(message, keys[0], fields.position(keys[0]))
+    return names[0], None if names[0] in ACTIONS else find(names[0], built_in=is_known)
 
 
 def _claim_id(fields: Fields, action: str, place: Place) -> str:
@@ -115,8 +169,7 @@ def _claim_id(fields: Fields, action: str, place: Place) -> str:
     return id
 
 
-def _own_text(action: str, fields: Fields, place: Place) -> list[Any]:
-    tuning = () if action in ACTIONS else task_type(action).tuning
+def _own_text(action: str, tuning: Collection[str], fields: Fields, place: Place) -> list[Any]:
     not_its_own = _NOT_ITS_OWN if action in ACTIONS else {*COMMON_KEYS, *tuning} - {"when"}
     own = {key: value for key, value in fields.source.items() if key not in not_its_own}
     if action == "call":
@@ -142,7 +195,11 @@ def _if(fields: Fields, place: Place) -> Action:
     arms = {
         key: replace(place.perhaps(), earlier=set(place.earlier), taken=set(place.taken)) for key in ("then", "else")
     }
-    lowered = {key == "then": lower_steps(fields, key, arm) for key, arm in arms.items()}
+    lowered = {}
+    with Findings() as findings:
+        for key, arm in arms.items():
+            with findings.collecting():
+                lowered[key == "then"] = lower_steps(fields, key, arm)
     for arm in arms.values():
         place.earlier.update(arm.earlier)
         place.taken.update(arm.taken)
@@ -153,13 +210,15 @@ def _parallel(step: Fields, place: Place) -> Action:
     fields = step.options("parallel", "steps", "concurrency")
     sees: dict[str, set[str]] = {}
     steps, needs = [], {}
-    for source in _step_list(fields, "steps"):
-        wanted = tuple(map(str, source.listed("needs")))
-        for need in set(wanted) - sees.keys():
-            raise source.error("needs", f"no step {need!r} stands above it here. {suggest(need, sees, 'steps')}")
-        branch = replace(place, earlier=place.earlier.union(*(sees[need] for need in wanted)))
-        steps.append(lowered := lower_step(source, branch, parallel=True))
-        sees[lowered.id], needs[lowered.id] = branch.earlier, wanted
+    with Findings() as findings:
+        for source in _step_list(fields, "steps"):
+            wanted = tuple(map(str, source.listed("needs")))
+            for need in set(wanted) - sees.keys():
+                raise source.error("needs", f"no step {need!r} stands above it here. {suggest(need, sees, 'steps')}")
+            branch = replace(place, earlier=place.earlier.union(*(sees[need] for need in wanted)))
+            steps += (lowered := _collecting(findings, source, branch, parallel=True))
+            id = lowered[0].id if lowered else to_text(source.get("id"))
+            sees[id], needs[id] = branch.earlier, wanted
     place.earlier.update(*sees.values())
     return Parallel(tuple(steps), needs, limit=fields.parsed("concurrency", units.count))
 

@@ -15,6 +15,7 @@ from fanfold.formats.definition import Definition
 from fanfold.formats.document import parse
 from fanfold.formats.fields import Fields
 from fanfold.formats.files import shown
+from fanfold.formats.findings import Findings
 from fanfold.formats.inputs import Inputs
 from fanfold.formats.native import moments
 from fanfold.formats.native.declarations import declared_inputs, describe_inputs
@@ -148,12 +149,15 @@ class Project:
             place = replace(place.seeing(*inherits), loops=caller.loops, certain=caller.certain)
             place = replace(place, item=None if inputs.declared else caller.item)
         fields.need("steps")
-        body = lower_steps(fields, "steps", place)
+        with Findings() as findings:
+            with findings.collecting():
+                body = lower_steps(fields, "steps", place)
+            with findings.collecting():
+                outputs = fields.map("outputs")
+                render = (last := place.noting()).record(outputs.source, outputs.at)
+            handlers = lower_handlers(fields, place)
         if once:
             body = Sequence((moments.making(once, fields.position("vars"), place), *body.steps))
-        outputs = fields.map("outputs")
-        render = (last := place.noting()).record(outputs.source, outputs.at)
-        handlers = lower_handlers(fields, place)
         policy = Policy(**handlers) if any(handlers.values()) else None
         self._places.pop()
         if not self._places and "triggers" in fields:

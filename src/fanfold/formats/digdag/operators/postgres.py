@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from fanfold import units
 from fanfold.errors import Failure
@@ -79,7 +80,12 @@ def lower_pg(operator: Operator) -> Lowered:
     def params(scope: Scope, results: Any) -> Variables:
         return {} if results is None else {"pg": {"last_results": results}}
 
-    run = operator.step("^query", Task(request, _perform), digest=text.digest, publish=storing(params))
+    run = operator.step(
+        "^query",
+        Task(request, _perform, lambda statement: replace(statement, nonce="", password=None)),
+        digest=text.digest,
+        publish=storing(params),
+    )
     return Lowered(in_order(nonce, run), stores=True)
 
 

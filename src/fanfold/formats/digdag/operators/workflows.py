@@ -16,9 +16,10 @@ from fanfold.formats.digdag.frame import FRAME, Frame, merge
 from fanfold.formats.digdag.options import Options, fixed
 from fanfold.formats.digdag.parsers import truth, word
 from fanfold.formats.digdag.project import Project
-from fanfold.formats.digdag.text import is_fixed, vouched
+from fanfold.formats.digdag.text import Text, is_fixed, vouched
 from fanfold.formats.fields import Fields, one_of
 from fanfold.formats.findings import Unsupported
+from fanfold.formats.implementations import lacking
 from fanfold.plan import Branch, Expand, Policy, Repeat, Step, Value
 from fanfold.templates import HOST
 from fanfold.values import Scope
@@ -148,6 +149,9 @@ def _project(operator: Operator) -> Project:
         message = "project_id is known only to a Digdag server. Write project_name, the name of the project's folder."
         raise WorkflowError(message, keys.position("project_id"))
     if (name := keys.local.get("project_name")) is None or not is_fixed(name):
+        own = isinstance(operator.command, Text) and is_fixed(operator.command) and fixed(operator.command)
+        if name is not None and own and not project.files.exists(project.top / f"{own.removesuffix('.dig')}.dig"):
+            raise lacking(f"{own} is in a project that only a run can name.", "require", keys.at)
         return project
     if other := project.named(name := str(fixed(name))):
         return other
