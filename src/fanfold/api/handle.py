@@ -1,8 +1,11 @@
 """A run, as a program holds it."""
 
 import time
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from fanfold.api.launch import take_up
+from fanfold.api.pauses import Pause, give_answer, waiting
 from fanfold.api.view import RunView
 from fanfold.engine import Settings
 from fanfold.errors import BusyError
@@ -20,6 +23,21 @@ class Run(RunView):
         from fanfold.api.notebook import notebook_html
 
         return notebook_html(self)
+
+    def pauses(self) -> Iterator[Pause]:
+        """The steps that wait for an answer."""
+        return waiting(self)
+
+    def answer(
+        self,
+        pause: str | None = None,
+        inputs: Mapping[str, Any] | None = None,
+        *,
+        all: bool = False,
+        reject: bool = False,
+    ) -> list[Pause]:
+        """Let a paused step go on, or fail. `pause` is its id or step. An interrupted run takes it on resume."""
+        return give_answer(self, pause, inputs or {}, all=all, reject=reject)
 
     def cancel(self) -> None:
         """End the run and all its children, and wait for that. A run that has ended stays as it is."""

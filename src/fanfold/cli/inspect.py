@@ -9,7 +9,7 @@ from click.shell_completion import get_completion_class
 
 from fanfold import api
 from fanfold.cli import options
-from fanfold.cli.summary import format_log, print_json, runs_table, summary
+from fanfold.cli.summary import format_log, paused, print_json, runs_table, summary
 from fanfold.errors import UsageError
 from fanfold.values import to_json
 
@@ -97,6 +97,27 @@ def results(run: str | None, step: str | None, failed: bool, output: str | None,
             sys.stdout.buffer.write(api.result_lines(page))
 
 
+@click.command(
+    "continue",
+    epilog=options.examples(
+        "fanfold continue", "fanfold continue 3f9a1c --pause 'orders[3].approve' -i note=fine", "fanfold continue --all"
+    ),
+)
+@options.run_argument
+@click.option("--pause", metavar="NAME", help="Its id, or its step, if several are paused.")
+@click.option("-i", "--input", "inputs", multiple=True, metavar="NAME=VALUE", help="A value that it asks for.")
+@click.option("--all", is_flag=True, help="Answer all that are paused, or all that --pause names.")
+@click.option("--reject", is_flag=True, help="Fail the step instead.")
+def continue_(run: str | None, pause: str | None, inputs: tuple[str, ...], all: bool, reject: bool) -> None:
+    """Let a paused step go on. `fanfold status` lists them."""
+    found = api.get(run)
+    values = {name: api.Argument(value) for name, value in options.pairs(inputs, "=", "-i", "NAME=VALUE").items()}
+    answered = found.answer(pause, values, all=all, reject=reject)
+    what = answered[0]["step"] if len(answered) == 1 else f"{len(answered):,} steps"
+    later = f" The run takes the answer with: fanfold resume {found.id}" if found.state == "interrupted" else ""
+    click.echo(f"{'Rejected' if reject else 'Continued'} {what}.{later}", err=True)
+
+
 @click.command(epilog=options.examples("fanfold cancel"))
 @options.run_argument
 @options.as_json
@@ -149,9 +170,9 @@ def completion(context: click.Context, shell: str) -> None:
 
 def _show(run: api.Run, as_json: bool) -> None:
     if as_json:
-        print_json(run.status(outputs=True))
+        print_json({**run.status(outputs=True), **({"pauses": found} if (found := list(run.pauses())) else {})})
     else:
-        click.echo(summary(run.status()))
+        click.echo(summary(run.status()) + paused(run))
 
 
-COMMANDS = (runs, status, logs, results, cancel, prune, completion)
+COMMANDS = (runs, status, logs, results, continue_, cancel, prune, completion)

@@ -4,12 +4,13 @@ import os
 import re
 import sys
 import time
+from itertools import islice
 from typing import Any, BinaryIO
 
 import click
 import msgspec
 
-from fanfold.api import FanOutStatus, LogLine, Status
+from fanfold.api import FanOutStatus, LogLine, Run, Status
 from fanfold.values import to_json
 
 CAUSES_SHOWN = 5
@@ -105,6 +106,18 @@ def summary(status: Status, seconds: float | None = None) -> str:
         width = max(len(command) for command, _ in steps)
         lines += ["Next:", *(f"  {command:{width}}  # {reason}" for command, reason in steps)]
     return "\n".join(lines)
+
+
+def paused(run: Run) -> str:
+    """Lines to go under the summary."""
+    pauses, lines = run.pauses(), []
+    for pause in islice(pauses, CAUSES_SHOWN):
+        inputs = "".join(f" -i {name}=VALUE" for name, about in pause["inputs"].items() if about["required"])
+        refusal = f" (an answer was refused: {pause['refusal']})" if pause["refusal"] else ""
+        lines.append(harmless(f"  {pause['step']}: {pause['message'] or 'paused'}{refusal}"))
+        lines.append(harmless(f"    fanfold continue {run.id} --pause {pause['id']}{inputs}"))
+    lines += [f"  and {more:,} more, which --json lists"] if (more := sum(1 for _ in pauses)) else []
+    return "\n".join(["", "Paused:", *lines]) if lines else ""
 
 
 def _labels(labels: dict[str, str]) -> str:

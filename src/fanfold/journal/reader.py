@@ -3,7 +3,7 @@
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from functools import partial
+from functools import cache, partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Self
@@ -87,6 +87,14 @@ class Reader:
         return bool(
             self.query(f"SELECT 1 FROM checkpoints WHERE part = {Part.TOKEN} AND state = {State.SUCCESS} LIMIT 1")
         )
+
+    def tokens(self) -> Iterator[tuple[str, Any]]:
+        """The address and the token of each task that is suspended."""
+        sql = f"SELECT item, path, value FROM checkpoints WHERE part = {Part.TOKEN} AND state = {State.SUCCESS}"
+        address = cache(lambda id: self.fanout(id).shape.address)
+        for item, path, value in self.query(f"{sql} ORDER BY item"):
+            fanout, index = divmod(item, item_key(1))
+            yield f"{address(fanout)}[{index}].{path}" if fanout else path, self.codec.unpack(value)
 
     def chunks(self, id: int, start: int, stop: int) -> Iterator[list[Any]]:
         """The elements of a stored list from `start` to `stop`, a piece at a time."""

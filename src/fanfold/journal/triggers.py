@@ -45,6 +45,11 @@ class ServedHome(Catalogue):
     def unfinished(self) -> list[Entry]:
         return self._entries("summary IS NULL", limit=None)[::-1]
 
+    def ended_after(self, time: float) -> list[Entry]:
+        """In order of their end."""
+        found = self._entries("json_extract(summary, '$.ended') > ?", time, limit=None)
+        return sorted(found, key=lambda entry: (entry.summary or {})["ended"])
+
     def expired(self, ended_before: float, keep: int, *, spare_after: float) -> list[Entry]:
         """Served runs that are too old or too many. Successes are counted apart, so they push out no failure."""
         where = """rowid IN (

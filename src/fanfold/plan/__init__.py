@@ -32,11 +32,12 @@ from fanfold.plan.tree import (
     Workflow,
     stored_items,
 )
-from fanfold.plan.triggers import Poll, Reply, Route, Schedule, Trigger, match_path
+from fanfold.plan.triggers import AfterRun, Poll, Reply, Route, Schedule, Trigger, match_path
 from fanfold.plan.walking import all_steps, has_effects, never_waits, steps_in
 
 __all__ = [
     "Action",
+    "AfterRun",
     "Batching",
     "Branch",
     "Call",

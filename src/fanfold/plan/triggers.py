@@ -19,6 +19,7 @@ class Trigger(Struct, frozen=True, kw_only=True):
     disabled: bool = False
     inputs: Callable[[Scope], Mapping[str, Any]] = lambda scope: {}  # the scope has `trigger`, and secrets
     labels: Mapping[str, str] = {}
+    when: Callable[[Scope], Any] | None = None  # sees what `inputs` does. Unless it holds, no run starts
 
 
 class Schedule(Trigger, frozen=True, kw_only=True):
@@ -79,6 +80,7 @@ class Route(Trigger, frozen=True, kw_only=True):
     """
 
     path: str  # `:name` or `*` matches one segment, and a last `*` the rest
+    key: Callable[[Scope], str] | None = None  # gives what the segment `:key` must be. No run sees that segment
     methods: tuple[str, ...] = ("POST",)
     public: bool = False  # needs no token even when the server is reachable from other hosts
     origins: tuple[str, ...] = ()
@@ -98,6 +100,13 @@ class Poll(Trigger, frozen=True, kw_only=True):
     interval_seconds: float
     request: Callable[[Scope], Any]
     perform: Callable[[Any, Any], Any]
+
+
+class AfterRun(Trigger, frozen=True, kw_only=True):
+    """Starts a run for each run of another workflow that ends in the home.
+
+    `trigger` is {id, run, workflow, name, state, labels, outputs}. `name` is the one that it is served as.
+    """
 
 
 def match_path(pattern: str, path: str) -> dict[str, str] | None:

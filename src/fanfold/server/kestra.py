@@ -1,4 +1,4 @@
-"""The three calls of the `kestra` Python client."""
+"""The calls of the `kestra` Python client, and that which resumes a Pause."""
 
 import ast
 import asyncio
@@ -10,6 +10,7 @@ from typing import Annotated, Any
 
 import msgspec
 from fastapi import APIRouter, Query, Request
+from starlette.convertors import StringConvertor, register_url_convertor
 from starlette.responses import Response, StreamingResponse
 
 from fanfold import api
@@ -18,13 +19,34 @@ from fanfold.server import bodies, shapes
 from fanfold.server.replies import reply, status_of
 from fanfold.server.runs import TheRun, TheService, form_inputs, pairs
 from fanfold.server.service import Served, Text, log
+from fanfold.server.service.ended_runs import served_name
 
+
+class _RunId(StringConvertor):
+    """So that a flow which is named `resume` can still be started."""
+
+    regex = r"\d{8}-\d{6}-[0-9a-f]+"
+
+
+register_url_convertor("run_id", _RunId())
 router = APIRouter(tags=["kestra"], responses=shapes.REFUSALS)
 
 # An interrupted run goes on when its server is back, so the client keeps waiting.
 _STATES = {"interrupted": "RUNNING", "cancelled": "KILLED"}
 _STRUCTURED = ("JSON", "ARRAY", "MULTISELECT")
 _LEVELS = {"warning": "WARN", "stdout": "INFO", "stderr": "WARN"}
+
+
+@router.post("/executions/{run:run_id}/resume", status_code=204)
+async def resume_execution(request: Request, found: TheRun) -> Response:
+    """Let the first Pause go on. The body is a form, with a part for each of its inputs."""
+    async with bodies.read(request, needs_json=True) as body:
+        if body.uploads or (body.value and not body.is_form):
+            raise UsageError("send the inputs as a form, with text for each.")
+        inputs = {name: api.Argument(value) for name, value in (body.value or {}).items()}
+    first = await asyncio.to_thread(next, found.pauses(), None)
+    await asyncio.to_thread(found.answer, first and first["id"], inputs)
+    return Response(status_code=204)
 
 
 @router.post("/executions/{namespace}/{flow}")
@@ -47,9 +69,10 @@ async def create_execution(
 @router.get("/executions/{run}")
 def get_execution(service: TheService, found: TheRun) -> Response:
     status = found.status(outputs=True)
-    file = found.definition().entry
-    names = (each.name for each in service.registry.workflows.values() if each.job.definition.entry == file)
-    return reply(_execution(status, next(names, "").rpartition("/")[0] or None) | {"inputs": found.inputs()})
+    execution = _execution(status, (served_name(service.registry, found) or "").rpartition("/")[0] or None)
+    if next(found.pauses(), None):
+        execution["state"]["current"] = "PAUSED"
+    return reply(execution | {"inputs": found.inputs()})
 
 
 @router.get("/logs/{run}/download", response_class=StreamingResponse)

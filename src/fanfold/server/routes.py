@@ -36,9 +36,13 @@ class Routes:
     async def answer(self, request: Request) -> Response:
         path, routes, preflight = request.scope["path"], self._service.registry.routes, _preflight(request)
         on_path = [Match(*each, params) for each in routes if (params := match_path(each[0].path, path)) is not None]
+        on_path = list(filter(self._has_its_key, on_path))
         fitting = (match for match in on_path if (preflight or request.method) in match.route.methods)
         match = min(fitting, key=lambda match: _vagueness(match.route.path), default=None)
-        event: dict[str, Any] = {"method": request.method, "path": path}
+        event: dict[str, Any] = {
+            "method": request.method,
+            "path": match.route.path if match and match.route.key else path,
+        }
         cors: dict[str, str] = {}
         try:
             if not match:
@@ -59,6 +63,9 @@ class Routes:
         response.headers.update(cors)
         return response
 
+    def _has_its_key(self, match: Match) -> bool:
+        return not match.route.key or self._service.takes_key(match.served, match.route, match.params.pop("key"))
+
     async def _run(self, request: Request, match: Match, event: dict[str, Any]) -> Response:
         route = match.route
         event |= {
@@ -74,6 +81,8 @@ class Routes:
             async with bodies.read(bounded, needs_json=route.needs_json, spool_arrays=lazy) as body:
                 event["body"] = body.value
                 owner = await asyncio.to_thread(self._service.answer, match.served, route, event, body.uploads)
+            if not owner:
+                return reply(None, 204)
             status = await status_of(owner, wait=route.wait)
         if status["halt"]:
             raise HTTPException(503, f"run {owner.run.id} has stopped: {status['halt']['message']}")

@@ -128,6 +128,24 @@ def cancel_run(found: TheRun) -> Response:
     return reply(found.status())
 
 
+@router.get("/runs/{run}/pauses", response_model=shapes.Pauses)
+def list_pauses(found: TheRun, start: Place = 0, limit: Limit = 100) -> Response:
+    """The steps that wait for an answer."""
+    pauses = list(islice(found.pauses(), start, start + limit + 1))
+    return reply({"pauses": pauses[:limit], "next": start + limit if len(pauses) > limit else None})
+
+
+@router.post(
+    "/runs/{run}/continue",
+    response_model=shapes.Pauses,
+    openapi_extra={"requestBody": {"content": shapes.json_content(shapes.Continue)}},
+)
+async def continue_run(request: Request, found: TheRun) -> Response:
+    """Answer a paused step. Gives those that were answered."""
+    options = await _options(request, shapes.Continue)
+    return reply({"pauses": await asyncio.to_thread(found.answer, **options)})
+
+
 @router.post("/runs/{run}/resume", **shapes.starting(shapes.Resume))
 async def resume_run(service: TheService, request: Request, found: TheRun, wait: Wait = False) -> Response:
     """Continue an interrupted or cancelled run."""
@@ -142,7 +160,7 @@ async def retry_run(service: TheService, request: Request, found: TheRun, wait: 
     return await _started(await asyncio.to_thread(service.take_up, found, settings, awaited=wait), wait)
 
 
-async def _options(request: Request, shape: type[shapes.Running]) -> dict[str, Any]:
+async def _options(request: Request, shape: type[shapes.Running | shapes.Continue]) -> dict[str, Any]:
     async with bodies.read(request, needs_json=True) as body:
         return shapes.checked(shape, body.value).model_dump(exclude_defaults=True)
 

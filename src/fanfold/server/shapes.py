@@ -34,6 +34,28 @@ class Retry(Running):
     keep_stale: bool = Field(default=False, description="Keep the results of the stale effects.")
 
 
+class Continue(BaseModel):
+    pause: str | None = Field(default=None, description="Its id or step, if several are paused.")
+    inputs: dict[str, Any] = {}
+    all: bool = Field(default=False, description="Answer all that are paused, or all that `pause` names.")
+    reject: bool = Field(default=False, description="Fail the step instead.")
+
+
+class Pause(BaseModel):
+    id: str
+    step: str
+    message: str
+    inputs: dict[str, Any]
+    since: float
+    until: float | None
+    refusal: str | None = Field(description="Why its last answer did not count.")
+
+
+class Pauses(BaseModel):
+    pauses: list[Pause]
+    next: int | None = Field(default=None, description="The `start` of the next page.")
+
+
 class Cause(BaseModel):
     cause: int
     count: int
@@ -123,12 +145,16 @@ class Refusal(BaseModel):
 
 REFUSALS: dict[int | str, dict[str, Any]] = {"default": {"model": Refusal, "description": "Why it was refused."}}
 
-Shape = TypeVar("Shape", bound=Running)
+Shape = TypeVar("Shape", bound=BaseModel)
+
+
+def json_content(shape: type[BaseModel]) -> dict[str, Any]:
+    return {"application/json": {"schema": shape.model_json_schema()}}
 
 
 def starting(shape: type[Running]) -> dict[str, Any]:
     """Describes a call that sets a run going. It reads its own body, since FastAPI would refuse that of `curl -d`."""
-    content: dict[str, Any] = {"application/json": {"schema": shape.model_json_schema()}}
+    content = json_content(shape)
     if shape is Start:
         content["multipart/form-data"] = {"schema": {"type": "object", "additionalProperties": {"type": "string"}}}
     return {"status_code": 202, "response_model": Status, "openapi_extra": {"requestBody": {"content": content}}}

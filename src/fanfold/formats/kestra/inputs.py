@@ -29,18 +29,18 @@ class _Late(NamedTuple):
 
 
 class FlowInputs:
-    def __init__(self, flow: Spec) -> None:
+    def __init__(self, flow: Spec, key: str = "inputs") -> None:
         self._flow = flow
         self._late: dict[str, _Late] = {}
         self._extensions: dict[str, str] = {}
         self.about: dict[str, dict[str, Any]] = {}
-        self._declared = Inputs(flow.id, dict(self._declare(flow.part("inputs", each)) for each in flow.list("inputs")))
-        self.admit = self._declared.admit
+        self.declared = Inputs(flow.id, dict(self._declare(flow.part(key, each)) for each in flow.list(key)))
+        self.admit, self.has_templates = self.declared.admit, bool(self._late)
         self.secrets = tuple(name for name, about in self.about.items() if about["type"] == "SECRET")
 
     def bind(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """What a caller gives beyond the declared inputs is dropped."""
-        bound = self._declared.bind({name: given[name] for name in self.about if name in given})
+        bound = self.declared.bind({name: given[name] for name in self.about if name in given})
         return bound | {CALL: given[CALL]} if CALL in given else bound
 
     def steps(self, *, is_entry: bool) -> list[Step]:

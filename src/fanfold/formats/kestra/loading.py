@@ -32,6 +32,7 @@ class Around(Struct, frozen=True):
     loops: int = 0
     notes: set[str] = set()  # the ledger keys of the tasks in the nearest loop
     shares_directory: bool = False
+    in_trigger: bool = False
 
 
 class Default(NamedTuple):

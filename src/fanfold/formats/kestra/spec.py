@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from msgspec.structs import replace
 
-from fanfold.errors import Position
+from fanfold.errors import Position, WorkflowError, suggest
 from fanfold.formats import lowering
 from fanfold.formats.document import located
 from fanfold.formats.fields import Fields
@@ -27,6 +27,10 @@ LONE = re.compile(r"\s*\{\{(?!-)((?!\}\}).)*(?<!-)\}\}\s*", re.DOTALL)  # a temp
 Perform = Callable[[dict[str, Any], Scope, Context], Awaitable[Any]]
 
 
+class NeverFires(WorkflowError):
+    """A trigger needs something that is not supported. That cannot affect a manual run, so it is only a notice."""
+
+
 class Spec(Fields):
     def __init__(self, source: object, at: Position, what: str, flow: FlowState, around: Around, id: str = "") -> None:
         super().__init__(source, at, what)
@@ -34,7 +38,10 @@ class Spec(Fields):
         self.common: Collection[str] = ()  # keys that are not its type's own
 
     def takes(self, *keys: str) -> Self:
-        self.only([*keys, *self.common])
+        known = [*keys, *self.common]
+        for key in (key for key in self.source if key not in known) if self.around.in_trigger else ():
+            raise NeverFires(f"{key!r} is not supported. {suggest(key, known, 'keys')}", self.position(key))
+        self.only(known)
         return self
 
     def notice(self, key: str, text: str) -> None:

@@ -4,17 +4,23 @@ import datetime as dt
 from collections.abc import Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
 from fanfold import units
+from fanfold.formats import lowering
 from fanfold.formats.fields import one_of
 from fanfold.formats.kestra import properties, types
+from fanfold.formats.kestra.conditions import lower_conditions, lower_preconditions
 from fanfold.formats.kestra.context import add_labels
 from fanfold.formats.kestra.loading import Around
-from fanfold.formats.kestra.spec import Spec
+from fanfold.formats.kestra.spec import NeverFires, Spec
 from fanfold.formats.kestra.steps import specify
-from fanfold.plan import Action, Branch, Reply, Route, Schedule, Sequence, Step, Trigger, Value
+from fanfold.plan import Action, AfterRun, Branch, Expr, Poll, Reply, Route, Schedule, Sequence, Step, Trigger, Value
 from fanfold.values import Scope
 
 Lowered = tuple[Trigger, Action]  # the action gives what templates see as `trigger`
+_COMMON = ("id", "type", "description", "disabled", "labels", "conditions", "logLevel", "logToFile", "workerGroup")
+_STATES = {"success": "SUCCESS", "warning": "WARNING", "failed": "FAILED", "cancelled": "KILLED"}
 
 
 def lower_triggers(owner: Spec) -> tuple[tuple[Trigger, ...], list[Step]]:
@@ -22,27 +28,17 @@ def lower_triggers(owner: Spec) -> tuple[tuple[Trigger, ...], list[Step]]:
     arms: dict[str, Action] = {}
 
     def lower(source: Any) -> None:
-        spec = specify(source, owner.position("triggers"), "trigger", owner.flow, Around())
+        spec = specify(source, owner.position("triggers"), "trigger", owner.flow, Around(in_trigger=True))
         written = " ".join(str(spec.get(key)).rpartition(".")[2] for key in ("type", "cron") if key in spec)
+        triggers.setdefault(spec.id, Trigger(id=spec.id, written=written, disabled=spec.flag("disabled")))
         if spec.flag("disabled"):
-            triggers.setdefault(spec.id, Trigger(id=spec.id, written=written, disabled=True))
             return
-        if (name := types.canonical(str(spec.get("type")))) not in types.TRIGGERS or spec.get("conditions"):
-            spec.notice("type", f"{spec.what} never fires: {types.unknown(spec.get('type'), types.TRIGGERS)}")
-            triggers.setdefault(spec.id, Trigger(id=spec.id, written=written))
-            return
-        lowering = types.function(types.TRIGGERS[name])
         if spec.id in arms:
             raise spec.error("id", f"there are two triggers {spec.id!r}. Rename one.")
-        spec.common = ("id", "type", "description", "disabled", "labels", "conditions", "logLevel", "workerGroup")
-        labels = spec.parsed("labels", properties.labels) or {}
-        triggers[spec.id], action = lowering(spec, id=spec.id, labels=labels)
-
-        def publish(scope: Scope, _: Scope, state: str, output: Any) -> None:
-            scope["trigger"] = output or {}
-            add_labels(scope, labels)
-
-        arms[spec.id] = Sequence((spec.step(f"trigger:{spec.id}", action, ["id"], publish=publish),))
+        try:
+            triggers[spec.id], arms[spec.id] = _lower(spec)
+        except NeverFires as error:
+            spec.flow.project.findings.notice(error.at or spec.at, f"{spec.what} never fires: {error.reason}")
 
     for source in owner.list("triggers"):
         owner.flow.project.attempt(lower, source)
@@ -50,8 +46,60 @@ def lower_triggers(owner: Spec) -> tuple[tuple[Trigger, ...], list[Step]]:
     return tuple(triggers.values()), [first] if arms else []
 
 
+def _lower(spec: Spec) -> Lowered:
+    if (name := types.canonical(written := str(spec.get("type")))) not in types.TRIGGERS:
+        raise NeverFires(types.unknown(written, types.TRIGGERS), spec.position("type"))
+    spec.common, labels = _COMMON, spec.parsed("labels", properties.labels) or {}
+    trigger, action = types.function(types.TRIGGERS[name])(spec, id=spec.id, labels=labels)
+    if tests := lower_conditions(spec):
+        if isinstance(trigger, Poll):
+            raise NeverFires("`conditions` are not supported on a trigger that polls.", spec.position("conditions"))
+        own = trigger.when or lowering.constant(True)
+        holds = _before_the_run(spec, action, lambda scope: all(test(scope) for test in tests))
+        trigger = replace(trigger, when=lambda scope: own(scope) and holds(scope))
+
+    def publish(scope: Scope, _: Scope, state: str, output: Any) -> None:
+        scope["trigger"] = output or {}
+        add_labels(scope, labels)
+
+    return trigger, Sequence((spec.step(f"trigger:{spec.id}", action, ["id"], publish=publish),))
+
+
+def _before_the_run(spec: Spec, shape: Value, render: Expr) -> Expr:
+    return lambda scope: render({**spec.flow.constants, **scope, "trigger": shape.compute(scope)})
+
+
+def after_flow(spec: Spec, **common: Any) -> Lowered:
+    spec.takes("inputs", "states", "preconditions")
+    states, tests = spec.list("states") or _STATES.values(), lower_preconditions(spec)
+
+    def execution(scope: Scope) -> dict[str, Any]:
+        ended = scope["trigger"]
+        return {
+            "executionId": ended["run"],
+            "namespace": ended["name"].rpartition("/")[0],
+            "flowId": ended["workflow"],
+            "state": _STATES[ended["state"]],
+            "executionLabels": ended["labels"],
+            "outputs": ended["outputs"],
+        }
+
+    def holds(scope: Scope) -> bool:
+        is_flow = bool(scope["trigger"]["namespace"])
+        return is_flow and scope["trigger"]["state"] in states and all(test(scope) for test in tests)
+
+    shape = Value(execution)
+    inputs = _before_the_run(spec, shape, spec.setting("inputs", properties.mapping, {}))
+    return AfterRun(
+        written="after another flow", inputs=inputs, when=_before_the_run(spec, shape, holds), **common
+    ), shape
+
+
 def schedule(spec: Spec, **common: Any) -> Lowered:
-    spec.takes("cron", "withSeconds", "timezone", "inputs", "lateMaximumDelay", "recoverMissedSchedules").need("cron")
+    spec.takes(
+        "cron", "withSeconds", "timezone", "inputs", "lateMaximumDelay", "recoverMissedSchedules", "backfill"
+    ).need("cron")
+    spec.ignores({"backfill": "no time before the flow is first served starts a run"})
     inputs = spec.setting("inputs", properties.mapping, {})
     missed: Any = spec.parsed("recoverMissedSchedules", one_of("ALL", "LAST", "NONE")) or "ALL"
     trigger = Schedule(
@@ -66,21 +114,31 @@ def schedule(spec: Spec, **common: Any) -> Lowered:
 
 
 def webhook(spec: Spec, **common: Any) -> Lowered:
-    flow, key = spec.flow, spec.takes("key").template(spec.need("key"), "key")
-    if not key.constant or any(mark in str(key.render({})) for mark in "/:*"):
-        raise spec.error("key", "a webhook's key must be written out, without a template, '/', ':' or '*'.")
-    spec.credential("key")
+    flow, key = spec.flow, spec.takes("key", "inputs", "wait", "returnOutputs").template(spec.need("key"), "key")
+    if key.constant and any(mark in str(key.render({})) for mark in "/:*"):
+        raise spec.error("key", "a webhook's key cannot hold '/', ':' or '*'.")
+    render, waits = spec.credential("key"), spec.flag("wait")
 
     def reply(status: Mapping[str, Any]) -> Reply:
-        state = {"current": status["state"].upper().replace("INTERRUPTED", "RUNNING")}
-        return Reply(200, {"id": status["run"], "namespace": flow.namespace, "flowId": flow.id, "state": state})
+        if waits and spec.flag("returnOutputs"):
+            return Reply(200 if status["state"] in ("success", "warning") else 500, status["outputs"])
+        state = {"current": _STATES.get(status["state"], "RUNNING")}
+        execution = {"id": status["run"], "namespace": flow.namespace, "flowId": flow.id, "state": state}
+        return Reply(200, execution | ({"outputs": status["outputs"]} if waits else {}))
 
-    def shape(scope: Scope) -> dict[str, Any]:
-        request = scope["trigger"]
-        headers = {name: [value] for name, value in request["headers"].items()}
-        return {"body": request["body"], "headers": headers, "parameters": request["query"]}
+    def request(scope: Scope) -> dict[str, Any]:
+        sent = scope["trigger"]
+        headers = {name: [value] for name, value in sent["headers"].items()}
+        return {"body": sent["body"], "headers": headers, "parameters": sent["query"]}
 
-    path = f"/api/v1/executions/webhook/{flow.name}/{key.render({})}"
-    # The key is the credential, as it is in Kestra.
-    route = Route(path=path, methods=("GET", "POST", "PUT"), public=True, wait=False, reply=reply, **common)
-    return route, Value(shape)
+    route = Route(
+        path=f"/api/v1/executions/webhook/{flow.name}/{key.render({}) if key.constant else ':key'}",
+        key=None if key.constant else lambda scope: render(flow.constants | scope),
+        inputs=_before_the_run(spec, Value(request), spec.setting("inputs", properties.mapping, {})),
+        methods=("GET", "POST", "PUT"),
+        public=True,  # the key is the credential, as it is in Kestra
+        wait=waits,
+        reply=reply,
+        **common,
+    )
+    return route, Value(request)

@@ -24,6 +24,7 @@ FLOWABLE = {
     "core.flow.Loop": "iterations.loop",
     "core.flow.ForEachItem": "foreachitem.for_each_item",
     "core.flow.WorkingDirectory": "tasks.directory.working_directory",
+    "core.flow.Pause": "pause.lower_pause",
     "core.flow.LoopUntil": "polling.loop_until",
     "core.flow.WaitFor": "polling.wait_for",
     "core.flow.Subflow": "subflows.subflow",
@@ -89,6 +90,8 @@ TASKS = FLOWABLE | RUNNABLE
 TRIGGERS = {
     "core.trigger.Schedule": "triggers.schedule",
     "core.trigger.Webhook": "triggers.webhook",
+    "core.trigger.Flow": "triggers.after_flow",
+    **{f"jdbc.{name}.Trigger": "tasks.query.trigger" for name in ("postgresql", "mysql", "mariadb")},
     "aws.s3.Trigger": "tasks.s3.trigger",
 }
 

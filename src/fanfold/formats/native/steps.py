@@ -19,6 +19,7 @@ from fanfold.formats.native import basics
 from fanfold.formats.native.call import lower_call
 from fanfold.formats.native.each import EACH_KEYS, lower_each
 from fanfold.formats.native.pages import paginated, take_paging
+from fanfold.formats.native.pause import PAUSE_KEYS, lower_pause
 from fanfold.formats.native.place import Place
 from fanfold.formats.native.policy import lower_policy
 from fanfold.formats.native.result_type import TASK_OUTPUTS
@@ -253,6 +254,7 @@ ACTIONS: dict[str, tuple[Callable[[Fields, Place], Action], tuple[str, ...]]] = 
     "log": (basics.lower_log, ("level",)),
     "assert": (basics.lower_assert, ("message",)),
     "sleep": (basics.lower_sleep, ()),
+    "pause": (lower_pause, PAUSE_KEYS),
     "if": (_if, ("then", "else")),
     "parallel": (_parallel, ("concurrency",)),
     "repeat": (_repeat, _REPEAT_KEYS),

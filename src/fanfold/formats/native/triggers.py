@@ -14,10 +14,10 @@ from fanfold.formats.fields import Fields, http_methods, one_of
 from fanfold.formats.native.call import lower_input
 from fanfold.formats.native.place import Place
 from fanfold.formats.native.task import lower_effect, task_type
-from fanfold.plan import Poll, Route, Schedule, Trigger
-from fanfold.values import MAX_VALUE_BYTES, to_text
+from fanfold.plan import AfterRun, Expr, Poll, Route, Schedule, Trigger
+from fanfold.values import MAX_VALUE_BYTES, Scope, to_text
 
-_COMMON = ("id", "description", "disabled", "inputs", "labels")
+_COMMON = ("id", "description", "disabled", "inputs", "labels", "when")
 _TIMING = ("timezone", "catch_up", "overlap")
 _WEBHOOK = ("path", "method", "wait", "public", "origins", "max_body")
 _LISTING = (
@@ -26,7 +26,7 @@ _LISTING = (
 )
 POLL_SECONDS = 60
 # With the keys that each takes. `s3` comes before `every`, which is its interval.
-_KINDS = {"s3": ("every",), "webhook": _WEBHOOK, "cron": _TIMING, "every": _TIMING}
+_KINDS = {"s3": ("every",), "webhook": _WEBHOOK, "cron": _TIMING, "every": _TIMING, "after": ("states",)}
 
 
 def lower_triggers(fields: Fields, place: Place) -> tuple[Trigger, ...]:
@@ -49,8 +49,9 @@ def _trigger(fields: Fields, place: Place) -> Trigger:
         raise WorkflowError(f"a trigger needs one of {', '.join(_KINDS)}.", fields.at)
     fields.only((*_COMMON, kind, *_KINDS[kind]))
     labels = {str(key): to_text(value) for key, value in fields.map("labels").source.items()}
-    lower = _s3 if kind == "s3" else _webhook if kind == "webhook" else _schedule
-    return lower(fields, place, id=str(fields.get("id", kind)), inputs=_inputs(fields, place), labels=labels)
+    lower: Callable[..., Trigger] = {"s3": _s3, "webhook": _webhook, "after": _after}.get(kind, _schedule)  # type: ignore[assignment]
+    common = {"inputs": _inputs(fields, place), "labels": labels, "when": place.condition(fields, "when")}
+    return lower(fields, place, id=str(fields.get("id", kind)), **common)
 
 
 def _inputs(fields: Fields, place: Place) -> Callable[[Any], dict[str, Any]]:
@@ -76,6 +77,22 @@ def _schedule(fields: Fields, place: Place, **common: Any) -> Schedule:
         skip_while_running=not fields.flag("overlap", True),
         **common,
     )
+
+
+def _after(fields: Fields, place: Place, *, when: Expr | None, **common: Any) -> AfterRun:
+    names = [to_text(name) for name in fields.listed("after")]
+    state = one_of("success", "warning", "failed", "cancelled")
+    states = fields.parsed("states", lambda _: [state(each) for each in fields.listed("states")]) or [
+        "success",
+        "warning",
+    ]
+
+    def holds(scope: Scope) -> bool:
+        ended = scope["trigger"]
+        is_named = ended["workflow"] in names or ended["name"] in names
+        return is_named and ended["state"] in states and (when is None or bool(when(scope)))
+
+    return AfterRun(written=f"after {', '.join(names)}", when=holds, **common)
 
 
 def _interval(value: Any) -> float:

@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from fanfold.api.launch import Job
@@ -12,12 +13,13 @@ from fanfold.errors import Failure, Position, UsageError
 from fanfold.formats import Argument
 from fanfold.formats.credentials import CREDENTIAL
 from fanfold.formats.native.uploads import media_type_with
-from fanfold.journal import Journal, schema, sync_tree
+from fanfold.journal import Journal, Vault, schema, sync_tree
 from fanfold.plan import Plan, Trigger
 from fanfold.server.service import large_json
+from fanfold.server.service.problems import log
 from fanfold.server.service.trigger_context import TriggerContext
 from fanfold.templates import jinja, tree
-from fanfold.values import File, LazyList
+from fanfold.values import File, LazyList, Scope
 
 _IN_QUERY = re.compile(r"(access[-_]?)?token|api[-_]?key|secret|password", re.IGNORECASE)  # not a page_token
 
@@ -63,6 +65,20 @@ def triggered(job: Job, trigger: Trigger, event: Mapping[str, Any], uploads: Seq
         return trigger.inputs(context.scope(whole)), whole
 
     return _staged(replace(job, labels=trigger.labels, secrets=_credentials(event)), event, give)
+
+
+def before_run(job: Job, home: Path, compute: Callable[[Scope], Any], event: Mapping[str, Any]) -> Any:
+    """A trigger's `when` or `key`. One that fails gives None, so no run starts."""
+    vault = Vault(job.plan.secrets)
+    try:
+        return compute(TriggerContext(job.plan, vault, home / "runs" / "trigger").scope(event))
+    except Failure as error:
+        log.error("%s starts no run: %s", job.plan.entry.id, vault.mask(str(error)))
+        return None
+
+
+def is_wanted(job: Job, home: Path, trigger: Trigger, event: Mapping[str, Any]) -> bool:
+    return trigger.when is None or bool(before_run(job, home, trigger.when, event))
 
 
 def check_condition(where: str) -> None:

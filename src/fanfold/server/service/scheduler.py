@@ -1,4 +1,4 @@
-"""Schedules and polls. Each has a thread, and starts exactly one run for each time or object version.
+"""The triggers that are no routes. Each has a thread, and starts exactly one run for each time, object version or run.
 
 A firing is recorded first. Its id is then the identity of its job, so after a crash the catalogue tells whether its
 run was started. Only the holder of a trigger's claim fires it; other servers on the home stand by.
@@ -13,14 +13,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from fanfold.api import Run
 from fanfold.api.launch import Job, launch
 from fanfold.errors import Failure, FanfoldError, UsageError
 from fanfold.journal import Vault
 from fanfold.journal.triggers import Firing, ServedHome, TriggerRecords
-from fanfold.plan import Plan, Poll, Schedule
-from fanfold.server.service import times
+from fanfold.plan import AfterRun, Plan, Poll, Schedule
+from fanfold.server.service import ended_runs, times
 from fanfold.server.service.active_runs import ActiveRuns, Overloaded
-from fanfold.server.service.jobs import triggered
+from fanfold.server.service.jobs import is_wanted, triggered
 from fanfold.server.service.problems import Problems, log
 from fanfold.server.service.registry import WorkflowRegistry
 from fanfold.server.service.trigger_context import TriggerContext
@@ -37,16 +38,16 @@ class Scheduler:
     ) -> None:
         self.active_runs, self.home, self.stop = active_runs, home, stop
         self.problems = Problems()
-        self.current: dict[str, tuple[Schedule | Poll, Job]] = {}
-        self._registry = registry
+        self.current: dict[str, tuple[Schedule | Poll | AfterRun, Job]] = {}
+        self.registry = registry
         self._threads: dict[str, threading.Thread] = {}
 
     def refresh(self) -> None:
         self.current = {
             f"trigger {trigger.id} of {served.name}": (trigger, served.job)
-            for served in self._registry.workflows.values()
+            for served in self.registry.workflows.values()
             for trigger in served.enabled_triggers
-            if isinstance(trigger, Schedule | Poll)
+            if isinstance(trigger, Schedule | Poll | AfterRun)
         }
         self._threads = {name: thread for name, thread in self._threads.items() if thread.is_alive()}
         for name in self.current.keys() - self._threads.keys():
@@ -80,11 +81,15 @@ class _Worker:
                     pause = self._step(trigger, job)
         return None
 
-    def _step(self, trigger: Schedule | Poll, job: Job) -> float:
+    def _step(self, trigger: Schedule | Poll | AfterRun, job: Job) -> float:
         """Gives the seconds until there may be more to do."""
         if not self._records.pending():
             if isinstance(trigger, Poll):
                 self._look(trigger, job.plan)
+            elif isinstance(trigger, AfterRun):
+                self._follow(trigger, job)
+                if not self._records.pending():
+                    return TICK_SECONDS
             elif pause := self._keep_time(trigger):
                 return pause
         if firing := self._records.pending():
@@ -131,11 +136,20 @@ class _Worker:
             etags = {each["key"]: str(each["etag"]) for each in new}
             self._records.see(etags, gone=known, fire={"id": poll.id, "objects": new} if new else None)
 
-    def _launch(self, firing: Firing, trigger: Schedule | Poll, job: Job) -> None:
+    def _follow(self, trigger: AfterRun, job: Job) -> None:
+        def wanted(run: Run, event: dict[str, Any]) -> bool:
+            return run.definition().entry != job.definition.entry and is_wanted(job, home.home, trigger, event)
+
+        home = self._scheduler.home
+        ended_runs.record_next(trigger, self._records, home, self._scheduler.registry, wanted)
+
+    def _launch(self, firing: Firing, trigger: Schedule | Poll | AfterRun, job: Job) -> None:
         home = self._scheduler.home
         job = replace(triggered(job, trigger, firing.trigger), identity=firing.id)
         if earlier := home.newest_like(job.fingerprints(home.home)):
             return self._records.settle(earlier.id)
+        if not is_wanted(job, home.home, trigger, firing.trigger):
+            return self._records.settle(self._records.last_run())
         run = self._scheduler.active_runs.start(partial(launch, job, home=home.home)).run
         log.info("%s started run %s", self._name, run.id)
         return self._records.settle(run.id)

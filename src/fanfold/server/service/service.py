@@ -1,5 +1,6 @@
 """All that a server does, but for speaking HTTP."""
 
+import hmac
 import os
 import threading
 import time
@@ -114,8 +115,17 @@ class Service:
     ) -> Owner:
         return self._launch(replace(jobs.requested(served.job, inputs), labels=labels, settings=settings), awaited)
 
-    def answer(self, served: Served, route: Route, event: Mapping[str, Any], uploads: Sequence[jobs.Upload]) -> Owner:
+    def answer(
+        self, served: Served, route: Route, event: Mapping[str, Any], uploads: Sequence[jobs.Upload]
+    ) -> Owner | None:
+        """None if the route's condition does not hold."""
+        if not jobs.is_wanted(served.job, self.home, route, event):
+            return None
         return self._launch(jobs.triggered(served.job, route, event, uploads), route.wait)
+
+    def takes_key(self, served: Served, route: Route, given: str) -> bool:
+        key = route.key and jobs.before_run(served.job, self.home, route.key, {})
+        return bool(key) and hmac.compare_digest(str(key).encode(), given.encode())
 
     def take_up(self, run: Run, settings: Settings, *, awaited: bool = False) -> Owner:
         if settings.where is not None:

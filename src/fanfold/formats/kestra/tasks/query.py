@@ -1,6 +1,7 @@
 """The JDBC tasks, on the `sql` task."""
 
 import datetime as dt
+import os
 from collections.abc import Iterator
 from contextlib import closing
 from itertools import chain, islice
@@ -12,10 +13,11 @@ from fanfold.formats import lowering
 from fanfold.formats.fields import boolean, one_of
 from fanfold.formats.kestra import properties, storage
 from fanfold.formats.kestra.pebble import to_text
-from fanfold.formats.kestra.spec import Spec
+from fanfold.formats.kestra.spec import NeverFires, Spec
 from fanfold.formats.kestra.tasks.databases import Given, destination, on_database
 from fanfold.formats.kestra.tasks.files import in_thread, in_zone, stored, write_ion
-from fanfold.plan import Action, Expr
+from fanfold.formats.kestra.triggers import Lowered
+from fanfold.plan import Action, Expr, Poll, Task, Value
 from fanfold.tasks import Context, sql
 from fanfold.values import File, Scope
 
@@ -54,6 +56,27 @@ def queries(spec: Spec) -> Action:
 
     own = _properties(spec) | {"transaction": spec.setting("transaction", boolean, True)}
     return on_database(spec, work, own, *_KEYS, "transaction")
+
+
+def trigger(spec: Spec, **common: Any) -> Lowered:
+    """Each time that its query gives rows is a new version of one object, which starts a run."""
+    spec.common = (*spec.common, "interval")
+    if not (spec.get("fetchType") in ("FETCH", "FETCH_ONE") or spec.flag("fetch") or spec.flag("fetchOne")):
+        raise NeverFires("it needs the fetchType FETCH or FETCH_ONE.", spec.position("type"))
+    task = query(spec)
+    assert isinstance(task, Task)
+
+    async def perform(request: Any, context: Context) -> dict[str, Any]:
+        output = await task.perform(request, context)
+        return {"objects": [{"key": "rows", "etag": os.urandom(8).hex(), "output": output}] if output["size"] else []}
+
+    poll = Poll(
+        interval_seconds=spec.parsed("interval", units.duration) or 60,
+        request=lambda scope: task.request(spec.flow.constants | scope),
+        perform=perform,
+        **common,
+    )
+    return poll, Value(lambda scope: scope["trigger"]["objects"][0]["output"])
 
 
 def _properties(spec: Spec) -> dict[str, Expr]:

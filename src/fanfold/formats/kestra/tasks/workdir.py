@@ -17,6 +17,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from fanfold.errors import DataError
 from fanfold.formats import lowering
 from fanfold.formats.fields import one_of
@@ -50,7 +52,7 @@ def in_working_dir(task: Task, named_outputs: Collection[str] = (), **places: st
         paths = {variable: str(folder / name) for variable, name in places.items()}
         return task.request({**scope, "workingDir": str(folder), "outputFiles": files, **paths})
 
-    return Task(request, task.perform)
+    return replace(task, request=request)
 
 
 def inside(folder: Path, name: str, what: str) -> Path:
