@@ -254,3 +254,8 @@ run.close()
 """
     with owner(tmp_path, script) as process:
         assert process.stdout.read() == "was killed by SIGUSR1\n"
+
+
+def test_standard_error_that_is_not_utf8_is_kept_exactly(run):
+    output = run("run", command=r"echo a; printf '\351' >&2")
+    assert (output["stderr_bytes"], "stdout_bytes" in output) == (b"\xe9", False)

@@ -114,8 +114,9 @@ async def perform(options: RunOptions, context: Context) -> dict[str, Any]:
     stdout, stderr = capture.texts()
     files = _find_files(options, cwd) if options.files or options.output_files else []
     output = {"stdout": stdout, "stderr": stderr, "exit_code": code, "files": files}
-    if "\ufffd" in stdout and stdout.encode() != capture.kept[0]:  # it is not UTF-8, so the text has lost something
-        output["stdout_bytes"] = bytes(capture.kept[0])
+    for name, text, kept in (("stdout_bytes", stdout, capture.kept[0]), ("stderr_bytes", stderr, capture.kept[1])):
+        if "\ufffd" in text and text.encode() != kept:  # it is not UTF-8, so the text has lost something
+            output[name] = bytes(kept)
     succeeded = code in (options.ok_codes or (0,))
     if succeeded and options.output_files:
         required(options.output_files, cwd, "output_files", output)

@@ -135,7 +135,9 @@ async def _send(request: HttpOptions, context: Context) -> dict[str, Any]:
             return await http.perform(request, context, patient=True)  # a query may be long silent
         except Failure as failure:
             if failure.trouble != "throttled" or refusals == _MOST_REFUSALS:
-                raise SourceError(f"the SPARQL query failed: {failure}") from None
+                error = SourceError(f"the SPARQL query failed: {failure}")
+                error.status, error.trouble = failure.status, failure.trouble
+                raise error from None
             seconds = min(0.5 * 2**refusals, _LONGEST_PAUSE) if failure.retry_after is None else failure.retry_after
             context.log(f"the query waits for {seconds:.3g}s: {failure}", "warning")
         refusals += 1

@@ -120,16 +120,16 @@ class TextWriter(ExpressionWriter):
             with self.program.block(head), self.branch():
                 self._body(body, text)
                 self._flush(text)
-                self._hand_over(merged)
-        self._take_over(merged)
+                self._export_names(merged)
+        self._import_names(merged)
 
-    def _hand_over(self, merged: dict[str, str]) -> None:
+    def _export_names(self, merged: dict[str, str]) -> None:
         """Copy these names' values to the Python variables that outlive the block."""
         unset = Local(self.program.constant(MISSING))
         for name, variable in merged.items():
             self.program.write(f"{variable} = {self.locals.get(name, unset).code}")
 
-    def _take_over(self, merged: dict[str, str]) -> None:
+    def _import_names(self, merged: dict[str, str]) -> None:
         self.locals |= {name: Local(variable, certain=False) for name, variable in merged.items()}
 
     def _for(self, node: tree.For, text: _Text) -> None:
@@ -137,17 +137,17 @@ class TextWriter(ExpressionWriter):
         members = self.expression(node.members, stream=True)
         empty = self.program.assign("True")
         carried = {name: self.program.variable() for name in _names_set((node,)) if name in self.locals}
-        self._hand_over(carried)
-        self._take_over(carried)
+        self._export_names(carried)
+        self._import_names(carried)
         with self.branch(), self.program.block(f"for {self.bind(node.target)} in {members}"):
             self.program.write(f"{empty} = False")
             self._body(node.body, text)
             self._flush(text)
-            self._hand_over(carried)
+            self._export_names(carried)
         with self.branch(), self.program.block(f"if {empty}"):
             self._body(node.otherwise, text)
             self._flush(text)
-            self._hand_over(carried)
+            self._export_names(carried)
 
     def _flush(self, text: _Text) -> tuple[str, str]:
         """Have the render collect what is pending."""

@@ -147,6 +147,10 @@ class Dialect(Struct, frozen=True, kw_only=True):
     strict: bool = False
 
 
+def line_of(at: Position, lines_before: int) -> Position:
+    return at._replace(line=at.line + lines_before) if at.line else at
+
+
 def split_path(expr: Expr) -> tuple[Expr, list[Expr]]:
     """`a.b[c]` as `a` and its keys."""
     keys: list[Expr] = []

@@ -32,7 +32,7 @@ class Connections:
         allow_many_files()
         files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]  # requests wait, rather than take the journal's
         self._pool = aiohttp.TCPConnector(limit=max(8, files - 48) if files > 0 else 0, keepalive_timeout=_IDLE_SECONDS)
-        self._news: WeakKeyDictionary[asyncio.Protocol, select.poll] = WeakKeyDictionary()  # of each used connection
+        self._pollers: WeakKeyDictionary[asyncio.Protocol, select.poll] = WeakKeyDictionary()  # of each used connection
 
     async def close(self) -> None:
         await self._pool.close()
@@ -46,9 +46,11 @@ class Connections:
             connection = await self._pool.connect(request, [], timeout)
             protocol = connection.protocol
             assert protocol is not None
-            if (news := self._news.get(protocol)) is None:
+            if (poller := self._pollers.get(protocol)) is None:
                 self._watch(connection, protocol)
-            elif protocol.transport is None or news.poll(0):  # the server has closed it, and the busy loop not noticed
+            elif protocol.transport is None or poller.poll(
+                0
+            ):  # the server has closed it, and the busy loop not noticed
                 connection.close()
                 continue
             exchange.sent, response = True, None
@@ -67,11 +69,11 @@ class Connections:
                     response.close()
                 connection.close()
                 # A server may close a kept connection at the very moment that a request leaves.
-                if not (may_repeat and news and isinstance(error, _DROPPED)):
+                if not (may_repeat and poller and isinstance(error, _DROPPED)):
                     raise
                 may_repeat = False
 
     def _watch(self, connection: Connection, protocol: asyncio.Protocol) -> None:
-        self._news[protocol] = news = select.poll()
+        self._pollers[protocol] = poller = select.poll()
         if connection.transport and (socket := connection.transport.get_extra_info("socket")):
-            news.register(socket, select.POLLIN)
+            poller.register(socket, select.POLLIN)

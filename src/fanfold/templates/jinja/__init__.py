@@ -5,16 +5,12 @@ import re
 from fanfold.errors import Position, WorkflowError
 from fanfold.templates import access
 from fanfold.templates.jinja.cells import truth
-from fanfold.templates.tree import Body, Const, Dialect, Expr, Field, Name, Output, Site
+from fanfold.templates.jinja.syntax import COMMENT
+from fanfold.templates.tree import Body, Const, Dialect, Expr, Field, Name, Output, Site, line_of
 from fanfold.values import to_text
 
-COMMENT = "{# "  # with the space, so that a script's ${#name} starts none
 _MARK = re.compile(r"\{\{|\{%|" + re.escape(COMMENT))
 _PATH = re.compile(r"\{\{\s*(?!(?i:true|false|none|null|not)\b)([a-zA-Z_]\w*(?:\.[a-zA-Z_]\w*)*)\s*\}\}", re.ASCII)
-
-
-def line_of(at: Position, lines_before: int) -> Position:
-    return at._replace(line=at.line + lines_before) if at.line else at
 
 
 def _parse(source: str, at: Position) -> Body:

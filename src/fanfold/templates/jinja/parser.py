@@ -11,14 +11,15 @@ from jinja2 import nodes
 from fanfold.errors import Position, WorkflowError, suggest
 from fanfold.templates import tree
 from fanfold.templates.faults import bad_syntax, quoting
-from fanfold.templates.jinja import COMMENT, line_of, operators
+from fanfold.templates.jinja import operators
 from fanfold.templates.jinja.cells import truth
 from fanfold.templates.jinja.filters import FILTERS
 from fanfold.templates.jinja.functions import FUNCTIONS
 from fanfold.templates.jinja.lists import LOOP
 from fanfold.templates.jinja.methods import METHODS
 from fanfold.templates.jinja.predicates import TESTS
-from fanfold.templates.tree import Body, Call, Const, Expr, Function, Site
+from fanfold.templates.jinja.syntax import COMMENT
+from fanfold.templates.tree import Body, Call, Const, Expr, Function, Site, line_of
 
 _ENVIRONMENT = jinja2.Environment(keep_trailing_newline=True, comment_start_string=COMMENT)
 _RETURN = "\ud802"  # stands in for a carriage return, which the lexer would turn into a line feed

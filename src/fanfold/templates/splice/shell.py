@@ -37,8 +37,8 @@ def lay_out(text: str, first: int = 0, *, strict: bool) -> Layout:
         if place in elements and quoting not in (Quoting.BARE, Quoting.COMMENT):
             raise words_not_alone(hole)
         numbers[place] = hole
-        doubt = script.doubt_about(place) or ("an unclear part of a script" if quoting is Quoting.NONE else None)
-        slot = Slot(hole, plain(doubt) if doubt else _single_quoted)
+        unsafe = script.unsafe_context(place) or ("an unclear part of a script" if quoting is Quoting.NONE else None)
+        slot = Slot(hole, plain(unsafe) if unsafe else _single_quoted)
         if quoting is Quoting.COMMENT:
             pass
         elif script.in_document(place) and quoting is not Quoting.NONE:

@@ -37,11 +37,11 @@ class Script(WordReader):
             if any(operator in stretch and language == "shell" for stretch, language in self._inputs):
                 self.inner_script(body.text, body.holes)
 
-    def doubt_about(self, place: int) -> str | None:
+    def unsafe_context(self, place: int) -> str | None:
         """What the hole is in, if quoting does not make it safe."""
         places = [place, *(operator for operator, body in self._documents if body.start <= place < body.end)]
         names = "|".join(name for name, stretch in self._assigned if place in stretch)
-        for stretch, what in self.doubts:
+        for stretch, what in self.unsafe_spans:
             if any(each in stretch for each in places):
                 return what
             if names and what in (ARITHMETIC, _EVAL, _PROGRAM):
@@ -141,7 +141,7 @@ class Script(WordReader):
             if not self.take(r"[;&|<>()]"):
                 words.append(self.word().text)
         if {"-eq", "-ne", "-lt", "-le", "-gt", "-ge", "-v"} & set(words):
-            self.doubts.append((range(start, self.place), ARITHMETIC))
+            self.unsafe_spans.append((range(start, self.place), ARITHMETIC))
 
     def _redirection(self, operator: str, start: int) -> None:
         self.skip_blanks()
@@ -150,7 +150,7 @@ class Script(WordReader):
             self._waiting.append(_Document(start, word, operator == "<<-"))
             self.as_program.update(word.holes)  # data would decide which of the lines below are commands
         elif operator == ">&":  # bash expands this word twice
-            self.doubts.append((range(word.start, word.end), "the target of `>&`"))
+            self.unsafe_spans.append((range(word.start, word.end), "the target of `>&`"))
 
     def _read_documents(self) -> None:
         waiting, self._waiting = self._waiting, []
@@ -200,16 +200,16 @@ class Script(WordReader):
         if texts[0] not in ("for", "select"):
             self.arguments += [words[place] for place in open_to_options(texts)]
         started = list(programs(texts))
-        self._doubt(words[started[-1]], _PROGRAM)
+        self._mark_unsafe(words[started[-1]], _PROGRAM)
         self._builtin(texts[started[-1]], words[started[-1] + 1 :])
         fed_by_xargs = "xargs" in map(name_of, texts) and any(text.startswith(("-I", "-i")) for text in texts)
         for language, place in code_in(texts):
             what = "a shell inside the shell" if language == "shell" else f"code for {language}"
             if place is None or fed_by_xargs:
-                self.doubts += [(stretch, what) for stretch in inputs]
+                self.unsafe_spans += [(stretch, what) for stretch in inputs]
                 self._inputs += [(stretch, language) for stretch in inputs if place is None]
             if place is not None:
-                self._doubt(words[place], what)
+                self._mark_unsafe(words[place], what)
                 if language == "shell":
                     self.inner_script(texts[place], words[place].holes)
 
@@ -221,17 +221,17 @@ class Script(WordReader):
         evaluates = any(re.match(r"-\w*[iaAn]", word.text) for word in arguments)
         for previous, word in zip(["", *(word.text for word in arguments)], arguments, strict=False):
             if name in ("eval", "trap", "alias"):
-                self._doubt(word, f"`{name}`")
+                self._mark_unsafe(word, f"`{name}`")
             elif name == "let" or (name in _DECLARERS and evaluates):
-                self._doubt(word, ARITHMETIC)
+                self._mark_unsafe(word, ARITHMETIC)
             elif name in (".", "source") and word.text.startswith("<("):
-                self._doubt(word, "a shell inside the shell")
+                self._mark_unsafe(word, "a shell inside the shell")
             elif (
                 name in ("unset", "read", "mapfile", "readarray")
                 or (name in _DECLARERS and HOLE in word.text.partition("=")[0])
                 or (name in ("printf", "test", "[") and previous == "-v")
             ):
-                self._doubt(word, "the name of a variable")
+                self._mark_unsafe(word, "the name of a variable")
 
-    def _doubt(self, word: Word, what: str) -> None:
-        self.doubts.append((range(word.start, word.end), what))
+    def _mark_unsafe(self, word: Word, what: str) -> None:
+        self.unsafe_spans.append((range(word.start, word.end), what))

@@ -32,7 +32,7 @@ class WordReader(ABC):
         self.text = text
         self.place = 0
         self.quoting: dict[int, Quoting] = {}  # by the place of a hole
-        self.doubts: list[tuple[range, str]] = []  # stretches where quoting is not enough, and what they are
+        self.unsafe_spans: list[tuple[range, str]] = []  # stretches where quoting is not enough, and what they are
         self.edits: dict[int, tuple[int, str]] = {}  # start: (end, replacement)
 
     @abstractmethod
@@ -51,12 +51,12 @@ class WordReader(ABC):
     def peek(self) -> str:
         return self.text[self.place : self.place + 1]
 
-    def mark(self, start: int, quoting: Quoting, doubt: str = "") -> list[int]:
+    def mark(self, start: int, quoting: Quoting, unsafe: str = "") -> list[int]:
         """Settle the holes from `start` up to here."""
         holes = [place for place in range(start, self.place) if self.text[place] == HOLE]
         self.quoting |= dict.fromkeys(holes, quoting)
-        if doubt:
-            self.doubts.append((range(start, self.place), doubt))
+        if unsafe:
+            self.unsafe_spans.append((range(start, self.place), unsafe))
         return holes
 
     def skip_blanks(self) -> None:
@@ -124,7 +124,7 @@ class WordReader(ABC):
         elif self.take(r"\{"):
             inside = self._enclosed("", "}", "`${...}`", quoted=quoting is not Quoting.BARE)
             if name := re.match(r"[#!]?\w+(?=\[|:[^-=?+])", inside):  # before a subscript or an offset
-                self.doubts.append((range(start + 1 + name.end(), self.place), ARITHMETIC))
+                self.unsafe_spans.append((range(start + 1 + name.end(), self.place), ARITHMETIC))
             if quoting is not Quoting.BARE and inside.count("'") % 2:
                 self._give_up(start, "a single quote in `${...}`")
         elif quoting is Quoting.BARE and (inside := self.take(r"'(?:\\.|[^'\\])*'?")):
@@ -135,7 +135,7 @@ class WordReader(ABC):
             self.take(r"\$")
 
     def _give_up(self, start: int, cause: str) -> None:
-        self.doubts.append((range(start, len(self.text)), f"a script that shells read differently after {cause}"))
+        self.unsafe_spans.append((range(start, len(self.text)), f"a script that shells read differently after {cause}"))
 
     def arithmetic(self) -> None:
         """Read what follows the first of two opening parentheses."""

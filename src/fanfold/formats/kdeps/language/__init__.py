@@ -12,8 +12,7 @@ from fanfold.formats.kdeps.language import operators, variables
 from fanfold.formats.kdeps.language.parser import Parser, Uses
 from fanfold.plan import Expr
 from fanfold.templates import Compiler, Destination
-from fanfold.templates.jinja import line_of
-from fanfold.templates.tree import Body, Dialect, Output, Site
+from fanfold.templates.tree import Body, Dialect, Output, Site, line_of
 from fanfold.values import Scope
 
 _TAG = re.compile(r"\{%-?\s*(?:if|for|set|raw|with|macro|include|filter)\b.*?%\}", re.DOTALL)

@@ -12,9 +12,8 @@ from fanfold.formats.kestra.pebble import operators
 from fanfold.formats.kestra.pebble.filters import CHECKS, FILTERS
 from fanfold.templates import tree
 from fanfold.templates.faults import bad_syntax
-from fanfold.templates.jinja import line_of
 from fanfold.templates.scanner import NAME, Scanner
-from fanfold.templates.tree import Call, Const, Expr, Function
+from fanfold.templates.tree import Call, Const, Expr, Function, line_of
 
 T = TypeVar("T")
 Arguments = tuple[list[Expr], dict[str, Expr]]

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from fanfold.errors import DataError, require
+from fanfold.json_parser import parse_number
 from fanfold.values import to_json
 
 _EXACT = 2**53  # jq computes with doubles, but hands on an untouched number as it was written
@@ -34,7 +35,7 @@ def jq(value: Any, expression: Any) -> list[Any]:
 
     program = compiled(expression, bool(written))
     try:
-        return [json.loads(result, parse_int=integer) for result in program.input_text(text)]
+        return [json.loads(result, parse_int=integer, parse_float=parse_number) for result in program.input_text(text)]
     except ValueError as error:
         raise DataError(f"jq failed: {str(error).rstrip('.')}.") from None
 
