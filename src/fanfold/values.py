@@ -22,6 +22,7 @@ from fanfold.json_parser import parse_json
 
 MAX_VALUE_BYTES = 64 << 20  # of one record, reply or output
 
+SCALARS = frozenset((type(None), bool, int, float, str, bytes))
 _NUMBERS = (int, float, Decimal)
 
 SECRET_PREFIX = "FANFOLD_SECRET_"
@@ -257,10 +258,12 @@ def _with_index(records: list[dict[Any, Any]], index: Any) -> list[dict[Any, Any
 
 def loaded(value: Any) -> Any:
     """The value with every lazy list in it read into memory."""
+    if (kind := type(value)) in SCALARS:
+        return value
     if isinstance(value, dict):
-        return {key: loaded(member) for key, member in value.items()}
-    if isinstance(value, (list, LazyList)) and type(value) is not Array:
-        return [loaded(member) for member in value]
+        return {key: member if type(member) in SCALARS else loaded(member) for key, member in value.items()}
+    if kind is list or (isinstance(value, (list, LazyList)) and kind is not Array):
+        return [member if type(member) in SCALARS else loaded(member) for member in value]
     return value
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
@@ -17,27 +17,54 @@ class Gate:
     def __init__(self, cap: int) -> None:
         self.closed = False
         self._cap = cap
-        self._slots = defaultdict[int, asyncio.Semaphore](lambda: asyncio.Semaphore(self._cap))
+        self._taken = defaultdict[int, int](int)  # slots, by depth
+        self._waiting = defaultdict[int, deque[asyncio.Future[None]]](deque)  # only while all of them are taken
         self._inside = 0
         self._emptied = asyncio.Event()
 
     def widen(self, cap: int) -> None:
-        for slots in self._slots.values():
-            for _ in range(self._cap, cap):
-                slots.release()
         self._cap = max(self._cap, cap)
+        for depth in self._waiting:
+            self._admit(depth)
+
+    def try_enter(self, depth: int) -> bool:
+        """Without the cost of a coroutine, since there is nearly always room."""
+        if self.closed or self._taken[depth] >= self._cap:
+            return False
+        self._taken[depth] += 1
+        self._inside += 1
+        return True
 
     async def enter(self, depth: int) -> None:
-        await self._slots[depth].acquire()
+        self._waiting[depth].append(turn := asyncio.get_running_loop().create_future())
+        self._admit(depth)
+        try:
+            await turn
+        except asyncio.CancelledError:
+            if not turn.cancelled():
+                self._free(depth)
+            raise
         if self.closed:
             await forever()
         self._inside += 1
 
     def leave(self, depth: int) -> None:
         self._inside -= 1
-        self._slots[depth].release()
+        self._free(depth)
         if self.closed and not self._inside:
             self._emptied.set()
+
+    def _free(self, depth: int) -> None:
+        self._taken[depth] -= 1
+        if self._waiting:
+            self._admit(depth)
+
+    def _admit(self, depth: int) -> None:
+        waiting = self._waiting[depth]
+        while waiting and self._taken[depth] < self._cap:
+            if not (turn := waiting.popleft()).done():
+                self._taken[depth] += 1
+                turn.set_result(None)
 
     async def drain(self) -> None:
         """Let no more effects in, and wait for those inside."""

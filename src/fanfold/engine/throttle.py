@@ -38,7 +38,7 @@ class Throttle:
 
     @property
     def holds_back(self) -> bool:
-        return self._pace is not None or self._paused_until > time.monotonic()
+        return self._pace is not None or (self._paused_until > 0 and self._paused_until > time.monotonic())
 
     def succeeded(self) -> None:
         self._successes.append(time.monotonic())

@@ -1,8 +1,9 @@
 """What passes between a pool and one of its worker processes.
 
-Messages are pickled tuples on a socket. Beside it is a pipe of tickets, one for each call of a chunk. The worker
-takes a ticket before it starts a call, and the pool can take back those that are left. So the pool always knows which
-calls have not started, and can move them even while the worker is stuck.
+Messages are pickled tuples: to the worker on a socket, and back through a pipe, which costs less for many small ones.
+A second pipe holds tickets, one for each call of a chunk. The worker takes a ticket before it starts a call, and the
+pool can take back those that are left. So the pool always knows which calls have not started, and can move them even
+while the worker is stuck.
 """
 
 import pickle

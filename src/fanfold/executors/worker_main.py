@@ -22,12 +22,11 @@ from fanfold.executors import wire
 from fanfold.tasks.current import Handler, call_has_ended
 from fanfold.tasks.python import loading, printing
 from fanfold.tasks.python.calling import UNFINISHED, Attempt, setup_failed
-from fanfold.values import Array, File, simplify
+from fanfold.values import SCALARS, Array, File, simplify
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
-_PLAIN = frozenset((type(None), bool, int, float, str, bytes))
 _REMOTE_FILES = "fanfold.storage.remote_file"  # imported once one has been among the arguments
 
 
@@ -39,7 +38,7 @@ class Connection:
         self._socket = socket.socket(fileno=os.dup(0))
         with open(os.devnull) as nothing:
             os.dup2(nothing.fileno(), 0)
-        self._tickets, *outputs = descriptors = socket.recv_fds(self._socket, 1, 3)[1]
+        self._tickets, self._messages, *outputs = descriptors = socket.recv_fds(self._socket, 1, 4)[1]
         for descriptor in descriptors:
             os.set_inheritable(descriptor, False)
         self.unread_output, self._next_ticket = _watch(outputs), _watch([self._tickets])
@@ -68,7 +67,9 @@ class Connection:
     def send(self, kind: int, *fields: Any) -> None:
         data = wire.framed(kind, fields)
         with self._sending:
-            self._socket.sendall(data)
+            written = os.write(self._messages, data)
+            while written < len(data):  # a signal came in between
+                written += os.write(self._messages, data[written:])
 
     def request(self, wanted: str, payload: bytes = b"") -> "Future[Any]":
         from concurrent.futures import Future
@@ -172,7 +173,7 @@ def serve() -> None:
     connection = Connection()
     functions: dict[str, Loaded] = {}
     resources: dict[int, Any] = {}
-    os.register_at_fork(after_in_child=lambda: printing.CAPTURE.set(None))  # it must not write to our socket
+    os.register_at_fork(after_in_child=lambda: printing.CAPTURE.set(None))  # it must not write to our pipe
     with printing.routed():
         for id, args, kwargs, key, number, timeout in connection.calls():
             attempt = WorkerAttempt()
@@ -186,7 +187,7 @@ def serve() -> None:
                 function, attempt.resource = functions[id]
                 run = attempt.run_with_copies if _REMOTE_FILES in sys.modules else attempt.run
                 kind, value = wire.RESULT, run(function, args, kwargs)
-                if type(value) not in _PLAIN:
+                if type(value) not in SCALARS:
                     value = _portable(value)
             except Failure as failure:
                 kind, value = wire.FAILURE, _fields(failure)
@@ -242,10 +243,10 @@ def _portable(value: Any) -> Any:
 
 
 def _simplified(value: Any) -> Any:
-    if type(value) in _PLAIN:
+    if type(value) in SCALARS:
         return value
     if type(value) is dict:
-        return {_key(key): _simplified(member) for key, member in value.items()}
+        return {key if type(key) is str else _key(key): _simplified(member) for key, member in value.items()}
     if type(value) is list:
         return [_simplified(member) for member in value]
     if isinstance(value, (Array, Decimal, File, dt.date, dt.time, dt.timedelta)):

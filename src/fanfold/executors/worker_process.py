@@ -24,11 +24,11 @@ from fanfold.tasks.process.launcher import Command, Launcher
 
 # -P keeps the current folder from hiding the standard library; -u lets what is printed arrive before the result.
 _COMMAND = (sys.executable, "-P", "-u", "-c", "from fanfold.executors.worker_main import serve; serve()")
-_READ_BYTES = 1 << 18
+_READ_BYTES = 1 << 16
 _MOST_DEFINITIONS = 1000  # a worker that has loaded so many closures is replaced
 # Unless a pause is this long, results are read as they come. One read, and so one commit, for many costs far less.
 _SHORTEST_PAUSE = 0.002
-_SMALL_BYTES = 1 << 14  # more in one read, and a pause could let the socket fill up
+_SMALL_BYTES = 1 << 14  # more in one read, and a pause could let the pipe fill up
 
 Answer = Callable[[Any, bytes], Coroutine[Any, Any, bytes]]
 
@@ -81,8 +81,9 @@ class Worker:
         self._streams = (Lines(self._log, "stdout"), Lines(self._log, "stderr"))
         self._socket, self._theirs = socket.socketpair()
         self._socket.setblocking(False)
-        self._tickets = os.pipe()
+        self._tickets, self._messages = os.pipe(), os.pipe()
         os.set_blocking(self._tickets[0], False)
+        os.set_blocking(self._messages[0], False)
         self._fault: Exception | None = None  # why it is being stopped
         self._life = asyncio.create_task(self._live(launcher))
         self._life.add_done_callback(self._clean_up)
@@ -171,7 +172,7 @@ class Worker:
         self._theirs.close()
         child.before_reading = self._before_output
         with suppress(OSError):  # it has ended already
-            socket.send_fds(self._socket, [b"."], [self._tickets[0], *child.pipes])
+            socket.send_fds(self._socket, [b"."], [self._tickets[0], self._messages[1], *child.pipes])
         self._child = child
         self._flush()
         self._listen()
@@ -195,12 +196,12 @@ class Worker:
                 shutil.rmtree(wire.copies_folder(call.definition.run_folder, self._child.pid), ignore_errors=True)
         if self._pause:
             self._pause.cancel()
-        self._loop.remove_reader(self._socket.fileno())
+        self._loop.remove_reader(self._messages[0])
         self._loop.remove_writer(self._socket.fileno())
         self._socket.close()
         self._theirs.close()
         self._child = None
-        for end in self._tickets:
+        for end in (*self._tickets, *self._messages):
             os.close(end)
         self._pool.workers.remove(self)
         self._pool.wake()
@@ -229,15 +230,13 @@ class Worker:
 
     def _listen(self) -> None:
         self._pause = None
-        self._loop.add_reader(self._socket.fileno(), self._on_readable)
+        self._loop.add_reader(self._messages[0], self._on_readable)
 
     def _on_readable(self) -> None:
         received = self._receive()
         pause = len(self.calls) * self._pool.timing.seconds / 2
-        if received < 0:
-            self._loop.remove_reader(self._socket.fileno())
-        elif len(self.calls) > 2 and pause >= _SHORTEST_PAUSE and received < _SMALL_BYTES and not self._asks:
-            self._loop.remove_reader(self._socket.fileno())
+        if len(self.calls) > 2 and pause >= _SHORTEST_PAUSE and received < _SMALL_BYTES and not self._asks:
+            self._loop.remove_reader(self._messages[0])
             self._pause = self._loop.call_later(pause, self._listen)
 
     def read(self) -> None:
@@ -246,16 +245,14 @@ class Worker:
             pass
 
     def _receive(self) -> int:
-        """Gives the number of bytes, or -1 at the end."""
+        """Gives the number of bytes."""
         try:
-            data = self._socket.recv(_READ_BYTES)
+            data = os.read(self._messages[0], _READ_BYTES)
         except BlockingIOError:
             return 0
-        except OSError:
-            return -1
         buffer, calls = self._incoming, self.calls
         buffer += data
-        self._has_worked |= bool(data)
+        self._has_worked = True
         at, ended, seconds = 0, 0, 0.0
         size, header, read_header = len(buffer), wire.HEADER.size, wire.HEADER.unpack_from
         while (start := at + header) <= size:
@@ -285,7 +282,7 @@ class Worker:
             self._pool.timing.observe(seconds, ended)
             self._pool.wake()
             self._retire_if_done()
-        return len(data) or -1
+        return len(data)
 
     def _accept(self, kind: int, *fields: Any) -> None:
         if kind == wire.LOADED:
