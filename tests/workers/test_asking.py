@@ -9,6 +9,7 @@ import pytest
 from support import write
 
 import fanfold
+from fanfold.engine.limits import Gate
 
 HANDLERS = """
 import asyncio, os
@@ -89,3 +90,17 @@ def test_a_time_out_ends_a_call_that_waits_and_its_handler(anywhere, handlers):
 
 def test_nested_calls_run_though_every_worker_waits_for_them(anywhere, handlers):
     assert results(fanfold.each([2, 1], handlers.count_leaves, **anywhere)) == [4, 2]
+
+
+def test_effects_that_a_call_waits_for_pass_a_gate_that_such_calls_have_filled():
+    async def scenario():
+        gate = Gate(1)
+        assert (gate.try_enter(0), gate.try_enter(0), gate.try_enter(1)) == (True, False, True)
+        cancelled, waiting = (asyncio.create_task(gate.enter(0)) for _ in range(2))
+        await asyncio.sleep(0)
+        gate.leave(0)
+        cancelled.cancel()  # just as it got the slot, which it must pass on
+        await asyncio.wait_for(waiting, 10)
+        assert not gate.try_enter(0)
+
+    asyncio.run(scenario())

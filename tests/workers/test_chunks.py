@@ -131,6 +131,31 @@ def test_commands_behind_a_slow_one_go_to_another_thread(flow, cluster, tmp_path
     assert (run.counts.success, sorted(map(int, lines(done)))) == (60, list(range(60)))
 
 
+@pytest.mark.parametrize(
+    ("options", "other_step", "is_right"),
+    [
+        ("", "", lambda window: window > 100),
+        ("concurrency: 5,", "", lambda window: window == 5),
+        ("", "{run: 'true', when: 'index < 0'},", lambda window: window == 8),
+    ],
+    ids=["it grows for short calls", "it is exact if it is given", "it stays small beside other effects"],
+)
+def test_the_window(flow, options, other_step, is_right):
+    steps = f"[{other_step} {{python: 'builtins:abs', args: ['{{{{ slot }}}}']}}]"
+    run = flow(f"steps: [{{each: {{range: 3000}}, {options} steps: {steps}}}]", workers=2)
+    assert is_right(max(row.result for row in run.results()) + 1)
+
+
+def test_the_window_shrinks_when_calls_get_slow(flow):
+    write("work.py", "import time\ndef work(n, slot): time.sleep(0.03 * (n >= 3000)); return slot")
+    step = "{python: 'work.py:work', args: ['{{ item }}', '{{ slot }}']}"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("fanfold.executors.chunks.MOST_CALLS", 8)  # so that few slow items are in flight by then
+        run = flow(f"steps: [{{each: {{range: 3060}}, steps: [{step}]}}]", workers=2)
+    slots = [row.result for row in run.results()]
+    assert max(slots[-8:]) < 8 < max(slots)
+
+
 def test_a_worker_that_cannot_start_fails_calls_instead_of_starting_for_ever(home, monkeypatch):
     monkeypatch.setattr("fanfold.executors.worker_process._COMMAND", ("/bin/sh", "-c", "exit 9"))
     assert errors(fanfold.each(range(3), abs, workers=1)) == ["the function's process exited with status 9"] * 3

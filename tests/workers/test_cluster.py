@@ -173,15 +173,22 @@ def test_the_first_signal_starts_no_call_that_waits_in_dasks_queue(cli, cluster,
     assert not server.repeated()
 
 
-def test_the_first_signal_ends_a_run_that_has_no_worker_left(cli, new_cluster, server):
+def test_the_window_follows_the_cluster_and_a_signal_ends_a_run_that_has_no_worker_left(cli, new_cluster, server):
     with new_cluster() as dask:
-        worker, gate = dask.add_worker(), server.hold()
-        running = cli.start(*fetching(server, 4), "--json", "--cluster", dask.address)
-        gate.wait(2)
-        worker.kill()
+        dask.add_worker(threads=1)
+        gate = server.hold()
+        running = cli.start(*fetching(server, 100), "--json", "--cluster", dask.address)
+        gate.wait()
+        dask.add_worker(threads=2)
+        gate.wait(3)
+        with distributed.Client(dask.address) as client:
+            window = 2 * 3 + connection.UNDER_WAY
+            wait_until(lambda: client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks)) == window)
+        for worker in dask.workers:
+            worker.kill()
         wait_until(lambda: any("no worker left" in line.text for line in fanfold.get().logs()))
         running.signal()
-        assert counts(running.wait(130).json) == {"pending": 4}
+        assert counts(running.wait(130).json) == {"pending": 100}
 
 
 def test_a_large_file_goes_again_to_the_worker_that_takes_over(cli, new_cluster, server):

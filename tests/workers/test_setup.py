@@ -70,6 +70,16 @@ def test_setup_is_no_part_of_a_time_out(home, workers):
     assert fanfold.each([1], lambda n: n, setup=slow, timeout=0.3, workers=workers).state == "success"
 
 
+def test_a_run_goes_on_with_its_setup(home):
+    def work(n):
+        return n / fanfold.current().resource
+
+    run = fanfold.each([6], work, setup=lambda: 0)
+    with pytest.raises(fanfold.UsageError, match=r"retry\(RUN, function=\.\.\., setup=\.\.\.\)"):
+        fanfold.retry(run.id)
+    assert next(fanfold.retry(run, setup=lambda: 2).results()).result == 3
+
+
 def unsendable():
     lock, database, model = threading.Lock(), sqlite3.connect(":memory:"), functools.cache(lambda: 1)
     database.close()
