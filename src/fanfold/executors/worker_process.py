@@ -318,7 +318,8 @@ class Worker:
             if self._child:
                 self._child.drain()
             self._finish_lines()
-            self._reply(number, pickle.dumps((None, None)))
+            # Not in this turn, whose reads of the pipes could otherwise get the output of the next call.
+            self._loop.call_soon(self._reply, number, pickle.dumps((None, None)))
         elif not self.calls or (call := self.calls[0]).outcome.done():
             self._reply(number, b"")
         else:
