@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from fanfold.errors import BusyError, Failure, FanfoldError, JournalError, SourceError, UsageError, WorkflowError
 
 if TYPE_CHECKING:
-    from fanfold.api import Counts, Product, Query, Run, check, each, get, prune, resume, retry, run, runs
+    from fanfold.api import Counts, Product, Query, Run, Table, check, each, get, prune, resume, retry, run, runs
     from fanfold.tasks import current
     from fanfold.values import File, Row
 else:
@@ -31,6 +31,7 @@ __all__ = [
     "Row",
     "Run",
     "SourceError",
+    "Table",
     "UsageError",
     "WorkflowError",
     "check",

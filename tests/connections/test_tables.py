@@ -8,7 +8,7 @@ import pytest
 
 from fanfold.errors import Failure
 from fanfold.sinks.records import Record
-from fanfold.tasks.sql.tables import TableSink
+from fanfold.tasks.sql.tables.writer import TableWriter
 
 
 @pytest.fixture
@@ -16,7 +16,7 @@ def opened(run):
     sinks = []
 
     async def make(*arguments):
-        return TableSink(*arguments, run.folder, run.run_folder)
+        return TableWriter(*arguments, run.folder, run.run_folder)
 
     def open_(url, table="t", keys=("id",)):
         sinks.append(sink := run.wait(make(table, url, keys)))

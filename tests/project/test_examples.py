@@ -1,5 +1,6 @@
 """Every example of the README and the docs runs as it is printed, with loopback servers in place of its hosts."""
 
+import io
 import os
 import re
 import shutil
@@ -10,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import httpx
+import pyarrow.parquet
 import pytest
 from project.manual import PAGES, ROOT, Command, commands
 from real.ollama import ollama, ollama_server  # noqa: F401
@@ -20,7 +22,12 @@ from support import Reply
 from workers.conftest import cluster  # noqa: F401
 
 SAMPLES = Path(__file__).with_name("samples")  # for the reader's own files, and fewer tickets for the slow model
-NEEDS = {"connections.md": ["shop", "parks", "scans"], "llm.md": ["model"], "scaling.md": ["scheduler"]}
+NEEDS = {
+    "connections.md": ["shop", "parks", "scans"],
+    "remote-data.md": ["shop", "lake"],
+    "llm.md": ["model"],
+    "scaling.md": ["scheduler"],
+}
 PATIENCE_SECONDS = 280
 
 
@@ -55,6 +62,15 @@ def parks(addresses, oxigraph):  # noqa: F811
 def scans(addresses, bucket):  # noqa: F811
     bucket.put("new/letter.txt", "three short words")
     addresses["my-bucket"] = bucket.name
+
+
+@pytest.fixture
+def lake(addresses, bucket):  # noqa: F811
+    bucket.put("scans/letter.txt", "three short words")
+    for part in (1, 2):
+        pyarrow.parquet.write_table(pyarrow.table({"id": [part]}), content := io.BytesIO())
+        bucket.put(f"parts/{part}.parquet", content.getvalue())
+    addresses["my-lake"] = bucket.name
 
 
 @pytest.fixture
@@ -102,7 +118,7 @@ def test_a_page_runs_from_top_to_bottom(page, home, addresses, monkeypatch, requ
 def run(steps: list[Command], folder: Path) -> None:
     """In one shell, so that `cd`, `export` and servers last."""
     script = "".join(f"{{\n{step.script}}} >{folder}/{number}.out 2>&1\n" for number, step in enumerate(steps))
-    assert set(re.findall(r"://(?:[^/\s]*@)?([\w.-]+)", script)) <= {"127.0.0.1"}, "give this host a stand-in"
+    assert set(re.findall(r"(?<!s3)://(?:[^/\s]*@)?([\w.-]+)", script)) <= {"127.0.0.1"}, "give this host a stand-in"
     with subprocess.Popen(
         ["bash", "-eo", "pipefail", "-c", script], stdin=subprocess.DEVNULL, process_group=0
     ) as shell:

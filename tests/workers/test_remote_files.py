@@ -10,7 +10,7 @@ from real.s3 import bucket, s3_server  # noqa: F401
 import fanfold
 from fanfold.storage.remote_file import Copies
 
-pytestmark = [pytest.mark.servers, pytest.mark.skip("the journal does not store remote files yet")]
+pytestmark = pytest.mark.servers
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ from fanfold.api.workflows import check, json_schema, prepare, resume, retry, ru
 from fanfold.formats import FORMATS, Argument
 from fanfold.journal import LogLine
 from fanfold.plan import options
+from fanfold.plan.options import Table
 from fanfold.sinks import printed, result_lines
 from fanfold.sources import FORMATS as SOURCE_FORMATS
 from fanfold.sources import HIDDEN as HIDDEN_CHOICES
@@ -33,6 +34,7 @@ __all__ = [
     "Run",
     "RunView",
     "Status",
+    "Table",
     "Watcher",
     "check",
     "each",

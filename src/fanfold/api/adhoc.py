@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
-from hashlib import file_digest
+from hashlib import file_digest, sha256
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -30,10 +30,14 @@ from fanfold.plan.options import (
     FunctionOptions,
     JobOptions,
     StartOptions,
+    Table,
     check_known,
     chosen,
     parsed,
 )
+from fanfold.storage.files import uri_of
+from fanfold.storage.globs import is_glob
+from fanfold.storage.store import is_web, without_credentials
 from fanfold.values import File, frame_records, type_name
 
 
@@ -103,7 +107,11 @@ def each_step(
     of_each, starting = chosen(options, EachOptions), chosen(options, StartOptions)
     if isinstance(batch := of_each.get("batch"), Mapping):
         of_each["batch"] = dict(batch)
-    if save := of_each.get("save"):
+    if isinstance(save := of_each.get("save"), Table):
+        of_each["save"] = save._asdict() | {
+            "upsert": save.upsert if isinstance(save.upsert, str) else list(save.upsert)
+        }
+    elif save:
         of_each["save"] = os.fspath(save)
         _refuse_saving_over(source, save)
     with _opened(source, read, home) as (written, mark, stage):
@@ -150,8 +158,10 @@ def _with_function_options(
 def _refuse_saving_over(source: Any, save: FilePath) -> None:
     """The engine sees to all other cases, but only once there is a run."""
     with suppress(OSError):
-        if isinstance(source, str | os.PathLike) and os.path.samestat(
-            os.stat(0 if source == "-" else source), os.stat(save)
+        if (
+            isinstance(source, str | os.PathLike)
+            and not uri_of(source)
+            and os.path.samestat(os.stat(0 if source == "-" else source), os.stat(save))
         ):
             raise UsageError(f"{save} is the source, and results never replace that. Choose another name.")
 
@@ -172,6 +182,14 @@ def _opened(source: Any, read: dict[str, Any], home: Home) -> Iterator[tuple[Any
     if not isinstance(source, str | os.PathLike):
         yield {}, None, lambda journal: _store(source, journal)
         return
+    if uri := uri_of(source):
+        is_pattern = read.get("rows") or is_glob(uri) or (not is_web(uri) and "[" in uri)
+        yield (
+            {"glob" if is_pattern else "file": uri, **read},
+            without_credentials(uri) + "?" + sha256(os.fsencode(uri)).hexdigest(),
+            None,
+        )
+        return
     path = os.path.expanduser(source)
     exists = os.path.exists(path)
     if path == "-" or (exists and not stat.S_ISREG(mode := os.stat(path).st_mode) and not stat.S_ISDIR(mode)):
@@ -182,7 +200,7 @@ def _opened(source: Any, read: dict[str, Any], home: Home) -> Iterator[tuple[Any
                 mark,
                 lambda journal: _move(copy, journal),
             )
-    elif not exists and any(mark in path for mark in "*?["):
+    elif read.get("rows") or (not exists and any(mark in path for mark in "*?[")):
         yield {"glob": path, **read}, path, None
     else:
         yield {"file": path, **read}, os.path.abspath(path), None
@@ -209,7 +227,11 @@ def _spooled(path: str, home: Home) -> Iterator[tuple[Path, str]]:
 def _shown(source: Any) -> str:
     if isinstance(source, Product):
         return " x ".join(source.lists)
-    return " ".join(source.sql.split())[:40] if isinstance(source, Query) else os.fspath(source)
+    return (
+        " ".join(source.sql.split())[:40]
+        if isinstance(source, Query)
+        else without_credentials(uri_of(source) or os.fspath(source))
+    )
 
 
 def _move(copy: Path, journal: Journal) -> File:

@@ -51,6 +51,7 @@ class Status(TypedDict):
     sample: list[dict[str, Any]]
     versions: list[str]
     saved: list[str]
+    sinks: list[str]  # the tables that results are written to
     labels: dict[str, str]
     child_labels: dict[str, dict[str, str]]
     source: str | None
@@ -83,6 +84,7 @@ def read_status(id: str, reader: Reader, *, live: bool, outputs: bool) -> Status
         halt=metadata.halt,
         sample=metadata.sample,
         versions=metadata.versions,
+        sinks=metadata.sinks,
         saved=list(map(reader.roots.expand, metadata.saved)),
         labels=labels.pop(""),
         child_labels=labels,

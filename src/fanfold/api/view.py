@@ -13,6 +13,7 @@ from fanfold.engine import export_rows
 from fanfold.errors import UsageError
 from fanfold.formats import Definition
 from fanfold.journal import Catalogue, FanOut, LogLine, Reader, State, find_fanout
+from fanfold.storage.files import resolve
 from fanfold.values import OutputType, Row, loaded
 
 Home = str | os.PathLike[str] | None
@@ -114,7 +115,7 @@ class RunView:
     ) -> None:
         """Write the rows to a .jsonl, .csv, .tsv, .parquet or .xlsx file, whole or not at all."""
         with self.reader() as reader:
-            export_rows(reader, self._fanout(reader, step), Path(path).expanduser(), exact=exact, failed=failed)
+            export_rows(reader, self._fanout(reader, step), resolve(path, Path()), exact=exact, failed=failed)
 
     def logs(self, item: int | None = None, *, after: int = 0) -> Iterator[LogLine]:
         """What the run and its children logged or printed. `after` is the id of the last line already seen."""

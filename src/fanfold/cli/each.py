@@ -22,7 +22,7 @@ EXAMPLES = options.examples(
 
 _READ_OPTIONS = (
     *("format", "encoding", "delimiter", "separator", "skip_rows", "header_rows", "skip_footer", "quotes", "ragged"),
-    *("sheet", "path", "min_age", "subtotals", "hidden"),
+    *("sheet", "path", "min_age", "rows", "subtotals", "hidden"),
 )
 
 # How xargs, GNU parallel and Python's format strings mark the item's place.
@@ -63,6 +63,10 @@ class _Each(click.Command):
 @click.option("--sql", metavar="QUERY", help="Take the rows of a query instead of SOURCE.")
 @click.option("--on", metavar="CONNECTION", help="Its database, by name or URL. Default: DuckDB.")
 @click.option("--arg", "arguments", multiple=True, metavar="NAME=A,B", help="Take every combination instead of SOURCE.")
+@click.option("--into", metavar="TABLE", help="Upsert the successful rows into this table, in place of -o.")
+@click.option("--into-on", metavar="CONNECTION", help="Its database, by name or URL.")
+@click.option("--upsert", multiple=True, metavar="COLUMN", help="The column that tells its rows apart, or one of them.")
+@click.option("--rows", is_flag=True, default=None, help="Take the records of a glob's files, and not the files.")
 @click.option("--min-age", metavar="1m", help="Leave out the files of a glob that changed more recently.")
 @click.option(
     "--format", type=click.Choice([*api.SOURCE_FORMATS, "auto"]), help="The source's format. Default: by its name."
@@ -91,6 +95,10 @@ def each(source: str | None, **given: Any) -> int:
     items, read = _source(source, given), _read_options(given)
     action = _action(click.get_current_context().meta["command"], given)
     chosen = api.options.chosen(given, api.options.JobOptions)
+    if any(table := [given[key] for key in ("into", "into_on", "upsert")]):
+        if not all(table) or given["save"]:
+            raise click.UsageError("Give --into, --into-on and --upsert together, and without -o.")
+        chosen["save"] = api.Table(*table)
     if batch := given["batch"]:
         if not batch.strip("0"):
             raise click.UsageError("--batch takes a number of rows above 0, or a size such as 10MB.")

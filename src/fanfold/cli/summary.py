@@ -101,7 +101,10 @@ def summary(status: Status, seconds: float | None = None) -> str:
         lines.append(
             f"  Stale, since they were edited or ran on results that have changed: {', '.join(status['stale'])}"
         )
-    lines += (f"  Saved {min(os.path.relpath(path), path, key=len)}" for path in status["saved"])
+    lines += (
+        f"  Saved {path if '://' in path else min(os.path.relpath(path), path, key=len)}" for path in status["saved"]
+    )
+    lines += (f"  Successful rows are in the table {name}" for name in status["sinks"])
     if steps := _next_steps(status):
         width = max(len(command) for command, _ in steps)
         lines += ["Next:", *(f"  {command:{width}}  # {reason}" for command, reason in steps)]

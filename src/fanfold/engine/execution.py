@@ -59,6 +59,7 @@ class Execution:
         metadata = journal.metadata
         self.plan = plan
         self.folder = folder
+        self.copies_folder = str(folder.path / "remote")  # of remote files
         self.journal = journal
         self.settings = settings
         self.executor = executor

@@ -20,6 +20,7 @@ from fanfold.errors import Failure, Halt, OverBudget
 from fanfold.journal import Journal, RunFolder
 from fanfold.journal.metadata import Command, Ending
 from fanfold.plan import Plan
+from fanfold.storage.remote_file import Copies, keeping_copies
 from fanfold.tasks.base import Executor
 
 _LASTING = ("concurrency", "rate", "sample", "budget")  # what was given once holds until something else is
@@ -139,7 +140,9 @@ async def _walk(run: Execution) -> Ending:
 async def _outcome(run: Execution, replay: ReplayState) -> Ending:
     journal, metadata = run.journal, run.journal.metadata
     try:
-        outputs = await run_workflow(run.plan.entry, metadata.inputs, replay, {"trigger": metadata.trigger})
+        Copies(run.copies_folder).remove()  # what a crash has left
+        with keeping_copies(run.copies_folder, inputs := metadata.inputs):
+            outputs = await run_workflow(run.plan.entry, inputs, replay, {"trigger": metadata.trigger})
         replay.flush()
         metadata.outputs = outputs
     except SampleEnded as stop:

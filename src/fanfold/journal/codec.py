@@ -12,11 +12,12 @@ import msgspec
 from fanfold.errors import DataError, JournalError
 from fanfold.journal.paths import Roots
 from fanfold.journal.vault import MASK, Vault
+from fanfold.storage.remote_file import RemoteFile
 from fanfold.values import MAX_VALUE_BYTES, Array, File, LazyList, simplify
 
 NOTHING = b"\xc0"  # a packed null
 
-_FILE, _LAZY, _SECRET, _ARRAY = 10, 11, 12, 13
+_FILE, _LAZY, _SECRET, _ARRAY, _REMOTE_FILE = 10, 11, 12, 13, 14
 _NATIVE = {str, bytes, bool, float, list, dict, type(None)}
 
 # By extension code. A datetime is a date, so it comes first.
@@ -50,6 +51,7 @@ class Codec:
         self._vault = vault
         self.extended = False  # the last value packed held a file, a lazy list or a secret
         self.has_masked = False
+        self.has_followed = False  # some value that was unpacked held a lazy list
         self._as_of_today = False
         self._met_compound = False  # such as a tuple, which may have been a key
         self._needles = vault.needles if vault else []
@@ -84,6 +86,10 @@ class Codec:
         return self.unpack(b"\xdd" + len(packed).to_bytes(4) + b"".join(packed))  # type: ignore[no-any-return]
 
     def _extend(self, value: Any) -> Any:
+        if isinstance(value, RemoteFile):
+            uri = self._vault.split(value.path) if self._vault else [value.path]  # its query may hold a secret
+            fields = [uri, value.size, value.modified.isoformat(), value.mime_type, value.root, value.version]
+            return self._ext(_REMOTE_FILE, fields)
         if isinstance(value, File):
             return self._ext(_FILE, self._file_fields(value))
         if isinstance(value, Referable):
@@ -106,13 +112,20 @@ class Codec:
         fields = msgspec.msgpack.decode(data)
         if code == _FILE:
             return self._file(*fields)
+        if code == _REMOTE_FILE:
+            uri, size, modified, *rest = fields
+            return RemoteFile(self._joined(uri), size, dt.datetime.fromisoformat(modified), *rest)
         if code == _ARRAY:
             return Array.from_bytes(fields[1], fields[0])
         if code == _LAZY:
+            self.has_followed = True
             return self._follow(fields)
         binary, pieces = fields
-        text = "".join(piece if isinstance(piece, str) else self._reveal(*piece) for piece in pieces)
+        text = self._joined(pieces)
         return text.encode("latin-1", "replace") if binary else text
+
+    def _joined(self, pieces: list[Any]) -> str:
+        return "".join(piece if isinstance(piece, str) else self._reveal(*piece) for piece in pieces)
 
     def _file_fields(self, file: File) -> list[Any]:
         root, path = self.roots.split(file.path) if self.roots else (0, file.path)

@@ -9,12 +9,15 @@ import msgspec
 from fanfold.journal.codec import Referable
 from fanfold.journal.paths import Roots
 from fanfold.journal.vault import Vault
+from fanfold.storage.remote_file import RemoteFile
 from fanfold.values import File, LazyList
 
 
 def _stand_in(value: Any) -> Any:
     if isinstance(value, Referable):
         return [value.reference, value.revision]
+    if isinstance(value, RemoteFile):
+        return [value.path, value.version]
     if isinstance(value, File):
         return [value.path, value.size, value.modified]
     if isinstance(value, (os.PathLike, str)):

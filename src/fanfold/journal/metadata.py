@@ -90,6 +90,7 @@ class RunMetadata:
     running = Entry[list[Any]](list)  # fan-out, index and start of the items that have been in flight the longest
     usage = Entry[dict[str, float]](dict)
     saved = Entry[list[Any]](list)
+    sinks = Entry[list[str]](list)
     sample = Entry[list[dict[str, Any]]](list)
     halt = Entry[Halted | None]()
     outputs = Entry[Any](dict)

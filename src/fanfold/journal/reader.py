@@ -192,6 +192,11 @@ class Reader:
             FROM items WHERE key >= ?1 AND key < ?2 AND state <= {State.REUSED}) WHERE place % ?3 = 0"""
         return [index for (index,) in self.query(sql, item_key(fanout.id), item_key(fanout.id + 1), n)]
 
+    def keys_with_results(self, start: int, stop: int) -> list[int]:
+        """Of the items that succeeded, or whose result was reused."""
+        query = "SELECT key FROM items WHERE key >= ? AND key < ? AND state <= ? ORDER BY key"
+        return [key for (key,) in self.query(query, start, stop, State.REUSED)]
+
     def rows(self, fanout: FanOut, start: int = 0, stop: int | None = None) -> Iterator[list[Row]]:
         """Pages with a row for every item, the pending ones too."""
         base, total = item_key(fanout.id), min(stop or fanout.total, fanout.total)

@@ -101,6 +101,8 @@ class Shape(msgspec.Struct, frozen=True):
     # An item's serial number is its index in the step's first fan-out. If the step has read its source again since:
     lineage: int | None = None  # the id of that first one
     first_serial: int = 0  # of the items that are new in this one
+    parts: int | None = None  # the id of the list of the files whose records the items are
+    sink: str | None = None  # the name of the one that has all its results
 
 
 class CrashWatch(msgspec.Struct, array_like=True):

@@ -1,7 +1,7 @@
 """The options of a job, each declared once for workflow files, the command line and Python."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, Literal, NamedTuple, TypedDict
 
 from fanfold import units
@@ -16,6 +16,14 @@ class Option(NamedTuple):
     # How a workflow writes it. A setting is a template that is worked out once for all items.
     form: Literal["value", "setting", "template", "expression", "condition"] = "value"
     sees: Literal["run", "item", "result"] = "run"
+
+
+class Table(NamedTuple):
+    """Where `save` upserts the successful rows. `on` is a connection's name or URL, and `upsert` its key's columns."""
+
+    table: str
+    on: str
+    upsert: str | Sequence[str]
 
 
 class Limits(TypedDict, total=False):
@@ -109,8 +117,10 @@ class EachOptions(TypedDict, total=False):
         int | str | None, Option("End with a warning if no more than this many fail.", "N|P%", units.share)
     ]
     save: Annotated[
-        str | os.PathLike[str] | None,
-        Option("Save all rows as .jsonl, .csv, .parquet or .xlsx.", "FILE", flags=("-o", "--output")),
+        str | os.PathLike[str] | Table | None,
+        Option(
+            "Save all rows as .jsonl, .csv, .parquet or .xlsx, here or in a store.", "FILE", flags=("-o", "--output")
+        ),
     ]
     exact: Annotated[bool, Option("In a CSV, leave cells as they are even if a spreadsheet would run them.")]
 

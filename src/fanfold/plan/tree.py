@@ -12,14 +12,15 @@ These are structs because a dataclass takes most of a millisecond to define, at 
 
 from __future__ import annotations
 
+from collections import abc
 from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 from msgspec import Struct
 from msgspec.structs import force_setattr
 
-from fanfold.errors import Position
+from fanfold.errors import Failure, Position
 from fanfold.plan.triggers import Trigger
 from fanfold.units import Share
 from fanfold.values import OutputType, Scope
@@ -110,6 +111,7 @@ class Feed(Struct, frozen=True):
 
     open: Callable[[], Any]
     file: str | None = None  # results are never saved over it
+    parts: list[str] | None = None  # likewise; it is filled while the source is read
 
 
 class Batching(Struct, frozen=True, kw_only=True):
@@ -135,6 +137,23 @@ class Save(Struct, frozen=True, kw_only=True):
     digest: int = 0  # of how the path is written
     reads: Reads | None = None
     exact: bool = False
+
+
+class Sink(Protocol):
+    """Takes successful results while a fan-out runs. Being given one again must leave it there once."""
+
+    name: str
+
+    def key_of(self, record: Any) -> str | None:
+        """What it will know this record of the source by, if the source tells."""
+
+    async def check(self) -> None:
+        """Raises Failure if it could take no result."""
+
+    async def write(
+        self, pairs: abc.Sequence[tuple[Any, Any]], *, batched: bool, result_type: OutputType
+    ) -> dict[int, Failure]:
+        """Commits these items with their results, and gives the places of those that it rejects. Raises if down."""
 
 
 class ItemSource(Struct, frozen=True, kw_only=True):
@@ -186,6 +205,7 @@ class Each(Struct, frozen=True, kw_only=True):
     result_type: OutputType = "value"
     reuse: Reuse | None = None
     save: Save | None = None
+    sink: Callable[[Scope, Any], Awaitable[Sink]] | None = None  # from (scope, context)
     output: Callable[[dict[str, Any]], Any] | None = None  # from the usual output to the step's
 
 

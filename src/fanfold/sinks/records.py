@@ -11,14 +11,14 @@ class Record(NamedTuple):
     result: dict[Any, Any]
 
 
-def records_of(index: int, item: Any, result: Any, *, batched: bool, result_type: OutputType = "value") -> list[Record]:
+def records_of(item: Any, result: Any, *, batched: bool, result_type: OutputType) -> list[Record]:
     if not batched:
         return [Record(item if isinstance(item, dict) else {"item": item}, _fields(result, result_type))]
-    rows = spread(Row(index, item, "success", result, None))
+    rows = spread(Row(0, item, "success", result, None))
     return [
         record
         for _, item, _, result, _ in rows
-        for record in records_of(index, item, result, batched=False, result_type=result_type)
+        for record in records_of(item, result, batched=False, result_type=result_type)
     ]
 
 

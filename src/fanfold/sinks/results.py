@@ -16,8 +16,8 @@ from fanfold.sinks.table import Pages, Table
 from fanfold.sources.source import Layout, chunked
 from fanfold.storage.files import Place, replacing, uri_of
 from fanfold.storage.remote_file import RemoteFile
-from fanfold.storage.store import Missing, StorageError, shown
-from fanfold.storage.uris import locate
+from fanfold.storage.store import Missing, StorageError, without_credentials
+from fanfold.storage.uris import locate, split_uri
 from fanfold.values import LazyList, OutputType, Row, json_encoder, to_json
 
 _SUFFIXES = (".jsonl", ".ndjson", ".csv", ".tsv", ".parquet", ".xlsx")
@@ -38,24 +38,32 @@ def result_lines(page: list[Row]) -> bytes:
         raise DataError(f"a result cannot be written as JSON: {error}") from None
 
 
-def check_target(place: Place) -> None:
-    """Refuse, before any work is done, a place where the results could not be written."""
+def check_target(place: Place, *, reach: bool = True) -> None:
+    """Refuse, before any work is done, a place where the results could not be written.
+
+    Without `reach`, only the form of a URI is checked.
+    """
     if uri := uri_of(place):
-        _check_remote(uri)
+        _check_remote(uri, reach)
     else:
         _check_local(Path(place))
 
 
 def _suffix(place: Place) -> str:
     if (suffix := os.path.splitext(place)[1].lower()) not in _SUFFIXES:
-        raise UsageError(f"{shown(str(place))}: the name of a result file ends in one of {', '.join(_SUFFIXES)}.")
+        raise UsageError(
+            f"{without_credentials(str(place))}: the name of a result file ends in one of {', '.join(_SUFFIXES)}."
+        )
     return suffix
 
 
-def _check_remote(uri: str) -> None:
+def _check_remote(uri: str, reach: bool) -> None:
     try:
-        bucket, key = locate(uri)
+        split_uri(uri)
         suffix = _suffix(uri)
+        if not reach:
+            return
+        bucket, key = locate(uri)
         bucket.check_writable(key)
         if suffix == ".xlsx":
             from fanfold.sinks import sheets
@@ -92,7 +100,7 @@ def write_results(
 ) -> Changes:
     """Write every row to `path`, in the format of its suffix. A table calls `pages` more than once."""
     try:
-        check_target(path)
+        check_target(path, reach=False)
         suffix = _suffix(path)
         with replacing(path) as draft:
             if suffix in (".jsonl", ".ndjson"):

@@ -16,7 +16,7 @@ from fanfold.sources.opened import BLOCK_BYTES, Opened, Options
 from fanfold.sources.source import Extent, Reading, Source
 from fanfold.sources.spelling import SPELLINGS, Spell, Spelling
 from fanfold.storage.files import OpenFile, Place, open_file, uri_of
-from fanfold.storage.store import StorageError, shown
+from fanfold.storage.store import StorageError, without_credentials
 
 _TEXT = ("encoding", "skip_rows")
 _TABLE = ("skip_rows", "header_rows", "skip_footer", "ragged", "subtotals")
@@ -100,7 +100,7 @@ def read_file(
     `name` is the file in messages, which write options in the given `spelling`. `notify` is told what is passed over.
     With `stream`, each record of a pipe is given as soon as its line has arrived.
     """
-    name = name or shown(str(path if isinstance(path, int) else uri_of(path) or os.fspath(path)))
+    name = name or without_credentials(str(path if isinstance(path, int) else uri_of(path) or os.fspath(path)))
     if format and format != AUTO and not _format_named(format):
         raise SourceError(f"unknown format {format!r}. {suggest(format, FORMATS, 'formats')}", Position(name))
     options = Options(

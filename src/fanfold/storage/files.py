@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from fanfold.storage import atomic_write
-from fanfold.storage.remote_file import RemoteFile, name_in
-from fanfold.storage.store import PART_BYTES, Download, Missing, changed, is_web
-from fanfold.storage.uris import is_uri, locate, open_uri
+from fanfold.storage.remote_file import FOLDER, RemoteFile, name_in
+from fanfold.storage.store import PART_BYTES, Download, Entry, Missing, changed, is_web
+from fanfold.storage.uris import is_uri, locate, open_store, open_uri
 from fanfold.values import File
 
 if TYPE_CHECKING:
@@ -37,6 +37,14 @@ def resolve(place: Place, folder: Path) -> str:
 def find_file(place: Place) -> File:
     """Raises OSError if a local one is missing, and StorageError if a remote one is."""
     return RemoteFile.find(uri) if (uri := uri_of(place)) else File.at(place)
+
+
+def content_identity(file: File) -> Any:
+    """A value that differs whenever the content may. Of a folder it takes a listing."""
+    if file.mime_type == FOLDER:
+        store, prefix = open_store(file.path)
+        return [[entry.key, entry.etag] for entry in store.list(prefix) if isinstance(entry, Entry)]
+    return [file.path, file.version] if isinstance(file, RemoteFile) and file.version else file
 
 
 class OpenFile(NamedTuple):

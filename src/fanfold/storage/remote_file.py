@@ -8,7 +8,7 @@ import atexit
 import datetime as dt
 import os
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 from urllib.parse import unquote
 
-from fanfold.storage.store import Download, Entry, Missing, StorageError, is_web, shown
+from fanfold.storage.store import Download, Entry, Missing, StorageError, is_web, without_credentials
 from fanfold.storage.uris import locate, open_uri
 from fanfold.values import File, files_in
 
@@ -24,7 +24,7 @@ FOLDER = "inode/directory"
 
 
 def name_in(uri: str) -> str:
-    return (unquote(shown(uri)) if is_web(uri) else uri).rpartition("/")[2]
+    return (unquote(without_credentials(uri)) if is_web(uri) else uri).rpartition("/")[2]
 
 
 class RemoteFile(File):
@@ -67,13 +67,16 @@ class RemoteFile(File):
 
     @property
     def local_path(self) -> str:
-        """Where its copy will be. `fetch(wanted().values())` makes it."""
+        """Where its copy will be. A task finds it among those `wanted`, and makes it with `fetch`."""
         copies = self._owner()
         (_current.get() or copies).wanted[path := copies.path_of(self)] = self
         return path
 
     def __fspath__(self) -> str:
-        return self._owner().fetch(self)
+        copies = self._owner()
+        if copies.on_opening:
+            copies.on_opening()
+        return copies.fetch(self)
 
     def exists(self) -> bool:
         with suppress(Missing):
@@ -81,7 +84,7 @@ class RemoteFile(File):
         return False
 
     def __repr__(self) -> str:
-        return f"File({shown(self.path)!r})"
+        return f"File({without_credentials(self.path)!r})"
 
     def __reduce__(self) -> Any:
         return RemoteFile, (self.path, self.size, self.modified, self.mime_type, self.root, self.version)
@@ -93,13 +96,18 @@ class RemoteFile(File):
 class Copies:
     """A folder of local copies. A copy's path depends on nothing but the folder and the file."""
 
-    __slots__ = ("_fetching", "folder", "removed", "wanted")
+    __slots__ = ("_fetching", "folder", "on_opening", "removed", "wanted")
 
     def __init__(self, folder: str) -> None:
         self.folder = folder
         self.wanted: dict[str, RemoteFile] = {}  # named in a command, by where they will be
+        self.on_opening: Callable[[], None] | None = None  # called on the thread that opens one of its files
         self.removed = threading.Event()
         self._fetching: dict[str, threading.Lock] = {}
+
+    @property
+    def has_fetched(self) -> bool:
+        return bool(self._fetching)
 
     def path_of(self, file: RemoteFile) -> str:
         import hashlib
@@ -115,7 +123,9 @@ class Copies:
                 try:
                     self._fetch(file, Path(folder), os.path.basename(path))
                 except OSError as error:
-                    message = f"cannot keep a copy of {shown(file.path)} in {self.folder}: {error.strerror}."
+                    message = (
+                        f"cannot keep a copy of {without_credentials(file.path)} in {self.folder}: {error.strerror}."
+                    )
                     raise StorageError(message, retryable=True) from None
                 finally:
                     if self.removed.is_set():  # its item was cancelled meanwhile
@@ -141,10 +151,11 @@ class Copies:
             draft.rename(folder)
 
     def remove(self) -> None:
-        import shutil
-
         self.removed.set()
-        shutil.rmtree(self.folder, ignore_errors=True)
+        if os.path.exists(self.folder):
+            import shutil
+
+            shutil.rmtree(self.folder, ignore_errors=True)
 
 
 _current: ContextVar[Copies | None] = ContextVar("copies", default=None)
@@ -177,9 +188,14 @@ def keeping_copies(folder: str, value: Any = None) -> Iterator[Copies]:
         copies.remove()
 
 
-def wanted() -> dict[str, RemoteFile]:
-    """The files whose `local_path` this item has used, by that path."""
-    return dict(copies.wanted) if (copies := _current.get()) else {}
+def wanted(command: object) -> dict[str, RemoteFile]:
+    """The files whose `local_path` this item has put into the command, by that path.
+
+    A name may have been escaped on the way, but not the digest that names its folder.
+    """
+    copies, text = _current.get(), str(command)
+    named = copies.wanted.items() if copies else ()
+    return {path: file for path, file in named if os.path.basename(os.path.dirname(path)) in text}
 
 
 async def fetch(files: Iterable[Any]) -> None:

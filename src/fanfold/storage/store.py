@@ -50,13 +50,15 @@ def is_web(place: str) -> bool:
     return place[:8].lower().startswith(("http://", "https://"))
 
 
-def shown(uri: str) -> str:
+def without_credentials(uri: str) -> str:
     """Without a web address's password and query, which is where a signature is."""
     return re.sub(r"(?<=//)[^/]*@|[?#].*", "", uri) if is_web(uri) else uri
 
 
 def changed(uri: str) -> Conflict:
-    return Conflict(f"{shown(uri)} has changed under this run. Once nothing writes to it, start a new run.", 412)
+    return Conflict(
+        f"{without_credentials(uri)} has changed under this run. Once nothing writes to it, start a new run.", 412
+    )
 
 
 def check_key(key: str) -> None:

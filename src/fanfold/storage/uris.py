@@ -22,8 +22,8 @@ def is_uri(place: object) -> bool:
     return isinstance(place, str) and _URI.match(place) is not None
 
 
-def locate(uri: str) -> tuple[Bucket, str]:
-    """Its bucket and its key, which is taken as it is written: nothing is percent-encoded."""
+def split_uri(uri: str) -> tuple[str, str, str]:
+    """Its scheme, its bucket and its key, which is taken as it is written: nothing is percent-encoded."""
     if is_web(uri):
         raise StorageError("a web address can only be read, as one file. Name a store: s3://, az:// or gs://.")
     found = _URI.match(uri)
@@ -31,9 +31,14 @@ def locate(uri: str) -> tuple[Bucket, str]:
     scheme, name, key = found.groups()
     if scheme.lower() not in _BUCKETS:
         raise StorageError(f"unknown scheme {scheme}://. {suggest(scheme, [*_BUCKETS, 'http', 'https'], 'schemes')}")
+    return scheme.lower(), name, key
+
+
+def locate(uri: str) -> tuple[Bucket, str]:
+    scheme, name, key = split_uri(uri)
     settings = tuple(pair for pair in os.environ.items() if pair[0].startswith(("AWS_", "AZURE_", "GOOGLE_")))
     with _opening:
-        return _bucket(scheme.lower(), name, settings, os.getpid()), key
+        return _bucket(scheme, name, settings, os.getpid()), key
 
 
 @lru_cache(maxsize=32)

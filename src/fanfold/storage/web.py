@@ -12,7 +12,7 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
-from fanfold.storage.store import Download, Entry, Missing, StorageError, changed, shown
+from fanfold.storage.store import Download, Entry, Missing, StorageError, changed, without_credentials
 from fanfold.tls import system_trust
 
 _WAITS_SECONDS = (0.2, 0.6, 2)
@@ -60,7 +60,9 @@ def _request(url: str) -> Any:
     except urllib.error.HTTPError as reply:
         with reply:
             kind = Missing if reply.code in (404, 410) else StorageError
-            error = kind(f"cannot read {shown(url)}: the server says {reply.code} {reply.reason}.", reply.code)
+            error = kind(
+                f"cannot read {without_credentials(url)}: the server says {reply.code} {reply.reason}.", reply.code
+            )
             error.retry_after = int(wait) if (wait := reply.headers.get("Retry-After", "")).isdecimal() else None
         raise error from None
     except (ValueError, http.client.InvalidURL):
@@ -81,4 +83,6 @@ def _chunks(url: str, reply: Any) -> Generator[bytes, None, None]:
 
 
 def _broken(url: str, cause: object) -> StorageError:
-    return StorageError(f"cannot read {shown(url)}: {getattr(cause, 'strerror', None) or cause}.", retryable=True)
+    return StorageError(
+        f"cannot read {without_credentials(url)}: {getattr(cause, 'strerror', None) or cause}.", retryable=True
+    )

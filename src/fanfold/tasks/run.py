@@ -85,7 +85,8 @@ class _Capture:
 async def perform(options: RunOptions, context: Context) -> dict[str, Any]:
     launcher = await Launcher.of(context)
     if remote_file.RemoteFile.ever_made:
-        await remote_file.fetch([*remote_file.wanted().values(), options.stdin, *options.env.values()])
+        named = remote_file.wanted(options.command)
+        await remote_file.fetch([*named.values(), options.stdin, *options.env.values()])
     cwd = os.path.normpath(context.folder / options.cwd) if options.cwd else str(context.folder)
     env = {"FANFOLD_IDEMPOTENCY_KEY": context.idempotency_key, "FANFOLD_ATTEMPT": str(context.attempt)}
     for name, value in options.env.items():
@@ -140,7 +141,7 @@ async def _wait_for(command: Command, launcher: Launcher, capture: _Capture, con
 def _named_files(argv: list[str], context: Context) -> list[str]:
     """The step's file values that the command names, and the file that holds a long script."""
     local = (file.path for file in context.files() if not isinstance(file, remote_file.RemoteFile))
-    paths = [*local, *remote_file.wanted(), *map(str, context.run_folder.glob("command-*"))]
+    paths = [*local, *remote_file.wanted(argv), *map(str, context.run_folder.glob("command-*"))]
     return [path for path in paths if any(path in word or shlex.quote(path) in word for word in argv)]
 
 

@@ -10,7 +10,7 @@ from fanfold.errors import DataError, Position, WorkflowError
 from fanfold.templates import tree
 from fanfold.templates.expressions import Local, Read
 from fanfold.templates.jinja import JINJA
-from fanfold.templates.splice import Destination, splice_map, whole_command
+from fanfold.templates.splice import Destination, printer, splice_map, whole_command
 from fanfold.templates.texts import TextWriter
 from fanfold.templates.tree import Body, Dialect, Name, Output, Site
 from fanfold.values import Scope, to_json, type_name
@@ -98,7 +98,8 @@ class _Writer(TextWriter):
                     return self.whole(found.source, into)
             raw = self.is_raw(lone.value)
             if into is Destination.COMMAND and raw:
-                return f"{constant(whole_command)}({self._evaluated(lone)}, {constant(self.dialect.to_text)})"
+                to_text = constant(printer(into, self.dialect.to_text))
+                return f"{constant(whole_command)}({self._evaluated(lone)}, {to_text})"
             if into in _BY_LEAF and into is not Destination.VALUE:
                 value = self._evaluated(lone)
                 each = partial(splice_map, Destination.TEXT if raw else into, self.dialect.to_text)

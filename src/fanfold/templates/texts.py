@@ -13,7 +13,7 @@ from fanfold.templates import tree
 from fanfold.templates.access import MISSING
 from fanfold.templates.expressions import ExpressionWriter, Local
 from fanfold.templates.faults import quoting
-from fanfold.templates.splice import Destination, lay_out, splice
+from fanfold.templates.splice import Destination, lay_out, printer, splice
 from fanfold.templates.splice.layout import AROUND_WORDS, BREAK, HOLE, Encoded, Layout, Part, Refusal, Slot, unmarked
 from fanfold.templates.tree import Body, Const, Expr, Output, Site
 
@@ -86,12 +86,12 @@ class TextWriter(ExpressionWriter):
             self._words(node, text, options="option" in marks or self.trust_data)
         elif self.is_raw(value) and text.into is not Destination.TEXT:
             pieces, _ = self._flush(text)
-            printed = self._printed(self.program.assign(self.expression(value)))
+            printed = self._printed(self.program.assign(self.expression(value)), text.into)
             self.program.write(f"{pieces}.append({self.program.constant(unmarked)}({printed}))")
         else:
             code = self.expression(value)
             if "option" in marks:
-                code = f"{self.program.constant(Encoded)}({self._printed(self.program.assign(code))})"
+                code = f"{self.program.constant(Encoded)}({self._printed(self.program.assign(code), text.into)})"
             elif isinstance(value, tree.Call) and value.function.encodes == text.into:
                 code = f"{self.program.constant(Encoded)}({code})"
             text.pending.append(_Hole(self.program.assign(code), site))
@@ -101,7 +101,7 @@ class TextWriter(ExpressionWriter):
         self._flush(text)
         word = self.program.variable()
         with self.program.block(f"for {word} in {self.expression(node.value)}"):
-            code = f"{self.program.constant(Encoded)}({word})" if options else word
+            code = f"{self.program.constant(Encoded)}({self._printed(word, text.into)})" if options else word
             text.pending += [_Hole(code, node.site), AROUND_WORDS]
             self._flush(text)
 
@@ -157,7 +157,7 @@ class TextWriter(ExpressionWriter):
             if isinstance(piece, str):
                 program.write(f"{pieces}.append({program.constant(piece)})")
             elif text.into is Destination.TEXT:
-                program.write(f"{pieces}.append({self._printed(piece.code)})")
+                program.write(f"{pieces}.append({self._printed(piece.code, text.into)})")
             else:
                 program.write(f"{pieces}.append({HOLE!r})")
                 program.write(f"{data}.append(({piece.code}, {program.constant(piece.site)}))")
@@ -172,35 +172,37 @@ class TextWriter(ExpressionWriter):
         except Refusal as refusal:
             site = self.program.site if refusal.hole is None else holes[refusal.hole].site
             raise WorkflowError(quoting(refusal, site), site.at) from None
-        return self._filled(layout, holes)
+        return self._filled(layout, holes, text.into)
 
-    def _filled(self, layout: Layout, holes: Sequence[_Hole]) -> str:
-        code = self._joined(layout.parts, holes)
+    def _filled(self, layout: Layout, holes: Sequence[_Hole], into: Destination) -> str:
+        code = self._joined(layout.parts, holes, into)
         for check in layout.checks:
-            checked = self._joined(check.parts, holes)
+            checked = self._joined(check.parts, holes, into)
             self.program.site = holes[check.hole].site
             self.program.write(f"{self.program.constant(check.call)}({checked})")
         if layout.finish is None:
             return code
         extra = [
-            self._slot(each, holes) if isinstance(each, Slot) else self._joined(each, holes) for each in layout.extra
+            self._slot(each, holes, into) if isinstance(each, Slot) else self._joined(each, holes, into)
+            for each in layout.extra
         ]
         return self.program.assign(f"{self.program.constant(layout.finish)}({', '.join([code, *extra])})")
 
-    def _joined(self, parts: Sequence[Part], holes: Sequence[_Hole]) -> str:
+    def _joined(self, parts: Sequence[Part], holes: Sequence[_Hole], into: Destination) -> str:
         codes = [
-            self.program.constant(part) if isinstance(part, str) else f"f'{{{self._slot(part, holes)}}}'"
+            self.program.constant(part) if isinstance(part, str) else f"f'{{{self._slot(part, holes, into)}}}'"
             for part in parts
         ]
         return " ".join(codes) or "''"
 
-    def _slot(self, slot: Slot, holes: Sequence[_Hole]) -> str:
+    def _slot(self, slot: Slot, holes: Sequence[_Hole], into: Destination) -> str:
         code, self.program.site = holes[slot.hole]
-        code = code if slot.typed else self._printed(code)
+        code = code if slot.typed else self._printed(code, into)
         return self.program.assign(f"{self.program.constant(slot.escape)}({code})" if slot.escape else code)
 
-    def _printed(self, variable: str) -> str:
-        return f"({variable} if type({variable}) is str else {self.program.constant(self.dialect.to_text)}({variable}))"
+    def _printed(self, variable: str, into: Destination) -> str:
+        to_text = self.program.constant(printer(into, self.dialect.to_text))
+        return f"({variable} if type({variable}) is str else {to_text}({variable}))"
 
 
 def _marks(expr: Expr) -> tuple[str, ...]:

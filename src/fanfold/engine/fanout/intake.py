@@ -44,6 +44,9 @@ async def take_in(each: Each, path: str, earlier: FanOut | None, replay: ReplayS
         except (SourceError, asyncio.CancelledError):
             journal.drop(records)
             raise
+    parts = None
+    if isinstance(found, Feed) and found.parts:
+        await _fill(parts := journal.new_list(), map(journal.roots.shorten, found.parts), journal)
     fields: dict[str, Any] = {}
     if source.check_item:
         fields = dict.fromkeys(layout.columns or ())
@@ -68,6 +71,7 @@ async def take_in(each: Each, path: str, earlier: FanOut | None, replay: ReplayS
         sample_of=len(stored) if sample else None,
         fields=list(fields),
         result_type=each.result_type,
+        parts=parts.id if parts else None,
         lineage=(earlier.shape.lineage or earlier.id) if earlier else None,
         first_serial=earlier.shape.first_serial + earlier.total if earlier else 0,
     )
@@ -80,7 +84,7 @@ async def take_in(each: Each, path: str, earlier: FanOut | None, replay: ReplayS
 def _check_keys(key: Expr, name: str, all_items: Callable[[], Iterable[Any]], outer: Scope) -> None:
     scope = dict(outer)
 
-    def keys() -> Iterator[str]:
+    def keys() -> Iterator[tuple[int, str]]:
         for index, item in enumerate(all_items()):
             scope["index"], scope[name] = index, item
             try:
@@ -89,16 +93,23 @@ def _check_keys(key: Expr, name: str, all_items: Callable[[], Iterable[Any]], ou
                 raise SourceError(f"item {index} has no key: {error}") from None
             if not text:
                 raise SourceError(f"the key of item {index} is empty. Every item needs one of its own.")
-            yield text
+            yield index, text
 
+    if repeat := first_repeat(keys):
+        raise SourceError("items {} and {} have the same key, {!r}. Remove one, or use another key.".format(*repeat))
+
+
+def first_repeat(keys: Callable[[], Iterable[tuple[int, str]]]) -> tuple[int, int, str] | None:
+    """Two indexes that have one key, and that key."""
     # Hashes sort faster than the keys. Only where those are equal are the keys compared.
-    if suspects := {index for index, _ in islice(repeats(map(hash, keys())), 10_000)}:
-        places: dict[str, int] = {}
-        for index, text in enumerate(keys()):
-            if index in suspects and (first := places.setdefault(text, index)) != index:
-                raise SourceError(
-                    f"items {first} and {index} have the same key, {text!r}. Remove one, or use another key."
-                )
+    if suspects := {place for place, _ in islice(repeats(hash(text) for _, text in keys()), 10_000)}:
+        seen: dict[str, int] = {}
+        for place, (index, text) in enumerate(keys()):
+            if place in suspects:
+                if text in seen:
+                    return seen[text], index, text
+                seen[text] = index
+    return None
 
 
 async def _read(

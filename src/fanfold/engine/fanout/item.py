@@ -1,5 +1,6 @@
 """One item of a fan-out, from its `skip` to its outcome."""
 
+import threading
 import time
 from contextlib import suppress
 from typing import Any
@@ -16,7 +17,8 @@ from fanfold.errors import Failure
 from fanfold.journal import NOTHING, Cause, FanOut, Part, State
 from fanfold.plan import Each, Step
 from fanfold.plan.lineage import Unknown, effects_judged
-from fanfold.values import File, Scope
+from fanfold.storage.remote_file import RemoteFile, fetch, keeping_copies
+from fanfold.values import MAX_VALUE_BYTES, File, Scope, files_in
 
 # State, result as `Journal.end_item` takes it, cause. None if a stop came before it started.
 Outcome = tuple[int, bytes | str, Cause | None] | None
@@ -32,6 +34,7 @@ class ItemRunner:
         self.batching, self.failures = each.source.batching, each.failures
         self.rate_limiter = RateLimiter(rate, parent.run.last_active) if rate else None
         self.reuser = each.reuse and Reuser(each, each.reuse, fanout, parent, scope)
+        self._fetches_ahead = False
         self.waves = bool(each.scheduling.waves and each.scheduling.waves(scope))
         stop_after = each.failures.stop_after
         self.stop_at = max(1, stop_after.of(fanout.total)) if stop_after else float("inf")
@@ -49,7 +52,9 @@ class ItemRunner:
         """Halving would only multiply the calls if the failure says nothing about the rows."""
         return self.fanout.shape.cuts is not None and size > 1 and failure.concerns_item
 
-    async def run(self, replay: ReplayState, scope: Scope) -> Outcome:
+    async def run(self, replay: ReplayState, scope: Scope, has_copies: bool = False) -> Outcome:
+        if RemoteFile.ever_made and not has_copies:
+            return await self._run_with_copies(replay, scope)
         each, succeeds_when = self.each, self.failures.succeeds_when
         packed: bytes | str = NOTHING
         try:
@@ -66,6 +71,8 @@ class ItemRunner:
                 if self.holds_back(replay):
                     return None
                 replay.began = time.time()
+            if self._fetches_ahead:
+                await _fetch_ahead(scope[each.name])
             verdict = replay.rejected_before() if succeeds_when and replay.checkpoints else None
             pristine = verdict and {**scope, "steps": dict(scope["steps"])}
             result = await self.body(each.body, self.step, replay, scope)
@@ -81,7 +88,7 @@ class ItemRunner:
             if succeeds_when and (failure := self._verdict(replay, {**scope, "result": result}, final=not verdict)):
                 if verdict and pristine:
                     replay.walk_again(self._effects_judged(replay), verdict)
-                    return await self.run(replay, pristine)
+                    return await self.run(replay, pristine, has_copies=True)
                 raise failure
             if self.reuser and not replay.warned:
                 self.reuser.keep(identity, result)
@@ -92,6 +99,18 @@ class ItemRunner:
             replay.log("failure", stale.path, str(stale))
             return State.FAILED, packed, Cause(stale.path, "stale", None, str(stale), replay.index)
         return State.WARNED if replay.warned else State.SUCCESS, packed, None
+
+    async def _run_with_copies(self, replay: ReplayState, scope: Scope) -> Outcome:
+        """The copies of remote files that the item makes are removed when it ends."""
+
+        def on_opening() -> None:
+            # A template has read one, and so held up the event loop. The later items will most likely do the same.
+            self._fetches_ahead |= threading.get_ident() == replay.run.thread and not copies.has_fetched
+
+        folder = f"{replay.run.copies_folder}/{self.fanout.id}-{replay.index}"
+        with keeping_copies(folder, scope[self.each.name]) as copies:
+            copies.on_opening = on_opening
+            return await self.run(replay, scope, has_copies=True)
 
     def _verdict(self, replay: ReplayState, scope: Scope, *, final: bool) -> Failure | None:
         """One that is not final is the second in a row, so the effects that it reads are about to run again."""
@@ -146,6 +165,11 @@ class ItemRunner:
         folder.mkdir(parents=True, exist_ok=True)
         stem = folder / f"batch-{replay.index}{replay.prefix and f'-{len(records)}'}"
         return {"size": len(records), "file": File.at(sources.write_batch(stem, records, layout_of(self.fanout)))}
+
+
+async def _fetch_ahead(item: Any) -> None:
+    with suppress(Failure):  # the step that needs the file says so
+        await fetch(file for file in files_in(item) if 0 < file.size <= MAX_VALUE_BYTES)
 
 
 class Halve(Exception):

@@ -11,6 +11,8 @@ from fanfold.errors import JournalError
 from fanfold.journal import FanOut, ReuseRecords, repeats
 from fanfold.journal.paths import Roots
 from fanfold.plan import Each, Reuse
+from fanfold.storage.files import content_identity
+from fanfold.storage.remote_file import RemoteFile
 from fanfold.values import File, Scope, files_in, loaded, to_text
 
 Identity = tuple[bytes, bytes]
@@ -61,7 +63,7 @@ class Reuser:
         if run_id == self._run_id or (content != identity[1] and not self._reuse.by_key_alone):
             return None  # equal items of one run stay separate
         try:  # a file that the result names may have gone with a pruned run
-            return result if not fragile or all(map(File.exists, files_in(self._result_codec.unpack(result)))) else None
+            return result if not fragile or all(map(_is_kept, files_in(self._result_codec.unpack(result)))) else None
         except JournalError:  # it holds a secret that this run does not have
             return None
 
@@ -70,6 +72,8 @@ class Reuser:
         self._records.keep(*identity, self._run_id, self._result_codec.extended, packed)
 
     def _content(self, item: Any) -> bytes:
+        if isinstance(item, File):
+            return self._codec.pack(content_identity(item), 1 << 40)
         return self._codec.pack(loaded(item) if self._each.source.batching else item)
 
     def _names(self, items: Iterator[Any]) -> Iterator[int]:
@@ -90,8 +94,12 @@ class Reuser:
         return _digest(self._codec.pack(loaded(value), 1 << 40))
 
 
+def _is_kept(file: File) -> bool:
+    return isinstance(file, RemoteFile) or file.exists()
+
+
 def _path(item: Any) -> bytes | None:
-    return item.path.encode(errors="replace") if type(item) is File else None
+    return item.path.encode(errors="replace") if isinstance(item, File) else None
 
 
 def _digest(data: bytes) -> bytes:

@@ -3,7 +3,6 @@
 import asyncio
 import os
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 import msgspec
 
@@ -12,6 +11,8 @@ from fanfold.engine.replay import ReplayState
 from fanfold.errors import SourceError, UsageError
 from fanfold.journal import FanOut, Part, Reader
 from fanfold.plan import Save, Step
+from fanfold.storage.files import resolve
+from fanfold.storage.uris import is_uri
 from fanfold.tasks.threads import Threads
 from fanfold.templates import HOST
 from fanfold.values import File, Row, Scope
@@ -21,19 +22,23 @@ def layout_of(fanout: FanOut) -> sources.Layout:
     return msgspec.convert(fanout.shape.layout, sources.Layout)
 
 
-def target_of(to: Save, step: Step, fanout: FanOut, replay: ReplayState, scope: Scope) -> Path:
+async def target_of(to: Save, step: Step, fanout: FanOut, replay: ReplayState, scope: Scope) -> str:
     """Settled before any item starts. Saving elsewhere is no edit of the fan-out."""
     own = msgspec.structs.replace(step, digest=to.digest, version=0, reads=to.reads)
     latest = replay.latest
-    target: Path = scope[HOST].folder / replay.decide(replay.prefix + step.id, Part.SAVE_PATH, own, to.path, scope)
+    target = resolve(replay.decide(replay.prefix + step.id, Part.SAVE_PATH, own, to.path, scope), scope[HOST].folder)
     replay.latest = latest
-    check_target(replay.run.journal, fanout, target)
+    if not is_uri(target):
+        _check_writable(target)
+    elif fanout.pending:
+        await asyncio.to_thread(_check_writable, target)
+    _check_not_source(replay.run.journal, fanout, target)
     return target
 
 
-async def save(to: Save, fanout: FanOut, target: Path, path: str, replay: ReplayState) -> None:
+async def save(to: Save, fanout: FanOut, target: str, path: str, replay: ReplayState) -> None:
     journal = replay.run.journal
-    name = journal.roots.shorten(str(target))
+    name = journal.roots.shorten(target)
     if replay.recall_marker(path, Part.SAVED) == (
         saved := [name, fanout.id, fanout.tally.revision, *fanout.tally.counts]
     ):
@@ -49,26 +54,32 @@ async def save(to: Save, fanout: FanOut, target: Path, path: str, replay: Replay
     await journal.committed()
     async with Threads() as thread:
         if await thread.submit(write):
-            replay.log("warning", path, f"{target.name} has *** where a value held the text of a secret.")
+            replay.log("warning", path, f"{os.path.basename(target)} has *** where a value held the text of a secret.")
     replay.mark(path, Part.SAVED, saved)
     if not replay.fanout:
         journal.metadata.saved = list(dict.fromkeys([*journal.metadata.saved, name]))
 
 
-def check_target(reader: Reader, fanout: FanOut, path: Path) -> None:
+def _check_writable(path: str) -> None:
     try:
         sinks.check_target(path)
     except UsageError as error:
         raise SourceError(str(error)) from None
-    if path.exists():
-        target = path.stat()
-        for source in _source_files(reader, fanout):
-            if os.path.exists(source) and os.path.samestat(os.stat(source), target):
-                raise SourceError(f"{path} is part of the source, and results never replace that. Choose another name.")
 
 
-def export_rows(reader: Reader, fanout: FanOut, path: Path, *, exact: bool = False, failed: bool = False) -> None:
-    check_target(reader, fanout, path)
+def _check_not_source(reader: Reader, fanout: FanOut, path: str) -> None:
+    if is_uri(path):
+        is_source = path in _source_files(reader, fanout)
+    else:
+        existing = filter(os.path.exists, _source_files(reader, fanout)) if os.path.exists(path) else ()
+        is_source = any(os.path.samefile(source, path) for source in existing)
+    if is_source:
+        raise SourceError(f"{path} is part of the source, and results never replace that. Choose another name.")
+
+
+def export_rows(reader: Reader, fanout: FanOut, path: str, *, exact: bool = False, failed: bool = False) -> None:
+    _check_writable(path)
+    _check_not_source(reader, fanout, path)
     read: Callable[[FanOut], Iterator[list[Row]]] = reader.failed_rows if failed else reader.rows
     batched = fanout.shape.records is not None
     sinks.write_results(
@@ -84,6 +95,8 @@ def export_rows(reader: Reader, fanout: FanOut, path: Path, *, exact: bool = Fal
 def _source_files(reader: Reader, fanout: FanOut) -> Iterator[str]:
     if fanout.shape.file:
         yield reader.roots.expand(fanout.shape.file)
+    if fanout.shape.parts:
+        yield from map(reader.roots.expand, reader.stored_list(fanout.shape.parts))
     for item in reader.items(fanout, 0, fanout.total):
         for record in [item] if fanout.shape.records is None else item:
             if not isinstance(record, File):

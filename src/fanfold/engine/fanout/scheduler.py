@@ -7,7 +7,7 @@ same lanes serve a sliding window, waves, split batches and items that wake afte
 import asyncio
 from collections import deque
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from heapq import heappop, heappush
 from itertools import chain, count, groupby, repeat
@@ -16,13 +16,14 @@ from typing import Any
 
 from fanfold.engine.fanout.crashes import watch_for_crashes
 from fanfold.engine.fanout.item import ItemRunner
+from fanfold.engine.fanout.sinking import Ending, SinkWriter
 from fanfold.engine.fanout.splitting import Entry, in_batches, run_halving
 from fanfold.engine.limits import task_group
 from fanfold.engine.replay import NO_CHECKPOINTS, ReplayState
 from fanfold.engine.steps import end_detached
 from fanfold.engine.unwinding import Suspended
 from fanfold.journal import Cause, FanOut, State, item_key
-from fanfold.plan import Each, Step, never_waits
+from fanfold.plan import Each, Sink, Step, never_waits
 from fanfold.plan.walking import only_calls_functions
 from fanfold.values import Scope
 
@@ -56,6 +57,7 @@ class Scheduler:
         self._next_resize: asyncio.TimerHandle | None = None
 
         self._entries: Iterator[Entry] = iter(())  # of the items that have not started
+        self._writer: SinkWriter | None = None
         self._woken: deque[int] = deque()
         self._suspended = 0
         self._lanes = 0
@@ -64,7 +66,15 @@ class Scheduler:
         self._group: asyncio.TaskGroup | None = None
         self._changed: asyncio.Future[None] | None = None  # done when the last lane has ended, or an item has woken
 
-    async def run(self, *, fresh: bool) -> None:
+    async def run(self, sink: Sink | None, *, fresh: bool) -> None:
+        self._writer = SinkWriter(sink, self.fanout, self.parent) if sink else None
+        async with self._writer.running() if self._writer else nullcontext():
+            await self._run(fresh)
+        if self.each.failures.stop_now and self.fanout.tally.stop:
+            for index, _, _ in self.journal.unfinished(self.fanout):
+                self.journal.end_item(self.fanout, index, State.CANCELLED)
+
+    async def _run(self, fresh: bool) -> None:
         fanout, stop_now = self.fanout, self.each.failures.stop_now
         self.parent.run.gate.widen(self.concurrency)
         fanout.tally.suspended = 0
@@ -75,9 +85,8 @@ class Scheduler:
                 async with watch_for_crashes(self, self._unfinished(fresh), fresh=fresh) as entries:
                     for wave in self._waves(entries) if self.items.waves else [entries]:
                         await self._drain(wave)
-        if stop_now and fanout.tally.stop:
-            for index, _, _ in self.journal.unfinished(fanout):
-                self.journal.end_item(fanout, index, State.CANCELLED)
+                        if self._writer:  # a row that is rejected may hold back the next wave
+                            await self._writer.flush()
 
     async def run_alone(self, entry: Entry) -> None:
         """With its functions in a process of their own."""
@@ -190,7 +199,7 @@ class Scheduler:
         fanout, journal, items, name = self.fanout, self.journal, self.items, self.each.name
         base, counts, outputs = item_key(fanout.id), fanout.tally.counts, self.scope["steps"]
         outer = {**self.scope, name: None, "index": 0, "slot": held[0]}  # so that a copy need not grow
-        now, splits = time(), fanout.shape.cuts is not None
+        now, splits, writer = time(), fanout.shape.cuts is not None, self._writer
         for turn, (index, item, begun) in enumerate(entries, 1):
             replay.begin(base + index, index, journal.checkpoints(base + index) if begun else NO_CHECKPOINTS, now)
             if counts[State.FAILED] and items.holds_back(replay):
@@ -209,7 +218,11 @@ class Scheduler:
                         replay.began = 0
                         return
                     state, result, cause = outcome
-                    journal.end_item(fanout, index, state, result, cause, replay.began, now := time())
+                    if writer is None or state > State.REUSED:
+                        journal.end_item(fanout, index, state, result, cause, replay.began, now := time())
+                    else:
+                        packed = result if isinstance(result, bytes) else journal.codec.pack(replay.last_effect[1])
+                        writer.add(Ending(index, item, state, result, None, packed, replay.began, now := time()))
             except Suspended as suspended:
                 replay.flush()
                 self._suspend(index, suspended.wake)
@@ -217,6 +230,10 @@ class Scheduler:
             replay.began = 0
             if cause and self.each.failures.stop_now and items.stopped():
                 raise Stop
+            if writer and writer.is_full:
+                replay.unwritten.clear()
+                await writer.make_room()
+                now = time()
             if not held or held[0] >= self.concurrency:
                 return
             if turn % ITEMS_PER_TURN == 0:
@@ -228,8 +245,12 @@ class Scheduler:
         """A batch's rows are written together, so that a replay meets the same halves."""
         replay.pinned = 1
         endings = await run_halving(self.items, replay, outer, rows)
+        items = dict(rows) if self._writer else {}
         for index, state, result, cause in endings:
-            self.journal.end_item(self.fanout, index, state, result, cause, replay.began, time())
+            if self._writer and isinstance(result, bytes):
+                self._writer.add(Ending(index, items[index], state, result, cause, result, replay.began, time()))
+            else:
+                self.journal.end_item(self.fanout, index, state, result, cause, replay.began, time())
         return next((cause for *_, cause in endings if cause), None)
 
     def _release_slot(self, held: list[int]) -> None:

@@ -10,11 +10,12 @@ from fanfold.engine.fanout.identities import inherit
 from fanfold.engine.fanout.intake import take_in
 from fanfold.engine.fanout.saving import save, target_of
 from fanfold.engine.fanout.scheduler import Scheduler
+from fanfold.engine.fanout.sinking import open_sink
 from fanfold.engine.replay import ReplayState
 from fanfold.engine.unwinding import ItemsLeft
 from fanfold.errors import Failure
 from fanfold.journal import FanOut, Results, Rows, Shape, State
-from fanfold.plan import Each, Step
+from fanfold.plan import Each, Sink, Step
 from fanfold.values import Scope
 
 
@@ -31,9 +32,10 @@ async def run_each(each: Each, step: Step, replay: ReplayState, scope: Scope) ->
         if earlier and carry:
             inherit(each, earlier, fanout, carry, run.journal, scope)
         replay.record_fanout(path, step, scope, fanout)
-    target = each.save and target_of(each.save, step, fanout, replay, scope)
+    target = each.save and await target_of(each.save, step, fanout, replay, scope)
+    sink = each.sink and await open_sink(each, fanout, path, replay, scope, fresh=earlier is None)
     usage = dict(run.usage)
-    scheduler = await _run_items(each, step, fanout, replay, scope, fresh=earlier is None)
+    scheduler = await _run_items(each, step, fanout, replay, scope, sink, fresh=earlier is None)
     _note_results(fanout, replay)
     replay.pass_fanout(path, step, fanout)
     if fanout.shape.sample_of is not None:
@@ -48,11 +50,11 @@ async def run_each(each: Each, step: Step, replay: ReplayState, scope: Scope) ->
 
 
 async def _run_items(
-    each: Each, step: Step, fanout: FanOut, replay: ReplayState, scope: Scope, *, fresh: bool
+    each: Each, step: Step, fanout: FanOut, replay: ReplayState, scope: Scope, sink: Sink | None, *, fresh: bool
 ) -> Scheduler:
     scheduler, tally = Scheduler(each, step, fanout, replay, scope), fanout.tally
     if fanout.pending:
-        await scheduler.run(fresh=fresh)
+        await scheduler.run(sink, fresh=fresh)
     if not tally.chosen_only:
         return scheduler
     replay.run.journal.unchoose(fanout)
@@ -60,7 +62,7 @@ async def _run_items(
     replay.run.journal.touch(fanout)
     if replay.run.settings.chooses:
         return Scheduler(each, step, fanout, replay, scope)
-    return await _run_items(each, step, fanout, replay, scope, fresh=False)  # a resume goes on with the others
+    return await _run_items(each, step, fanout, replay, scope, sink, fresh=False)  # a resume goes on with the others
 
 
 def _reopen(fanout: FanOut, each: Each, path: str, replay: ReplayState) -> FanOut:

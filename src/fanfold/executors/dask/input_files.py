@@ -38,7 +38,7 @@ def of_command(options: RunOptions, context: Context) -> Inputs:
     inputs = Inputs(
         paths=[*(_UNQUOTED.findall(path)[0] for path in values), *roots],
         landmarks={name: text for name, text in landmarks().items() if text in whole},
-        remote={folder: file for path, file in wanted().items() if (folder := os.path.dirname(path)) in whole},
+        remote={os.path.dirname(path): file for path, file in wanted(whole).items()},
         appends={os.path.normpath(cwd / target) for target in targets},
     )
     paths = {context.folder, *map(Path, values), *(Path(leaf.path) for leaf in leaves(options) if is_local(leaf))}

@@ -15,9 +15,11 @@ from fanfold.formats.native.place import Loop, Place
 from fanfold.formats.native.result_type import result_type
 from fanfold.formats.native.reuse import lower_reuse
 from fanfold.formats.native.sources import Source, lower_path, lower_source
+from fanfold.formats.native.task import lower_effect
 from fanfold.plan import Action, Batching, Each, Expr, Save, has_effects
 from fanfold.plan.builder import fan_out
 from fanfold.plan.options import EachOptions, Limits, declared
+from fanfold.storage.files import resolve
 from fanfold.values import Verbatim
 
 _OPTIONS = declared(Limits, EachOptions)
@@ -75,7 +77,7 @@ def lower_fan_out(
         "columns": _columns(loop, batched="batch" in fields),
         "batching": _batching(batch, loop, place, fields.flag("split_failed")) if "batch" in fields else None,
         "reuse": lower_reuse(fields, steps, loop, place),
-        "save": _save(fields, place.noting()),
+        **_destination(fields, place.noting()),
     }
     each = fan_out(read, body, options)
     if not has_effects(each):  # then it is worked out again, whole, if anything that it reads has changed
@@ -152,16 +154,25 @@ def _batching(batch: Fields, loop: Loop, place: Place, split_failed: bool) -> Ba
     return Batching(by=by, amount=amount, as_file=loop.reads_batch_file, split_failed=split_failed)
 
 
-def _save(step: Fields, place: Place) -> Save | None:
+def _destination(step: Fields, place: Place) -> dict[str, Any]:
     if "save" not in step:
-        return None
+        return {}
     fields = step.long_form("save", "file")
+    if "file" in fields or not fields.source.keys() & {"table", "on", "upsert"}:
+        return {"save": _save(fields, step, place)}
+    from fanfold.tasks.sql import tables
+
+    request = lower_effect(tables.TASK, fields, place).request
+    return {"sink": lambda scope, context: tables.open_sink(request(scope), context)}
+
+
+def _save(fields: Fields, step: Fields, place: Place) -> Save:
     path = fields.only(("file", "exact")).need("file")
     if isinstance(path, str) and (type(path) is Verbatim or "{" not in path):
         from fanfold.sinks import check_target
 
         try:
-            check_target(place.folder / path)
+            check_target(resolve(path, place.folder), reach=False)
         except UsageError as error:
             raise WorkflowError(str(error), fields.at) from None
     return Save(

@@ -8,6 +8,8 @@ from fanfold.formats.native.function_digest import function_name
 from fanfold.formats.native.named import Named
 from fanfold.formats.native.place import Loop, Place
 from fanfold.plan import Reuse
+from fanfold.storage.files import content_identity
+from fanfold.storage.remote_file import RemoteFile
 from fanfold.templates import find_field
 from fanfold.values import File, Scope
 
@@ -59,6 +61,8 @@ def _at(value: Any, path: tuple[str, ...]) -> Any:
         if not isinstance(value, dict):
             break
         value = value.get(name if name in value else find_field(value, name))
+    if isinstance(value, RemoteFile):
+        return content_identity(value)
     # A folder's date moves with each file in it.
     return value.path if isinstance(value, File) and os.path.isdir(value) else value
 

@@ -23,6 +23,7 @@ from fanfold.sources.globs import matches
 from fanfold.sources.spelling import Spell, Spelling, beside_file
 from fanfold.storage.files import resolve, uri_of
 from fanfold.storage.globs import is_glob
+from fanfold.storage.store import without_credentials
 from fanfold.tasks import Context
 from fanfold.values import File, LazyList, Scope, to_text, type_name
 
@@ -127,7 +128,7 @@ def _reader(fields: Fields, place: Place, short: str | None) -> Reader:
 
 
 def _feed(read: Callable[[str | File], sources.Source], file: str | File) -> Feed:
-    return Feed(partial(read, file), file=str(file))
+    return Feed(partial(read, file), file=without_credentials(str(file)))
 
 
 def _spelling(place: Place, at: Position, short: str | None) -> Spelling | Spell:
@@ -175,16 +176,20 @@ def _glob(fields: Fields, place: Place) -> Source:
         if wants_rows and written.endswith("/"):
             raise SourceError(f"{written} gives folders, which have no rows. Add a * for the files in them.", fields.at)
 
+        parts: list[str] = []
+
         def files() -> Iterator[File]:
             file = None
             for file in matches(written, context.folder):
                 if file.modified.timestamp() <= before:  # a younger one may still be being written
+                    if wants_rows:
+                        parts.append(file.path)
                     yield file
             if file is None:
                 context.log(f"no file matches {written}", "warning")
 
         if wants_rows:
-            return Feed(partial(sources.read_rows, files(), reader(scope, context)))
+            return Feed(partial(sources.read_rows, files(), reader(scope, context)), parts=parts)
         return Feed(partial(sources.read_iterable, files()))
 
     return source

@@ -8,7 +8,7 @@ from typing import Any
 
 from fanfold.templates.splice.layout import HOLE, Layout, Refusal, fill, slotted
 from fanfold.templates.tree import Site
-from fanfold.values import LazyList
+from fanfold.values import File, LazyList
 
 
 class Destination(StrEnum):
@@ -39,7 +39,14 @@ def lay_out(into: Destination, text: str, strict: bool = False) -> Layout:
         return Layout(slotted(text))
     module = import_module(f"{__name__}.{into}")  # a run loads only those that it needs
     layout: Layout = module.lay_out(text, strict=strict) if into in _HAVE_STRICT_RULES else module.lay_out(text)
-    return layout._replace(opens_files=into in _PROGRAMS)
+    return layout
+
+
+def printer(into: Destination, to_text: Callable[[Any], str]) -> Callable[[Any], str]:
+    """To a program, a remote file is its local copy. Anywhere else it is its URI."""
+    if into not in _PROGRAMS:
+        return to_text
+    return lambda value: value.local_path if isinstance(value, File) else to_text(value)
 
 
 def splice(
@@ -51,7 +58,7 @@ def splice(
     except Refusal as refusal:
         refusal.site = None if refusal.hole is None else data[refusal.hole][1]
         raise
-    return fill(layout, to_text, data)
+    return fill(layout, printer(into, to_text), data)
 
 
 def splice_map(into: Destination, to_text: Callable[[Any], str], value: Mapping[Any, Any]) -> dict[str, str]:

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from fanfold.templates.tree import Site
-from fanfold.values import File
 
 # Lone surrogates, which no valid text holds.
 HOLE = "\ud800"
@@ -51,7 +50,6 @@ class Layout(NamedTuple):
     finish: Callable[..., Any] | None = None
     extra: Sequence[Slot | list[Part]] = ()
     checks: Sequence[Check] = ()
-    opens_files: bool = False  # it is a program, to which a remote file is its local copy
 
 
 def slotted(text: str, escape: Callable[[str], str] | None = None, first: int = 0) -> list[Part]:
@@ -70,8 +68,6 @@ def fill(layout: Layout, to_text: Callable[[Any], str], data: Sequence[tuple[Any
         if not isinstance(part, Slot):
             return "".join(map(one, part))
         value, site = data[part.hole]
-        if layout.opens_files and isinstance(value, File):
-            value = value.local_path
         value = value if part.typed or isinstance(value, str) else to_text(value)
         try:
             return part.escape(value) if part.escape else value

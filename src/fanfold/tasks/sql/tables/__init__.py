@@ -1,99 +1,85 @@
-"""A database's table as the sink of a fan-out. Upserts can be repeated, so a crash never leaves a row twice."""
+"""A database's table as the sink of a fan-out. An upsert can be repeated, so a crash never leaves a row twice."""
 
-from collections.abc import Sequence
-from importlib import import_module
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from itertools import starmap
 from pathlib import Path
+from typing import Any, Self, TypeVar
 
-from fanfold.errors import DataError, Failure
-from fanfold.sinks.records import Record
+from fanfold.errors import Failure
+from fanfold.sinks.records import records_of
+from fanfold.tasks.base import Context, Options, TaskType
 from fanfold.tasks.sql import connection
-from fanfold.tasks.sql.tables.base import Cells, TableDriver
-from fanfold.tasks.sql.tables.columns import ColumnMap, columns_for
+from fanfold.tasks.sql.tables.writer import TableWriter, check_connection
+from fanfold.tasks.threads import Threads
+from fanfold.values import OutputType, to_text
 
-_KINDS = ("duckdb", "postgres", "sqlite", "mysql")
+T = TypeVar("T")
 
 
-def check_connection(on: str) -> None:
-    """Raises ValueError."""
-    found = connection.parse(on)
-    if found.kind not in _KINDS:
-        raise ValueError("results can be saved in DuckDB, PostgreSQL, SQLite or MySQL.")
-    if found.is_file and not found.path:
-        raise ValueError(f"the database {found} ends with each query. Name a file, as in {found}results.{found.kind}.")
-    import_module(f"{__name__}.{found.kind}")  # its driver may be missing
+class TableOptions(Options):
+    table: str
+    on: str
+    upsert: str | list[str]
+
+
+async def open_sink(options: TableOptions, context: Context) -> "TableSink":
+    """All fan-outs of the run that name one table share a connection to it."""
+    keys = (options.upsert,) if isinstance(options.upsert, str) else tuple(options.upsert)
+    place = (options.table, options.on, keys, context.folder, context.run_folder)
+    return await context.shared((__name__, place), lambda: TableSink(TableWriter(*place)))
 
 
 class TableSink:
-    """Make it on the event loop. Its methods block, and one thread at a time may call them."""
+    def __init__(self, writer: TableWriter) -> None:
+        self.name = writer.name
+        self._writer = writer
+        self._threads = Threads()
+        self._turn = asyncio.Lock()
+        self._is_checked = False
 
-    def __init__(self, table: str, on: str, keys: Sequence[str], folder: Path, run_folder: Path) -> None:
-        try:
-            check_connection(url := connection.resolve(on))
-            found = connection.parse(url)
-            self.name, self.keys = f"{table} in {found}", keys
-            found = found.located(folder, run_folder)
-            self._driver: TableDriver = import_module(f"{__name__}.{found.kind}").Driver(found, table)
-        except ValueError as error:
-            raise DataError(str(error), kind="connection") from None
-        self._columns: ColumnMap | None = None  # until the table is there
+    async def __aenter__(self) -> Self:
+        return self
 
-    def check(self) -> None:
-        """Raises if no row could be written, and changes nothing."""
-        with self._driver.session():
-            if not (columns := self._driver.describe()):
-                self._columns = None
-                self._driver.check_create()
-                return
-            self._columns = ColumnMap(self._driver.table, columns, self.keys)
-            self._driver.check_upsert(self._columns.keys)
+    async def __aexit__(self, *_: object) -> None:
+        async with self._threads:
+            if not self._turn.locked():  # or a write that was given up still has the connection
+                await self._threads.submit(self._writer.close)
 
-    def write(self, items: Sequence[Sequence[Record]]) -> dict[int, Failure]:
-        """Commits the records of all items but those that it gives a failure for, by their place in `items`.
+    def key_of(self, record: Any) -> str | None:
+        fields = record if isinstance(record, dict) else {"item": record}
+        values = list(map(fields.get, self._writer.keys))
+        if None in values:
+            return None
+        return to_text(values[0] if len(values) == 1 else list(map(to_text, values)))
 
-        It raises if the fault is no item's. Some may have been written then, and can be written again.
-        """
-        if self._columns is None:
-            if not any(items):
-                return {}
-            with self._driver.session():
-                self._driver.create(*columns_for([record for item in items for record in item], self.keys))
-            self.check()
-        assert self._columns
-        rows = []
-        rejected: dict[int, Failure] = {}
-        for place, records in enumerate(items):
-            try:
-                rows.append((place, list(map(self._columns.cells, records))))
-            except DataError as error:
-                rejected[place] = error
-        if rows and (failure := self._try(rows)):
-            self.check()
-            self._halve(rows, failure, rejected)
-        return rejected
+    async def check(self) -> None:
+        if not self._is_checked:
+            await self._in_turn(self._writer.check)
+            self._is_checked = True
 
-    def _halve(self, rows: list[tuple[int, list[Cells]]], failure: Failure, rejected: dict[int, Failure]) -> None:
-        if len(rows) == 1:
-            message = f"the table {self._driver.table} rejects the row: {failure}"
-            rejected[rows[0][0]] = Failure(message, kind="table", status=failure.status, retryable=False)
-            return
-        for half in (rows[: len(rows) // 2], rows[len(rows) // 2 :]):
-            if again := self._try(half):
-                self._halve(half, again, rejected)
+    async def write(
+        self, pairs: Sequence[tuple[Any, Any]], *, batched: bool, result_type: OutputType
+    ) -> dict[int, Failure]:
+        records = partial(records_of, batched=batched, result_type=result_type)
+        return await self._in_turn(lambda: self._writer.write(list(starmap(records, pairs))))
 
-    def _try(self, rows: list[tuple[int, list[Cells]]]) -> Failure | None:
-        assert self._columns
-        try:
-            with self._driver.session(), self._driver.transaction():
-                for columns, group in self._columns.grouped([cells for _, item in rows for cells in item]):
-                    if lacking := self._columns.required.difference(column.name for column in columns):
-                        self._driver.update(columns, self._columns.keys, group, min(lacking))
-                    else:
-                        self._driver.upsert(columns, self._columns.keys, group)
-        except Failure as failure:
-            if failure.retryable or failure.kind == "connection":
-                raise
-            return failure
-        return None
+    async def _in_turn(self, call: Callable[[], T]) -> T:
+        await self._turn.acquire()
+        future = self._threads.submit(call)
+        future.add_done_callback(lambda _: self._turn.release())
+        return await asyncio.shield(future)
 
-    def close(self) -> None:
-        self._driver.close()
+
+def _check(options: Mapping[str, Any], folder: Path) -> None:
+    if "upsert" in options and not options["upsert"]:
+        raise ValueError("`upsert` names the column that tells the table's rows apart.")
+    if (on := options.get("on")) is not None and not connection.is_name(on):
+        check_connection(on)
+
+
+# It is no task, but a workflow gives it its options in the same way.
+TASK = TaskType(
+    options=TableOptions, perform=open_sink, short="table", destinations={"table": "text", "on": "url"}, check=_check
+)

@@ -1,0 +1,185 @@
+"""Hands a fan-out's results to its sink in batches, while its items run.
+
+An item gets its row in the journal only once the sink has committed it. After a crash, those in between are replayed
+from their checkpoints and written again, which a sink takes without harm.
+"""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import Any, NamedTuple
+
+from fanfold.engine.context import Attempt
+from fanfold.engine.fanout.intake import first_repeat
+from fanfold.engine.replay import ReplayState
+from fanfold.errors import Failure, Halt, SourceError
+from fanfold.journal import Cause, FanOut, State, item_key
+from fanfold.plan import Each, Sink
+from fanfold.values import Scope, loaded
+
+LINGER_SECONDS = 0.5  # for a batch to fill
+BATCH_ROWS, BATCH_BYTES = 2000, 4 << 20
+PATIENCE_SECONDS = 60  # with a sink that is down
+LAST_WRITE_SECONDS = 5  # when the run is stopping
+
+
+class Ending(NamedTuple):
+    number: int  # its index
+    item: Any
+    state: int
+    result: bytes | str  # as `Journal.end_item` takes it
+    cause: Cause | None
+    packed: bytes  # the result itself
+    began: float
+    ended: float
+
+
+async def open_sink(
+    each: Each, fanout: FanOut, path: str, replay: ReplayState, scope: Scope, *, fresh: bool
+) -> Sink | None:
+    """Before any item starts. It gives the sink the results that it lacks, if it is new to this fan-out."""
+    if not each.sink or (not fanout.pending and replay.cancelling):
+        return None
+    sink = await each.sink(scope, Attempt(replay, path, scope))
+    if not fanout.pending and fanout.shape.sink == sink.name:
+        return None
+    try:
+        await sink.check()
+    except Failure as failure:
+        message = f"the results cannot be saved to {sink.name}: {failure}"
+        if not fresh:
+            await replay.run.stop(Halt(message))
+        raise SourceError(message) from None
+    if fresh and not each.skip:
+        _check_keys(sink, fanout, replay)
+    if replay.run.settings.sample:
+        return None
+    if fanout.shape.sink != sink.name:
+        await _write_earlier(sink, fanout, replay)
+        replay.run.journal.reshape(fanout, sink=sink.name)
+    if not replay.fanout:
+        metadata = replay.run.journal.metadata
+        metadata.sinks = list(dict.fromkeys([*metadata.sinks, sink.name]))
+    return sink
+
+
+def _check_keys(sink: Sink, fanout: FanOut, replay: ReplayState) -> None:
+    def keys() -> Iterator[tuple[int, str]]:
+        for index, item in enumerate(replay.run.journal.items(fanout, 0, fanout.total)):
+            for record in [item] if fanout.shape.records is None else item:
+                if (key := sink.key_of(record)) is not None:
+                    yield index, key
+
+    if repeat := first_repeat(keys):
+        raise SourceError(
+            "items {} and {} have the same key to upsert by, {!r}, so one result would replace the other. Remove one, "
+            "or upsert by more columns.".format(*repeat)
+        )
+
+
+async def _write_earlier(sink: Sink, fanout: FanOut, replay: ReplayState) -> None:
+    journal = replay.run.journal
+    masked = journal.codec_with(journal.roots, None)
+    if not (fanout.success or fanout.tally.counts[State.REUSED]):
+        return
+    for page in journal.rows(fanout):
+        start, stop = item_key(fanout.id, page[0].index), item_key(fanout.id, page[-1].index + 1)
+        rows = [page[key - start] for key in journal.keys_with_results(start, stop)]
+        results = masked.unpack_all([journal.codec.pack(row.result) for row in rows])
+        pairs = [(loaded(row.item), loaded(result)) for row, result in zip(rows, results, strict=True)]
+        for place, failure in (await _write(sink, pairs, fanout, replay)).items():
+            raise SourceError(f"the earlier result of item {rows[place].index} cannot be saved: {failure}")
+
+
+async def _write(
+    sink: Sink, pairs: Sequence[tuple[Any, Any]], fanout: FanOut, replay: ReplayState
+) -> dict[int, Failure]:
+    """Trouble that is the sink's own interrupts the run, and fails no item."""
+    if not pairs:
+        return {}
+    batched, result_type = fanout.shape.records is not None, replay.run.journal.result_type(fanout)
+    deadline, delay = time.monotonic() + PATIENCE_SECONDS, 0.25
+    while True:
+        try:
+            return await sink.write(pairs, batched=batched, result_type=result_type)
+        except Failure as failure:
+            if not failure.retryable or time.monotonic() > deadline:
+                await replay.run.stop(Halt(f"the results cannot be saved to {sink.name}: {failure}"))
+        await asyncio.sleep(delay)
+        delay = min(2 * delay, 5)
+
+
+class SinkWriter:
+    def __init__(self, sink: Sink, fanout: FanOut, parent: ReplayState) -> None:
+        self._sink, self._fanout, self._parent = sink, fanout, parent
+        self._journal = journal = parent.run.journal
+        self._masked = journal.codec_with(journal.roots, None)  # without a vault, so secrets are masked
+        self._waiting: list[Ending] = []
+        self._bytes = 0
+        self.is_full = False
+        self._writing = asyncio.Lock()
+        self._full = asyncio.Event()
+        self._writer: asyncio.Task[None] | None = None
+
+    def add(self, ending: Ending) -> None:
+        """Those that are added without a wait between them end together."""
+        self._waiting.append(ending)
+        self._bytes += len(ending.packed) + self._fanout.shape.item_bytes
+        self.is_full = len(self._waiting) >= BATCH_ROWS or self._bytes >= BATCH_BYTES
+
+    async def make_room(self) -> None:
+        """One batch fills while another is written."""
+        if self._writer and self._writer.done():
+            self._writer.result()
+        async with self._writing:
+            if self.is_full:
+                self._full.set()
+        await asyncio.sleep(0)
+
+    async def flush(self) -> None:
+        async with self._writing:
+            endings, self._waiting, self._bytes, self.is_full = self._waiting, [], 0, False
+            good = [ending for ending in endings if ending.state <= State.REUSED]
+            results = self._masked.unpack_all([ending.packed for ending in good])
+            items = [ending.item for ending in good]
+            if self._fanout.shape.records is not None:  # lazy lists can be read only on this thread
+                items = loaded(items)
+            if self._masked.has_followed:
+                results = loaded(results)
+            rejected = await _write(self._sink, list(zip(items, results, strict=True)), self._fanout, self._parent)
+            self._end(endings, {good[place].number: failure for place, failure in rejected.items()})
+
+    def _end(self, endings: list[Ending], rejected: dict[int, Failure]) -> None:
+        journal, fanout = self._journal, self._fanout
+        for index, _, state, result, cause, _, began, ended in endings:
+            if rejected and (failure := rejected.get(index)):
+                state, cause = State.FAILED, Cause("save", failure.kind, failure.status, str(failure), index)
+                item = self._parent.outermost_index if self._parent.fanout else index
+                journal.log("failure", f"{fanout.shape.address}[{index}].save", item, str(failure))
+            journal.end_item(fanout, index, state, result, cause, began, ended)
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Whatever has been added is written by the end of the block, unless the run stops and the sink is slow."""
+        closing = False
+
+        async def write_in_turn() -> None:
+            while not closing or self._waiting:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(0 if closing else LINGER_SECONDS):
+                        await self._full.wait()
+                self._full.clear()
+                await self.flush()
+
+        self._writer, patience = asyncio.create_task(write_in_turn()), None
+        try:
+            yield
+        except asyncio.CancelledError:
+            patience = 0 if self._parent.run.halt and self._writing.locked() else LAST_WRITE_SECONDS
+            raise
+        finally:
+            closing = True
+            self._full.set()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._writer, patience)

@@ -1,0 +1,99 @@
+"""Writes records to a table. A batch is one transaction, and is halved until a row that is rejected stands alone."""
+
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+
+from fanfold.errors import DataError, Failure
+from fanfold.sinks.records import Record
+from fanfold.tasks.sql import connection
+from fanfold.tasks.sql.tables.base import Cells, TableDriver
+from fanfold.tasks.sql.tables.columns import ColumnMap, columns_for
+
+_KINDS = ("duckdb", "postgres", "sqlite", "mysql")
+
+
+def check_connection(on: str) -> None:
+    """Raises ValueError."""
+    found = connection.parse(on)
+    if found.kind not in _KINDS:
+        raise ValueError("results can be saved in DuckDB, PostgreSQL, SQLite or MySQL.")
+    if found.is_file and not found.path:
+        raise ValueError(f"the database {found} ends with each query. Name a file, as in {found}results.{found.kind}.")
+    import_module(f"{__package__}.{found.kind}")  # its driver may be missing
+
+
+class TableWriter:
+    """Make it on the event loop. Its methods block, and one thread at a time may call them."""
+
+    def __init__(self, table: str, on: str, keys: Sequence[str], folder: Path, run_folder: Path) -> None:
+        try:
+            check_connection(url := connection.resolve(on))
+            found = connection.parse(url)
+            self.name, self.keys = f"{table} of {found}", keys
+            found = found.located(folder, run_folder)
+            self._driver: TableDriver = import_module(f"{__package__}.{found.kind}").Driver(found, table)
+        except ValueError as error:
+            raise DataError(str(error), kind="connection") from None
+        self._columns: ColumnMap | None = None  # until the table is there
+
+    def check(self) -> None:
+        """Raises if no row could be written, and changes nothing."""
+        with self._driver.session():
+            if not (columns := self._driver.describe()):
+                self._columns = None
+                self._driver.check_create()
+                return
+            self._columns = ColumnMap(self._driver.table, columns, self.keys)
+            self._driver.check_upsert(self._columns.keys)
+
+    def write(self, items: Sequence[Sequence[Record]]) -> dict[int, Failure]:
+        """Commits the records of all items but those that it gives a failure for, by their place in `items`.
+
+        It raises if the fault is no item's. Some may have been written then, and can be written again.
+        """
+        if self._columns is None:
+            if not any(items):
+                return {}
+            with self._driver.session():
+                self._driver.create(*columns_for([record for item in items for record in item], self.keys))
+            self.check()
+        assert self._columns
+        rows = []
+        rejected: dict[int, Failure] = {}
+        for place, records in enumerate(items):
+            try:
+                rows.append((place, list(map(self._columns.cells, records))))
+            except DataError as error:
+                rejected[place] = error
+        if rows and (failure := self._try(rows)):
+            self.check()
+            self._halve(rows, failure, rejected)
+        return rejected
+
+    def _halve(self, rows: list[tuple[int, list[Cells]]], failure: Failure, rejected: dict[int, Failure]) -> None:
+        if len(rows) == 1:
+            message = f"the table {self._driver.table} rejects the row: {failure}"
+            rejected[rows[0][0]] = Failure(message, kind="table", status=failure.status, retryable=False)
+            return
+        for half in (rows[: len(rows) // 2], rows[len(rows) // 2 :]):
+            if again := self._try(half):
+                self._halve(half, again, rejected)
+
+    def _try(self, rows: list[tuple[int, list[Cells]]]) -> Failure | None:
+        assert self._columns
+        try:
+            with self._driver.session(), self._driver.transaction():
+                for columns, group in self._columns.grouped([cells for _, item in rows for cells in item]):
+                    if lacking := self._columns.required.difference(column.name for column in columns):
+                        self._driver.update(columns, self._columns.keys, group, min(lacking))
+                    else:
+                        self._driver.upsert(columns, self._columns.keys, group)
+        except Failure as failure:
+            if failure.retryable or failure.kind == "connection":
+                raise
+            return failure
+        return None
+
+    def close(self) -> None:
+        self._driver.close()
