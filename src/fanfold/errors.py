@@ -88,6 +88,7 @@ class Failure(FanfoldError):
         self.output = output
         self.step = ""  # the engine names the innermost step that failed
         self.logged = False
+        self.replayed = False  # it comes from a checkpoint
         # `causes` if it is a fan-out, `item` if one item stopped that, `handler` if the handler failed too
         self.details: dict[str, Any] = {}
 

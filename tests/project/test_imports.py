@@ -22,7 +22,7 @@ MAY_IMPORT = {
     "engine": {"plan", "templates", *DATA, "journal", "tasks", "executors"},
     "formats": {"plan", "templates", *DATA, "tasks"},
     "api": {"plan", "templates", *DATA, "journal", "tasks", "executors", "engine", "formats"},
-    "server": {"plan", "templates", "journal", "tasks", "engine", "formats", "api"},
+    "server": {"plan", "templates", "sources", "journal", "tasks", "engine", "formats", "api"},
     "web": {"plan", *DATA, "journal", "api", "server"},
     "cli": {"api", "server", "web"},
 }

@@ -17,7 +17,7 @@ from fanfold.api.continuity import check_project, check_secrets, find_project, k
 from fanfold.api.owner import Owner
 from fanfold.api.view import Home, RunView
 from fanfold.engine import Settings, Supervisor
-from fanfold.errors import BusyError, DataError, UsageError
+from fanfold.errors import BusyError, DataError, JournalError, UsageError
 from fanfold.executors.selection import check_sendable, open_executor
 from fanfold.formats import Definition, load
 from fanfold.formats.definition import WithSetup
@@ -164,10 +164,12 @@ def _load(
 ) -> tuple[Definition, Plan]:
     """The run's workflow where its project is now, with the ids that its steps have had."""
     metadata = journal.metadata
-    stored = run.definition()
-    # A file that is reloaded brings its own credentials, and the stored ones are gone if the run has succeeded.
-    if not (settings.reloads and stored.entry):
+    stored = run.definition()  # with its credentials masked
+    try:
         stored = msgspec.convert(metadata.definition, Definition).moved(stored.folder)
+    except JournalError:  # the credentials in it are gone once the run has succeeded, but a file brings its own
+        if not (settings.reloads and stored.entry):
+            raise
     stored = stored.moved(find_project(journal, stored))
     if os.path.isdir(stored.folder):
         journal.set_project(describe_project(stored.folder, run.catalogue.home, metadata.project))

@@ -41,6 +41,8 @@ async def run_attempts(step: Step, policy: Policy, replay: ReplayState, scope: S
                 await pause(replay, not_before)
             output = await _attempt(step, policy, attempt, replay, scope)
         except Failure as failure:
+            if failure.replayed and horizon.failures_from < horizon.round:
+                raise  # it was allowed, and so is settled, whatever `retry` says by now
             applies = retry.applies({**scope, "error": failure.describe()}) if retry.applies else failure.retryable
             delay = _delay(retry, attempt, failure, time.time() - first_start) if applies else None
             if delay is None:

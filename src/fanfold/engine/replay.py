@@ -394,7 +394,7 @@ class ReplayState:
 
     def _reads_changed(self, checkpoint: Checkpoint, step: Step, scope: Scope) -> bool:
         if not checkpoint.reads:
-            return checkpoint.round < self.latest
+            return checkpoint.round < self.latest and (step.reads is None or bool(step.reads.paths))
         if checkpoint.round >= max(self.horizon.round, self.latest):
             return False
         return checkpoint.reads != self.reads_digest(step, scope)
@@ -461,5 +461,5 @@ def value_at(value: Any, path: ScopePath) -> Any:
 
 def _restored(fields: dict[str, Any]) -> Failure:
     failure = Failure(**{name: value for name, value in fields.items() if name != "throttled"})  # a field of format 1
-    failure.logged = True
+    failure.logged = failure.replayed = True
     return failure

@@ -28,7 +28,7 @@ class KnownStep(NamedTuple):
         return self.name.rstrip("0123456789_") if self.numbered and not self.gone else None
 
 
-Known = dict[str, list[KnownStep]]  # by the workflow or the fan-out whose steps they are
+Known = dict[str, list[Any]]  # the fields of each KnownStep, by the workflow or the fan-out whose steps they are
 
 
 def keep_ids(plan: Plan, earlier: Known) -> tuple[Plan, Known]:
@@ -41,7 +41,8 @@ def keep_ids(plan: Plan, earlier: Known) -> tuple[Plan, Known]:
     def within(space: str, node: Any) -> Any:
         steps: list[Step] = []
         _rebuilt(node, lambda step: steps.append(step) or step)  # type: ignore[func-returns-value]
-        ids, known[space] = _align(steps, [KnownStep(*each) for each in earlier.get(space, ())])
+        ids, aligned = _align(steps, [KnownStep(*each) for each in earlier.get(space, ())])
+        known[space] = list(map(list, aligned))
         remaining = iter(ids)
 
         def with_id(step: Step) -> Step:
