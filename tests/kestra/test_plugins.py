@@ -1,5 +1,7 @@
 """The KV store, messages, chat, JSONata, files as databases, and a user's own function."""
 
+from pathlib import Path
+
 import pytest
 from support import Reply, crash, write
 
@@ -228,3 +230,58 @@ def test_what_cannot_affect_a_manual_run_is_a_notice(cli):
     report = cli.run("check", "main.yaml")
     assert "main.yaml:5: trigger 'queue' never fires" in report.stdout + report.stderr
     assert "main.yaml:4: assets has no effect" in report.stdout + report.stderr
+
+
+def test_a_function_stands_in_for_a_vendors_task_and_exchanges_files():
+    def load(properties):
+        Path("out.txt").write_text(Path(properties["from"]).read_text().upper() + properties["table"])
+        return {"uri": Path("out.txt"), "rows": properties["limit"]}
+
+    text = """
+        tasks:
+          - {id: w, type: .storage.Write, content: abc}
+          - {id: load, type: ~gcp.bigquery.Load, from: "{{ outputs.w.uri }}", table: "{{ flow.id }}", limit: 5}
+          - {id: show, type: .log.Log, message: "{{ read(outputs.load.uri) }} {{ outputs.load.rows }}"}
+    """
+    assert said(text, implement={"io.kestra.plugin.gcp.bigquery.Load": load}) == ["ABCmain 5"]
+
+
+def test_check_names_the_tasks_that_may_need_trust(cli):
+    text = """
+        inputs: [{id: x, type: STRING}]
+        tasks:
+          - {id: quoted, type: ~jdbc.duckdb.Query, sql: "select '{{ inputs.x }}' from {{ inputs.x }}"}
+          - {id: whole, type: ~jdbc.duckdb.Query, sql: "{{ inputs.x }}"}
+    """
+    report = cli.run("check", save("main", text))
+    assert "add: --trust-data whole\n" in report.stdout + report.stderr
+
+
+def test_a_task_without_outputs_has_an_empty_map():
+    assert said("""
+        tasks:
+          - {id: each, type: .flow.ForEach, values: [a], tasks: [{id: r, type: .debug.Return}]}
+          - {id: log, type: .log.Log, message: x}
+          - {id: show, type: .log.Log, message: "{{ outputs.each }} {{ outputs.log }}"}
+    """) == ["x", "{} {}"]
+
+
+def test_a_retry_after_an_edit_runs_only_what_the_edit_changes(server):
+    def text(name, verdict):
+        return f"""
+            tasks:
+              - id: each
+                type: .flow.ForEach
+                values: [a]
+                tasks:
+                  - {{id: name, type: .debug.Return, format: {name}}}
+                  - {{id: id, type: .debug.Return, format: "{{{{ uuid() }}}}"}}
+                  - {{id: pay, type: .http.Request, uri: "{server.url}/pay/{{{{ outputs.id.a.value }}}}"}}
+                  - {{id: greet, type: .http.Request, uri: "{server.url}/{{{{ outputs.name.a.value }}}}"}}
+                  - {{id: check, type: .execution.Fail, condition: "{verdict}"}}
+        """
+
+    ended = run(text("old", "true"))
+    save("main", text("new", "false"))
+    assert fanfold.retry(ended.id).state == "success"
+    assert [path.split("/")[1] for path in server.paths] == ["pay", "old", "new"]

@@ -32,6 +32,10 @@ class Inputs(Struct, frozen=True):
     def bind(self, given: Mapping[str, Any]) -> dict[str, Any]:
         for name in given:
             self._declaration(name)
+        return self.bind_declared(given)
+
+    def bind_declared(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Any other value is left out."""
         return {name: self._bind(name, declared, given.get(name)) for name, declared in self.declared.items()}
 
     def admit(self, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -15,18 +15,16 @@ from fanfold.templates import Destination
 from fanfold.templates.faults import quoting
 from fanfold.templates.splice import lay_out
 from fanfold.templates.splice.layout import HOLE, Refusal
-from fanfold.templates.splice.sql_text import is_joined, tokens
+from fanfold.templates.splice.sql_text import is_used_as_sql, tokens
 from fanfold.templates.tree import Site
 
 _DATA = {("td", "each"), ("td", "last_results"), ("pg", "last_results"), ("http", "last_content")}
-# After these SQL wants a name or a number.
-_BEFORE_A_VALUE = {*"=<>+-*/%", "FROM", "JOIN", "INTO", "TABLE", "EXISTS", "UPDATE", "DESCRIBE", "AS", "LIMIT"}
 
 
 def note_sql(operator: Operator, query: Any) -> None:
     text, sites = _outline(operator, query)
     for token in tokens(text) if sites else ():
-        if token.kind == "hole" and not is_joined(token) and token.keyword not in _BEFORE_A_VALUE:
+        if is_used_as_sql(token):
             _note(operator, sites[token.hole], "it is used as SQL. Unless it is a number or a plain name")
             return
 

@@ -10,11 +10,11 @@ from fanfold.formats.document import parse
 from fanfold.formats.fields import one_of
 from fanfold.formats.files import shown
 from fanfold.formats.kestra import properties, types
-from fanfold.formats.kestra.context import CALL, CORRELATION, INPUTS, LABELS, Ledger, instant, nested
+from fanfold.formats.kestra.context import CALL, CORRELATION, INPUTS, LABELS, LEDGER, Ledger, instant, nested
 from fanfold.formats.kestra.inputs import FlowInputs
 from fanfold.formats.kestra.loading import Around, Default, FlowState, ProjectState
 from fanfold.formats.kestra.spec import Spec
-from fanfold.formats.kestra.steps import handlers, lower_retry, lower_task
+from fanfold.formats.kestra.steps import handlers, lower_retry, lower_task, without_needless_notes
 from fanfold.formats.kestra.typed import lower_outputs
 from fanfold.plan import Lock, Policy, Sequence, Step, Workflow
 from fanfold.templates import HOST
@@ -130,9 +130,8 @@ class Flow(FlowState):
 
     def _body(self, first: list[Step]) -> Step:
         spec, policy = self.spec, Policy(**self._handlers) if self._handlers else None
-        body = spec.step(
-            "", Sequence((*first, *self._steps)), ["outputs"], policy=policy, enter=self._enter, publish=_end
-        )
+        steps = [without_needless_notes(step, self.project.reads) for step in self._steps]
+        body = spec.step("", Sequence((*first, *steps)), ["outputs"], policy=policy, enter=self._enter, publish=_end)
         wrappers = {f"retry{number}": Policy(retry=retry) for number, retry in enumerate(self.reruns)}
         if self._afterwards:  # these cannot change the state of the execution
             ignored = Policy(allow_failure=True, allow_warning=True)
@@ -148,18 +147,15 @@ class Flow(FlowState):
         for name in self.inputs.secrets:
             if inputs[name]:
                 host.hide(str(inputs[name]))
-        labels = {**self.labels, **given}
-        return {
-            **outer,
-            **self.constants,
-            **Ledger().variables(),
-            "execution": {"id": id, "startDate": instant(started), "originalId": id},
-            "trigger": trigger,
-            INPUTS: inputs,
-            "inputs": nested(inputs),
-            LABELS: labels,
-            "labels": nested(labels),
-        }
+        ledger, labels, read = Ledger(), self.labels | given, self.project.variables_read
+        scope = outer | self.constants
+        scope[LEDGER], scope["outputs"], scope["tasks"] = ledger, ledger.outputs, ledger.tasks
+        scope["execution"], scope["trigger"] = {"id": id}, trigger
+        scope[INPUTS], scope["inputs"] = inputs, nested(inputs) if self.inputs.has_dotted_names else inputs
+        scope[LABELS], scope["labels"] = labels, nested(labels) if "labels" in read else {}
+        if "execution" in read:
+            scope["execution"] |= {"startDate": instant(started), "originalId": id}
+        return scope
 
 
 def _as_root(scope: Scope) -> tuple[str, float, dict[str, str], Any]:

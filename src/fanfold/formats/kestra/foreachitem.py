@@ -108,11 +108,16 @@ class _ForEachItem:
         def enter(scope: Scope, address: str) -> Scope:
             return self._of_batch(scope, scope[_BATCH], scope["index"])
 
-        call = Call(callee.key, callee.inputs)
+        def key(scope: Scope) -> str:
+            """It comes first, and each batch has a scope of its own."""
+            scope["taskrun"] = {**scope["taskrun"], "items": scope[_BATCH], "iteration": scope["index"] + self.first}
+            return callee.key(scope)
+
         name = str(spec.get("flowId")) if str(spec.get("flowId")).replace("-", "_").isidentifier() else "subflow"
+        *waits, call = callee.steps(name, Call(key, callee.inputs))
         each = Each(
             source=ItemSource(read=source),
-            body=Sequence(tuple(replace(step, enter=enter) for step in callee.steps(name, call))),
+            body=Sequence((*(replace(step, enter=enter) for step in waits), call)),
             scheduling=Scheduling(concurrency=lowering.constant(lowering.UNLIMITED)),
             failures=FailurePolicy(tolerate=None if callee.transmits else units.ALL),
             name=_BATCH,

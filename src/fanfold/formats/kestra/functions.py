@@ -22,7 +22,8 @@ def _file(scope: Scope, path: Any, what: str) -> storage.Stored:
 
 
 def _read(scope: Scope, path: Any) -> str:
-    return _file(scope, path, "read").read().decode(errors="replace")
+    content = (isinstance(path, str) and storage.lone_line(scope, path)) or _file(scope, path, "read").read()
+    return content.decode(errors="replace")
 
 
 def _file_size(scope: Scope, path: Any) -> int:

@@ -36,12 +36,15 @@ class FlowInputs:
         self.about: dict[str, dict[str, Any]] = {}
         self.declared = Inputs(flow.id, dict(self._declare(flow.part(key, each)) for each in flow.list(key)))
         self.admit, self.has_templates = self.declared.admit, bool(self._late)
+        self.has_dotted_names = any("." in name for name in self.about)
         self.secrets = tuple(name for name, about in self.about.items() if about["type"] == "SECRET")
 
     def bind(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """What a caller gives beyond the declared inputs is dropped."""
-        bound = self.declared.bind({name: given[name] for name in self.about if name in given})
-        return bound | {CALL: given[CALL]} if CALL in given else bound
+        bound = self.declared.bind_declared(given)
+        if CALL in given:
+            bound[CALL] = given[CALL]
+        return bound
 
     def steps(self, *, is_entry: bool) -> list[Step]:
         flow, steps = self._flow, []

@@ -31,6 +31,7 @@ class Around(Struct, frozen=True):
     trusted: bool = False
     loops: int = 0
     notes: set[str] = set()  # the ledger keys of the tasks in the nearest loop
+    reads: set[tuple[str, ...]] = set()  # the paths that the task's own templates read
     shares_directory: bool = False
     in_trigger: bool = False
 
@@ -49,6 +50,11 @@ class ProjectState:
         self.reads: set[tuple[str, ...]] = set()  # the first two keys of every path that a template reads
         self.detaches = False  # whether any task has `wait: false`
         self.secrets = Credentials()
+
+    @cached_property
+    def variables_read(self) -> frozenset[str]:
+        """Once every flow is lowered. What no template reads need not be worked out."""
+        return frozenset(path[0] for path in self.reads)
 
     def attempt(self, lower: Callable[..., Any], *arguments: Any) -> Any:
         """None if it meets an obstacle, which is then among the findings."""

@@ -48,6 +48,7 @@ class Project(ProjectState):
             find_secret=_find_secret,
             labels=entry.labels,
             notices=tuple(self.findings.notices),
+            needs_trust=tuple(self.findings.needs_trust),
             triggers=() if entry.disabled else triggers,
             aliases=(entry.name,),
             about={"namespace": entry.namespace, "description": description, "inputs": entry.inputs.about},

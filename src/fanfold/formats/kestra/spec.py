@@ -14,6 +14,7 @@ from fanfold.formats.fields import Fields
 from fanfold.formats.kestra.context import instant
 from fanfold.formats.kestra.loading import Around, FlowState
 from fanfold.formats.kestra.pebble import to_text
+from fanfold.formats.kestra.trust import may_need_trust
 from fanfold.plan import Action, Expr, Step, Task
 from fanfold.tasks import Context
 from fanfold.templates import HOST, Destination, Template
@@ -60,6 +61,9 @@ class Spec(Fields):
         template = self.flow.compiler(self.around.trusted).template(source, self.position(key), into)
         paths = {read.path[:2] for read in template.reads}
         self.flow.project.reads |= paths
+        if not self.around.trusted and not template.constant and may_need_trust(source, into):
+            self.flow.project.findings.needs_trust[self.id] = None
+        self.around.reads.update(read.path for read in template.reads)
         if paths.isdisjoint(_CHANGING) and not any(path[0] == "envs" for path in paths):
             return template
         return replace(template, render=_with_changing(template.render))

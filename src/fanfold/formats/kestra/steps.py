@@ -17,7 +17,7 @@ from fanfold.formats.kestra import properties, types
 from fanfold.formats.kestra.context import LEDGER, STATE, entering
 from fanfold.formats.kestra.loading import Around, FlowState
 from fanfold.formats.kestra.spec import HOLDS_TASKS, Spec
-from fanfold.plan import Action, Policy, Retry, Sequence, Step
+from fanfold.plan import Action, Log, Policy, Reads, Retry, Sequence, Sleep, Step, Task, Value
 from fanfold.values import Scope
 
 _COMMON = (
@@ -25,6 +25,8 @@ _COMMON = (
     *("logLevel", "logToFile", "workerGroup", "version", "assets", "taskCache"),
 )
 _NO_EFFECT = {"assets": "no lineage is kept", "taskCache": "the task runs in every execution"}
+_ABOUT_THE_TASK = {"task", "taskrun", "parent", "parents"}
+_MAY_CHANGE = {"outputs", "inputs", "trigger", "labels", "tasks", "parent", "parents", "item"}  # between retries
 _RETRY_KEYS = {
     "constant": ("interval",),
     "exponential": ("interval", "maxInterval", "delayFactor"),
@@ -57,7 +59,7 @@ def specify(source: Any, at: Position, what: str, flow: FlowState, around: Aroun
     merged = Map(flow.with_defaults(source))
     merged.at = fields.at
     trusted = around.trusted or name in flow.project.definition.trust_data
-    return Spec(merged, at, f"{what} {name!r}", flow, replace(around, trusted=trusted), name)
+    return Spec(merged, at, f"{what} {name!r}", flow, replace(around, trusted=trusted, reads=set()), name)
 
 
 def _tasks_inside(source: Any) -> Iterator[Any]:
@@ -104,12 +106,34 @@ def _lower(spec: Spec) -> Step:
     def publish(outer: Scope, scope: Scope, state: str, output: Any) -> None:
         if runnable and output is not None:  # the others note theirs from steps inside
             outer[LEDGER].note(id, output)
+        elif ("outputs", id) in reads and id not in outer[LEDGER].own and state in ("success", "warning"):
+            outer[LEDGER].note(id, {})  # as in Kestra, for a task that gives none
         if ("tasks", id) in reads or ("tasks",) in reads:
             outer[LEDGER].note(id + STATE, {"state": state.upper()})
 
+    is_log = isinstance(action, Log)
+    sees_itself = not (is_log and _ABOUT_THE_TASK.isdisjoint(path[0] for path in spec.around.reads))
     return spec.step(
-        id, action, policy=None if policy == Policy() else policy, enter=entering(id, written), publish=publish
+        id,
+        action,
+        policy=None if policy == Policy() else policy,
+        reads=_reads(spec.around.reads) if isinstance(action, Task | Value | Log | Sleep) else None,
+        enter=entering(id, written) if sees_itself or policy != Policy() else None,
+        publish=publish,
     )
+
+
+def _reads(paths: set[tuple[str, ...]]) -> Reads:
+    """The engine knows a task's output under `steps`, and so learns which effects another one reads."""
+    changing = [path for path in paths if path[0] in _MAY_CHANGE]
+    as_steps = [("steps", *path[1:]) for path in changing if path[0] == "outputs" and path[1:]]
+    return Reads(tuple(sorted((*changing, *as_steps))))
+
+
+def without_needless_notes(step: Step, reads: set[tuple[str, ...]]) -> Step:
+    """Once all the templates are known. A Log that none asks about then costs no more than its message."""
+    asked = {("outputs", step.id), ("tasks", step.id), ("tasks",)}
+    return replace(step, publish=None) if isinstance(step.action, Log) and asked.isdisjoint(reads) else step
 
 
 def handlers(spec: Spec) -> dict[str, Any]:

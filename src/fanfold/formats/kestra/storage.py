@@ -29,7 +29,8 @@ _URI = re.compile(
     r"(?P<folder>\w+(?:\.\d{1,18}-\d{1,18}-[chn](?:[0-9a-f]{2})+){0,8})/(?P<name>[\w./%~-]+)",
     re.ASCII,
 )
-_BY_LINES = ("n0a", "c0a")  # the marks of a batch without a header, whose separator is the line end
+# A batch without a header, whose separator is the line end.
+_OF_LINES = re.compile(r"(.+)\.(\d{1,18})-(\d{1,18})-[cn]0a(/[^/]+)", re.ASCII)
 _PAGE_BYTES = 64 << 10
 _CLIMBS = frozenset(("", ".", ".."))
 
@@ -78,10 +79,6 @@ class Stored(NamedTuple):
             with open(self.path(), "rb") as file:
                 self._fits(os.fstat(file.fileno()).st_size)
                 return file.read()
-        folder, _, span = self.folder.rpartition(".")
-        first, last, marks = span.split("-")
-        if marks in _BY_LINES and (line := _lone_line(f"{self.files}/{folder}/{self.name}", int(first), int(last))):
-            return line
         source, (start, stop), how = self._batch()
         self._fits(stop - start)
         return ranges.read_batch(source, start, stop, **how)
@@ -126,32 +123,43 @@ class Stored(NamedTuple):
             raise DataError(f"{self.name} is over the limit of 64 MiB for a value. Split it with ForEachItem.")
 
 
-def _lone_line(path: str, start: int, stop: int) -> bytes | None:
-    """The range, if it is one ordinary line and so its own content. Neighbouring batches then share one read."""
-    page, offset = divmod(start, _PAGE_BYTES)
-    try:
-        line = _page(path, page)[offset : offset + stop - start]
-    except (OSError, ValueError):
+def lone_line(scope: Scope, uri: str) -> bytes | None:
+    """The content, if the URI is a batch of one ordinary line. Neighbouring batches then share one check and read."""
+    if not (found := _OF_LINES.fullmatch(uri)):
         return None
-    whole = len(line) == stop - start and line.find(b"\n") == len(line) - 1
+    before, first, last, name = found.groups()
+    page, offset = divmod(start := int(first), _PAGE_BYTES)
+    size = int(last) - start
+    line = _page(scope[HOST].run_folder, before + name, page)[offset : offset + size]
+    whole = 0 < len(line) == size and line.find(b"\n") == size - 1
     return line if whole and b"\r" not in line and not line.isspace() else None
 
 
 @lru_cache(maxsize=16)  # a stored file never changes
-def _page(path: str, number: int) -> bytes:
-    with open(path, "rb") as file:
-        file.seek(number * _PAGE_BYTES)
-        return file.read(_PAGE_BYTES)
+def _page(run_folder: Path, uri: str, number: int) -> bytes:
+    """Empty if there is no such file in that run."""
+    if not (found := _parts(uri)) or found[0] != run_folder.name:
+        return b""
+    try:
+        with open(f"{run_folder}/files/{found[1]}/{found[2]}", "rb") as file:
+            file.seek(number * _PAGE_BYTES)
+            return file.read(_PAGE_BYTES)
+    except (OSError, ValueError):
+        return b""
+
+
+def _parts(uri: str) -> tuple[str, str, str] | None:
+    """Its run, folder and name."""
+    if not (found := _URI.fullmatch(uri)):
+        return None
+    name = unquote(found["name"])
+    return (found["run"], found["folder"], name) if "\0" not in name and _CLIMBS.isdisjoint(name.split("/")) else None
 
 
 def find(scope: Scope, uri: Any, what: str) -> Stored:
     """`what` is the property or function that was given the URI."""
-    host = scope[HOST]
-    found = _URI.fullmatch(uri.strip()) if isinstance(uri, str) else None
-    if found and found["run"] == host.run_id:
-        name = unquote(found["name"])
-        if "\0" not in name and _CLIMBS.isdisjoint(name.split("/")):
-            return Stored(found[0], f"{host.run_folder}/files", found["folder"], name)
+    if isinstance(uri, str) and (found := _parts(uri := uri.strip())) and found[0] == (host := scope[HOST]).run_id:
+        return Stored(uri, f"{host.run_folder}/files", found[1], found[2])
     shown = to_text(uri)[:200]
     if is_uri(uri):
         raise DataError(f"{what}: {shown!r} is not a file in this run's storage.", kind="storage")

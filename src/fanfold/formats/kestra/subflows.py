@@ -7,7 +7,7 @@ from typing import Any, cast
 from fanfold.errors import DataError, WorkflowError
 from fanfold.formats import lowering
 from fanfold.formats.kestra import properties
-from fanfold.formats.kestra.context import CALL, CORRELATION, LABELS, noting, short_id
+from fanfold.formats.kestra.context import CALL, CORRELATION, LABELS, noting
 from fanfold.formats.kestra.flow import OLD_OUTPUTS, Flow
 from fanfold.formats.kestra.project import Project
 from fanfold.formats.kestra.spec import Spec
@@ -42,7 +42,8 @@ class Callee:
             except ValueError as error:
                 raise WorkflowError(f"{spec.what}: {error}", spec.position("flowId")) from None
         self._inputs = self._lower_inputs()
-        self._labels = spec.setting("labels", properties.labels, {})
+        self._labels = spec.setting("labels", properties.labels) if "labels" in spec else None
+        self._caller = {"namespace": spec.flow.namespace, "flowId": spec.flow.id, "flowRevision": spec.flow.revision}
 
     @property
     def may_have_outputs(self) -> bool:
@@ -59,12 +60,13 @@ class Callee:
 
     def key(self, scope: Scope) -> str:
         """It names a revision only if the task does, so that a retry calls the flow as it is today."""
-        return self.flow(scope).key if self._revision else self.flow(scope).name
+        flow = self.flow(scope)
+        return flow.key if self._revision else flow.name
 
     def labels(self, scope: Scope) -> dict[str, str]:
         """Those that the child gets beside its flow's own."""
-        inherited = scope[LABELS] if self._inherits else {CORRELATION: scope[LABELS][CORRELATION]}
-        return inherited | self._labels(scope)  # type: ignore[no-any-return]
+        inherited = dict(scope[LABELS]) if self._inherits else {CORRELATION: scope[LABELS][CORRELATION]}
+        return inherited | self._labels(scope) if self._labels else inherited
 
     def show_labels(self, flow: Flow, *children: Mapping[str, str], scope: Scope) -> None:
         """On the run, those that all the children have."""
@@ -74,11 +76,10 @@ class Callee:
             scope[HOST].label(shown, self.spec.id)
 
     def inputs(self, scope: Scope) -> dict[str, Any]:
-        taskrun, caller = scope["taskrun"], scope["flow"]
-        own = short_id(f"{taskrun['id']}/{taskrun.get('iteration')}/{scope['attempt']}")
-        trigger = {"namespace": caller["namespace"], "flowId": caller["id"], "flowRevision": caller["revision"]}
-        trigger["executionId"] = scope["execution"]["id"]
-        return {**self._inputs(scope), CALL: [f"{scope[HOST].run_id}.{own}", time.time(), self.labels(scope), trigger]}
+        taskrun = scope["taskrun"]
+        id = f"{scope[HOST].run_id}.{taskrun['id']}_{taskrun.get('iteration', '')}_{scope['attempt']}"
+        trigger = {**self._caller, "executionId": scope["execution"]["id"]}
+        return {**self._inputs(scope), CALL: [id, time.time(), self.labels(scope), trigger]}
 
     def steps(self, id: str, call: Call, **how: Any) -> tuple[Step, ...]:
         """The call, after the wait for its time."""

@@ -49,7 +49,7 @@ def _yaml(value: Any) -> Any:
 
 
 def _file(value: Any) -> Any:
-    if not (isinstance(value, File) or storage.is_uri(value)):
+    if not (storage.is_uri(value) or isinstance(value, File)):
         shown = repr(value[:80]) if isinstance(value, str) else type_name(value)
         raise ValueError(f"it takes a storage URI (kestra:///...), not {shown}.")
     return value

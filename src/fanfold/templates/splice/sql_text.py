@@ -28,6 +28,8 @@ _TOKEN = re.compile(
 )
 _NAME = r"[^\W\d]\w*(\.[^\W\d]\w*)*"
 _NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
+# After these SQL wants a name or a number.
+_BEFORE_A_VALUE = {*"=<>+-*/%", "FROM", "JOIN", "INTO", "TABLE", "EXISTS", "UPDATE", "DESCRIBE", "AS", "LIMIT"}
 
 
 class Token(NamedTuple):
@@ -97,6 +99,11 @@ def _escape(token: Token) -> Callable[[str], str]:
 
 def is_joined(token: Token) -> bool:
     return re.search(rf"[\w.{HOLE}]", token.before + token.after) is not None
+
+
+def is_used_as_sql(token: Token) -> bool:
+    """Whether it is data in a place where more than a name or a number is likely to be meant."""
+    return token.kind == "hole" and not is_joined(token) and token.keyword not in _BEFORE_A_VALUE
 
 
 def _doubled(quote: str, text: str) -> str:

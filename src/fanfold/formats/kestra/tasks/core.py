@@ -33,7 +33,8 @@ def _log(spec: Spec, key: str) -> Action:
     render = spec.template(spec.need(key), key).render
 
     def message(scope: Scope) -> str:
-        text = "\n".join(map(to_text, said)) if isinstance(said := render(scope), list) else to_text(said)
+        if not isinstance(text := render(scope), str):
+            text = "\n".join(map(to_text, text)) if isinstance(text, list) else to_text(text)
         return text.removesuffix("\n")  # or each batch that is logged would be followed by an empty line
 
     level = kept_levels(spec).get(spec.parsed("level", one_of(*LEVELS)) or "INFO")

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Iterator
 from hashlib import blake2b
 from itertools import chain, compress
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from fanfold.formats import lowering
 from fanfold.formats.fields import boolean, one_of
 from fanfold.formats.kestra import storage
 from fanfold.formats.kestra.pebble import to_text
-from fanfold.formats.kestra.spec import Spec
+from fanfold.formats.kestra.spec import Perform, Spec
 from fanfold.formats.kestra.tasks.files import in_thread, stored, write_ion
 from fanfold.plan import Action, Expr
 from fanfold.sources.source import chunked
@@ -79,7 +80,7 @@ def filter_items(spec: Spec) -> Action:
         kept = bytearray([keeps(seen) async for seen in _scopes(given["from"], scope, context)])
         return await _keep(kept, given["from"], scope, context)
 
-    return spec.effect(perform, {"from": stored(spec, "from")})
+    return _by_template(spec, perform)
 
 
 def deduplicate_items(spec: Spec) -> Action:
@@ -94,7 +95,13 @@ def deduplicate_items(spec: Spec) -> Action:
             kept[index] = True
         return await _keep(kept, given["from"], scope, context) | {"numKeys": len(latest)}
 
-    return spec.effect(perform, {"from": stored(spec, "from")})
+    return _by_template(spec, perform)
+
+
+def _by_template(spec: Spec, perform: Perform) -> Action:
+    """The template is rendered only with a record, so all that it could read is part of the request."""
+    seen = {name: itemgetter(name) for name in ("inputs", "outputs")}
+    return spec.effect(perform, {"from": stored(spec, "from"), **seen})
 
 
 def _chunks(file: storage.Stored) -> Iterator[list[Any]]:
