@@ -54,8 +54,15 @@ def errors(run):
     return [row.error for row in run.results() if row.result != row.item]
 
 
-def others_have_succeeded():
-    return fanfold.runs() and fanfold.get().counts.success == COUNT - 1
+def held_up(work, on_workers, then):
+    """The run, in which `then` was called once all items but one had succeeded."""
+    with ThreadPoolExecutor() as background:
+        running = background.submit(fanfold.each, range(COUNT), work, concurrency=50, **on_workers)
+        try:
+            wait_until(lambda: fanfold.runs() and fanfold.get().counts.success == COUNT - 1)
+        finally:
+            then()
+        return running.result()
 
 
 def test_a_crash_fails_its_own_call_and_repeats_no_other(on_workers, odd_one):
@@ -84,13 +91,7 @@ def test_a_slow_call_holds_back_no_other(on_workers, odd_one, tmp_path):
         while not release.exists():
             time.sleep(0.01)
 
-    with ThreadPoolExecutor() as background:
-        running = background.submit(fanfold.each, range(COUNT), odd_one(wait), concurrency=50, **on_workers)
-        try:
-            wait_until(others_have_succeeded)
-        finally:
-            release.touch()
-        assert errors(running.result()) == []
+    assert errors(held_up(odd_one(wait), on_workers, then=release.touch)) == []
 
 
 def test_a_cancellation_ends_the_call_that_runs(on_workers, odd_one, tmp_path, cli):
@@ -100,13 +101,7 @@ def test_a_cancellation_ends_the_call_that_runs(on_workers, odd_one, tmp_path, c
         note.write_text(str(os.getpid()))
         time.sleep(600)
 
-    with ThreadPoolExecutor() as background:
-        running = background.submit(fanfold.each, range(COUNT), odd_one(hang), concurrency=50, **on_workers)
-        try:
-            wait_until(others_have_succeeded)
-        finally:
-            cli.run("cancel")
-        assert running.result().state == "cancelled"
+    assert held_up(odd_one(hang), on_workers, then=lambda: cli.run("cancel")).state == "cancelled"
     assert is_gone(note.read_text())
 
 
