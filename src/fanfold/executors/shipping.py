@@ -73,7 +73,7 @@ def _pickler() -> Any:
         def reducer_override(self, value: Any) -> Any:
             # It would be pickled by its name, which the worker could not find.
             if isinstance(value, cached_function) and not reference_to(value):
-                raise TypeError("a cached function cannot be copied")
+                raise TypeError("its cache belongs to this process")
             return super().reducer_override(value)
 
     return Pickler
@@ -108,6 +108,7 @@ def _outer_objects(value: Any) -> Iterator[tuple[str, Any]]:
         yield from ((f"argument {place}", given) for place, given in enumerate(value.args, 1))
         yield from value.keywords.items()
     elif inspect.ismethod(value):
+        yield from ((f"self.{name}", member) for name, member in getattr(value.__self__, "__dict__", {}).items())
         yield "self", value.__self__
     elif inspect.isfunction(value):
         yield from inspect.getclosurevars(value).nonlocals.items()

@@ -23,7 +23,8 @@ class AsyncClient:
 
     async def count_threads(self) -> int:
         """Raises OSError or RuntimeError if the scheduler is lost."""
-        return sum((await asyncio.wait_for(self.call(self.dask.nthreads), SILENCE_SECONDS)).values())
+        async with asyncio.timeout(SILENCE_SECONDS):
+            return sum((await self.call(self.dask.nthreads)).values())
 
     async def on_workers(self, function: Callable[..., Any], *args: Any, only: str | None = None) -> list[Any]:
         """The answers that come in time. A worker or a scheduler that gives none is Dask's to notice."""
@@ -40,5 +41,6 @@ class AsyncClient:
     async def _in_time(self, seconds: float, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         if self.dask.status == "running":
             with suppress(OSError, RuntimeError):
-                return await asyncio.wait_for(self.call(method, *args, **kwargs), seconds)
+                async with asyncio.timeout(seconds):  # `wait_for` can lose a cancellation
+                    return await self.call(method, *args, **kwargs)
         return None

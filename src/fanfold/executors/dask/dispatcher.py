@@ -161,23 +161,14 @@ class Dispatcher:
             link.finish(report)
         except KilledWorker:
             if alone:
-                self._fail(link, Failure("every worker that ran it has died", kind="crash", retryable=False))
+                link.fail(Failure("every worker that ran it has died", kind="crash", retryable=False))
             else:
                 link.finish(None)
         except (Exception, asyncio.CancelledError) as error:
-            self._fail(link, error if isinstance(error, Halt) else _lost(error))
+            link.fail(error if isinstance(error, Halt) else _lost(error))
         finally:
             del self._links[link.key]
             link.close()
-            self._release(link)
-
-    def _fail(self, link: Link, error: Exception) -> None:
-        for pending in link.calls.values():
-            pending.fail(error)
-
-    def _release(self, link: Link) -> None:
-        """If the chunk is still running, its worker sees that and ends it."""
-        if link.future:
             link.future.release()
 
     def _cancel(self, link: Link, id: int) -> None:
@@ -191,7 +182,7 @@ class Dispatcher:
         links = {link for link in cancelled.values() if link.key in self._links}
         for link in links:
             if not link.calls:
-                self._release(link)
+                link.future.release()  # its worker sees that, and ends it
         if still_needed := [link for link in links if link.calls]:
             await asyncio.gather(*(link.forbid_repeat() for link in still_needed))
             await self.client.on_workers(worker.cancel, self.session, list(cancelled))
@@ -219,7 +210,7 @@ class Dispatcher:
                     context.log("the workers start no more calls.", "debug")
                 told = True
                 for link in () if self.threads else self._links.values():
-                    self._fail(link, stopping)
+                    link.fail(stopping)
 
     async def _watch_cluster(self) -> None:
         while True:
@@ -228,7 +219,7 @@ class Dispatcher:
                 threads = await self.client.count_threads()
             except (OSError, RuntimeError):
                 for link in self._links.values():
-                    self._fail(link, Halt("the cluster is lost: its scheduler does not answer"))
+                    link.fail(Halt("the cluster is lost: its scheduler does not answer"))
                 continue
             if self.threads and not threads and (context := self._any_context()):
                 context.log("the cluster has no worker left. The run waits for one.", "warning")

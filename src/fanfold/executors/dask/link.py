@@ -14,6 +14,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
+from fanfold.errors import Halt
 from fanfold.executors import requests
 from fanfold.executors.dask import file_transfer, messages, worker
 from fanfold.executors.dask.client import AsyncClient
@@ -98,6 +99,10 @@ class Link:
             pending.alone = True
             self._dispatcher.enqueue(pending)
 
+    def fail(self, error: Exception) -> None:
+        for pending in self.calls.values():
+            pending.fail(error)
+
     def close(self) -> None:
         self._follow("")
 
@@ -119,12 +124,15 @@ class Link:
             self._answers, self._reading, self._has_nested_calls = {}, {}, False
 
     async def _keep_talking(self) -> None:
-        await self.forbid_repeat()
-        while await self._news.wait():
-            # Only a few at once hold a batch of a large file.
-            async with self._dispatcher.transfers if self._moves_files else nullcontext():
-                while self._news.is_set():
-                    await self._exchange()
+        try:
+            await self.forbid_repeat()
+            while await self._news.wait():
+                # Only a few at once hold a batch of a large file.
+                async with self._dispatcher.transfers if self._moves_files else nullcontext():
+                    while self._news.is_set():
+                        await self._exchange()
+        except Exception as error:  # or its calls would wait for ever
+            self.fail(Halt(f"a message to or from a worker cannot be handled: {error}"))
 
     async def _exchange(self) -> None:
         self._news.clear()
