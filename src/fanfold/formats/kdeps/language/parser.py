@@ -61,6 +61,8 @@ class Parser(Scanner):
                 left = Call(Function(operators.LAZY[symbol]), (left, Lambda((), self.expression(level + 1))))
             else:
                 left = Call(Function(operators.BINARY[symbol]), (left, self.expression(level + (symbol != "**"))))
+        while not loosest and self.take(r"\|"):  # `a | f(b)` is `f(a, b)`
+            left = self._call(self._name(), left)
         return left
 
     def to_end(self) -> Expr:
@@ -144,14 +146,14 @@ class Parser(Scanner):
         self._uses.other_items |= name in ("prev", "next", "count", "all")
         return Const(name)
 
-    def _call(self, name: str) -> Expr:
+    def _call(self, name: str, *piped: Expr) -> Expr:
         if name not in FUNCTIONS:
             raise self.fault(f"unknown function {name!r}. {suggest(name, FUNCTIONS, 'functions')}")
         self.expect(r"\(")
         function = FUNCTIONS[name]
-        given = [
-            self._about_member(name) if n == 1 and name in OVER_MEMBERS else self.expression() for n in self._until(")")
-        ]
+        given = list(piped)
+        for _ in self._until(")"):
+            given.append(self._about_member(name) if len(given) == 1 and name in OVER_MEMBERS else self.expression())
         try:
             inspect.signature(function.call).bind(*given, *[None] * function.scoped)  # type: ignore[arg-type]
         except TypeError:
