@@ -224,3 +224,11 @@ def test_data_in_a_url_adds_no_setting(flow, treasure, monkeypatch):
     on = treasure.url.replace("shop", "{{ env('TENANT') }}")
     assert flow(json.dumps({"id": "f", "steps": [{"id": "q", "sql": "select 1", "on": on}]})).state == "success"
     assert [(job.database, job.engine) for job in treasure.jobs.values()] == [("a?engine=hive&b", "presto")]
+
+
+def test_the_key_the_server_and_trino_are_as_in_td_client(flow, treasure, monkeypatch):
+    monkeypatch.delenv("FANFOLD_SECRET_TD_APIKEY")
+    monkeypatch.setenv("TD_API_KEY", treasure.apikey)
+    monkeypatch.setenv("TD_API_SERVER", f"http://{treasure.endpoint}/")
+    assert flow("steps: [{sql: select 1, on: 'td:///shop?engine=trino'}]").state == "success"
+    assert treasure.jobs["501"].engine == "trino"

@@ -5,6 +5,7 @@ from typing import Any
 import pytest
 from container_engine import engine  # noqa: F401
 from real.postgres import postgres, postgres_server  # noqa: F401
+from real.s3 import bucket, s3_server  # noqa: F401
 from real.smtp import smtp  # noqa: F401
 from real.treasure import Treasure, treasure  # noqa: F401
 from real.trino import WANTED, trino  # noqa: F401

@@ -6,10 +6,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import files_holding, wait_until, write
+from support import Reply, files_holding, wait_until, write
 
 import fanfold
 from fanfold.errors import WorkflowError
+from fanfold.tasks.sql import connection
 
 
 def test_mail_renders_its_file_and_keeps_data_as_text(dig, smtp):
@@ -57,8 +58,6 @@ def test_params_outlast_a_run_and_a_missing_one_is_empty(dig):
 @pytest.fixture
 def pg(postgres, monkeypatch):
     """The export that points `pg>` at the server."""
-    from fanfold.tasks.sql import connection
-
     on = connection.parse(postgres.url)
     host, port = on.host.split(":")
     monkeypatch.setenv("FANFOLD_SECRET_PG_PASSWORD", postgres.password)
@@ -231,10 +230,77 @@ def test_a_query_file_sees_the_td_map_and_trino_is_an_engine(dig, td):
 
 
 def test_http_call_runs_the_workflow_that_it_is_sent(dig, server):
-    from support import Reply
-
     server.reply("/json", Reply(200, {"+a": {"echo>": "hi ${who}"}}, {"Content-Type": "application/json"}))
     server.reply("/text", Reply(200, "+a: {echo>: yaml}", {"Content-Type": "text/plain"}))
     assert dig(f"+call: {{http_call>: {server.url}/json}}", params=["who=Ann"]).said == ["hi Ann"]
     assert "text/plain" in dig(f"+call: {{http_call>: {server.url}/text}}", "failed").error
     assert dig(f"+call: {{http_call>: {server.url}/text, content_type_override: application/x-yaml}}").said == ["yaml"]
+
+
+@pytest.mark.servers
+def test_rb_calls_methods_with_their_variables_and_runs_their_subtasks(dig):
+    write(
+        "tasks/shop.rb",
+        """
+        class Shop
+          def initialize(name)
+            @name = name
+          end
+
+          def plan(count, unit: "kg")
+            Digdag.env.store(total: count * 2)
+            count.times { |n| Digdag.env.add_subtask(Shop, :show, text: "#{@name} #{n} #{unit} $" + "{1}") }
+          end
+
+          def show(text)
+            puts text
+          end
+        end
+
+        def broken(**all)
+          raise ArgumentError, "no #{all[:name]}"
+        end
+        """,
+    )
+    start = "_export: {name: tea, rb: {require: tasks/shop}}\n"
+    ran = dig(start + '+a: {rb>: Shop.plan, count: 2}\n+b: {echo>: "${total}"}')
+    assert ran.said == ["tea 0 kg ${1}", "tea 1 kg ${1}", "4"]
+    assert "ArgumentError: no tea" in dig(start + "+a: {rb>: broken}", "failed").error
+    assert "needs 'count'" in dig(start + "+a: {rb>: Shop.plan}", "failed").error
+
+
+@pytest.mark.servers
+def test_s3_wait_ends_when_exactly_that_key_is_there(dig, bucket, monkeypatch):
+    for name, value in {
+        "S3_ENDPOINT": bucket.endpoint,
+        "ACCESS_KEY_ID": "the-id",
+        "SECRET_ACCESS_KEY": "the-key",
+    }.items():
+        monkeypatch.setenv(f"FANFOLD_SECRET_AWS_{name}", value)
+    bucket.put("in/ready.tmp")
+    wait = f"+a:\n  s3_wait>: {bucket.name}/in/ready\n  timeout: 50ms\n"
+    show = "+b:\n  echo>: ${s3.last_object && s3.last_object.metadata['Content-Length']}"
+    assert "was not there after" in dig(wait, "failed").error
+    assert dig(wait + "  continue_on_timeout: true\n" + show).said == [""]
+    bucket.put("in/ready", "four")
+    assert dig(wait + show).said == ["4"]
+
+
+def test_a_retry_after_an_edit_repeats_no_effect_that_succeeded(dig, td, smtp, server):
+    write("child.dig", f"+a: {{http>: {server.url}/child}}")
+    text = f"""
+        _export: {{td: {{database: shop}}, mail: {{host: 127.0.0.1, port: {smtp.port}, from: a@example.com}}}}
+        +rows:
+          td_for_each>: buyers.sql
+          _do:
+            +say: {{echo>: WORD}}
+            +load: {{td_load>: nightly}}
+            +mail: {{mail>: {{data: hi}}, subject: Hi, to: b@example.com}}
+            +need: {{require>: child}}
+            +last: {{sh>: "COMMAND"}}
+          _parallel: true
+        """
+    run = dig(text.replace("COMMAND", "false"), "failed").run
+    write("main.dig", text.replace("COMMAND", "true").replace("WORD", "edited"))
+    assert fanfold.retry(run).state == "success"
+    assert (len(td.jobs), len(smtp.envelopes), server.paths) == (4, 3, ["/child"])

@@ -172,3 +172,8 @@ def test_what_the_author_left_empty_is_no_word_but_a_null_cell_is_one(dig):
         td_on=":memory:",
     )
     assert ran.said == ["[][end]"]
+
+
+def test_a_map_of_the_authors_prints_its_nulls(dig):
+    text = "_export: {maps: [{from: a, to: null}]}\n+a:\n  for_each>: {map: '${maps}'}\n  _do: {echo>: '${map}'}"
+    assert dig(text).said == ['{"from":"a","to":null}']

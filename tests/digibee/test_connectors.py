@@ -160,3 +160,12 @@ def test_a_global_is_replaced_inside_a_string():
         generate('{"t": {{ CONCAT("{{global.db}}", ".x") }}, "u": "{{ UPPERCASE(\'a{{ global.db }}\') }}"}')
     )
     assert fanfold.run(path, {"global.db": "shop"}).outputs == {"t": "shop.x", "u": "ASHOP"}
+
+
+def test_fanfold_retry_repeats_only_the_last_try_and_no_write(server):
+    server.reply("/flaky", lambda request: Reply(200 if request.nth > 2 else 500))
+    count = store("UPDATE", objectId="hits", upsert=True, document="{$inc: {n: 1}}")
+    track = [rest(f"{server.url}/flaky", stopOnServerError=True), SUCCEED]
+    failed = run(pipeline(count, retry(maxRetry=2, failOnError=True), one=track))
+    assert (failed.state, fanfold.retry(failed).state, len(server.paths)) == ("failed", "success", 3)
+    assert outputs(store("FIND", objectId="hits"))["data"][0]["n"] == 1

@@ -30,7 +30,8 @@ class Keys(NamedTuple):
 
     @property
     def family(self) -> str:
-        return "td" if self.key.startswith("td") else "http" if self.key == "http_call>" else self.key.removesuffix(">")
+        start = self.key.removesuffix(">").partition("_")[0]
+        return start if start in ("td", "http", "s3") else self.key.removesuffix(">")
 
     def open_secret(self, name: str) -> str | None:
         """A setting that is kept among the secrets. Were it masked like one, no log could say `true`."""
@@ -124,6 +125,9 @@ class Options(View):
             return parser(secret) if secret else self.get(name, parser, default)
         except ValueError as error:
             raise self.error(f"the secret {full}", error) from None
+
+    def aws_key(self, name: str) -> str:
+        return self.optional_secret(f"aws.s3.{name}") or self.secret(f"aws.{name}")
 
     def authors(self, name: str, source: Any) -> Any:
         """The value of something that is code, which data must have no part in."""

@@ -26,7 +26,7 @@ def to_text(value: Any) -> str:
 
 def as_javascript(value: Any) -> Any:
     if isinstance(value, dict):
-        return {str(key): as_javascript(member) for key, member in value.items() if member is not None}
+        return {str(key): as_javascript(member) for key, member in value.items()}
     if isinstance(value, list):
         return [as_javascript(member) for member in value]
     return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 1e21 else value

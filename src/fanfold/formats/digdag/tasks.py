@@ -27,7 +27,7 @@ OPERATORS = {
     **dict.fromkeys(("echo>", "fail>", "wait>", "if>"), "control"),
     **dict.fromkeys(("call>", "require>"), "workflows"),
     **dict.fromkeys(("for_each>", "for_range>", "loop>"), "loops"),
-    **dict.fromkeys(("sh>", "py>"), "scripts"),
+    **dict.fromkeys(("sh>", "py>", "rb>"), "scripts"),
     **dict.fromkeys(("td>", "td_for_each>", "td_wait>"), "queries"),
     **dict.fromkeys(("td_ddl>", "td_wait_table>"), "tables"),
     **dict.fromkeys(("td_load>", "td_run>", "td_result_export>", "td_table_export>"), "transfers"),
@@ -35,6 +35,7 @@ OPERATORS = {
     **dict.fromkeys(("param_get>", "param_set>"), "key_values"),
     "mail>": "mail",
     "pg>": "postgres",
+    "s3_wait>": "s3",
 }
 GROUP_KEYS = (*TOP_KEYS, "_secrets", "_after", "_background", "_disable")
 _DIRECTIVES = ("_export", "_error", "_check", "_after", "_background", "_disable", "_type", "_command")
@@ -46,7 +47,7 @@ _OWN_BODIES = {
 }
 _MAY_BE_EMPTY = (
     *("echo>", "fail>", "http>", "mail>", "pg>", "param_get>", "param_set>", "td>", "td_for_each>", "td_ddl>"),
-    *("td_wait>", "td_load>", "td_result_export>", "td_table_export>"),
+    *("td_wait>", "td_load>", "td_result_export>", "td_table_export>", "s3_wait>"),
 )
 LAST = 1 << 30  # the place of what `_check` stores
 
@@ -131,7 +132,9 @@ def _operator(fields: Fields, context: CompileContext) -> Operator | None:
     own = {name: value for name, value in in_order_written.items() if name not in _NOT_VARIABLES}
     # The arguments of `add_subtask(function, ...)` are data.
     data = {
-        name for name in own if context.generated_by and key == "py>" and not context.trusted and _is_argument(name)
+        name
+        for name in own
+        if context.generated_by and key in ("py>", "rb>") and not context.trusted and _is_argument(name)
     }
     local = own | written({name: own[name] for name in own if name not in data}, at)
     task = (context.generated_by or context.name).replace("^sub", "")
@@ -156,7 +159,7 @@ def _lower_operator(operator: Operator) -> Lowered:
 
 
 def _is_argument(name: str) -> bool:
-    return not name.startswith("_") and name not in ("py>", "python")
+    return not name.startswith("_") and name not in ("py>", "python", "rb>", "ruby", "require")
 
 
 def _group(fields: Fields, context: CompileContext) -> Lowered:

@@ -14,7 +14,7 @@ from fanfold.formats.findings import Findings
 ACTIONS = ("httpClient", "exec", "python", "sql", "chat")
 OTHER_ACTIONS = (  # which only the user's function can stand in for
     *("agent", "component", "scraper", "embedding", "searchLocal", "searchWeb", "browser", "email", "telephony"),
-    *("botReply", "tts", "pdf", "calendar"),
+    *("botReply", "tts", "pdf", "calendar", "file", "git", "codeIntelligence"),
 )
 RESPONSE = "apiResponse"
 

@@ -3,6 +3,7 @@
 from fanfold import sources, units
 from fanfold.formats.digdag import trust
 from fanfold.formats.digdag.context import Lowered, Operator, in_order
+from fanfold.formats.digdag.frame import Variables
 from fanfold.formats.digdag.operators import jobs, statements, treasure
 from fanfold.formats.digdag.operators.jobs import Query
 from fanfold.formats.digdag.operators.loops import fan_out
@@ -12,6 +13,7 @@ from fanfold.formats.digdag.options import Options
 from fanfold.formats.findings import Findings
 from fanfold.plan import Expr, Feed, Policy, Repeat, Sleep, Step
 from fanfold.tasks import sql
+from fanfold.templates.access import MISSING
 from fanfold.values import Scope
 
 _TARGETS = ("insert_into", "create_table", "download_file")
@@ -30,10 +32,15 @@ def lower_td_for_each(operator: Operator) -> Lowered:
         with findings.collecting():
             text = _query(operator)
             nonce, query = jobs.steps(operator, plan, text.digest, policy)
-        loop = fan_out(
-            operator, feed, lambda scope: (f"^sub+td-for-each-{scope['index']}", {"td": {"each": scope["item"]}})
-        )
+        loop = fan_out(operator, feed, _arrival)
     return Lowered(in_order(nonce, query, operator.step("", loop.action, policy)), stores=True)
+
+
+def _arrival(scope: Scope) -> tuple[str, Variables]:
+    """A NULL is no variable, and yet hides an outer row's column of its name."""
+    if None in (row := scope["item"]).values():
+        row = {name: MISSING if cell is None else cell for name, cell in row.items()}
+    return f"^sub+td-for-each-{scope['index']}", {"td": {"each": row}}
 
 
 def lower_td(operator: Operator) -> Lowered:

@@ -1,9 +1,10 @@
-"""`sh>` and `py>`, both on the process task."""
+"""`sh>`, `py>` and `rb>`, all on the process task."""
 
 import os
 import re
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -60,15 +61,35 @@ def lower_sh(operator: Operator) -> Lowered:
 
 def lower_py(operator: Operator) -> Lowered:
     operator.keys.check({"python": _program, "py>": _function})
+
+    def start(options: Options, contained: bool) -> tuple[list[str], dict[str, Any]]:
+        python = options.get("python", _program, ["python" if contained else sys.executable])
+        return [*python, str(RUNNER)], {"function": options.need("py>", _function)}
+
+    return _calling(operator, start)
+
+
+def lower_rb(operator: Operator) -> Lowered:
+    operator.keys.check({"ruby": _program, "rb>": word})
+
+    def start(options: Options, contained: bool) -> tuple[list[str], dict[str, Any]]:
+        call = {"function": options.need("rb>", word), "require": options.authors("require", options.source("require"))}
+        return [*options.get("ruby", _program, ["ruby"]), str(RUNNER / "runner.rb")], call
+
+    return _calling(operator, start)
+
+
+def _calling(operator: Operator, start: Callable[[Options, bool], tuple[list[str], dict[str, Any]]]) -> Lowered:
+    """`start` gives the command of the language's runner, and what that is to call."""
     container = container_of(operator)
 
     def request(scope: Scope) -> tuple[run.RunOptions, dict[str, Any]]:
         options = Options(operator.keys, scope)
-        options.authors("py>", operator.command)
+        options.authors(operator.keys.key, operator.command)
         inside = container(options)
         env = _environment(Options(operator.keys, scope, reveals=True))
-        command = [*options.get("python", _program, ["python" if inside else sys.executable]), str(RUNNER)]
-        call = {"function": options.need("py>", _function), "params": options.everything()}
+        command, call = start(options, inside is not None)
+        call["params"] = options.everything()
         return run.RunOptions(command=command, env=env, cwd=str(operator.context.folder), container=inside), call
 
     def publish(scope: Scope, _: Scope, state: str, output: Any) -> None:

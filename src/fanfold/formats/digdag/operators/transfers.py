@@ -109,9 +109,6 @@ def lower_td_table_export(operator: Operator) -> Lowered:
             time = dt.datetime.fromisoformat(re.sub(r" (?=[+-]\d+$)", "", text))
             return int(time.replace(tzinfo=time.tzinfo or options.frame.session.zone).timestamp())
 
-        def key(name: str) -> str:
-            return options.optional_secret(f"aws.s3.{name}") or options.secret(f"aws.{name}")
-
         table = options.need("table", Table.parse)
         fields = {
             "from": options.need("from", seconds),
@@ -119,8 +116,8 @@ def lower_td_table_export(operator: Operator) -> Lowered:
             "file_format": options.need("file_format", file_format),
             "bucket": options.need("s3_bucket", word),
             "file_prefix": options.need("s3_path_prefix", word),
-            "access_key_id": key("access_key_id"),
-            "secret_access_key": key("secret_access_key"),
+            "access_key_id": options.aws_key("access_key_id"),
+            "secret_access_key": options.aws_key("secret_access_key"),
             "pool_name": options.get("hive_pool_name", word),
         }
         return submissions.table_export(table.database or treasure.database(options), table.name, fields)
