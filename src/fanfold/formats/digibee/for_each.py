@@ -1,6 +1,6 @@
 """For Each. Counting, stopping and feeding the next iteration are three separate things.
 
-An iteration that has an error to pass on leaves it in a `_Box`: for the next one to start, or for the loop as it stops.
+An iteration that has an error to pass on leaves it in a queue: for the next one to start, or for the loop as it stops.
 """
 
 from typing import Any
@@ -34,7 +34,7 @@ _NO_ERROR = "succeeds_when"  # the kind of failure of an iteration that only did
 _ADDRESS, _STOPPED = "<loop>", "<stopped>"
 
 
-class _Box:
+class _Queues:
     """A queue for each running loop of one component. They share one entry of the run's memory, so none piles up."""
 
     def __init__(self, name: str) -> None:
@@ -58,7 +58,7 @@ def for_each(component: Component) -> Step:
     params = component.takes(*_PARAMS)
     reference, fail_on_error = component.context.policy == "reference", params.flag("failOnError")
     stops, feeds = reference and fail_on_error, reference and not fail_on_error
-    feed, stop = _Box(f"feed {component.id}"), _Box(f"stop {component.id}")
+    feed, stop = _Queues(f"feed {component.id}"), _Queues(f"stop {component.id}")
     if component.alias:
         component.context.roots.aliases["iterators"].add(component.alias)
     body = component.track(params, "onProcess", in_loop=True).steps
@@ -164,7 +164,7 @@ def _identified(scope: Scope) -> Any:
     return error | {name: value for name, value in scope[HERE]["identifier"].items() if name not in error}
 
 
-def _after_stop(component: Component, stop: _Box, handler: tuple[Step, ...]) -> Action:
+def _after_stop(component: Component, stop: _Queues, handler: tuple[Step, ...]) -> Action:
     """The error becomes the message. onException sees the session and the aliases of the iteration that failed."""
 
     def take(scope: Scope) -> Any:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from fanfold import units
 from fanfold.formats.digdag.context import Arrival, Lowered, Operator, body_of, in_order
 from fanfold.formats.digdag.frame import Variables
-from fanfold.formats.digdag.operators import carry
+from fanfold.formats.digdag.operators import loop_params
 from fanfold.formats.digdag.options import Options
 from fanfold.formats.digdag.parsers import Parallelism, parallelism, unpacked
 from fanfold.formats.digdag.pieces import to_text
@@ -37,7 +37,7 @@ def fan_out(operator: Operator, items: Callable[[Scope], Any], arrival: Arrival)
 
     each = Each(
         source=ItemSource(read=source(items)),
-        body=in_order(*carry.around(body, width) if stores else [body]),
+        body=in_order(*loop_params.around(body, width) if stores else [body]),
         scheduling=Scheduling(
             concurrency=lambda scope: width(scope) or UNLIMITED, waves=lambda scope: mode(scope).wave
         ),
@@ -46,7 +46,9 @@ def fan_out(operator: Operator, items: Callable[[Scope], Any], arrival: Arrival)
     )
     if not stores:
         return Lowered(each)
-    return Lowered(in_order(carry.opening(operator), operator.step("", each), carry.closing(operator)), True)
+    return Lowered(
+        in_order(loop_params.opening(operator), operator.step("", each), loop_params.closing(operator)), True
+    )
 
 
 def lower_loop(operator: Operator) -> Lowered:
