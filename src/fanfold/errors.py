@@ -53,6 +53,10 @@ class Halt(FanfoldError):
 class OverBudget(Halt):
     """Raised before anything is spent."""
 
+    def __init__(self, message: str, unit: str | None = None) -> None:
+        super().__init__(message)
+        self.unit = unit  # the counter of the run's usage that the budget is for
+
 
 # What a failure says of the service, when it is not the item's own.
 Trouble = Literal[

@@ -22,8 +22,8 @@ MAY_IMPORT = {
     "engine": {"plan", "templates", *DATA, "journal", "tasks", "executors"},
     "formats": {"plan", "templates", *DATA, "tasks"},
     "api": {"plan", "templates", *DATA, "journal", "tasks", "executors", "engine", "formats"},
-    "server": {"plan", "templates", "sources", "journal", "tasks", "engine", "formats", "api"},
-    "web": {"plan", *DATA, "journal", "api", "server"},
+    "server": {"plan", "templates", *DATA, "journal", "tasks", "engine", "formats", "api"},
+    "web": {"plan", *DATA, "journal", "engine", "formats", "api", "server"},
     "cli": {"api", "server", "web"},
 }
 FORMATS = ("native", "kestra", "digdag", "kdeps", "digibee")

@@ -81,7 +81,7 @@ def test_only_old_served_runs_are_pruned_and_successes_push_out_no_failure(serve
     kept = [fanfold.run("flow.yaml").id, api.post("/b").json()["run"]]
     kept += [api.post("/a").json()["run"] for _ in range(5)][-2:]
     wait_until(lambda: {path.name for path in home.glob("runs/*/")} == set(kept))
-    assert [each["run"] for each in api.runs()] == kept
+    wait_until(lambda: [each["run"] for each in api.runs()] == kept)  # the list follows the folders
 
 
 def test_served_runs_are_pruned_by_age(serve):

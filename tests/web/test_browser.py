@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from support import read_csv, wait_until, write, write_ids
 
 from fanfold import api
-from fanfold.web.queries import listing
+from fanfold.web.queries import scans
 from fanfold.web.rendering import report
 
 pytestmark = pytest.mark.servers
@@ -48,7 +48,7 @@ def shows(tab, state):
 
 def test_a_run_that_its_budget_stopped_goes_on_with_a_new_one(site, tab, flow, server):
     server.reply(".*", lambda request: 400 if request.nth == 1 else completion("fine"))
-    tab.goto(f"{site.url}/runs/{flow(ASK).id}")
+    tab.goto(f"{site.url}/runs/{flow(ASK, budget='150 tokens').id}")
     expect(tab.get_by_text("200 of a budget of 150")).to_be_visible()
     expect(tab.get_by_role("button", name="Retry")).to_have_count(0)  # it could only stop again
     budget = tab.get_by_label("New budget")
@@ -60,7 +60,8 @@ def test_a_run_that_its_budget_stopped_goes_on_with_a_new_one(site, tab, flow, s
 
     budget.fill("180")
     button(tab, "Resume").click()
-    expect(tab.get_by_text("200 of a budget of 180")).to_be_visible()
+    expect(tab.get_by_role("alert")).to_contain_text("spent already")
+    link(tab, "Back to the run").click()
 
     tab.once("dialog", lambda dialog: dialog.accept())
     button(tab, "Cancel").click()
@@ -133,6 +134,8 @@ def test_the_form_takes_each_kind_of_input_and_a_sample(site, tab):
     button(tab, "Start").click()
     expect(tab.get_by_text("This was a sample")).to_be_visible()
     assert [row.result for row in site.ended().results()] == [[a, False, 3, {"k": 1}] for a in "xy"]
+    button(tab, "Run all 3 items").press("Enter")
+    expect(tab.get_by_text("3 of 3 items ended")).to_be_visible()
 
 
 def test_every_download_gives_its_file(site, tab, flow, server):
@@ -149,7 +152,7 @@ def test_every_download_gives_its_file(site, tab, flow, server):
         return Path(name)
 
     def from_menu(row, format):
-        tab.get_by_text("Download", exact=True).click()
+        tab.locator("#download summary").click()
         return fetched(tab.locator("#download p", has_text=row).get_by_role("link", name=format, exact=True))
 
     assert [row["state"] for row in read_csv(from_menu("Results", "csv"))] == ["success", "failed", "success"]
@@ -197,6 +200,11 @@ def test_the_filters_and_the_pagers_lead_where_they_say(site, tab, flow, monkeyp
     for name, count in {"Earlier": 60, "Latest": 200}.items():
         link(tab, name).click()
         expect(tab.locator(".log li")).to_have_count(count)
+    tab.get_by_label("Search").fill("b[25]")
+    tab.get_by_label("Level").select_option("info")
+    expect(tab.locator(".log li")).to_have_count(1)
+    tab.locator(".log a").click()
+    expect(tab.locator("#item h2")).to_have_text("b #25")
 
 
 def test_kestras_inputs_have_real_controls_that_survive_a_refusal(site, tab):
@@ -253,7 +261,7 @@ def test_a_live_run_is_watched_and_a_cause_retried_until_it_is_green(cli, server
     state = page.locator("h1 + .state")
     expect(state).to_have_text("running")
     expect(page.get_by_text("20 of 40 items ended")).to_be_visible()
-    page.get_by_text("Download", exact=True).click()
+    page.locator("#download summary").click()
 
     gate.release()
     running.wait(1)
@@ -264,7 +272,7 @@ def test_a_live_run_is_watched_and_a_cause_retried_until_it_is_green(cli, server
     expect(page.locator("tbody tr")).to_have_count(5)
 
     server.reply(".*", 200)
-    page.get_by_role("button", name="Retry cause 1").click()
+    button(page, "Retry 5 failed of these").click()
     expect(state).to_have_text("success")
     expect(page.locator(".map > a.success")).to_have_count(40)
     assert server.repeated() == {f"/{id}" for id in range(10, 15)}
@@ -273,7 +281,7 @@ def test_a_live_run_is_watched_and_a_cause_retried_until_it_is_green(cli, server
 
 
 def test_signing_in_and_searching_work_by_keyboard_on_a_narrow_screen(site, flow, page, monkeypatch):
-    monkeypatch.setattr(listing, "SEARCH_SECONDS", 0)
+    monkeypatch.setattr(scans, "SEARCH_SECONDS", 0)
     path = f"{site.url}/runs/{flow(COUNT).id}"
     page.set_viewport_size({"width": 360, "height": 700})
     page.goto(f"{path}/items")
@@ -292,3 +300,55 @@ def test_signing_in_and_searching_work_by_keyboard_on_a_narrow_screen(site, flow
 def test_a_report_has_its_style_without_a_server(flow, page):
     page.goto(Path(write("run.html", report(flow(COUNT)))).absolute().as_uri())
     expect(page.locator(".map").first).to_have_css("display", "grid")
+
+
+def test_the_sheet_is_filtered_trimmed_downloaded_and_retried_by_keyboard(site, tab, flow, server):
+    server.reply("/[12]", lambda request: 404 if request.nth == 1 else {"team": "app"})
+    server.reply("/(0|[3-9]|\\d\\d)", {"team": "<i>billing"})
+    write("rows.csv", "id,<b>kind,text\n" + "".join(f"{n},{'ab'[n % 2]},{'word ' * 60}\n" for n in range(60)))
+    run = flow("""steps: [{each: rows.csv, steps: [{http: "{{ env('SERVER') }}/{{ item.id }}"}]}]""")
+    tab.goto(f"{site.url}/runs/{run.id}/items")
+    sheet, rows = tab.get_by_role("region", name="Items"), tab.locator("tbody tr")
+    sheet.evaluate("sheet => sheet.scrollTo(0, 500)")
+    assert abs(tab.locator("thead th").first.bounding_box()["y"] - sheet.bounding_box()["y"]) < 3
+
+    tab.locator("#columns summary").press("Enter")
+    tab.get_by_label("text", exact=True).press("Space")
+    button(tab, "Hide these").press("Enter")
+    expect(tab.locator("thead th", has_text="text")).to_have_count(0)
+    tab.locator("#by-column summary").press("Enter")
+    tab.get_by_role("combobox", name="Column").select_option("<b>kind")
+    tab.get_by_label("is exactly").fill("b")
+    tab.keyboard.press("Enter")
+    expect(rows).to_have_count(30)
+    link(tab, "<i>billing").press("Enter")
+    expect(rows).to_have_count(29)
+    expect(tab.locator("thead th", has_text="text")).to_have_count(0)
+    link(tab, "Remove the filter on team").press("Enter")
+    expect(rows).to_have_count(30)
+
+    tab.locator("#download summary").press("Enter")
+    with tab.expect_download() as started:
+        link(tab, "csv").press("Enter")
+    assert [row["<b>kind"] for row in read_csv(started.value.path())] == ["b"] * 30
+    tab.once("dialog", lambda dialog: dialog.dismiss())
+    button(tab, "Run 30 again").press("Enter")
+    button(tab, "Retry 1 failed of these").press("Enter")
+    expect(button(tab, "Retry 1 failed")).to_be_visible()
+    assert server.repeated() == {"/1"}
+
+
+def test_typed_text_outlasts_a_change_of_the_live_list(site, tab, server):
+    server.reply("/1", 404)
+    gate = server.hold("/1")
+    write("fetch.yaml", FETCH)
+    site.offer("fetch")
+    path = site.post("/workflows/fetch").url.path
+    gate.wait()
+    wait_until(lambda: site.listed(f"{path}/items"))
+    tab.goto(f"{site.url}{path}/items")
+    tab.get_by_label("Search").fill("half a wor")
+    gate.release()
+    expect(link(tab, "failed 1")).to_be_visible()
+    tab.keyboard.type("d")
+    expect(tab.get_by_label("Search")).to_have_value("half a word")

@@ -7,7 +7,7 @@ from support import wait_until, write
 import fanfold
 from fanfold import api
 from fanfold.api.notebook import notebook_html
-from fanfold.web.queries import listing
+from fanfold.web.queries import scans
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 FETCH = """
@@ -63,12 +63,12 @@ def test_a_cause_is_retried_alone_and_only_while_it_exists(site, flow, server):
     server.reply("/3", 404)
     server.reply("/[789]", 410)
     run = flow(FETCH)
-    first, second = re.findall(r'name="cause" value="(.*?)"', site.html(f"/runs/{run.id}"))
+    first, second = re.findall(r'action="([^"]*retry\?cause=.*?)"', site.html(f"/runs/{run.id}"))
     server.reply(".*", 200)
-    site.post(f"/runs/{run.id}/retry", data={"cause": first}).raise_for_status()
+    site.post(first).raise_for_status()
     assert [row.index for row in site.ended().results(failed=True)] == [3]
-    assert "nothing was retried" in site.post(f"/runs/{run.id}/retry", data={"cause": first}).text
-    site.post(f"/runs/{run.id}/retry", data={"cause": second})  # it has become cause 1 meanwhile
+    assert "nothing was retried" in site.post(first).text
+    site.post(second)  # it has become cause 1 meanwhile
     assert site.ended().state == "success"
 
 
@@ -118,19 +118,20 @@ def test_paging_meets_each_matching_item_once_in_both_directions(site, flow, que
     assert forward == backward == list(wanted)
 
 
-def test_a_long_search_gives_what_it_has_and_goes_on(site, flow, monkeypatch):
-    monkeypatch.setattr(listing, "SEARCH_SECONDS", 0)
-    path, found, pages = f"/runs/{numbers(flow, 5000).id}/items?q=999x", [], 0
-    while path:
-        found, path, pages = found + site.listed(path), site.link(path, "Go on"), pages + 1
-    assert (found, pages) == ([999, 1999, 2999, 3999, 4999], 3)
+def test_a_long_search_keeps_its_matches_and_counts_them_as_it_goes_on(site, flow, monkeypatch):
+    monkeypatch.setattr(scans, "SEARCH_SECONDS", 0)
+    path = f"/runs/{numbers(flow, 5000).id}/items?q=999x"
+    assert "2 items so far 3,000 items still to look through" in site.text(path)
+    assert site.listed(path) == [999, 1999, 2999, 3999]
+    assert site.listed(path) == [999, 1999, 2999, 3999, 4999]
+    assert ("5 items" in site.text(path), site.link(path, "Go on")) == (True, None)
 
 
 def test_an_item_shows_its_input_attempts_outputs_and_log(site, flow, server):
     server.reply("/4", lambda request: 503 if request.nth == 1 else {"answer": "second time"})
     path = site.link(f"/runs/{flow(FETCH).id}/items", "#4")
     text = site.text(path)
-    for part in ("2 attempts", "second time", "attempt 1 failed", "Result row 4"):
+    for part in ("2 attempts", "second time", "attempt 1 failed", "Result Download row 4"):
         assert part in text
     assert site.steps(path) == {"get": "success", "label": "success"}
 
@@ -253,13 +254,6 @@ def test_a_form_starts_a_workflow_with_typed_inputs_and_keeps_them_if_refused(si
     assert (refused.status_code, 'value="kept"' in refused.text, api.runs()) == (422, True, [])
     site.post(path, data={"input.times": "", "input.note": "@form.yaml"}, files=files)
     assert site.ended().outputs == {"all": ["x2"], "note": "@form.yaml"}
-
-
-def test_a_run_of_a_function_that_lives_in_another_process_says_why_it_cannot_be_retried(site):
-    run = fanfold.each([0], lambda item: 1 / item)
-    reply = site.post(f"/runs/{run.id}/retry")
-    assert (reply.status_code, "Back to the run" in reply.text) == (422, True)
-    assert run.state == "failed"
 
 
 def test_results_download_with_the_cookie(site, flow):

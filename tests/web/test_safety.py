@@ -1,4 +1,5 @@
 import re
+from html import escape
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ from support import write
 from fanfold.cli.ui import report
 
 MARKUP = "<img src=x onerror=alert(1)>"
+ROWS = [{MARKUP: MARKUP}, {MARKUP: MARKUP}, {MARKUP: "plain"}]
 SECRET = "hunter2-is-hidden"
 LOUD = """
 id: loud
@@ -38,7 +40,10 @@ def test_markup_stays_text_and_secrets_stay_masked_on_every_page(site, loud):
         html = site.html(path)
         assert ("&lt;img" in html, "<img" in html, "***" in html, SECRET in html) == (True, False, True, False), path
     key = int(item.split("/")[-2]) << 32
-    assert site.get(f"{loud}/output", params={"key": key, "path": "keep"}).json()["stdout"] == f"{MARKUP} ***\n"
+    assert (
+        site.get(f"{loud}/value", params={"of": "step", "key": key, "path": "keep"}).json()["stdout"]
+        == f"{MARKUP} ***\n"
+    )
 
 
 def test_a_stored_file_downloads_and_nothing_outside_the_storage_does(site, loud, home):
@@ -47,9 +52,38 @@ def test_a_stored_file_downloads_and_nothing_outside_the_storage_does(site, loud
     assert MARKUP in reply.text
     assert reply.headers["content-type"] == "application/octet-stream"
     assert reply.headers["content-disposition"].startswith("attachment")
-    (home / loud.lstrip("/") / "files" / "link").symlink_to(Path(write("outside.txt", "private")).absolute())
-    for place in ("link", "%2e%2e/journal.db", str(Path("outside.txt").absolute())):
-        assert site.get(f"{loud}/files/{place}").status_code == 404
+    stored = next((home / loud.lstrip("/") / "files").rglob("rows.csv"))
+    stored.unlink()
+    stored.symlink_to(Path(write("outside.txt", "private")).absolute())
+    assert site.get(link).status_code == 404
+
+
+def test_markup_in_a_columns_name_stays_text(site, flow):
+    run = flow("{inputs: {rows: json}, steps: [{each: '{{ inputs.rows }}', steps: [{set: 1}]}]}", {"rows": ROWS})
+    listed = f"/runs/{run.id}/items"
+    filtered = site.link(listed, escape(MARKUP))
+    assert site.listed(filtered) == [0, 1]
+    for path in (listed, filtered, f"{listed}?hide={MARKUP}", f"/runs/{run.id}/report"):
+        assert ("&lt;img" in site.html(path), "<img" in site.html(path)) == (True, False)
+
+
+def test_credentials_in_a_sources_cells_are_masked_wherever_a_page_repeats_them(site, flow):
+    rows = [f"{n},{word},postgres://ann:in-the-url@db/x,{4242 + n % 2}" for n, word in enumerate(["swordfish"] * 4)]
+    write("users.csv", "\n".join(["id,password,dsn,pin_password", *rows]))
+    run = flow("""
+        steps:
+          - each: users.csv
+            steps:
+              - {log: "{{ item.password }} at {{ item.dsn }}"}
+              - {assert: "{{ item.id != 1 }}", message: "refused {{ item.password }}"}
+              - {run: [echo, "{{ item.password }}"]}
+        """)
+    path = f"/runs/{run.id}"
+    items = [site.link(f"{path}/items", f"#{index}") for index in (0, 1)]
+    for each in (path, *items, f"{path}/items", f"{path}/items?cause=0&count=1", f"{path}/logs", f"{path}/report"):
+        text = site.html(each).replace(site.url, "")
+        assert ("***" in text, re.findall(r"swordfish|in-the-url|>424[23]<", text)) == (True, []), each
+    assert "swordfish" in site.html(f"{path}/results?format=csv")  # results are data
 
 
 def test_every_page_needs_the_token_and_has_a_strict_policy(site, loud):

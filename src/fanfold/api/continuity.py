@@ -3,10 +3,11 @@
 import os
 from hashlib import sha256
 
+from fanfold.api.view import RunView
 from fanfold.errors import DataError, UsageError
-from fanfold.formats import Definition
+from fanfold.formats import Definition, load
 from fanfold.formats.environment import lasting_value, variables_named
-from fanfold.journal import Journal
+from fanfold.journal import Journal, Vault
 from fanfold.plan import Each, Plan, Task, all_steps
 from fanfold.plan.outline import nodes_in
 
@@ -25,6 +26,33 @@ def find_project(journal: Journal, definition: Definition) -> str:
     ):
         return here
     return definition.folder
+
+
+def obstacle(run: RunView, *, reloads: bool) -> str | None:
+    """Why this process could not take the run up, as far as that can be told without importing the run's code."""
+    definition = run.definition()
+    if (
+        definition.job
+        and definition.job.from_python
+        and not (run.function or definition.job.step["python"]["function"])
+    ):
+        return "it calls a function that exists only in the Python program that started it."
+    with run.reader() as reader:
+        variables, secrets = reader.metadata.variables, reader.metadata.secrets_read
+    now = {name: _digest(run.id, lasting_value(name)) for name in variables}
+    if gone := [name for name in variables if variables[name] and name not in os.environ]:
+        return f"it uses {_listed(gone)}, and that is not set here."
+    if not reloads and (changed := [name for name in variables if now[name] != variables[name]]):
+        return f"{_listed(changed)} is not as it was when the run began."
+    vault = Vault(run.folder.secrets())
+    if definition.format != "native" and not definition.implement:  # it may have places of its own for secrets
+        vault.elsewhere = lambda name: load(definition).find_secret(name)
+    try:
+        for name in secrets:
+            vault.read(name)
+    except (DataError, UsageError) as error:
+        return str(error)
+    return None
 
 
 def check_project(journal: Journal, folder: str, plan: Plan) -> None:

@@ -107,6 +107,7 @@ def launch(job: Job, *, resume: bool = False, fresh: bool = False, home: Home = 
                 workflow=job.plan.entry.id,
                 started=time.time(),
                 served=job.served,
+                trigger=trigger.get("id"),
                 labels=dict(job.labels),
                 source=job.definition.job.description if job.definition.job else None,
             )

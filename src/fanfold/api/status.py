@@ -56,6 +56,7 @@ class Status(TypedDict):
     child_labels: dict[str, dict[str, str]]
     source: str | None
     served: bool
+    trigger: str | None  # the id of the one that started it
     started: float
     ended: float | None
 
@@ -90,6 +91,7 @@ def read_status(id: str, reader: Reader, *, live: bool, outputs: bool) -> Status
         child_labels=labels,
         source=about["source"],
         served=about["served"],
+        trigger=about.get("trigger"),
         started=about["started"],
         ended=end.get("time") if end else None,
     )

@@ -31,7 +31,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     update: bool = False
     cause: int | None = None
     where: str | None = None
-    indexes: list[int] | None = None  # the items of `step` to run from their start, in place of `where`
+    indexes: list[int] | None = None  # the items of `step` to run, in place of `where`. With none, only stale steps run
+    from_start: bool = True  # else the chosen items keep their checkpoints
     step: str | None = None
     downstream: bool = False
     keep_stale: bool = False

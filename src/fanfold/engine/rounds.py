@@ -28,14 +28,14 @@ def begin_round(plan: Plan, journal: Journal, settings: Settings) -> None:
     if settings.cause is not None:
         fanout, place = _find_cause(fanouts, settings.cause)
         journal.reopen(fanout, State.FAILED, cause=place)
-    elif settings.chooses:
+    elif settings.where is not None or settings.indexes:
         fanout = find_fanout(journal, settings.step, fanouts)
         indexes = (
             _matching(journal, fanout, settings.where)
             if settings.where is not None
             else _within(fanout, settings.indexes or [])
         )
-        if not journal.restart(fanout, indexes):
+        if not journal.restart(fanout, indexes, forget=settings.from_start):
             raise UsageError(f"no item of {fanout.shape.address!r} meets --where, so nothing was run.")
         journal.revise(fanout, round)
     else:

@@ -16,9 +16,9 @@ from fanfold.engine.replay import ReplayState
 from fanfold.engine.rounds import begin_round
 from fanfold.engine.steps import await_detached, end_detached
 from fanfold.engine.unwinding import ItemsLeft, SampleEnded
-from fanfold.errors import Failure, Halt, OverBudget
+from fanfold.errors import Failure, Halt, OverBudget, UsageError
 from fanfold.journal import Journal, RunFolder
-from fanfold.journal.metadata import Command, Ending
+from fanfold.journal.metadata import Command, Ending, Halted, RunMetadata
 from fanfold.plan import Plan
 from fanfold.storage.remote_file import Copies, keeping_copies
 from fanfold.tasks.base import Executor
@@ -42,13 +42,15 @@ class Supervisor:
     ) -> None:
         """What it writes, or refuses, comes before the caller's next commit."""
         metadata = journal.metadata
+        if settings.budget:
+            settings = msgspec.structs.replace(settings, budget=_new_budget(metadata, *settings.budget))
         metadata.settings = kept = metadata.settings | _given(settings, _LASTING)
         if settings.reloads or not metadata.round:
             begin_round(plan, journal, settings)
         metadata.end, metadata.outputs, metadata.halt = None, {}, None
         command = Command(
             action=settings.action,
-            options=_given(settings, _CHOICES),
+            options=_given(settings, _CHOICES) | ({"items": len(settings.indexes)} if settings.indexes else {}),
             began=time.time(),
             ended=None,
             repeated=0,
@@ -88,7 +90,10 @@ class Supervisor:
         journal, metadata = run.journal, run.journal.metadata
         metadata.running, metadata.sample = [], list(run.sampled.values())
         if run.halt:
-            metadata.halt = {"message": journal.clean(str(run.halt)), "budget": isinstance(run.halt, OverBudget)}
+            halt = Halted(message=journal.clean(str(run.halt)), budget=isinstance(run.halt, OverBudget))
+            if isinstance(run.halt, OverBudget) and run.halt.unit:
+                halt["unit"] = run.halt.unit
+            metadata.halt = halt
         if not walk.cancelled():
             metadata.end = {
                 **walk.result(),
@@ -155,6 +160,17 @@ async def _outcome(run: Execution, replay: ReplayState) -> Ending:
         state = "cancelled" if failure.kind == "cancelled" else "failed"
         return Ending(state=state, error=journal.clean(str(failure)), step=failure.step, kind=failure.kind)
     return Ending(state="warning" if replay.warned else "success")
+
+
+def _new_budget(metadata: RunMetadata, amount: float, unit: str | None) -> tuple[float, str | None]:
+    """A bare number is in the unit that is in force."""
+    halt, (_, earlier_unit) = metadata.halt, metadata.settings.get("budget", (0, None))
+    unit = unit or earlier_unit or (halt.get("unit") if halt else None)
+    if unit and amount < (spent := metadata.usage.get(unit, 0)):
+        raise UsageError(
+            f"a budget is the run's total, and {spent:,.6g} ({unit}) is spent already. Give more than that."
+        )
+    return amount, unit
 
 
 def _given(settings: Settings, names: tuple[str, ...]) -> dict[str, Any]:

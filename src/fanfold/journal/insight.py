@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fanfold.journal.reader import Reader
 from fanfold.journal.records import FanOut, LogLine, Standing, State, item_key
@@ -24,6 +24,7 @@ SELECT
          FROM {_UNSUCCESSFUL} AND key >= low AND key < high LIMIT 1 OFFSET {COUNTED - 1}),
         (SELECT count(*) FROM {_UNSUCCESSFUL} AND key >= low AND key < high))
 FROM stretch"""
+_LOGS = "SELECT rowid, time, level, address, item, substr(text, 1, 20000) FROM logs"
 _ENDING = """
 SELECT state, began, ended, version, cause, error, CASE typeof(result)
     WHEN 'text' THEN (SELECT value FROM checkpoints WHERE item = key AND path = result AND part = 0) ELSE result END
@@ -87,14 +88,26 @@ class InsightReader(Reader):
     def timings(self, fanout: FanOut, indexes: Sequence[int]) -> list[Timing]:
         """Of those that ran and have ended."""
         sql = "SELECT began, ended, state FROM json_each(?) AS wanted CROSS JOIN items ON items.key = ? + wanted.value"
-        return list(map(Timing._make, self.query(f"{sql} WHERE began", json.dumps(indexes), item_key(fanout.id))))
+        return list(
+            map(
+                Timing._make,
+                self.query(
+                    f"{sql} WHERE began AND state NOT IN ({State.REUSED}, {State.SKIPPED})",
+                    json.dumps(indexes),
+                    item_key(fanout.id),
+                ),
+            )
+        )
 
     def ending(self, fanout: FanOut, index: int) -> Ending | None:
         return next(map(Ending._make, self.query(_ENDING, item_key(fanout.id, index))), None)
 
     def in_state(self, fanout: FanOut, span: range, state: str, cause: int | None, limit: int = -1) -> list[int]:
         """The items of the span that have ended so, in the span's own direction."""
-        base, states = item_key(fanout.id), [code for code, name in enumerate(State.NAMES) if name == state]
+        base = item_key(fanout.id)
+        states = (
+            [State.WARNED] if state == "warning" else [code for code, name in enumerate(State.NAMES) if name == state]
+        )
         rows = _UNSUCCESSFUL if states[0] >= State.FAILED else "items WHERE 1"
         sql = f"""SELECT key FROM {rows} AND key BETWEEN ?1 AND ?2 AND state BETWEEN ?3 AND ?4
             AND (?5 IS NULL OR cause = ?5) ORDER BY key {"DESC" * (span.step < 0)} LIMIT ?6"""
@@ -134,15 +147,21 @@ class InsightReader(Reader):
         key = item_key(fanout.id, index)
         return next((int(item) for (item,) in self.query(sql, item_key(fanout.id), key)), key)
 
-    def last_logs(
-        self, limit: int, *, before: int | None = None, item: int | None = None, under: str = ""
-    ) -> list[LogLine]:
+    def last_logs(self, limit: int, *, item: int | None = None, under: str = "") -> list[LogLine]:
         """The oldest first. `under` is how their addresses begin."""
-        sql = f"""SELECT rowid, time, level, address, item, substr(text, 1, 20000) FROM logs
-            WHERE rowid < ?1 AND substr(address, 1, length(?2)) = ?2 {"" if item is None else f"AND item = {item:d}"}
-            ORDER BY rowid DESC LIMIT ?3"""
-        rows: list[Any] = self.query(sql, before or 1 << 62, under, limit)
-        return list(map(LogLine._make, reversed(rows)))
+        sql = f"""{_LOGS} WHERE substr(address, 1, length(?1)) = ?1 {"" if item is None else f"AND item = {item:d}"}
+            ORDER BY rowid DESC LIMIT ?2"""
+        return list(map(LogLine._make, reversed(self.query(sql, under, limit))))
+
+    def matching_logs(self, ids: range, text: str, levels: Sequence[str], limit: int) -> list[LogLine]:
+        """The newest first. `text` may be in any case, and in the line or its address."""
+        self._db.create_function("casefold", 1, str.casefold, deterministic=True)
+        fold = "lower" if text.isascii() else "casefold"  # SQLite's own is quicker, and knows only ASCII
+        sql = f"""{_LOGS} WHERE rowid >= ?1 AND rowid < ?2 AND (?3 = '[]' OR level IN (SELECT value FROM json_each(?3)))
+            AND (?4 = '' OR instr({fold}(address || ' ' || text), ?4)) ORDER BY rowid DESC LIMIT ?5"""
+        return list(
+            map(LogLine._make, self.query(sql, ids.start, ids.stop, json.dumps(levels), text.casefold(), limit))
+        )
 
     def _ended(self, fanout: FanOut, start: int, stop: int) -> int:
         base = item_key(fanout.id)

@@ -12,6 +12,7 @@ class About(TypedDict):
     served: bool
     labels: dict[str, str]  # that it was started with
     source: str | None  # of a job without a workflow file
+    trigger: NotRequired[str | None]  # its id. The whole trigger may be large
 
 
 class Project(TypedDict):
@@ -47,6 +48,7 @@ class Ending(TypedDict):
 class Halted(TypedDict):
     message: str
     budget: bool
+    unit: NotRequired[str]  # of that budget
 
 
 class Entry(Generic[T]):

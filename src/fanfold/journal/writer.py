@@ -190,8 +190,8 @@ class Journal(Reader):
     def unchoose(self, fanout: FanOut) -> None:
         self.execute("DELETE FROM chosen WHERE key >= ? AND key < ?", item_key(fanout.id), item_key(fanout.id + 1))
 
-    def restart(self, fanout: FanOut, indexes: Iterable[int]) -> int:
-        """Make these items pending again, whatever their state, and forget their checkpoints. Gives how many."""
+    def restart(self, fanout: FanOut, indexes: Iterable[int], *, forget: bool = True) -> int:
+        """Make these items pending again, whatever their state, and `forget` their checkpoints. Gives how many."""
         self._small_fanouts.pop(fanout.id, None)
         span = (item_key(fanout.id), item_key(fanout.id + 1))
         count = sum(self.execute("INSERT INTO chosen VALUES (?)", span[0] + index) for index in indexes)
@@ -203,7 +203,8 @@ class Journal(Reader):
             if cause is not None:
                 fanout.tally.causes[cause].count -= rows
         self.execute(f"DELETE FROM items WHERE key {chosen}", *span)
-        self.forget("SELECT key FROM chosen WHERE key >= ? AND key < ?", *span)
+        if forget:
+            self.forget("SELECT key FROM chosen WHERE key >= ? AND key < ?", *span)
         self.touch(fanout)
         return count
 

@@ -11,8 +11,8 @@ from starlette.responses import Response
 from fanfold.errors import FanfoldError
 from fanfold.server import bodies
 from fanfold.server.guard import Guard
-from fanfold.server.replies import refusal_of, reply, status_of
-from fanfold.server.service import Reply, Route, Served, Service, match_path
+from fanfold.server.replies import refusal_of, reply, status_of, status_reply
+from fanfold.server.service import Route, Served, Service, match_path
 from fanfold.values import MAX_VALUE_BYTES
 
 _FRAMING = ("content-length", "transfer-encoding", "connection")
@@ -83,10 +83,14 @@ class Routes:
                 owner = await asyncio.to_thread(self._service.answer, match.served, route, event, body.uploads)
             if not owner:
                 return reply(None, 204)
-            status = await status_of(owner, wait=route.wait)
+            status = await status_of(owner, wait=route.wait, outputs=route.reply is not None)
         if status["halt"]:
             raise HTTPException(503, f"run {owner.run.id} has stopped: {status['halt']['message']}")
-        answer = (route.reply or _own_reply)(status)
+        if not route.reply:
+            return await asyncio.to_thread(
+                status_reply, owner.run, status, _code(status), {"Fanfold-Run": owner.run.id}
+            )
+        answer = route.reply(status)
         headers = {name: value for name, value in answer.headers.items() if name.lower() not in _FRAMING}
         return reply(answer.body, answer.status, {**headers, "Fanfold-Run": owner.run.id})
 
@@ -95,10 +99,10 @@ def _preflight(request: Request) -> str | None:
     return request.headers.get("access-control-request-method") if request.method == "OPTIONS" else None
 
 
-def _own_reply(status: Mapping[str, Any]) -> Reply:
+def _code(status: Mapping[str, Any]) -> int:
     if status["refused"]:  # its items are no list, or cannot be read
-        return Reply(400, status)
-    return Reply({"running": 202, "success": 200, "warning": 200}.get(status["state"], 500), status)
+        return 400
+    return {"running": 202, "success": 200, "warning": 200}.get(status["state"], 500)
 
 
 def _shape(routes: list[Route]) -> Callable[[int, str, Mapping[str, Any]], Any]:

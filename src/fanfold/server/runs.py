@@ -1,21 +1,17 @@
 """The JSON API: workflows, and the runs of the home, whoever started them."""
 
 import asyncio
-import shutil
-import tempfile
 from itertools import chain, islice
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, Query, Request
-from starlette.background import BackgroundTask
 from starlette.responses import FileResponse, Response, StreamingResponse
 
 from fanfold import api
 from fanfold.api import Run
 from fanfold.errors import UsageError
 from fanfold.server import bodies, shapes
-from fanfold.server.replies import reply, status_of
+from fanfold.server.replies import reply, status_of, status_reply, temporary_file_reply
 from fanfold.server.service import Service, Text
 
 router = APIRouter(prefix="/api", responses=shapes.REFUSALS)
@@ -77,7 +73,7 @@ def list_runs(
 
 @router.get("/runs/{run}", response_model=shapes.Status)
 def get_run(found: TheRun) -> Response:
-    return reply(found.status(outputs=True))
+    return status_reply(found, found.status())
 
 
 @router.get("/runs/{run}/items", response_model=shapes.Items)
@@ -112,13 +108,7 @@ def download_results(
         first = next(pages, b"")  # so that an unknown step is refused before the reply begins
         headers = {"Content-Disposition": f'attachment; filename="{name}"'}
         return StreamingResponse(chain([first], pages), headers=headers, media_type="application/jsonl")
-    folder = Path(tempfile.mkdtemp(dir=found.folder.path, prefix="download-"))
-    try:
-        found.save(folder / name, step, failed=failed, exact=exact)
-    except BaseException:
-        shutil.rmtree(folder)
-        raise
-    return FileResponse(folder / name, filename=name, background=BackgroundTask(shutil.rmtree, folder, True))
+    return temporary_file_reply(found, format, lambda path: found.save(path, step, failed=failed, exact=exact))
 
 
 @router.post("/runs/{run}/cancel", response_model=shapes.Status)
@@ -181,4 +171,5 @@ def pairs(labels: list[str], separator: str) -> dict[str, str]:
 
 
 async def _started(owner: api.Owner, wait: bool) -> Response:
-    return reply(await status_of(owner, wait=wait), 200 if wait else 202, {"Location": f"/api/runs/{owner.run.id}"})
+    status, headers = await status_of(owner, wait=wait, outputs=False), {"Location": f"/api/runs/{owner.run.id}"}
+    return await asyncio.to_thread(status_reply, owner.run, status, 200 if wait else 202, headers)

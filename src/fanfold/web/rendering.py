@@ -1,6 +1,8 @@
 """From a template to HTML: as a page of the server, or as one file that needs nothing else."""
 
 from base64 import b64encode
+from collections.abc import Mapping
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -10,15 +12,26 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from fanfold import api
+from fanfold.journal import FanOut
 from fanfold.values import to_text
 from fanfold.web import charts, wording
+from fanfold.web.queries.filters import ItemFilter
+from fanfold.web.queries.item_list import ItemList
 from fanfold.web.queries.snapshot import RunSnapshot
 
 STATIC = Path(__file__).parent / "static"
 
 
+def pairs(query: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    """A list repeats its name. What is empty is left out, unless it is in a list."""
+    lists = {
+        name: value if isinstance(value, list) else [value] for name, value in query.items() if value not in (None, "")
+    }
+    return [(name, value) for name, values in lists.items() for value in values]
+
+
 def link(path: str, /, **query: Any) -> str:
-    given = urlencode({name: value for name, value in query.items() if value not in (None, "")})
+    given = urlencode(pairs(query), errors="replace")
     return f"{path}?{given}" if given else path
 
 
@@ -30,10 +43,22 @@ _templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.globals |= {"charts": charts, "link": link}
+_templates.globals |= {"charts": charts, "link": link, "pairs": pairs}
 _templates.filters |= {
     name: getattr(wording, name)
-    for name in ("ago", "ahead", "counted", "duration", "moment", "money", "number", "percent", "rate", "took")
+    for name in (
+        "ago",
+        "ahead",
+        "counted",
+        "duration",
+        "moment",
+        "money",
+        "number",
+        "options",
+        "percent",
+        "rate",
+        "took",
+    )
 } | {"text": to_text}
 
 
@@ -48,4 +73,15 @@ def report(run: api.Run) -> str:
     style = (STATIC / "fanfold.css").read_text(encoding="utf-8")
     standalone = {"style": Markup(style), "digest": b64encode(sha256(style.encode()).digest()).decode()}
     with RunSnapshot(run) as snapshot:
-        return render("run", snapshot=snapshot, standalone=standalone)
+        return render(
+            "run",
+            snapshot=snapshot,
+            standalone=standalone,
+            actions=None,
+            served=None,
+            views=partial(_first_items, snapshot),
+        )
+
+
+def _first_items(snapshot: RunSnapshot, fanout: FanOut) -> ItemList:
+    return ItemList(snapshot, fanout, ItemFilter(), counts_values=True)

@@ -6,6 +6,9 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
+from fanfold.server.service import Service
+from fanfold.web.queries.actions import Actions
+from fanfold.web.queries.snapshot import RunSnapshot
 from fanfold.web.rendering import render
 
 HEADERS = {
@@ -22,6 +25,11 @@ def page(template: str, status: int = 200, **variables: Any) -> Response:
     return HTMLResponse(render(template, **variables), status, HEADERS)
 
 
+def run_page(template: str, service: Service, snapshot: RunSnapshot, **variables: Any) -> Response:
+    served = service.registry.loaded_from(snapshot.run.definition().entry)
+    return page(template, snapshot=snapshot, actions=Actions(snapshot), served=served and served.name, **variables)
+
+
 def refusal(request: Request, error: HTTPException) -> Response:
     """The page for a request that cannot be answered."""
     if error.status_code == 401:
@@ -33,10 +41,6 @@ def refusal(request: Request, error: HTTPException) -> Response:
         response = page("refusal", error.status_code, code=error.status_code, reason=reason, run=run)
     response.headers.update(error.headers or {})
     return response
-
-
-def download(content: bytes, name: str) -> Response:
-    return Response(content, headers=attachment(name), media_type="application/octet-stream")
 
 
 def attachment(name: str) -> dict[str, str]:

@@ -1,42 +1,21 @@
-"""The pages. Each reads its address or its form, calls `api`, and fills a template."""
+"""A run's pages. Each reads its address, takes a snapshot of the run, and fills a template."""
 
 import hashlib
-from collections.abc import Iterator
-from typing import Annotated, Any, Literal
+from typing import Literal
 
-from fastapi import APIRouter, Depends, Form, Query, Request
-from fastapi import Path as InPath
+from fastapi import APIRouter, Request
 from starlette.responses import FileResponse, RedirectResponse, Response
 
-from fanfold import api
-from fanfold.errors import NotFound, UsageError
-from fanfold.server.service import Service
-from fanfold.web.queries.listing import STATES, Wanted
-from fanfold.web.queries.snapshot import RunSnapshot
-from fanfold.web.rendering import STATIC, report
-from fanfold.web.responses import HEADERS, download, page
+from fanfold.errors import UsageError
+from fanfold.server.runs import TheService
+from fanfold.web.parameters import Number, Place, Texts, TheFilter, TheSnapshot
+from fanfold.web.queries import logs
+from fanfold.web.queries.item_list import ItemList
+from fanfold.web.queries.listing import Position
+from fanfold.web.rendering import STATIC
+from fanfold.web.responses import HEADERS, run_page
 
 router = APIRouter(include_in_schema=False)
-Place = Annotated[int, InPath(ge=0, lt=1 << 31)]
-Number = Annotated[int | None, Query(ge=0, lt=1 << 31)]
-
-
-def _service(request: Request) -> Service:
-    return request.app.state.service  # type: ignore[no-any-return]
-
-
-def _run(request: Request, name: str) -> api.Run:
-    found = _service(request).run(name)
-    request.state.run = found.id  # a refusal then has a way back
-    return found
-
-
-def _snapshot(request: Request, run: str) -> Iterator[RunSnapshot]:
-    with RunSnapshot(_run(request, run)) as snapshot:
-        yield snapshot
-
-
-TheSnapshot = Annotated[RunSnapshot, Depends(_snapshot)]
 
 
 @router.get("/_static/{name}")
@@ -50,86 +29,45 @@ def static(request: Request, name: Literal["fanfold.css", "fanfold.js", "icon.sv
 
 
 @router.get("/runs/{run}")
-def run_page(snapshot: TheSnapshot) -> Response:
-    return page("run", snapshot=snapshot)
+def overview(service: TheService, snapshot: TheSnapshot) -> Response:
+    return run_page("run", service, snapshot)
 
 
 @router.get("/runs/{run}/fanouts/{fanout}")
-def fanout_page(snapshot: TheSnapshot, fanout: Place) -> Response:
-    return page("fanout", snapshot=snapshot, fanout=snapshot.fanout(fanout))
+def fanout_page(service: TheService, snapshot: TheSnapshot, fanout: Place) -> Response:
+    return run_page("fanout", service, snapshot, fanout=snapshot.fanout(fanout))
 
 
 @router.get("/runs/{run}/items")
 def items(
+    service: TheService,
     snapshot: TheSnapshot,
+    wanted: TheFilter,
+    hide: Texts,
     fanout: Number = None,
-    state: str = "",
-    cause: Number = None,
-    q: str = "",
     start: Number = None,
     before: Number = None,
+    count: bool = False,
 ) -> Response:
-    if state and state not in STATES:
-        raise UsageError(f"no item is {state!r}. The states are: {', '.join(STATES)}.")
-    found = snapshot.fanout(fanout) if snapshot.fanouts or fanout is not None else None
-    if found and q.startswith("#") and q[1:].isdecimal():
-        return RedirectResponse(f"/runs/{snapshot.run.id}/items/{found.id}/{int(q[1:11])}", 303)
-    wanted = Wanted(state=state or None, cause=cause, text=q.strip(), start=start or 0, before=before)
-    listed = found and snapshot.page(found, wanted)
-    return page("items", snapshot=snapshot, fanout=found, wanted=wanted, page=listed, states=STATES)
+    if not snapshot.fanouts and fanout is None:
+        return run_page("items", service, snapshot, view=None)
+    found = snapshot.fanout(fanout)
+    if wanted.text.startswith("#") and wanted.text[1:].isdecimal():
+        return RedirectResponse(f"/runs/{snapshot.run.id}/items/{found.id}/{int(wanted.text[1:11])}", 303)
+    view = ItemList(snapshot, found, wanted, Position(start or 0, before), hide, counts_values=count)
+    return run_page("items", service, snapshot, view=view)
 
 
 @router.get("/runs/{run}/items/{fanout}/{index}")
-def item(snapshot: TheSnapshot, fanout: Place, index: Place) -> Response:
-    return page("item", snapshot=snapshot, detail=snapshot.item_detail(snapshot.fanout(fanout), index))
+def item(service: TheService, snapshot: TheSnapshot, wanted: TheFilter, fanout: Place, index: Place) -> Response:
+    found = snapshot.fanout(fanout)
+    detail = snapshot.item_detail(found, index)
+    return run_page("item", service, snapshot, detail=detail, view=ItemList(snapshot, found, wanted))
 
 
 @router.get("/runs/{run}/logs")
-def logs(snapshot: TheSnapshot, before: Number = None) -> Response:
-    return page("logs", snapshot=snapshot, lines=snapshot.logs(before=before), before=before)
-
-
-@router.get("/runs/{run}/report")
-def download_report(request: Request, run: str) -> Response:
-    found = _run(request, run)
-    return download(report(found).encode(), f"{found.id}.html")
-
-
-@router.get("/runs/{run}/output")
-def download_output(snapshot: TheSnapshot, key: Annotated[int, Query(ge=0, lt=1 << 63)], path: str) -> Response:
-    return download(snapshot.whole_output(key, path), "output.json")
-
-
-@router.get("/runs/{run}/files/{place:path}")
-def download_file(request: Request, run: str, place: str) -> Response:
-    with RunSnapshot(_run(request, run)) as snapshot:  # closed before the download, which may be long
-        path = snapshot.file(place)
-    return FileResponse(path, headers=HEADERS, media_type="application/octet-stream", filename=path.name)
-
-
-@router.post("/runs/{run}/{action}")
-def act(
-    request: Request,
-    run: str,
-    action: Literal["cancel", "resume", "retry"],
-    cause: Annotated[str | None, Form(pattern=r"^\d{1,9}\.\d{1,9}$")] = None,
-    downstream: Annotated[bool, Form()] = False,
-    budget: Annotated[str | None, Form()] = None,
-) -> Response:
-    service, found = _service(request), _run(request, run)
-    if action == "cancel":
-        found.cancel()
-    else:
-        number = _cause_number(found, *map(int, cause.split("."))) if cause else None
-        chosen: dict[str, Any] = {"cause": number, "downstream": downstream} if action == "retry" else {}
-        service.take_up(found, api.settings(action, budget=budget, **chosen))
-    return RedirectResponse(f"/runs/{found.id}", 303)
-
-
-def _cause_number(run: api.Run, fanout: int, place: int) -> int:
-    """Causes are numbered by their counts, which may have changed since the page was made."""
-    with RunSnapshot(run) as snapshot:
-        for cause in snapshot.causes(snapshot.fanout(fanout)):
-            if cause["place"] == place and cause["retriable"]:
-                return int(cause["cause"])
-    raise NotFound("no item has that cause any more, so nothing was retried.")
+def log(service: TheService, snapshot: TheSnapshot, q: str = "", level: str = "", before: Number = None) -> Response:
+    if level and level not in logs.LEVELS:
+        raise UsageError(f"there is no level {level!r}. These are: {', '.join(logs.LEVELS)}.")
+    found = logs.search(snapshot.reader, q.strip(), level, before)
+    return run_page("logs", service, snapshot, found=found, text=q, level=level, levels=logs.LEVELS, before=before)

@@ -1,6 +1,7 @@
 """Numbers and times as a page shows them."""
 
 import time
+from typing import Any
 
 
 def number(value: float) -> str:
@@ -49,6 +50,17 @@ def ago(seconds: float) -> str:
 def ahead(seconds: float) -> str:
     wait = seconds - time.time()
     return f"in {wait // 86400:.0f} days" if wait >= 2 * 86400 else f"in {duration(max(1, round(wait)))}"
+
+
+def options(given: dict[str, Any]) -> str:
+    """A command's options, as they are typed."""
+    flags = (
+        counted(value, "chosen item")
+        if name == "items"
+        else f"--{name.replace('_', '-')}" + f" {value}" * (value is not True)
+        for name, value in given.items()
+    )
+    return " ".join(flags)
 
 
 def took(status: dict[str, float | str | None]) -> str:

@@ -77,14 +77,23 @@ def _check_not_source(reader: Reader, fanout: FanOut, path: str) -> None:
         raise SourceError(f"{path} is part of the source, and results never replace that. Choose another name.")
 
 
-def export_rows(reader: Reader, fanout: FanOut, path: str, *, exact: bool = False, failed: bool = False) -> None:
+def export_rows(
+    reader: Reader,
+    fanout: FanOut,
+    path: str,
+    *,
+    exact: bool = False,
+    failed: bool = False,
+    pages: Callable[[], Iterator[list[Row]]] | None = None,
+) -> None:
+    """`pages` gives the rows, if they are neither all nor the failed ones."""
     _check_writable(path)
     _check_not_source(reader, fanout, path)
     read: Callable[[FanOut], Iterator[list[Row]]] = reader.failed_rows if failed else reader.rows
     batched = fanout.shape.records is not None
     sinks.write_results(
         path,
-        lambda: read(fanout),
+        pages or (lambda: read(fanout)),
         layout_of(fanout),
         batched=batched,
         exact=exact,

@@ -95,7 +95,8 @@ class Component:
     def step(self, action: Action, part: str = "", **rest: Any) -> Step:
         """The component's own step, or a named part of it."""
         id = f"{self.id}.{part}" if part else self.id
-        return Step(id=id, at=self.fields.at, action=action, **{"digest": self.digest, **rest})
+        title = str(self.fields.get("stepName") or "")
+        return Step(id=id, title=title, at=self.fields.at, action=action, **{"digest": self.digest, **rest})
 
     def outcome(self, action: Action, part: str = "", *, raises: bool = False, **policy: Any) -> Step:
         """Its output is the next message. So is its error, unless `failOnError` (by default `raises`) is on."""

@@ -78,6 +78,9 @@ class WorkflowRegistry:
         hint = suggest(name, [each.name for each in found] or workflows, "workflows")
         raise NotFound(f"no workflow is served as {name!r}. {hint}")
 
+    def loaded_from(self, file: str | None) -> Served | None:
+        return next((each for each in self.workflows.values() if each.job.definition.entry == file), None)
+
     def covers(self, file: str) -> bool:
         return any(Path(file).is_relative_to(root) for root in self._roots)
 

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, Self
 
 from fanfold import units
-from fanfold.api import Run
+from fanfold.api import Run, RunView
 from fanfold.api.home import get
 from fanfold.api.launch import Job, launch, take_up
 from fanfold.api.owner import Owner
@@ -20,7 +20,7 @@ from fanfold.engine import Settings
 from fanfold.errors import DataError, NotFound, UsageError
 from fanfold.journal.triggers import ServedHome
 from fanfold.plan import Route
-from fanfold.server.service import jobs
+from fanfold.server.service import jobs, whole_runs
 from fanfold.server.service.active_runs import ActiveRuns
 from fanfold.server.service.problems import Problems, log
 from fanfold.server.service.registry import Served, WorkflowRegistry
@@ -114,6 +114,11 @@ class Service:
         self, served: Served, inputs: Mapping[str, Any], labels: Mapping[str, str], settings: Settings, *, awaited: bool
     ) -> Owner:
         return self._launch(replace(jobs.requested(served.job, inputs), labels=labels, settings=settings), awaited)
+
+    def start_whole(self, sample: Run) -> RunView:
+        job = whole_runs.job_for(sample)
+        earlier = self._home.newest_like(job.fingerprints(self.home))
+        return Run(self._home, earlier.id) if earlier else self._launch(job, awaited=False).run
 
     def answer(
         self, served: Served, route: Route, event: Mapping[str, Any], uploads: Sequence[jobs.Upload]

@@ -1,108 +1,74 @@
-"""A page of items. Paging is by index, and a search that takes long gives what it has and where to go on."""
+"""Finding a page of items. Paging is by index, and what takes long gives what it has and where to go on."""
 
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from fanfold.api.previews import line
-from fanfold.errors import DataError
 from fanfold.journal import FanOut, State
-from fanfold.journal.insight import SHOWN_BYTES, InsightReader
-from fanfold.values import to_json
+from fanfold.journal.insight import InsightReader
+from fanfold.web.queries import scans
+from fanfold.web.queries.filters import FAILED_INSIDE, ItemFilter
 
-STATES = ("success", "failed", "skipped", "cancelled", "pending")
 PAGE_ITEMS = 50
-SEARCH_SECONDS = 0.25
 _WINDOW = 200_000  # items looked at between two glances at the clock
-_SLOW_WINDOW = 2000
+_PENDING_WINDOW = 2000
 
 
-@dataclass(frozen=True, kw_only=True)
-class Wanted:
-    state: str | None = None
-    cause: int | None = None  # its place in the fan-out, which stays the same as the counts change
-    text: str = ""
+class Position(NamedTuple):
     start: int = 0
     before: int | None = None  # instead, the page that ends here
 
 
-class Brief(NamedTuple):
-    number: int
-    state: str
-    item: str
-    outcome: str  # its result or its error
-    seconds: float | None
-
-
 class Page(NamedTuple):
-    rows: list[Brief]
+    indexes: list[int]
     before: int | None  # for the page before it, if there may be one
     start: int | None  # for the next
-    unsearched: int  # how many items a search has yet to look at before the page is full
+    unsearched: int  # how many items are yet to be looked at
+    onward: Position  # where that goes on
 
 
-def brief(reader: InsightReader, fanout: FanOut, index: int, running: dict[int, float]) -> Brief:
-    item = line(next(reader.items(fanout, index, index + 1)))
-    if (ending := reader.ending(fanout, index)) is None:
-        began = running.get(index)
-        return Brief(index, "running" if began else "pending", item, "", began and time.time() - began)
-    result = ending.result or b"\xc0"
-    shown = ending.error or (reader.codec.unpack(result) if len(result) <= SHOWN_BYTES else result)
-    seconds = ending.ended - ending.began if ending.began else None
-    return Brief(index, State.NAMES[ending.state], item, line(shown, 240), seconds)
+def count_in_state(fanout: FanOut, wanted: ItemFilter) -> int:
+    if wanted.cause is not None:
+        return sum(cause.count for cause in fanout.tally.causes[wanted.cause : wanted.cause + 1])
+    if wanted.state == FAILED_INSIDE:
+        return fanout.tally.counts[State.WARNED]
+    return getattr(fanout, wanted.state) if wanted.state else fanout.total
 
 
-def page(reader: InsightReader, fanout: FanOut, wanted: Wanted, running: dict[int, float]) -> Page:
-    total, backward = fanout.total, wanted.before is not None
-    state = "failed" if wanted.cause is not None else wanted.state
+def of_scan(scan: scans.Scan, at: Position, size: int = PAGE_ITEMS) -> Page:
+    found = sorted(islice(scan.after(at.start) if at.before is None else scan.before(at.before), size))
+    low, high = (found[0], found[-1] + 1) if found else (edge := at.start if at.before is None else at.before, edge)
+    earlier, later = next(scan.before(low), None), next(scan.after(high), None)
+    return Page(found, None if earlier is None else low, later, scan.left, at)
+
+
+def by_state(reader: InsightReader, fanout: FanOut, wanted: ItemFilter, at: Position, size: int = PAGE_ITEMS) -> Page:
+    state, backward = wanted.wanted_state, at.before is not None
     lowest = reader.all_ended_before(fanout) if state == "pending" else 0
-    beyond = total if state in (None, "pending") else reader.reach(fanout) if getattr(fanout, state or "") else 0
-    edge = max(lowest, wanted.start) if wanted.before is None else min(beyond, wanted.before)
+    beyond = fanout.total if state in (None, "pending") else reader.reach(fanout) * bool(count_in_state(fanout, wanted))
+    edge = max(lowest, at.start) if at.before is None else min(beyond, at.before)
     left = range(edge - 1, lowest - 1, -1) if backward else range(edge, beyond)
-    size = _SLOW_WINDOW if wanted.text or state == "pending" else _WINDOW
+    window = _PENDING_WINDOW if state == "pending" else _WINDOW
     found: list[int] = []
-    deadline = time.monotonic() + SEARCH_SECONDS
-    while left and len(found) <= PAGE_ITEMS:
-        found += islice(_matching(reader, fanout, left[:size], state, wanted), PAGE_ITEMS + 1 - len(found))
-        left = left[size:]
+    deadline = time.monotonic() + scans.SEARCH_SECONDS
+    while left and len(found) <= size:
+        found += _in_state(reader, fanout, left[:window], wanted, size + 1 - len(found))
+        left = left[window:]
         if time.monotonic() > deadline:
             break
-    full = len(found) > PAGE_ITEMS
-    onward = found.pop() if full else left[0] if left else None
-    rows = [brief(reader, fanout, index, running) for index in sorted(found)]
+    full = len(found) > size
+    following = found.pop() if full else left[0] if left else None
     unsearched = 0 if full else len(left)
     if backward:
-        return Page(rows, None if onward is None else onward + 1, edge if edge < beyond else None, unsearched)
-    return Page(rows, edge if edge > lowest else None, onward, unsearched)
+        before = None if following is None else following + 1
+        return Page(sorted(found), before, edge if edge < beyond else None, unsearched, Position(before=before))
+    return Page(found, edge if edge > lowest else None, following, unsearched, Position(following or 0))
 
 
-def _matching(reader: InsightReader, fanout: FanOut, span: range, state: str | None, wanted: Wanted) -> Iterator[int]:
-    indexes: Sequence[int] = span
-    if state == "pending":
-        indexes = reader.without_ending(fanout, span)
-    elif state:
-        indexes = reader.in_state(fanout, span, state, wanted.cause, -1 if wanted.text else PAGE_ITEMS + 1)
-    if wanted.text and indexes:
-        holding = _holding(reader, fanout, *sorted((indexes[0], indexes[-1])), text=wanted.text)
-        return (index for index in indexes if index in holding)
-    return iter(indexes)
-
-
-def _holding(reader: InsightReader, fanout: FanOut, first: int, last: int, *, text: str) -> set[int]:
-    """The items whose input, result or error holds the text, in any case."""
-    needle = to_json(text).decode()[1:-1].casefold()
-
-    def holds(value: Any) -> bool:
-        try:
-            return needle in to_json(value).decode().casefold()
-        except DataError:
-            return False
-
-    found = {index for index, item in enumerate(reader.items(fanout, first, last + 1), first) if holds(item)}
-    for outcomes in reader.outcomes(fanout, first):
-        found.update(index for index, _, error, result in outcomes if holds(error or "") or holds(result or ""))
-        if outcomes[-1][0] >= last:
-            break
-    return found
+def _in_state(reader: InsightReader, fanout: FanOut, span: range, wanted: ItemFilter, limit: int) -> Sequence[int]:
+    if wanted.wanted_state == "pending":
+        return reader.without_ending(fanout, span)[:limit]
+    if wanted.wanted_state:
+        return reader.in_state(fanout, span, wanted.wanted_state, wanted.cause, limit)
+    return span[:limit]

@@ -1,11 +1,10 @@
 """How far a fan-out is and how it has gone, from a fixed number of its items."""
 
 import time
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
-from statistics import median
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from fanfold.journal import FanOut, State
@@ -36,7 +35,7 @@ class Point(NamedTuple):
 class Progress:
     cells: list[Cell]
     points: list[Point]  # a sample of the items, in the order in which they ended
-    ended: int
+    ran: int  # items that have ended and were not skipped
     pending: int
     recent_rate: float | None  # while it is running
 
@@ -46,11 +45,15 @@ class Progress:
 
     @property
     def rate(self) -> float | None:
-        return self.recent_rate or (self.ended / self.seconds if self.seconds else None)
+        return self.recent_rate or (self.ran / self.seconds if self.seconds else None)
 
     @property
     def seconds_left(self) -> float | None:
         return self.pending / self.recent_rate if self.recent_rate else None
+
+    def projected(self, spent: float) -> float | None:
+        """What all items will have cost, if the pending ones are like those that ran."""
+        return spent + spent * self.pending / self.ran if self.ran and self.pending else None
 
     @cached_property
     def durations(self) -> list[float]:
@@ -70,21 +73,22 @@ class Progress:
             return after - (times[after] - moment) / (times[after] - times[after - 1] or 1)
 
         counts = [0, *(ended_by(self.seconds * edge / periods) for edge in range(1, periods)), len(self.points)]
-        scale = self.ended / len(self.points) * periods / self.seconds
+        scale = self.ran / len(self.points) * periods / self.seconds
         return [(after - before) * scale for before, after in pairwise(counts)]
 
 
 def progress(reader: InsightReader, fanout: FanOut, running: set[int], *, live: bool) -> Progress:
-    total, reach = fanout.total, reader.reach(fanout)
-    size, ended = max(1, -(-total // CELLS)), total - fanout.pending
+    total, ran = fanout.total, fanout.success + fanout.failed + fanout.cancelled
+    size = max(1, -(-total // CELLS))
     busy = {index // size for index in running}
     cells = [
         Cell(at * size, min(total, at * size + size), _state(stretch, at in busy), stretch.unsuccessful)
         for at, stretch in enumerate(reader.stretches(fanout, size))
     ]
-    timings = reader.timings(fanout, _spread(reach))
-    rate = _recent_rate(timings, ended) if live and fanout.pending and timings else None
-    return Progress(cells, _points(timings), ended, fanout.pending, rate)
+    timings = reader.timings(fanout, _spread(reader.reach(fanout)))
+    points, now = _points(timings, [command["began"] for command in reader.metadata.history])
+    rate = _recent_rate(points, ran, now) if live and fanout.pending and points else None
+    return Progress(cells, points, ran, fanout.pending, rate)
 
 
 def _state(stretch: Stretch, busy: bool) -> str:
@@ -106,24 +110,24 @@ def _spread(count: int) -> list[int]:
     return [*inner[:-1], count - 1]
 
 
-def _points(timings: list[Timing]) -> list[Point]:
-    """The time in which the run stood still, as before a resume or a retry, is left out."""
-    if not timings:
-        return []
-    timings = sorted(timings)
-    usual = median([after.began - before.began for before, after in pairwise(timings)] or [0])
-    origin = latest = timings[0].began
-    points = []
-    for began, ended, state in timings:
-        if began - latest > max(2, 20 * usual):
-            origin += began - latest
-        latest = max(latest, ended)
-        points.append(Point(ended - origin, max(0, ended - began), state == State.FAILED))
-    return sorted(points)
+def _points(timings: list[Timing], commands: list[float]) -> tuple[list[Point], float]:
+    """The items, and the present, on a clock that stands still between one command's items and the next one's.
+
+    `commands` are the times at which the run was started, resumed or retried.
+    """
+    points: list[Point] = []
+    worked = now = 0.0
+    for command, group in groupby(sorted(timings), lambda timing: bisect_right(commands, timing.began)):
+        own = list(group)
+        origin = own[0].began - worked
+        points += [Point(ended - origin, max(0, ended - began), state == State.FAILED) for began, ended, state in own]
+        worked = max(timing.ended for timing in own) - origin
+        now = time.time() - origin if command == len(commands) else worked
+    return sorted(points), now
 
 
-def _recent_rate(timings: list[Timing], ended: int) -> float:
-    now, ends = time.time(), sorted(timing.ended for timing in timings)
+def _recent_rate(points: list[Point], ran: int, now: float) -> float:
+    ends = [point.at for point in points]
     first = min(bisect_left(ends, now - RECENT_SECONDS), max(0, len(ends) - 5))
-    since = ends[first - 1] if first else min(timings).began
-    return (len(ends) - first) * ended / len(ends) / max(now - since, 0.001)
+    since = ends[first - 1] if first else 0
+    return (len(ends) - first) * ran / len(ends) / max(now - since, 0.001)

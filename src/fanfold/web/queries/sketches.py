@@ -20,6 +20,7 @@ class Box:
     kind: str
     at: str
     state: str = ""  # none, if nothing can be known
+    title: str = ""  # what its author calls it, if not by its id
     lanes: Lanes = field(default_factory=list)
     handlers: Lanes = field(default_factory=list)
     calls: str = ""
@@ -32,7 +33,8 @@ class Box:
 
     @classmethod
     def of(cls, node: Node, state: str = "") -> "Box":
-        return cls(node["id"].partition("^")[0] or node["id"], node.get("task") or node["kind"], node["at"], state)
+        name = node["id"].partition("^")[0] or node["id"]
+        return cls(name, node.get("task") or node["kind"], node["at"], state, node.get("title", ""))
 
     @property
     def inner(self) -> list["Box"]:

@@ -1,41 +1,55 @@
-"""One moment of a run, and all that its pages show of it. Secrets are masked, as in all that a `Run` gives."""
+"""One moment of a run, and all that its pages show of it. Every value passes through a `Display`."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Self
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
-from fanfold.api import Run, previews
+from fanfold.api import Run
 from fanfold.errors import NotFound
 from fanfold.journal import FanOut, LogLine, Part, State, item_key
 from fanfold.journal.insight import Ending, InsightReader, Trace
-from fanfold.values import to_json
-from fanfold.web.queries import listing
+from fanfold.values import Row
+from fanfold.web.display import Display
+from fanfold.web.queries import sheet, stored_values
 from fanfold.web.queries.diagram import Diagram, logged_paths
-from fanfold.web.queries.listing import Brief, Page, Wanted
+from fanfold.web.queries.filters import readable
+from fanfold.web.queries.logs import PAGE_LINES
 from fanfold.web.queries.progress import Progress, progress
 from fanfold.web.queries.sketches import Box
+from fanfold.web.queries.stored_values import Address, Attachment, Kind
 
 CAUSES_SHOWN = 20
 ITEMS_SHOWN = 5  # of the slowest, and of those that are running
-LOG_LINES = 200
+RECORDS_SHOWN = 50  # of a batch
+
+
+class Brief(NamedTuple):
+    number: int
+    state: str
+    item: str
+    seconds: float | None
+
+
+class ShownLine(NamedTuple):
+    line: LogLine
+    fanout: FanOut | None  # the outermost that it is within
 
 
 @dataclass(frozen=True)
 class ItemDetail:
-    """One item."""
-
     fanout: FanOut
-    brief: Brief
+    row: Row
+    seconds: float | None
     within: list[tuple[FanOut, int]]  # the enclosing items, from the outermost
     key: int  # of its steps' records
-    item: str
+    display: Display
+    records: sheet.Sheet | None  # the first of a batch
     ending: Ending | None
-    result: str | None
     steps: list[Box]
-    logs: list[LogLine]
-    files: list[previews.Named]
+    logs: list[ShownLine]
+    attachments: list[Attachment]
 
 
 class RunSnapshot:
@@ -43,114 +57,138 @@ class RunSnapshot:
         self.run = run
         self.status = run.status()
         self.live = self.status["state"] == "running"
-        self.needs_budget = bool(self.status["halt"] and self.status["halt"]["budget"])
-        self.can_retry = not (self.live or self.needs_budget)
-        self._reader = InsightReader(run.folder.database)
-        self._running = self._reader.metadata.running if self.live else []
-        self.fanouts = self._reader.outermost_fanouts()
+        self.reader = InsightReader(run.folder.database)
+        self.metadata = self.reader.metadata
+        self._running = self.metadata.running if self.live else []
+        self.fanouts = self.reader.outermost_fanouts()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._reader.__exit__()
+        self.reader.__exit__()
 
     def fanout(self, id: int | None) -> FanOut:
         """The default is the last that is not inside another."""
-        if found := (next(reversed(self.fanouts), None) if id is None else self._reader.find(id)):
+        if found := (next(reversed(self.fanouts), None) if id is None else self.reader.find(id)):
             return found
         raise NotFound("no fan-out has started in this run." if id is None else "this run has no such fan-out.")
 
+    @cached_property
+    def display(self) -> Display:
+        """For what belongs to the run itself. Its error may quote an item that failed."""
+        failed = (self._item(fanout, cause.index) for fanout in self.fanouts[-4:] for cause in fanout.causes[:3])
+        return Display(*failed, self.metadata.inputs)
+
+    @cached_property
     def steps(self) -> list[Box]:
-        diagram = Diagram(self._reader, 0, self.status["state"], self.status["failed_step"])
+        diagram = Diagram(self.reader, 0, self.status["state"], self.status["failed_step"])
         return diagram.draw(diagram.sketcher.steps)
 
     def inputs(self) -> dict[str, str]:
-        given = self._reader.metadata.inputs
-        return {name: previews.block(value) for name, value in given.items() if value is not None}
+        given = self.metadata.inputs
+        return {name: self.display.block(value, name) for name, value in given.items() if value is not None}
 
-    def fact(self, name: str) -> str | None:
-        """The run's `outputs` or `trigger`, for reading."""
-        return previews.block(value) if (value := self._reader.metadata.read(name)) else None
+    def value(self, of: Kind) -> str | None:
+        """The run's outputs or trigger, for reading."""
+        return self.display.block(value) if (value := stored_values.read(self.reader, Address(of))) else None
 
     def progress(self, fanout: FanOut) -> Progress:
-        return progress(self._reader, fanout, set(self._in_flight(fanout)), live=self.live)
+        return progress(self.reader, fanout, set(self.in_flight(fanout)), live=self.live)
+
+    def cause_number(self, fanout: FanOut, place: int) -> int | None:
+        """Its number for a retry, which follows the counts. None if no item has it, or the fan-out is an inner one."""
+        numbered = [(each.id, cause) for each in self.fanouts for cause in each.causes]
+        wanted = [(fanout.id, cause) for cause in fanout.tally.causes[place : place + 1]]
+        return next((number for number, each in enumerate(numbered, 1) if each in wanted), None)
 
     def causes(self, fanout: FanOut) -> list[dict[str, Any]]:
-        """The commonest. `place` identifies one, `cause` is its number for a retry, and `item` a sample."""
-        ids = [each.id for each in self.fanouts]
-        earlier = sum(len(each.causes) for each in self.fanouts[: ids.index(fanout.id)]) if fanout.id in ids else None
-        described = fanout.describe_causes(first=1 + (earlier or 0))
-        return [
-            each | {"place": fanout.tally.causes.index(cause), "retriable": earlier is not None, "item": item}
-            for cause, each in zip(fanout.causes[:CAUSES_SHOWN], described, strict=False)
-            for item in [previews.line(next(self._reader.items(fanout, cause.index, cause.index + 1)))]
-        ]
+        """The commonest. `place` identifies one, and `item` is a sample."""
+        shown = []
+        for cause, described in zip(fanout.causes[:CAUSES_SHOWN], fanout.describe_causes(), strict=False):
+            display, place = Display(item := self._item(fanout, cause.index)), fanout.tally.causes.index(cause)
+            number = self.cause_number(fanout, place) or described["cause"]
+            texts = {"item": display.line(item), "message": display.text(cause.message)}
+            shown.append(described | texts | {"cause": number, "place": place})
+        return shown
 
     def slowest(self, fanout: FanOut) -> list[Brief]:
         indexes = list(dict.fromkeys(index for seconds, index in sorted(fanout.tally.slowest, reverse=True) if seconds))
-        briefs = [listing.brief(self._reader, fanout, index, {}) for index in indexes[:ITEMS_SHOWN]]
+        briefs = self._briefs(fanout, indexes[:ITEMS_SHOWN], {})
         return sorted((each for each in briefs if each.seconds), key=lambda each: -(each.seconds or 0))
 
     def running(self, fanout: FanOut) -> list[Brief]:
         """Those that have been in flight the longest."""
-        began = self._in_flight(fanout)
-        return [listing.brief(self._reader, fanout, index, began) for index in list(began)[:ITEMS_SHOWN]]
+        began = self.in_flight(fanout)
+        return list(self._briefs(fanout, list(began)[:ITEMS_SHOWN], began))
 
-    def page(self, fanout: FanOut, wanted: Wanted) -> Page:
-        return listing.page(self._reader, fanout, wanted, self._in_flight(fanout))
+    def in_flight(self, fanout: FanOut) -> dict[int, float]:
+        """When each began. The list is up to a second old, so those that have ended since are left out."""
+        listed = ((index, began) for address, index, began in self._running if address == fanout.shape.address)
+        return {index: began for index, began in listed if not self.reader.ending(fanout, index)}
 
-    def logs(self, limit: int = LOG_LINES, *, before: int | None = None) -> list[LogLine]:
-        return self._reader.last_logs(limit, before=before)
+    def latest_logs(self, limit: int) -> list[ShownLine]:
+        return self.shown_logs(self.reader.last_logs(limit))
 
-    def files(self, key: int = 0, *values: Any) -> list[previews.Named]:
-        """Those that the run's own steps name, or an item's."""
-        outputs = [self._output(trace) for trace in self._reader.traces(key).values()]
-        given = values if key else [self._reader.metadata.inputs]
-        return list(dict.fromkeys(previews.files([*given, *outputs], self.run.folder.files)))
+    def shown_logs(self, lines: Iterable[LogLine], display: Display | None = None) -> list[ShownLine]:
+        by_address, shown = {fanout.shape.address: fanout for fanout in self.fanouts}, []
+        for line in lines:
+            fanout = by_address.get(line.address.partition(f"[{line.item}]")[0]) if line.item is not None else None
+            own = display or (Display(self._item(fanout, line.item or 0)) if fanout else self.display)
+            shown.append(ShownLine(line._replace(text=own.text(line.text)), fanout))
+        return shown
 
-    def file(self, place: str) -> Path:
-        if path := previews.inside(self.run.folder.files, place):
-            return path
-        raise NotFound("this run has stored no such file.")
+    def attachments(self, key: int = 0, values: Iterable[tuple[Address, Any]] = ()) -> list[Attachment]:
+        """Those of the run's own inputs and steps, or of an item's `values` and steps."""
+        traces = self.reader.traces(key).items()
+        outputs = [(Address("step", key=key, path=path), each) for (path, part), each in traces if part == Part.OUTPUT]
+        sources = [
+            *(values if key else [(Address("inputs"), self.metadata.inputs)]),
+            *((address, self.reader.codec.unpack(trace.value)) for address, trace in outputs if trace.value),
+        ]
+        distinct: dict[tuple[str, int, Any], Attachment] = {}
+        for address, value in sources:
+            for each in stored_values.attachments(value, address, self.run.folder.files):
+                distinct.setdefault((each.name, each.size, each.content), each)
+        given = {(name, size) for name, size, content in distinct if content is not None}
+        return [each for each in distinct.values() if each.content is not None or (each.name, each.size) not in given]
 
-    def output(self, box: Box) -> str | None:
+    def output(self, box: Box, display: Display) -> str | None:
         """What a step gave, if that is recorded and worth showing."""
         shows = box.trace and not box.lanes and box.kind not in ("log", "sleep")
-        return None if not shows or (value := self._output(box.trace)) is None else previews.block(value)
-
-    def whole_output(self, key: int, path: str) -> bytes:
-        if (packed := self._reader.output(key, path)) is None:
-            raise NotFound("no output is recorded for that step.")
-        return to_json(self._reader.codec.unpack(packed))
+        return None if not shows or (value := self._output(box.trace)) is None else display.block(value)
 
     def item_detail(self, fanout: FanOut, index: int) -> ItemDetail:
         if index >= fanout.total:
             raise NotFound(f"{fanout.shape.address} has {fanout.total:,} items, which are numbered from 0.")
-        reader, within = self._reader, self.enclosing(fanout)
-        brief, ending = listing.brief(reader, fanout, index, self._in_flight(fanout)), reader.ending(fanout, index)
+        reader, within = self.reader, self.enclosing(fanout)
+        row, seconds = sheet.timed_row(reader, fanout, index, self.in_flight(fanout))
+        ending = reader.ending(fanout, index)
+        row = row._replace(result=reader.codec.unpack(ending.result)) if ending and ending.result else row
+        row = row._replace(item=readable(reader, row.item))
+        display = Display(row.item, *(self._item(*each) for each in within))
         key, first, prefix = self._batch(fanout, index)
         blamed = fanout.tally.causes[ending.cause].step if ending and ending.cause is not None else None
         own = f"{fanout.shape.address}[{first}]."
-        logs = reader.last_logs(LOG_LINES, item=within[0][1] if within else first, under=own + prefix)
+        logs = reader.last_logs(PAGE_LINES, item=within[0][1] if within else first, under=own + prefix)
         logged = logged_paths([line.address.removeprefix(own) for line in logs])
-        diagram = Diagram(reader, key, brief.state, blamed, logged)
+        diagram = Diagram(reader, key, row.state, blamed, logged)
         starts = [0, *(len(f"{outer.shape.address}[{at}].") for outer, at in within)]
         chain = [*(outer for outer, _ in within), fanout]
         body = diagram.sketcher.body_of([each.shape.address[start:] for each, start in zip(chain, starts, strict=True)])
-        item = next(reader.items(fanout, index, index + 1))
-        result = reader.codec.unpack(ending.result) if ending and ending.result else None
+        values = [(Address("item", fanout.id, index), row.item), (Address("result", fanout.id, index), row.result)]
         return ItemDetail(
             fanout=fanout,
-            brief=brief,
+            row=row,
+            seconds=seconds,
             within=within,
             key=key,
-            item=previews.block(item),
+            display=display,
+            records=None if fanout.shape.records is None else sheet.of_records(row.item, RECORDS_SHOWN),
             ending=ending,
-            result=None if result is None else previews.block(result),
             steps=diagram.draw(body, prefix),
-            logs=logs,
-            files=self.files(key, item, result),
+            logs=self.shown_logs(logs, display),
+            attachments=self.attachments(key, values),
         )
 
     def enclosing(self, fanout: FanOut) -> list[tuple[FanOut, int]]:
@@ -162,18 +200,25 @@ class RunSnapshot:
             candidates = self._opened(self._batch(outer, index)[0])
         return found
 
+    def _item(self, fanout: FanOut, index: int) -> Any:
+        return readable(self.reader, next(self.reader.items(fanout, index, min(index + 1, fanout.total)), None))
+
+    def _briefs(self, fanout: FanOut, indexes: list[int], running: dict[int, float]) -> Iterator[Brief]:
+        for index in indexes:
+            row, seconds = sheet.timed_row(self.reader, fanout, index, running)
+            yield Brief(index, row.state, Display(row.item).line(readable(self.reader, row.item)), seconds)
+
     def _opened(self, key: int) -> Iterator[FanOut]:
-        for (_, part), trace in self._reader.traces(key).items():
-            if part == Part.FANOUT and (found := self._reader.find(self._output(trace))):
+        for (_, part), trace in self.reader.traces(key).items():
+            if part == Part.FANOUT and (found := self.reader.find(self._output(trace))):
                 yield found
 
     def _batch(self, fanout: FanOut, index: int) -> tuple[int, int, str]:
         """The key, first index and prefix of an item's steps. For a split batch, those of the least part with it."""
         if fanout.shape.cuts is not None:
-            key = self._reader.batch_of(fanout, index)
-            parts = filter(
-                None, (re.match(r"(\d+)-rows-(\d+)-(\d+)(-\w+)?\.", path) for path, _ in self._reader.traces(key))
-            )
+            key = self.reader.batch_of(fanout, index)
+            paths = (path for path, _ in self.reader.traces(key))
+            parts = filter(None, map(re.compile(r"(\d+)-rows-(\d+)-(\d+)(-\w+)?\.").match, paths))
             if holding := [part for part in parts if int(part[2]) <= index <= int(part[3])]:
                 least = min(holding, key=lambda part: int(part[1]))
                 return key, int(least[2]), least[0]
@@ -182,10 +227,5 @@ class RunSnapshot:
     def _output(self, trace: Trace | None) -> Any:
         if not (trace and trace.value):
             return None
-        value = self._reader.codec.unpack(trace.value)
+        value = self.reader.codec.unpack(trace.value)
         return value["output"] if trace.state == State.FAILED else value
-
-    def _in_flight(self, fanout: FanOut) -> dict[int, float]:
-        """The list is up to a second old, so those that have ended since are left out."""
-        listed = ((index, began) for address, index, began in self._running if address == fanout.shape.address)
-        return {index: began for index, began in listed if not self._reader.ending(fanout, index)}

@@ -72,11 +72,15 @@ document.addEventListener("change", ({ target }) => {
 });
 document.addEventListener("click", (event) => {
   for (const menu of document.querySelectorAll(".menu[open]")) {
-    if (!menu.firstElementChild.contains(event.target)) menu.open = false;
+    if (!menu.contains(event.target) || event.target.matches("a")) menu.open = false;
   }
 });
 document.addEventListener("keydown", (event) => {
-  if (event.key === "Escape") document.querySelector(".menu[open]")?.removeAttribute("open");
+  const menu = document.querySelector(".menu[open]");
+  if (event.key === "Escape" && menu) {
+    menu.open = false;
+    menu.firstElementChild.focus();
+  }
   const search = document.querySelector("input[type=search]");
   if (event.key === "/" && search && !event.target.matches("input, textarea, select")) {
     event.preventDefault();
