@@ -159,3 +159,11 @@ def test_a_package_offers_a_function_but_cannot_replace_a_built_in_type(monkeypa
 def test_digdags_own_flags_are_only_on_run(cli):
     assert "--rerun" not in cli.run("each", "--help").stdout
     assert "--rerun" in cli.run("run", "--help").stdout
+
+
+def test_a_list_that_is_data_is_followed_into_its_loop():
+    text = """
+        +own: {for_each>: {query: [select 1]}, _do: {td>: }}
+        +theirs: {for_each>: {query: "${td.last_results.queries}"}, _do: {td>: }}
+        """
+    assert api.inspect_file(write("main.dig", text)).needs_trust == ["+main+theirs"]

@@ -206,3 +206,16 @@ def test_a_fallback_stands_in_for_a_response_that_cannot_be_made(data):
 
 def test_a_null_result_keeps_its_place(data):
     assert data({"id": "idle", "items": [1, 2]}) == [None, None]
+
+
+def test_a_retry_after_an_edit_repeats_no_request_that_succeeded(server, home):
+    text = f"""
+        resources:
+          - actionId: each
+            items: [a, b]
+            before: [{{httpClient: {{url: "{server.url}/{{{{ item }}}}", method: POST}}}}]
+            exec: {{command: PROGRAM}}
+        """
+    run = fanfold.run(write("workflow.yaml", text.replace("PROGRAM", "'false'")))
+    write("workflow.yaml", text.replace("PROGRAM", "'true'"))
+    assert (run.state, fanfold.retry(run).state, sorted(server.paths)) == ("warning", "success", ["/a", "/b"])

@@ -24,11 +24,11 @@ _HINTS = (
     (r"\t", "Indent with spaces, not tabs."),
     (r"[:-] +[@`%].*\0", "Put quotes around a value that starts with @, ` or %."),
 )
-_ODD = syntax_hints.ODD_SPACE
+_KEY_BEFORE_ODD_SPACE = rf"^[\w>+.-]+:{syntax_hints.ODD_SPACE}"  # a key and its value, read as one text
 # To YAML these are letters like any other, so it would read something else than was meant, and say nothing.
 _MISREAD = (
     (
-        rf"^-?{syntax_hints.ODD_SPACE}|{syntax_hints.ODD_SPACE}$|^[\w>+.-]+:{syntax_hints.ODD_SPACE}",
+        rf"^-?{syntax_hints.ODD_SPACE}|{syntax_hints.ODD_SPACE}$|{_KEY_BEFORE_ODD_SPACE}",
         syntax_hints.ODD_SPACE_ADVICE,
     ),
     (f"^{syntax_hints.CURLY_QUOTE}[^\u201c\u201d]*{syntax_hints.CURLY_QUOTE}$", syntax_hints.CURLY_QUOTE_ADVICE),
@@ -165,7 +165,7 @@ class _Builder:
 def _check_reading(event: Any, at: Position, notice: Notice | None) -> None:
     for sign, advice in () if event.style or event.value.isascii() else _MISREAD:
         if re.search(sign, event.value):
-            if not notice:
+            if not notice or re.match(_KEY_BEFORE_ODD_SPACE, event.value):
                 raise WorkflowError(f"{event.value[:40]!r}: {advice} If it is meant so, put it in straight quotes.", at)
             notice(at, f"{event.value[:40]!r} is taken as it stands. {advice}")
 

@@ -76,7 +76,9 @@ def nearest(name: str, known: Iterable[str], likeness: float = 0.8) -> str:
     """A hint only for what looks like a slip. Types are named alike, so a loose match would offer another one."""
     import difflib
 
-    return "".join(f" Did you mean {each!r}?" for each in difflib.get_close_matches(name, known, n=1, cutoff=likeness))
+    names = {each.lower(): each for each in known}
+    close = difflib.get_close_matches(name.lower(), names, n=1, cutoff=likeness)
+    return f" Did you mean {names[close[0]]!r}?" if close else ""
 
 
 def lacking(message: str, name: str, at: Position) -> Unsupported:

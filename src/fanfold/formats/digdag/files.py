@@ -86,7 +86,8 @@ class Files:
         return self._definition.read(path, at)
 
     def exists(self, path: Path) -> bool:
-        return bool(self._definition.look_up(f"exists:{path}", lambda: os.path.exists(path)))
+        is_read = str(path) in self._definition.texts
+        return is_read or bool(self._definition.look_up(f"exists:{path}", lambda: os.path.exists(path)))
 
     def workflow(self, path: Path, at: Position | None) -> Fields:
         return as_workflow(self.document(path, at), Position(shown(path), 1))

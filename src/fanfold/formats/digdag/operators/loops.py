@@ -14,7 +14,7 @@ from fanfold.formats.digdag.operators import loop_params
 from fanfold.formats.digdag.options import Options
 from fanfold.formats.digdag.parsers import Parallelism, parallelism, unpacked
 from fanfold.formats.digdag.pieces import to_text
-from fanfold.formats.digdag.text import vouched
+from fanfold.formats.digdag.text import Text, vouched
 from fanfold.formats.inputs import as_int
 from fanfold.formats.lowering import UNLIMITED, constant, source
 from fanfold.plan import Each, FailurePolicy, ItemSource, Scheduling, Value
@@ -111,5 +111,9 @@ def lower_for_each(operator: Operator) -> Lowered:
             variables[key] = vouched(value) if is_authors else value
         return "^sub+for-" + "&".join(reversed(names)), variables
 
-    loop = fan_out(operator, combinations, arrival)
+    # At load, a key stands for its list, so that a list which is data is known to be.
+    written = operator.command if isinstance(operator.command, dict) else {}
+    keys = {key: source if isinstance(source, Text) else vouched(key) for key, source in written.items()}
+    inside = replace(operator.context, exported=operator.context.exported | keys)
+    loop = fan_out(replace(operator, context=inside), combinations, arrival)
     return Lowered(in_order(values, operator.step("", loop.action)), loop.stores)
