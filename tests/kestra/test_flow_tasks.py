@@ -372,3 +372,11 @@ def test_a_failure_stops_a_loop_whose_children_are_not_waited_for(server, monkey
     server.reply("/told/b", 500)
     assert counts(run(submitting()).status()) == {"success": 1, "failed": 1, "pending": 1}
     assert sorted(server.paths) == ["/child/a", "/child/b", "/told/a", "/told/b"]
+
+
+def test_an_error_handler_finds_the_tasks_that_failed():
+    ended = run("""
+        tasks: [{id: each, type: .flow.ForEach, values: [a], tasks: [{id: bad, type: .execution.Fail}]}]
+        errors: [{id: say, type: .log.Log, message: "{{ tasksWithState('FAILED') | first }}"}]
+    """)
+    assert logs(ended) == ['{"taskId":"bad","state":"FAILED","value":"a"}']

@@ -157,15 +157,3 @@ def test_mysql_takes_a_batch_and_keeps_data_as_data(mariadb):
         {"x": value},
     )
     assert seen == [f"one {value}"]
-
-
-def test_a_query_trigger_starts_a_run_with_its_rows(postgres, cli):
-    postgres.query("create table due as select 7 as n")
-    text = f"""
-        {connected(postgres)}
-        tasks: [{{id: show, type: .log.Log, message: "{{{{ trigger.rows }}}}"}}]
-        triggers: [{{id: t, type: ~jdbc.postgresql.Trigger, sql: select * from due, fetchType: FETCH, interval: PT1H}}]
-    """
-    cli.start("serve", save("main", text), "--port", 0)
-    [ended] = wait_until(lambda: fanfold.runs(state="success"))
-    assert logs(fanfold.get(ended["run"])) == ['[{"n":7}]']

@@ -4,6 +4,7 @@ import datetime as dt
 from zoneinfo import ZoneInfo
 
 import pytest
+from support import wait_until
 
 from fanfold import api
 
@@ -60,3 +61,11 @@ def test_a_pause_that_nobody_answers(settings, state, said):
     show = """{id: show, type: .log.Log, level: ERROR, message: "{{ outputs.p.resumed.to }}"}"""
     ended = run(f"tasks: [{{id: p, type: .flow.Pause, {settings}}}, {show}]")
     assert (ended.state, logs(ended, "error")) == (state, said)
+
+
+def test_a_query_on_a_file_is_a_trigger(cli):
+    trigger = "{id: t, type: ~jdbc.sqlite.Trigger, sql: select 7 as n, interval: PT1H}"
+    text = f'tasks: [{{id: show, type: .log.Log, message: "{{{{ trigger.rows }}}}"}}]\ntriggers: [{trigger}]'
+    cli.start("serve", save("main", text), "--port", 0)
+    [ended] = wait_until(lambda: api.runs(state="success"))
+    assert logs(api.get(ended["run"])) == ['[{"n":7}]']

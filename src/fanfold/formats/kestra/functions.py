@@ -1,5 +1,6 @@
 """Pebble with the functions that need a flow or its storage."""
 
+from collections.abc import Iterator
 from pathlib import PurePath
 from typing import Any, NoReturn
 
@@ -54,6 +55,17 @@ def _error_logs(scope: Scope) -> list[dict[str, str]]:
     return [{"taskId": each["step"].partition(":")[0], "message": each["message"]} for each in errors]
 
 
+def _tasks_with_state(scope: Scope, state: Any) -> list[dict[str, str]]:
+    def ended(id: str, noted: dict[str, Any], **value: str) -> Iterator[dict[str, str]]:
+        if isinstance(noted.get("state"), str):
+            yield {"taskId": id, "state": noted["state"], **value}
+        else:  # by the values of the loops around it
+            yield from (each for key, inner in noted.items() for each in ended(id, inner, value=key))
+
+    wanted = str(state).upper()
+    return [each for id, noted in scope["tasks"].items() for each in ended(id, noted) if each["state"] == wanted]
+
+
 def _loop_outputs(outputs: Any, name: Any) -> list[Any]:
     return [field(iteration, "outputs").get(name) for iteration in as_list(outputs)]
 
@@ -72,6 +84,7 @@ def dialect(read: pebble.Read) -> Dialect:
         "kv": Function(key_values.look_up, scoped=True),
         "currentEachOutput": Function(_current_each_output, scoped=True),
         "errorLogs": Function(_error_logs, scoped=True),
+        "tasksWithState": Function(_tasks_with_state, scoped=True),
         "loopOutputs": Function(_loop_outputs),
     }
     return replace(pebble.dialect(functions, read), unknown=_unknown)

@@ -60,7 +60,7 @@ class Spec(Fields):
     def template(self, source: Any, key: str, into: Destination = Destination.VALUE) -> Template:
         template = self.flow.compiler(self.around.trusted).template(source, self.position(key), into)
         paths = {read.path[:2] for read in template.reads}
-        self.flow.project.reads |= paths
+        self.flow.project.reads |= paths | ({("tasks",)} if "tasksWithState" in str(source) else set())
         if not self.around.trusted and not template.constant and may_need_trust(source, into):
             self.flow.project.findings.needs_trust[self.id] = None
         self.around.reads.update(read.path for read in template.reads)

@@ -22,7 +22,7 @@ from fanfold.values import Scope
 
 _COMMON = (
     *("id", "type", "description", "disabled", "runIf", "timeout", "retry", "allowFailure", "allowWarning"),
-    *("logLevel", "logToFile", "workerGroup", "version", "assets", "taskCache"),
+    *("logLevel", "logToFile", "workerGroup", "workerSelector", "version", "assets", "taskCache"),
 )
 _NO_EFFECT = {"assets": "no lineage is kept", "taskCache": "the task runs in every execution"}
 _ABOUT_THE_TASK = {"task", "taskrun", "parent", "parents"}

@@ -19,7 +19,10 @@ from fanfold.plan import Action, AfterRun, Branch, Expr, Poll, Reply, Route, Sch
 from fanfold.values import Scope
 
 Lowered = tuple[Trigger, Action]  # the action gives what templates see as `trigger`
-_COMMON = ("id", "type", "description", "disabled", "labels", "conditions", "logLevel", "logToFile", "workerGroup")
+_COMMON = (
+    *("id", "type", "description", "disabled", "labels", "conditions", "allowConcurrent"),
+    *("logLevel", "logToFile", "workerGroup"),
+)
 _STATES = {"success": "SUCCESS", "warning": "WARNING", "failed": "FAILED", "cancelled": "KILLED"}
 
 
@@ -51,6 +54,8 @@ def _lower(spec: Spec) -> Lowered:
         raise NeverFires(types.unknown(written, types.TRIGGERS), spec.position("type"))
     spec.common, labels = _COMMON, spec.parsed("labels", properties.labels) or {}
     trigger, action = types.function(types.TRIGGERS[name])(spec, id=spec.id, labels=labels)
+    if not (spec.flag("allowConcurrent", True) or isinstance(trigger, Schedule)):
+        spec.ignores({"allowConcurrent": "runs may overlap. To keep them apart, give the flow a `concurrency`"})
     if tests := lower_conditions(spec):
         if isinstance(trigger, Poll):
             raise NeverFires("`conditions` are not supported on a trigger that polls.", spec.position("conditions"))
@@ -108,13 +113,17 @@ def schedule(spec: Spec, **common: Any) -> Lowered:
         inputs=lambda scope: inputs(spec.flow.constants | scope),
         late_seconds=spec.parsed("lateMaximumDelay", units.duration),
         catch_up=missed.lower(),
+        skip_while_running=not spec.flag("allowConcurrent", True),
         **common,
     )
     return trigger, Value(lambda scope: {key: scope["trigger"].get(key) for key in ("date", "next", "previous")})
 
 
 def webhook(spec: Spec, **common: Any) -> Lowered:
-    flow, key = spec.flow, spec.takes("key", "inputs", "wait", "returnOutputs").template(spec.need("key"), "key")
+    flow, key = spec.flow, spec.template(spec.need("key"), "key")
+    spec.takes("key", "inputs", "wait", "returnOutputs", "responseContentType")
+    if spec.get("responseContentType", "application/json") != "application/json":
+        raise NeverFires("a reply is always JSON.", spec.position("responseContentType"))
     if key.constant and any(mark in str(key.render({})) for mark in "/:*"):
         raise spec.error("key", "a webhook's key cannot hold '/', ':' or '*'.")
     render, waits = spec.credential("key"), spec.flag("wait")

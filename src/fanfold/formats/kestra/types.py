@@ -91,7 +91,7 @@ TRIGGERS = {
     "core.trigger.Schedule": "triggers.schedule",
     "core.trigger.Webhook": "triggers.webhook",
     "core.trigger.Flow": "triggers.after_flow",
-    **{f"jdbc.{name}.Trigger": "tasks.query.trigger" for name in ("postgresql", "mysql", "mariadb")},
+    **{f"jdbc.{name}.Trigger": "tasks.query.trigger" for name in _DATABASES},
     "aws.s3.Trigger": "tasks.s3.trigger",
 }
 

@@ -61,8 +61,9 @@ def queries(spec: Spec) -> Action:
 def trigger(spec: Spec, **common: Any) -> Lowered:
     """Each time that its query gives rows is a new version of one object, which starts a run."""
     spec.common = (*spec.common, "interval")
-    if not (spec.get("fetchType") in ("FETCH", "FETCH_ONE") or spec.flag("fetch") or spec.flag("fetchOne")):
-        raise NeverFires("it needs the fetchType FETCH or FETCH_ONE.", spec.position("type"))
+    fetch = spec.source.setdefault("fetchType", "FETCH")
+    if fetch not in ("FETCH", "FETCH_ONE") or any(map(spec.get, ("store", "outputDbFile", "outputFiles"))):
+        raise NeverFires("it can only fetch rows, and store no file.", spec.position("type"))
     task = query(spec)
     assert isinstance(task, Task)
 
@@ -72,7 +73,7 @@ def trigger(spec: Spec, **common: Any) -> Lowered:
 
     poll = Poll(
         interval_seconds=spec.parsed("interval", units.duration) or 60,
-        request=lambda scope: task.request(spec.flow.constants | scope),
+        request=lambda scope: task.request({**spec.flow.constants, **scope, "idempotency_key": "trigger"}),
         perform=perform,
         **common,
     )
