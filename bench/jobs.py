@@ -38,6 +38,7 @@ class Job:
 class Timing:
     seconds: float
     peak_mb: float
+    processor_seconds: float
 
 
 def expect(what: str, found: object, wanted: object) -> None:
@@ -85,10 +86,10 @@ def time_job(job: Job, scratch: Path) -> Timing:
             stopwatch = subprocess.run(watched, cwd=folder, env=env, stdin=stdin, stdout=out, stderr=err, check=False)
         try:
             expect("could be started", stopwatch.returncode == 0, True)
-            exit_code, seconds, peak_bytes = (folder / "timing").read_text().split()
+            exit_code, seconds, peak_bytes, processor_seconds = (folder / "timing").read_text().split()
             expect("exit code", int(exit_code), job.exit_code)
             job.check(folder)
         except (BenchError, OSError, LookupError, TypeError, ValueError) as error:
             said = (folder / "stderr").read_text(errors="replace")[-2000:]
             raise BenchError(f"{job.name}: {error}\n{said}") from error
-        return Timing(float(seconds), int(peak_bytes) / 1e6)
+        return Timing(float(seconds), int(peak_bytes) / 1e6, float(processor_seconds))

@@ -52,7 +52,13 @@ def rate(value: object) -> float:
     found = re.fullmatch(rf"{_NUMBER}(?:\s*/\s*{_NUMBER}?\s*([a-z]+))?", str(value).strip().lower())
     if found and float(found[1]) and (period := float(found[2] or 1) * _SECONDS.get(found[3] or "s", 0)):
         return float(found[1]) / period
+    if is_token_rate(value):
+        raise ValueError("a rate of tokens goes on an llm or embed step, on its fan-out, or on `fanfold each`.")
     raise ValueError(f"{value!r} is not a rate. Write it like 50/s, 600/m or 1000/h.")
+
+
+def is_token_rate(value: object) -> bool:
+    return isinstance(value, str) and bool(re.search(r"(?i)tokens?\s*/", value))
 
 
 def token_rate(value: object) -> float:

@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from llm.batch_standin import batches  # noqa: F401
 from llm.standin import model, nowhere  # noqa: F401
 from real.ollama import embedding_model, ollama, ollama_server  # noqa: F401
 

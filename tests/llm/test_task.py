@@ -164,7 +164,7 @@ def test_a_server_that_is_not_there_is_named_once_and_fails_no_item(model, nowhe
     said = cli.run("each", "words.txt", "--llm", "{{ item }}", env={"FANFOLD_LLM_URL": nowhere}, code=1).stderr
     assert said.count("ollama serve") == 1
     assert counts(cli.json("status")) == {"pending": 20}
-    assert counts(cli.json("resume")) == {"success": 20}
+    assert counts(cli.json("resume", "--update")) == {"success": 20}
 
 
 @pytest.mark.parametrize(

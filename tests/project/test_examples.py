@@ -14,7 +14,7 @@ import httpx
 import pyarrow.parquet
 import pytest
 from project.manual import PAGES, ROOT, Command, commands
-from real.ollama import ollama, ollama_server  # noqa: F401
+from real.ollama import embedding_model, ollama, ollama_server  # noqa: F401
 from real.oxigraph import oxigraph, oxigraph_server  # noqa: F401
 from real.postgres import free_port, postgres, postgres_server  # noqa: F401
 from real.s3 import bucket, s3_server  # noqa: F401
@@ -74,7 +74,7 @@ def lake(addresses, bucket):  # noqa: F811
 
 
 @pytest.fixture
-def model(addresses, ollama, ollama_server, monkeypatch):  # noqa: F811
+def model(addresses, ollama, ollama_server, embedding_model, monkeypatch):  # noqa: F811
     """So small a model may ramble for minutes, and its threads spin when the cores are busy."""
     brief = {
         "model": "brief",
@@ -83,6 +83,7 @@ def model(addresses, ollama, ollama_server, monkeypatch):  # noqa: F811
     }
     httpx.post(ollama_server.replace("/v1", "/api/create"), json=brief, timeout=None).raise_for_status()
     monkeypatch.setenv("FANFOLD_LLM_MODEL", "brief")
+    monkeypatch.setenv("FANFOLD_EMBED_MODEL", embedding_model)
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@
 from fanfold.api.adhoc import Product, Query, each, each_step
 from fanfold.api.arguments import settings
 from fanfold.api.handle import Run
-from fanfold.api.home import get, prune, runs
+from fanfold.api.home import get, prune, prune_cache, runs
 from fanfold.api.inspection import Report, inspect_file, inspect_folder
 from fanfold.api.launch import Job, launch, take_up
 from fanfold.api.owner import Owner, Watcher
@@ -48,6 +48,7 @@ __all__ = [
     "prepare",
     "printed",
     "prune",
+    "prune_cache",
     "result_lines",
     "resume",
     "retry",

@@ -11,7 +11,7 @@ from hashlib import file_digest, sha256
 from pathlib import Path
 from typing import Any, Unpack
 
-from fanfold import sources
+from fanfold import sources, units
 from fanfold.api.arguments import settings, takes
 from fanfold.api.handle import Run
 from fanfold.api.home import prune
@@ -105,6 +105,8 @@ def each_step(
     )
     read = {key: value for key, value in (read or {}).items() if value is not None}
     of_each, starting = chosen(options, EachOptions), chosen(options, StartOptions)
+    if units.is_token_rate(starting.get("rate")):  # not a rate of items
+        of_each["rate"] = starting.pop("rate")
     if isinstance(batch := of_each.get("batch"), Mapping):
         of_each["batch"] = dict(batch)
     if isinstance(save := of_each.get("save"), Table):

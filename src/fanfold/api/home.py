@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import cast
 
-from fanfold import units
+from fanfold import cache, units
 from fanfold.api.handle import Run
 from fanfold.api.status import Status, is_done
 from fanfold.api.view import Home, RunView
@@ -72,10 +72,7 @@ def prune(
     """Remove the runs named, or else those that succeeded (with `all`, any that is not live). Gives their ids."""
     catalogue = Catalogue(home)
     chosen = [get(run, home=home).id for run in named]
-    try:
-        before = time.time() - units.duration(older_than)
-    except ValueError as error:
-        raise UsageError(str(error)) from None
+    before = _ago(older_than)
     old = [each for each in runs(home=home)[keep:] if (each["ended"] or each["started"]) <= before]
     unwanted = [each["run"] for each in old if is_done(each) or (all and each["state"] != "running")]
     if dry_run:
@@ -86,6 +83,18 @@ def prune(
             if time.time() - folder.path.stat().st_mtime > 60:  # or it may be about to be locked
                 remove_runs(catalogue, [folder.id])
     return chosen or unwanted
+
+
+def prune_cache(*, older_than: str | float = 0, dry_run: bool = False, home: Home = None) -> int:
+    """Remove the outputs that steps with `cache` have left. Gives how many."""
+    return cache.prune_cache(Catalogue(home).home, _ago(older_than), dry_run=dry_run)
+
+
+def _ago(age: str | float) -> float:
+    try:
+        return time.time() - units.duration(age)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
 
 
 def remove_runs(catalogue: Catalogue, ids: Iterable[str]) -> None:

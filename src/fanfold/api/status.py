@@ -47,6 +47,7 @@ class Status(TypedDict):
     repeated: int  # effects that had succeeded, and that the latest command ran again
     changed_variables: list[str]  # of the environment, whose new values the latest command accepted
     usage: dict[str, float]
+    cache_hits: int
     halt: Halted | None
     sample: list[dict[str, Any]]
     versions: list[str]
@@ -82,8 +83,9 @@ def read_status(id: str, reader: Reader, *, live: bool, outputs: bool) -> Status
         repeated=history[-1]["repeated"] if history else 0,
         changed_variables=history[-1]["changed_variables"] if history else [],
         usage=metadata.usage,
+        cache_hits=metadata.cache_hits,
         halt=metadata.halt,
-        sample=metadata.sample,
+        sample=list(map(_forecast, metadata.sample)),
         versions=metadata.versions,
         sinks=metadata.sinks,
         saved=list(map(reader.roots.expand, metadata.saved)),
@@ -95,6 +97,11 @@ def read_status(id: str, reader: Reader, *, live: bool, outputs: bool) -> Status
         started=about["started"],
         ended=end.get("time") if end else None,
     )
+
+
+def _forecast(sample: dict[str, Any]) -> dict[str, Any]:
+    """A cost that leaves out a model without a price is not known."""
+    return sample | {"projected_cost": None} if sample.get("projected_unpriced_tokens") else sample
 
 
 def _of_fanout(fanout: FanOut, first_cause: int, *, live: bool) -> FanOutStatus:

@@ -4,6 +4,7 @@ import csv
 import os
 import re
 import shutil
+from pathlib import Path
 from typing import Any
 
 import click
@@ -12,6 +13,7 @@ from fanfold import api
 from fanfold.cli import options
 from fanfold.cli.display import Display
 from fanfold.errors import UsageError
+from fanfold.values import from_json, type_name
 
 EXAMPLES = options.examples(
     "fanfold each users.csv -j 50 --http 'https://api.example.com/users/{{ item.id }}' -o out.xlsx",
@@ -52,6 +54,12 @@ class _Each(click.Command):
 @click.option("--body", metavar="TEXT", help="Its body. '{{ item }}' sends the item as JSON.")
 @click.option("--python", "function", metavar="FILE_OR_MODULE:FUNCTION", help="Call a function with each item.")
 @click.option("--llm", "prompt", metavar="PROMPT", help="Ask a language model about each item.")
+@click.option("--system", metavar="TEXT", help="Its system message.")
+@click.option("--schema", metavar="FILE_OR_JSON", help="A JSON Schema that its answer must fit.")
+@click.option("--attach", multiple=True, metavar="FILE", help="An image or a PDF for it, such as '{{ item }}'.")
+@click.option("--max-tokens", type=click.IntRange(min=1), metavar="N", help="The limit of its answer.")
+@click.option("--embed", metavar="TEXT", help="Turn a text of each item into a vector.")
+@click.option("--mode", type=click.Choice(["direct", "batch"]), help="'batch' costs half, and may take a day.")
 @click.option("--model", metavar="NAME", help="Which model. The server is $FANFOLD_LLM_URL, or a local Ollama.")
 @click.option("--flow", type=click.Path(), metavar="FILE", help="Run a workflow for each item.")
 @click.option("-i", "--input", "inputs", multiple=True, metavar="NAME=VALUE", help="One of its inputs.")
@@ -149,16 +157,19 @@ def _read_options(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _action(command: list[str], given: dict[str, Any]) -> dict[str, Any]:
-    if sum(map(bool, (command, given["url"], given["function"], given["prompt"], given["flow"]))) != 1:
-        raise click.UsageError("Give one action: -- CMD ARG..., --http, --python, --llm or --flow.")
-    if given["model"] and not given["prompt"]:
-        raise click.UsageError("--model goes with --llm.")
+    if sum(map(bool, (command, given["url"], given["function"], given["prompt"], given["embed"], given["flow"]))) != 1:
+        raise click.UsageError("Give one action: -- CMD ARG..., --http, --python, --llm, --embed or --flow.")
+    if (given["model"] or given["mode"]) and not (given["prompt"] or given["embed"]):
+        raise click.UsageError("--model and --mode go with --llm or --embed.")
+    if not given["prompt"] and any(given[name] for name in ("system", "schema", "attach", "max_tokens")):
+        raise click.UsageError("--system, --schema, --attach and --max-tokens go with --llm.")
     if not given["url"] and (given["method"] or given["headers"] or given["body"] is not None):
         raise click.UsageError("-X, -H and --body go with --http.")
     if given["inputs"] and not given["flow"]:
         raise click.UsageError("-i goes with --flow.")
-    if (texts := [*command, *filter(None, (given["url"], given["prompt"]))]) and not any(
-        "{{" in text for text in (*texts, given["body"] or "", *given["headers"])
+    if (texts := [*command, *filter(None, (given["url"], given["prompt"], given["embed"]))]) and not any(
+        "{{" in text
+        for text in (*texts, given["body"] or "", given["system"] or "", *given["headers"], *given["attach"])
     ):
         if placeholder := (_IN_COMMAND if command else _IN_TEXT).search(" ".join(texts)):
             raise UsageError(
@@ -167,7 +178,9 @@ def _action(command: list[str], given: dict[str, Any]) -> dict[str, Any]:
             )
         click.echo("warning: the action is the same for every item. Write {{ item }} where the item goes.", err=True)
     if given["prompt"]:
-        return {"llm": {"prompt": given["prompt"], "model": given["model"]}}
+        return {"llm": {"prompt": given["prompt"], "model": given["model"], **_of_model(given)}}
+    if given["embed"]:
+        return {"embed": {"text": given["embed"], "model": given["model"], **_of_model(given)}}
     if command:
         if not re.search(r"\s|\{", command[0]) and not shutil.which(command[0]):
             hint = f" For the one in this folder, write ./{command[0]}" * os.access(f"./{command[0]}", os.X_OK)
@@ -183,3 +196,24 @@ def _action(command: list[str], given: dict[str, Any]) -> dict[str, Any]:
         return {"python": given["function"]}
     inputs = options.pairs(given["inputs"], "=", "-i", "NAME=VALUE")
     return {"call": os.path.abspath(given["flow"]), "inputs": inputs}
+
+
+def _of_model(given: dict[str, Any]) -> dict[str, Any]:
+    """Only those that are given, since they are part of what makes it the same job."""
+    for path in given["attach"]:
+        if "{{" not in path and not os.path.isfile(path):
+            raise UsageError(f"--attach: there is no file {path!r}.")
+    files = [each if "{{" in each else f"{{{{ file({each!r}) }}}}" for each in given["attach"]]
+    question = {name: given[name] for name in ("system", "max_tokens", "mode")} | {"attach": files}
+    question["schema"] = given["schema"] and _schema(given["schema"])
+    return {name: value for name, value in question.items() if value or value == {}}
+
+
+def _schema(given: str) -> Any:
+    try:
+        schema = from_json(given if given.lstrip().startswith("{") else Path(given).read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise UsageError(f"--schema takes a JSON Schema, or a file that holds one: {error}") from None
+    if not isinstance(schema, dict):
+        raise UsageError(f"--schema takes a JSON Schema, which is a map, not {type_name(schema)}.")
+    return schema

@@ -137,13 +137,19 @@ def cancel(run: str | None, as_json: bool) -> None:
 @click.option("--all", is_flag=True, help="Also runs that could still be resumed or retried.")
 @click.option("--older-than", default="0", metavar="7d", help="Only runs that ended longer ago.")
 @click.option("--keep", type=click.IntRange(min=0), default=0, metavar="N", help="Spare the newest N runs.")
+@click.option("--cache", is_flag=True, help="Empty the cache of steps instead, and remove no run.")
 @click.option("-n", "--dry-run", is_flag=True, help="Only list them.")
 @options.as_json
-def prune(named: tuple[str, ...], as_json: bool, **given: Any) -> None:
+def prune(named: tuple[str, ...], as_json: bool, cache: bool, **given: Any) -> None:
     """Remove the runs that succeeded, or those named.
 
     Their results, logs and files go with them. Files that were saved elsewhere stay.
     """
+    if cache:
+        if named or given["all"] or given["keep"]:
+            raise click.UsageError("--cache removes no runs, so it does not go with RUN, --all or --keep.")
+        _prune_cache(given["older_than"], as_json, dry_run=given["dry_run"])
+        return
     removed = api.prune(named, **given)
     if as_json:
         print_json({"removed": removed})
@@ -157,6 +163,14 @@ def prune(named: tuple[str, ...], as_json: bool, **given: Any) -> None:
             else ""
         )
         click.echo(f"Removed {len(removed)} run{'s' * (len(removed) != 1)}.{hint}")
+
+
+def _prune_cache(older_than: str, as_json: bool, *, dry_run: bool) -> None:
+    count = api.prune_cache(older_than=older_than, dry_run=dry_run)
+    if as_json:
+        print_json({"removed_outputs": count})
+    else:
+        click.echo(f"{'Would remove' if dry_run else 'Removed'} {count:,} cached output{'s' * (count != 1)}.")
 
 
 @click.command(epilog=options.examples('eval "$(fanfold completion bash)"', "fanfold completion fish | source"))

@@ -58,6 +58,10 @@ from_format = click.option(
 )
 
 
+def _if_bare(value: str | None) -> dict[str, Any]:
+    return {"flag_value": value} if value else {}
+
+
 def declared(*groups: type, only: str | None = None) -> Callable[[Any], Any]:
     """The flags of options that workflows and Python have too."""
     return together(
@@ -69,6 +73,7 @@ def declared(*groups: type, only: str | None = None) -> Callable[[Any], Any]:
                 is_flag=option.metavar is None,
                 type=click.Path() if option.metavar == "FILE" else None,
                 help=option.help,
+                **_if_bare(option.bare),
             )
             for name, option in api.options.declared(*groups).items()
             if only in (None, name)

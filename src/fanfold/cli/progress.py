@@ -28,7 +28,7 @@ class Progress:
         fanouts = [fanout for fanout in status["fanouts"] if fanout["pending"]][-5:]
         speeds = [self._speed(fanout, now) for fanout in fanouts]
         if status["usage"] and speeds:
-            speeds[-1] += f", {usage(status['usage']['tokens'], status['usage']['cost'])}"
+            speeds[-1] += f", {usage(status['usage'])}"
         if sys.stderr.isatty():
             if now - self._began > BAR_AFTER_SECONDS:
                 self._draw(self._bars(status, fanouts, speeds, now))

@@ -4,6 +4,7 @@ import os
 import re
 import sys
 import time
+from collections.abc import Mapping
 from itertools import islice
 from typing import Any, BinaryIO
 
@@ -23,8 +24,12 @@ def print_json(value: Any, file: BinaryIO | None = None) -> None:
     file.write((msgspec.json.format(text) if file.isatty() else text) + b"\n")
 
 
-def usage(tokens: float, cost: float) -> str:
-    return f"{tokens:,.0f} tokens" + (f", cost {cost:,.{2 if cost >= 1 else 4}f}" if cost else "")
+def usage(counts: Mapping[str, Any], prefix: str = "") -> str:
+    tokens, cost, unpriced = (counts.get(prefix + name) or 0 for name in ("tokens", "cost", "unpriced_tokens"))
+    amount = f"{cost:,.{2 if cost >= 1 else 4}f}"
+    if unpriced:
+        return f"{tokens:,.0f} tokens, cost {f'at least {amount}' if cost else 'unknown'}"
+    return f"{tokens:,.0f} tokens" + (f", cost {amount}" if cost else "")
 
 
 def harmless(text: str) -> str:
@@ -79,15 +84,13 @@ def summary(status: Status, seconds: float | None = None) -> str:
     if status["error"] and (status["bad_input"] or not explained or "(then " in status["error"]):
         lines.append(f"  {status['failed_step'] or 'outputs'}: {harmless(status['error'])}")
     if status["usage"]:
-        lines.append(f"  Used {usage(status['usage']['tokens'], status['usage']['cost'])}")
+        lines.append(f"  Used {usage(status['usage'])}")
+    if hits := status["cache_hits"]:
+        lines.append(f"  {hits:,} output{'s' * (hits != 1)} came from the cache")
     if status["halt"]:
         lines.append(f"  Stopped: {harmless(status['halt']['message'])}")
     for sample in status["sample"]:
-        spending = (
-            f" and use {usage(tokens, sample.get('projected_cost', 0))}"
-            if (tokens := sample.get("projected_tokens"))
-            else ""
-        )
+        spending = f" and use {usage(sample, 'projected_')}" if sample.get("projected_tokens") else ""
         lines.append(
             f"  This was a sample, and nothing was saved. All {sample['of']:,} items of {sample['step']} would take "
             f"about {elapsed(sample['projected_seconds'])}{spending}.\n"

@@ -93,6 +93,9 @@ class Attempt:
         assert token is not None
         raise Suspended(wake, token)
 
+    async def committed(self) -> None:
+        await self._run.journal.committed()
+
     async def idle(self) -> None:
         await self._run.idle.wait()
         self._run.idle.clear()

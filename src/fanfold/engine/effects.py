@@ -1,12 +1,16 @@
 """One attempt at an effect. Its outcome is on disk before its item moves on and before its slot is reused."""
 
 import asyncio
+import math
 import time
 import traceback
 from collections.abc import Awaitable
 from functools import partial
 from typing import Any, TypeVar
 
+from msgspec.structs import replace
+
+from fanfold.engine.caching import Caching
 from fanfold.engine.context import Attempt, Withdrawn
 from fanfold.engine.dispatch import runs
 from fanfold.engine.limits import RateLimiter, forever
@@ -24,7 +28,7 @@ T = TypeVar("T")
 
 @runs(Task)
 async def run_task(task: Task, step: Step, replay: ReplayState, scope: Scope, attempt: int = 1) -> Any:
-    path, run, policy, token = replay.prefix + step.id, replay.run, step.policy, None
+    path, run, token = replay.prefix + step.id, replay.run, None
     run.has_effects = True
     if replay.checkpoints:
         output = replay.recall_effect(path, step, scope, partial(_request_today, task, path, replay, scope, attempt))
@@ -35,6 +39,40 @@ async def run_task(task: Task, step: Step, replay: ReplayState, scope: Scope, at
         raise asyncio.CancelledError
     if run.sampled and not replay.fanout:
         raise SampleEnded(path)
+    return await (_run_cached if task.cache else _run_effect)(task, step, replay, scope, attempt, token)
+
+
+async def _run_cached(task: Task, step: Step, replay: ReplayState, scope: Scope, attempt: int, token: Any) -> Any:
+    """An output from the cache waits for no rate and no slot."""
+    assert task.cache
+    path, run = replay.prefix + step.id, replay.run
+    caching = await run.resources.get(Caching, partial(Caching, run))
+    try:
+        request = _render(task, context := Attempt(replay, path, scope, attempt), scope)
+    except Failure:
+        return await _run_effect(task, step, replay, scope, attempt, token)  # which records it
+    key, asked = caching.key(task, step, request, context), _asked(task, step, request, run.journal)
+    made_after = time.time() - task.cache.max_age_seconds
+    if replay.repeats_request(path, asked):
+        made_after = math.inf
+    elif run.settings.where is not None or run.settings.indexes is not None:  # the user wants new answers
+        made_after = max(made_after, caching.began)
+    if (output := await caching.find(key, made_after, context)) is MISSING:
+        with caching.claim(key):
+            keeping = replace(task, perform=partial(caching.perform, key, task))
+            return await _run_effect(keeping, step, replay, scope, attempt, token)
+    for folder in context.made:
+        await asyncio.to_thread(sync_tree, folder)
+    reads = replay.reads_digest(step, scope)
+    output = replay.record_effect(path, step, reads, asked, task.cache.on_hit(output) if task.cache.on_hit else output)
+    if token is not None:
+        replay.record_token(path, step, reads, None)
+    await run.journal.committed()
+    return output
+
+
+async def _run_effect(task: Task, step: Step, replay: ReplayState, scope: Scope, attempt: int, token: Any) -> Any:
+    path, run, policy = replay.prefix + step.id, replay.run, step.policy
     journal, reads, refusals = run.journal, replay.reads_digest(step, scope), 0
     throttle = run.throttles.get(id(step)) or run.throttles.setdefault(id(step), Throttle())
     while True:
@@ -51,8 +89,7 @@ async def run_task(task: Task, step: Step, replay: ReplayState, scope: Scope, at
                 timeout = policy.timeout_seconds(scope) if policy and policy.timeout_seconds else None
                 context = Attempt(replay, path, scope, attempt, timeout, token)
                 request = _render(task, context, scope)
-                if step.reads is None or step.reads.paths:  # otherwise nothing that it reads can change
-                    asked = _digest(task, request, journal)
+                asked = _asked(task, step, request, journal)
                 output = replay.record_effect(path, step, reads, asked, await _perform(task, request, context))
             except Failure as failure:
                 patient = failure.trouble == "throttled" and refusals < REFUSALS_PER_ATTEMPT
@@ -108,6 +145,11 @@ async def wait_for_rate(step: Step, rate: Expr, replay: ReplayState, scope: Scop
 def _render(task: Task, context: Attempt, scope: Scope) -> Any:
     scope["attempt"], scope["idempotency_key"] = context.attempt, context.idempotency_key
     return task.request(scope)
+
+
+def _asked(task: Task, step: Step, request: Any, journal: Journal) -> int:
+    """0 if nothing that the step reads can change."""
+    return _digest(task, request, journal) if step.reads is None or step.reads.paths else 0
 
 
 def _digest(task: Task, request: Any, journal: Journal) -> int:

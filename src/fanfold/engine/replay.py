@@ -231,6 +231,11 @@ class ReplayState:
         self.last_effect = path, self._replay(checkpoint)
         return self.last_effect[1]
 
+    def repeats_request(self, path: str, request: int) -> bool:
+        """Whether this very request has succeeded for the item, and so is made again only for a new outcome."""
+        earlier = self.checkpoints.get((path, Part.OUTPUT))
+        return earlier is not None and earlier.state != State.FAILED and earlier.request == request
+
     def reads_digest(self, step: Step, scope: Scope) -> int:
         """Before an effect starts. What led to it is written now, so that no commit holds the one without the other."""
         self.flush()

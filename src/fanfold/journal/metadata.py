@@ -91,6 +91,7 @@ class RunMetadata:
 
     running = Entry[list[Any]](list)  # fan-out, index and start of the items that have been in flight the longest
     usage = Entry[dict[str, float]](dict)
+    cache_hits = Entry[int](int)  # outputs that came from the home's cache
     saved = Entry[list[Any]](list)
     sinks = Entry[list[str]](list)
     sample = Entry[list[dict[str, Any]]](list)

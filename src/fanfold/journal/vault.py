@@ -112,6 +112,15 @@ class Vault:
         pieces = self._pattern.split(text) if self._pattern else [text]
         return [self._references[piece] if place % 2 else piece for place, piece in enumerate(pieces)]
 
+    def named(self, text: str) -> list[str | tuple[str, int]]:
+        """The text in pieces, with a name where a secret stood. One that has none, such as an item's own, stays."""
+        pieces = self._pattern.split(text) if self._pattern else [text]
+        named: list[str | tuple[str, int]] = [pieces[0]]
+        for secret, after in zip(pieces[1::2], pieces[2::2], strict=True):
+            name, spelling, _ = self._references[secret]
+            named += [(name, spelling), after] if name else [f"{named.pop()}{secret}{after}"]
+        return named
+
     def resolve(self, name: str, spelling: int, mark: int = 0) -> str:
         if not name:
             return MASK

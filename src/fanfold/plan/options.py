@@ -15,6 +15,7 @@ class Option(NamedTuple):
     flags: tuple[str, ...] = ()  # on the command line, if they are not just --its-name
     # How a workflow writes it. A setting is a template that is worked out once for all items.
     form: Literal["value", "setting", "template", "expression", "condition"] = "value"
+    bare: str | None = None  # its value on the command line, if it is given without one
     sees: Literal["run", "item", "result"] = "run"
 
 
@@ -76,6 +77,10 @@ class AttemptOptions(TypedDict, total=False):
 
     retry: Annotated[int | None, Option("Extra tries for an item, with back-off.", "N")]
     timeout: Annotated[str | float | None, Option("The limit of one try.", "30s")]
+    cache: Annotated[
+        bool | str | float | None,
+        Option("Make equal requests once, also across runs; for so long, if given.", "[AGE]", bare="true"),
+    ]
 
 
 class FunctionOptions(TypedDict, total=False):

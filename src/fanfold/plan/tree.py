@@ -52,6 +52,15 @@ class Sleep(Struct, frozen=True):
     seconds: Expr
 
 
+class Cache(Struct, frozen=True, kw_only=True):
+    """Equal requests are made once, within a run and across the runs of its home."""
+
+    max_age_seconds: float = float("inf")
+    version: Any = None  # of what decides the output beside the request, such as a function's code
+    local: bool = True  # the output may depend on the project's folder, and on the files that the request's text names
+    on_hit: Callable[[Any], Any] | None = None  # changes an output that comes from the cache
+
+
 class Task(Struct, frozen=True):
     """An effect. `request` renders it, and `perform(request, context)` carries it out."""
 
@@ -60,6 +69,8 @@ class Task(Struct, frozen=True):
     essence: Callable[[Any], Any] | None = None  # what of a request decides its outcome, if not all of it
     variables: tuple[str, ...] = ()  # environment variables that `perform` reads
     chunked: bool = False  # it only calls a function, and such calls travel to workers in chunks
+    concurrency: int | None = None  # what it needs of an outermost fan-out that names none, if more than is usual
+    cache: Cache | None = None
 
 
 class Sequence(Struct, frozen=True):

@@ -113,6 +113,9 @@ class Context(Protocol):
     def suspend(self, token: Any, wake: "Future[Any]") -> NoReturn:
         """Record the token and free the slot. `perform` is called again once `wake` is done, or after a resume."""
 
+    async def committed(self) -> None:
+        """Wait until all that the run has recorded so far, such as tokens, is on disk."""
+
     async def idle(self) -> None:
         """Wait until all that could start has ended or suspended."""
 
@@ -155,6 +158,9 @@ class TaskType(Struct, frozen=True, kw_only=True):
     chunked: bool = False  # all that it does is `executor.call`, so its items may fill the executor's whole window
     tuning: tuple[str, ...] = ()  # options that change no output, so that changing them is no edit of the step
     variables: tuple[str, ...] = ()  # environment variables that it reads. They must be the same on a resume
+    concurrency: int | None = None  # the default of a fan-out whose only effect it is, if it joins items' requests
+    local: bool = True  # for `cache`: its output may depend on the project's folder, and on files that its text names
+    on_cache_hit: Callable[[Any], Any] | None = None  # changes an output that comes from the cache
 
     def __post_init__(self) -> None:
         # Formats call a built-in task's `perform` directly, so those that can move are marked `portable` instead.

@@ -11,13 +11,13 @@ from typing import Annotated, Any, NamedTuple, Self, cast
 
 from msgspec import Meta
 
-from fanfold.errors import DataError, Failure
+from fanfold.errors import DataError, Failure, OverBudget
 from fanfold.tasks.base import Altered, Context, TaskType
 from fanfold.tasks.limits import excerpt
-from fanfold.tasks.llm import ollama
+from fanfold.tasks.llm import batch, ollama
 from fanfold.tasks.llm.client import Call, Client, connect
-from fanfold.tasks.llm.options import ModelOptions, check_limits
-from fanfold.tasks.llm.providers import find_server
+from fanfold.tasks.llm.options import TUNING, ModelOptions, check_limits, unpaid
+from fanfold.tasks.llm.providers import URL_VARIABLE, find_server
 from fanfold.tasks.llm.usage import Usage, estimate
 from fanfold.values import Array, to_json
 
@@ -26,6 +26,7 @@ DEFAULT_MODEL = "nomic-embed-text"
 MOST_TEXTS = 100  # of a request; Gemini takes no more
 MOST_BYTES = 250_000  # OpenAI takes 300,000 tokens
 LINGER_SECONDS = 0.01  # how long a text waits for others
+_PATH = "/embeddings"
 
 
 class EmbedOptions(ModelOptions, kw_only=True):
@@ -50,6 +51,10 @@ async def perform(options: EmbedOptions, context: Context) -> dict[str, Any]:
     if not options.text.strip():
         raise DataError("there is nothing to embed: the text is empty.", kind="request")
     client = await connect(server, _model(options), context)
+    if answered := await batch.collect(client, _PATH, options, context):
+        return _outputs(*answered, [size], options)[0]
+    if options.mode == "batch":
+        await batch.submit(client, _PATH, _call([options.text], estimate(size), client, options), options, context)
     alike = to_json([getattr(options, name) for name in options.__struct_fields__ if name not in ("text", "price")])
     batcher = await context.shared((__name__, client, alike, options.price), partial(_Batcher, client, options))
     return await batcher.add(_Row(options.text, size, context, asyncio.get_running_loop().create_future()))
@@ -102,8 +107,9 @@ class _Batcher:
         try:
             outputs = await self._embed(rows)
         except Exception as error:
-            if len(rows) > 1 and isinstance(error, Failure) and error.status in (400, 413, 422):
-                # One text may be at fault, or their number. A refused request costs nothing.
+            refused = isinstance(error, Failure) and error.status in (400, 413, 422)
+            if len(rows) > 1 and (refused or isinstance(error, OverBudget)):
+                # One text may be at fault, or their number. Nothing has been spent.
                 await self._send(rows[: len(rows) // 2])
                 await self._send(rows[len(rows) // 2 :])
                 return
@@ -121,19 +127,23 @@ class _Batcher:
 
         client, options = self._client, self._options
         context = cast(Context, Altered(rows[0].context, clock=clock))
-        body: dict[str, Any] = {"model": client.model, "input": [row.text for row in rows]}
-        body |= ({"dimensions": options.dimensions} if options.dimensions else {}) | options.extra
-        tokens = sum(estimate(row.size) for row in rows)
+        call = _call([row.text for row in rows], sum(estimate(row.size) for row in rows), client, options)
         if await ollama.is_ollama(client, options.api_key, context):
-            call = Call(ollama.native_url(client.server, "embed"), {"truncate": False} | body, tokens, 0, _ollama_usage)
-        else:
-            call = Call(client.server.url("/embeddings"), {"encoding_format": "base64"} | body, tokens, 0)
-        reply, usage = await client.call(call, options, context)
-        shares = _shares(usage, [row.size for row in rows])
-        return [
-            {"vector": vector, "usage": share.output()}
-            for vector, share in zip(_vectors(reply, len(rows), options.dimensions), shares, strict=True)
-        ]
+            url, body = ollama.native_url(client.server, "embed"), {"truncate": False} | call.body
+            call = call._replace(url=url, body=body, read_usage=_ollama_usage)
+        return _outputs(*await client.call(call, options, context), [row.size for row in rows], options)
+
+
+def _call(texts: list[str], tokens: int, client: Client, options: EmbedOptions) -> Call:
+    body: dict[str, Any] = {"model": client.model, "input": texts, "encoding_format": "base64"}
+    if options.dimensions:
+        body["dimensions"] = options.dimensions
+    return Call(client.server.url(_PATH), body | options.extra, tokens, 0)
+
+
+def _outputs(body: Any, usage: Usage, sizes: list[int], options: EmbedOptions) -> list[dict[str, Any]]:
+    rows = zip(_vectors(body, len(sizes), options.dimensions), _shares(usage, sizes), strict=True)
+    return [{"vector": vector, "usage": share.output()} for vector, share in rows]
 
 
 def _waiting(rows: list[_Row]) -> list[_Row]:
@@ -178,5 +188,10 @@ TASK = TaskType(
     perform=perform,
     short="text",
     destinations={"text": "prompt", "model": "text", "url": "url", "api_key": "header"},
+    tuning=TUNING,
+    variables=(URL_VARIABLE, MODEL_VARIABLE),
+    local=False,
+    on_cache_hit=unpaid,
+    concurrency=4 * MOST_TEXTS,
     check=lambda options, folder: check_limits(options),
 )

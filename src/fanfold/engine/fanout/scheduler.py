@@ -5,6 +5,7 @@ same lanes serve a sliding window, waves, split batches and items that wake afte
 """
 
 import asyncio
+from array import array
 from collections import deque
 from collections.abc import Iterator
 from contextlib import nullcontext, suppress
@@ -23,7 +24,7 @@ from fanfold.engine.replay import NO_CHECKPOINTS, ReplayState
 from fanfold.engine.steps import end_detached
 from fanfold.engine.unwinding import Suspended
 from fanfold.journal import Cause, FanOut, State, item_key
-from fanfold.plan import Each, Sink, Step, never_waits
+from fanfold.plan import Call, Each, Expand, Sink, Step, Task, never_waits, steps_in
 from fanfold.plan.walking import only_calls_functions
 from fanfold.values import Scope
 
@@ -38,6 +39,14 @@ class Stop(Exception):
     """Leaves a lane, and so cancels the others."""
 
 
+def _usual_concurrency(each: Each) -> int:
+    """A task that joins the requests of several items wants more at once. It gets them unless others would too."""
+    effects = (step.action for step in steps_in(each) if isinstance(step.action, (Task, Call, Expand)))
+    return min(
+        ((type(one) is Task and one.concurrency) or DEFAULT_CONCURRENCY for one in effects), default=DEFAULT_CONCURRENCY
+    )
+
+
 class Scheduler:
     def __init__(self, each: Each, step: Step, fanout: FanOut, parent: ReplayState, scope: Scope) -> None:
         self.each, self.fanout, self.parent = each, fanout, parent
@@ -47,7 +56,8 @@ class Scheduler:
             self.scope[each.source.columns_as] = fanout.shape.fields
         settings, outermost, declared = parent.run.settings, not parent.fanout, each.scheduling
         asked = (outermost and settings.concurrency) or (declared.concurrency and declared.concurrency(scope))
-        self.concurrency: int = asked or max(DEFAULT_CONCURRENCY, parent.run.executor.least_window)
+        self._usual = DEFAULT_CONCURRENCY if asked or not outermost else _usual_concurrency(each)
+        self.concurrency: int = asked or max(self._usual, parent.run.executor.least_window)
         self.rate: float | None = (outermost and settings.rate) or (declared.rate(scope) if declared.rate else None)
         self.items = ItemRunner(each, step, fanout, parent, self.scope, self.rate)
         self._releases_early = bool(declared.release_slot_early and declared.release_slot_early(scope))
@@ -59,6 +69,7 @@ class Scheduler:
         self._entries: Iterator[Entry] = iter(())  # of the items that have not started
         self._writer: SinkWriter | None = None
         self._woken: deque[int] = deque()
+        self._sleeping: dict[asyncio.Future[Any], array[int]] = {}  # a great many items may wait for one thing
         self._suspended = 0
         self._lanes = 0
         self._slots_used = 0
@@ -139,7 +150,7 @@ class Scheduler:
     def _resize(self, fills_chunks: bool) -> None:
         """The window follows the executor's. Items that also send requests must not go out by the thousand."""
         run, before = self.parent.run, self.concurrency
-        self.concurrency = max(DEFAULT_CONCURRENCY, run.executor.window if fills_chunks else run.executor.least_window)
+        self.concurrency = max(self._usual, run.executor.window if fills_chunks else run.executor.least_window)
         self._next_resize = run.loop.call_later(RESIZE_SECONDS, self._resize, fills_chunks)
         if self.concurrency > before:
             run.gate.widen(self.concurrency)
@@ -261,12 +272,16 @@ class Scheduler:
 
     def _suspend(self, index: int, wake: asyncio.Future[Any]) -> None:
         self._count_suspended(1)
-        wake.add_done_callback(partial(self._wake, index))
+        if wake not in self._sleeping:
+            self._sleeping[wake] = array("q")
+            wake.add_done_callback(self._wake)
+        self._sleeping[wake].append(index)
 
-    def _wake(self, index: int, _: object) -> None:
+    def _wake(self, wake: asyncio.Future[Any]) -> None:
+        indexes = self._sleeping.pop(wake)
         if self._group:
-            self._count_suspended(-1)
-            self._woken.append(index)
+            self._count_suspended(-len(indexes))
+            self._woken += sorted(indexes)
         self._notify()
 
     def _next_woken(self) -> Entry | None:

@@ -57,6 +57,9 @@ def lower_fan_out(
 ) -> Each:
     """`fields` has its options, and `steps` is its body as it is written. `lower_read` is given a batch's separator."""
     loop = Loop(fields.parsed("as", _name) or "item")
+    if units.is_token_rate(fields.get("rate")):
+        loop.token_rate = fields.get("rate")
+        fields = Fields({key: value for key, value in fields.source.items() if key != "rate"}, fields.at, fields.what)
     batch = fields.long_form("batch", "rows").only((*_BATCH_BY, "separator"))
     if fields.flag("split_failed") and ("batch" not in fields or fields.get("reuse") or "key" in fields):
         raise fields.error("split_failed", "'split_failed' needs 'batch', and does not go with 'key' or 'reuse'.")
@@ -68,6 +71,8 @@ def lower_fan_out(
     loop.reads.clear()  # none of those is part of the body
     inside = inside.perhaps() if "skip" in options else inside
     body = lower_body(replace(inside, whole_body=len(steps) <= 1))
+    if loop.token_rate and not loop.counts_tokens:
+        raise WorkflowError("a rate of tokens needs an 'llm' or 'embed' step to count them.", fields.at)
     options |= _lower_options(fields, "result", inside.seeing("result"))
     options |= {
         "name": loop.name,

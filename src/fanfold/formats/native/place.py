@@ -50,6 +50,8 @@ class Loop(Struct):
     reads: set[tuple[str, ...]] = set()
     calls: list[Path] = []
     code: list[str] = []  # digests of its Python functions
+    token_rate: Any = None  # for the steps in it that ask a model
+    counts_tokens: bool = False  # there is such a step
 
 
 class Notes(Struct):

@@ -8,14 +8,12 @@ from fanfold.formats.native.place import Place
 from fanfold.plan import Lock, Policy, Retry
 
 
-def lower_policy(step: Fields, place: Place) -> Policy:
-    """All of it but the handlers, which are steps."""
+def lower_policy(step: Fields, place: Place, *, takes_rate: bool) -> Policy:
+    """All of it but the handlers, which are steps. With `takes_rate`, the action sees to the rate itself."""
     return Policy(
         when=place.condition(step, "when"),
         timeout_seconds=place.noting().setting(step, "timeout", _time_limit),
-        rate=None
-        if "each" in step
-        else place.noting().shared_setting(step, "rate", units.rate),  # there it paces the items
+        rate=None if takes_rate else place.noting().shared_setting(step, "rate", units.rate),
         retry=_retry(step),
         lock=_lock(step, place) if "lock" in step else None,
         allow_failure=step.flag("allow_failure"),

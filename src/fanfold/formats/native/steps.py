@@ -29,7 +29,7 @@ from fanfold.values import to_text
 
 COMMON_KEYS = (
     *("id", "description", "when", "retry", "timeout", "rate", "on_error", "finally"),
-    *("allow_failure", "wait", "lock", "needs"),
+    *("allow_failure", "wait", "lock", "needs", "cache"),
 )
 # Changing how a step is guarded or what it holds does not change what the step itself did.
 _NOT_ITS_OWN = {*COMMON_KEYS, *EACH_KEYS, "then", "else", "parallel"} - {"when", "batch", "split_failed"}
@@ -101,7 +101,10 @@ def _lower_step(
         fields.only((name, *own_keys, *COMMON_KEYS))
     trusted = place.trusted or id in place.project.definition.trust_data
     place = replace(place.noting(), trusted=trusted, whole_body=place.whole_body and name == "call")
-    policy = lower_policy(fields, place)
+    if "cache" in fields and name in ACTIONS:
+        raise fields.error("cache", f"'cache' goes on a step with an effect of its own, such as http, not on {name!r}.")
+    takes_rate = name == "each" or ("rate" in own_keys and units.is_token_rate(fields.get("rate")))
+    policy = lower_policy(fields, place, takes_rate=takes_rate)
     inside = replace(place, earlier=set(place.earlier)) if policy.detached else place
     action = lower(fields, inside.perhaps() if policy.when or policy.allow_failure else inside)
     if not policy.detached:

@@ -1,21 +1,24 @@
 """A step whose action is a task, built in or from another package."""
 
+import math
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
-from fanfold import tasks
+from fanfold import tasks, units
 from fanfold.errors import DataError, WorkflowError
 from fanfold.formats import lowering
 from fanfold.formats.credentials import CREDENTIAL
-from fanfold.formats.fields import Fields
+from fanfold.formats.fields import Fields, boolean
 from fanfold.formats.native.function_digest import function_digest
+from fanfold.formats.native.named import Named
 from fanfold.formats.native.place import Place
-from fanfold.plan import Expr, Task
+from fanfold.plan import Cache, Expr, Task
 from fanfold.templates import Destination
 from fanfold.values import Verbatim, loaded, to_text
 
-_STEP_KEYS = {"id", "when", "retry", "timeout", "rate", "allow_failure"}
+_STEP_KEYS = {"id", "when", "retry", "timeout", "rate", "cache", "allow_failure"}
 # Options that may have a credential inside.
 _HOLDERS = ("headers", "auth", "query", "env", "on", "url", "json", "form", "body", "command")
 
@@ -38,12 +41,45 @@ def lower_task(name: str, step: Fields, place: Place) -> Task:
     for key in _STEP_KEYS.intersection(fields.source).difference(option_names(name)):
         raise fields.error(key, f"{key!r} belongs to the step. Put it beside {name!r}, not under it.")
     place = place.seeing("attempt", "idempotency_key")
+    if "rate" in option_names(name) and "rate" not in fields:
+        fields = Fields(fields.source | {"rate": _token_rate(step, place)}, fields.at, fields.what)
     options = _options(kind, fields, place)
     if name == "python":
         options |= _arguments(options, place)
         _note_code(fields.get("function"), place)
         _note_code(fields.get("setup"), place)
-    return lowering.task(kind, options, fields.at)
+    task = lowering.task(kind, options, fields.at)
+    if (age := step.parsed("cache", _cache_age)) is None:
+        return task
+    version = _code_version(name, fields, place) if kind.local else None
+    return replace(task, cache=Cache(max_age_seconds=age, version=version, local=kind.local, on_hit=kind.on_cache_hit))
+
+
+def _token_rate(step: Fields, place: Place) -> Any:
+    """The step's, or else that of the nearest fan-out. Only the task can keep to it."""
+    loops = [loop for loop in place.loops if loop.token_rate]
+    for loop in loops:
+        loop.counts_tokens = True
+    return step.get("rate") if units.is_token_rate(step.get("rate")) else loops[-1].token_rate if loops else None
+
+
+def _cache_age(value: Any) -> float | None:
+    if str(value).lower() in ("true", "false"):
+        return math.inf if boolean(value) else None
+    try:
+        return units.duration(value)
+    except ValueError:
+        raise ValueError(f"{value!r} is neither true nor an age such as 12h or 7d.") from None
+
+
+def _code_version(name: str, fields: Fields, place: Place) -> Any:
+    """What `reuse` compares too: a function's code, or the scripts that a command runs and the files of a query."""
+    if name != "python":
+        scripts, _, data = Named({name: fields.source}, [place.folder]).read()
+        return [scripts, data]
+    if (function := _loaded(fields.get("function"), place)) is None:
+        raise fields.error("function", "with 'cache', the function cannot be a template: its code is part of the key.")
+    return function_digest(function)
 
 
 def lower_effect(kind: tasks.TaskType, fields: Fields, place: Place) -> Task:
@@ -85,14 +121,21 @@ def _options(kind: tasks.TaskType, fields: Fields, place: Place) -> dict[str, Ex
     return options
 
 
-def _note_code(function: Any, place: Place) -> None:
-    """For a retry and for `reuse`. The function is imported by now, unless a template names it."""
+def _loaded(function: Any, place: Place) -> Any:
+    """It is imported by now, unless a template names it."""
     if not function or (isinstance(function, str) and type(function) is not Verbatim and "{{" in function):
-        return
+        return None
     from fanfold.tasks.python.loading import load
+
+    return function if callable(function) else load(function, place.folder)
+
+
+def _note_code(written: Any, place: Place) -> None:
+    """For a retry and for `reuse`."""
+    if (function := _loaded(written, place)) is None:
+        return
     from fanfold.tasks.python.source import source_digest
 
-    function = function if callable(function) else load(function, place.folder)
     place.notes.code.append(source_digest(function))
     if place.project.reuses:
         digest = function_digest(function)

@@ -47,4 +47,5 @@ TASK = TaskType(
     short="url",
     destinations={"url": "url", "headers": "header", "method": "text", "body": "body"},
     check=check,
+    local=False,
 )

@@ -3,7 +3,9 @@
 from fanfold.tasks.base import TaskType
 from fanfold.tasks.llm.chat import check, perform
 from fanfold.tasks.llm.client import Unavailable
-from fanfold.tasks.llm.options import LlmOptions, Price
+from fanfold.tasks.llm.options import TUNING, LlmOptions, Price, unpaid
+from fanfold.tasks.llm.providers import URL_VARIABLE
+from fanfold.tasks.llm.question import MODEL_VARIABLE
 
 __all__ = ["TASK", "LlmOptions", "Price", "Unavailable", "perform"]
 
@@ -12,5 +14,9 @@ TASK = TaskType(
     perform=perform,
     short="prompt",
     destinations={"prompt": "prompt", "system": "prompt", "model": "text", "url": "url", "api_key": "header"},
+    tuning=TUNING,
+    variables=(URL_VARIABLE, MODEL_VARIABLE),
+    local=False,
+    on_cache_hit=unpaid,
     check=check,
 )

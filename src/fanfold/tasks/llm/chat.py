@@ -7,13 +7,15 @@ from typing import Any
 
 from fanfold.errors import DataError, Failure
 from fanfold.tasks.base import Context
-from fanfold.tasks.llm import attachments, ollama
+from fanfold.tasks.llm import attachments, batch, ollama
 from fanfold.tasks.llm.answer import read_answer
 from fanfold.tasks.llm.client import Call, Client, connect
 from fanfold.tasks.llm.options import LlmOptions, check_limits
 from fanfold.tasks.llm.question import Form, Question
 from fanfold.tasks.llm.schema import compile_schema
 from fanfold.tasks.llm.usage import Usage
+
+_PATH = "/chat/completions"
 
 
 def check(options: Mapping[str, Any], folder: Path) -> None:
@@ -29,10 +31,9 @@ async def perform(options: LlmOptions, context: Context) -> dict[str, Any]:
         question = Question(options)
     except ValueError as error:
         raise DataError(str(error), kind="request") from None
-    if question.attachments:
-        await asyncio.to_thread(question.read_attachments)
     client = await connect(question.server, question.model, context)
-    body, usage = await _ask(question, client, context)
+    answered = await batch.collect(client, _PATH, options, context)
+    body, usage = answered or await _ask(question, client, context)
     await ollama.check_whole(body, usage, question, client, context)
     return read_answer(body, usage, question, context)
 
@@ -40,10 +41,13 @@ async def perform(options: LlmOptions, context: Context) -> dict[str, Any]:
 async def _ask(question: Question, client: Client, context: Context) -> tuple[Any, Usage]:
     kind = question.schema or question.options.json
     form: Form = client.learned.get(kind) or Form()
-    url = question.server.url("/chat/completions")
+    if question.attachments:
+        await asyncio.to_thread(question.read_attachments)
     while True:
+        call = Call(question.server.url(_PATH), question.body(form), question.input_tokens, question.max_tokens)
+        if question.options.mode == "batch":
+            await batch.submit(client, _PATH, call, question.options, context)
         try:
-            call = Call(url, question.body(form), question.input_tokens, question.max_tokens)
             answered = await client.call(call, question.options, context)
         except Failure as failure:
             if not (following := question.next_form(form, failure)):

@@ -4,24 +4,24 @@ import asyncio
 import re
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 from typing import Any, NamedTuple
 
-from fanfold import units
-from fanfold.errors import DataError, Failure, Halt, OverBudget
+from fanfold.errors import Failure, Halt
 from fanfold.tasks import http
 from fanfold.tasks.base import Context
 from fanfold.tasks.http.failures import status_failure
 from fanfold.tasks.http.request import HttpOptions
 from fanfold.tasks.limits import excerpt
 from fanfold.tasks.llm import usage as tokens
+from fanfold.tasks.llm.budget import History, Limit, find_limit, reservations
 from fanfold.tasks.llm.options import ModelOptions
 from fanfold.tasks.llm.pacing import Pacer
-from fanfold.tasks.llm.prices import find_tariff
+from fanfold.tasks.llm.prices import find_tariff, in_batch
 from fanfold.tasks.llm.providers import KEY_VARIABLE, URL_VARIABLE, Server
 from fanfold.tasks.llm.usage import Usage
 
 DEFAULT_TIMEOUT_SECONDS = 600.0  # a local server loads the model first, and answers one request at a time
-_FIRST_GUESS = 256  # tokens of an answer, for pacing, until one has been seen
 _GEMINI_DELAY = re.compile(r'"retryDelay":\s*"(\d+(?:\.\d+)?)s"')
 
 
@@ -43,16 +43,30 @@ class Client:
         self.learned: dict[object, Any] = {}  # what the server has turned out to want, or to be
         self._reached = False
         self._pacer = Pacer()
-        self._usual_excess: float | None = None  # the tokens of a reply beyond its prompt's estimate
+        self.history = History()
+
+    def limit(self, options: ModelOptions, context: Context) -> Limit | None:
+        if options.budget is None and context.budget is None:
+            return None
+        if (tariff := find_tariff(options.price, self.server, self.model)) and options.mode == "batch":
+            tariff = partial(in_batch, tariff)
+        return find_limit(options.budget, tariff, self.model, context)
 
     async def call(self, call: Call, options: ModelOptions, context: Context) -> tuple[Any, Usage]:
         """The body of the reply, and its usage, which has been added to the run's."""
-        tariff = find_tariff(options.price, self.server, self.model)
-        _check_budget(
-            None if options.budget is None else units.budget(options.budget), context, priced=tariff is not None
+        if not (limit := self.limit(options, context)):
+            return await self._call(call, options, context)
+        held = await reservations(context)
+        amount = await held.reserve(
+            limit, lambda: Usage(call.input_tokens, self.history.most_unproven(call.max_tokens)), context
         )
-        guess = _FIRST_GUESS if call.max_tokens is None else min(call.max_tokens, _FIRST_GUESS)
-        expected = call.input_tokens + (guess if self._usual_excess is None else self._usual_excess)
+        try:
+            return await self._call(call, options, context)
+        finally:
+            held.release(limit, amount)
+
+    async def _call(self, call: Call, options: ModelOptions, context: Context) -> tuple[Any, Usage]:
+        expected = call.input_tokens + self.history.usual(call.max_tokens)
         most = max(expected, call.input_tokens + (call.max_tokens or 0))
         taken = await self._pacer.wait(options.rate, expected, most, context)
         try:
@@ -62,30 +76,34 @@ class Client:
                 self._pacer.answered(failure.output["headers"], taken)
             raise
         self._pacer.answered(reply["headers"], taken)
-        body = reply["json"]
-        failure_inside = error_in(body, reply["headers"])
-        usage = call.read_usage(body)
-        if usage or not failure_inside:
-            usage = self.pay(usage or estimated(call.input_tokens, body), body, options, context)
-            self._pacer.correct(options.rate, usage.tokens - expected)
-            excess, usual = usage.tokens - call.input_tokens, self._usual_excess
-            self._usual_excess = excess if usual is None else usual + (excess - usual) / 16
+        body = reply["text"] if reply["json"] is None else reply["json"]
+        usage, failure_inside = call.read_usage(body), error_in(body, reply["headers"])
+        if failure_inside and not usage:
+            raise self._judged(failure_inside)
+        usage = self.priced(usage or estimated(call.input_tokens, body), body, options)
+        self.spend(usage, call.input_tokens, context)
+        self._pacer.correct(options.rate, usage.tokens - expected)
         if failure_inside:
             raise self._judged(failure_inside)
-        assert usage
-        return (reply["text"] if body is None else body), usage
+        return body, usage
 
-    def pay(self, usage: Usage, body: Any, options: ModelOptions, context: Context) -> Usage:
-        if options.price or usage.cost is None:
-            named = body if isinstance(body, dict) else {}
-            # A deployment's name is its owner's choice, but the reply names the model.
-            tariff = find_tariff(options.price, self.server, self.model)
-            tariff = tariff or find_tariff(None, self.server, str(named.get("model") or self.model))
-            tier = named.get("service_tier")
-            usage = usage._replace(cost=tariff(usage, tier if isinstance(tier, str) else None) if tariff else None)
-        sent, received = usage.input_tokens, usage.output_tokens
-        context.spend(input_tokens=sent, output_tokens=received, tokens=sent + received, cost=usage.cost or 0)
-        return usage
+    def priced(self, usage: Usage, body: Any, options: ModelOptions) -> Usage:
+        if usage.cost is not None and not options.price:
+            return usage
+        named = body if isinstance(body, dict) else {}
+        # A deployment's name is its owner's choice, but the reply names the model.
+        tariff = find_tariff(options.price, self.server, self.model)
+        tariff = tariff or find_tariff(None, self.server, str(named.get("model") or self.model))
+        if tariff and options.mode == "batch":
+            return usage._replace(cost=in_batch(tariff, usage, None))
+        return usage._replace(cost=tariff(usage, str(named.get("service_tier") or "")) if tariff else None)
+
+    def spend(self, usage: Usage, estimated_input: int, context: Context) -> None:
+        self.history.add(usage.tokens - estimated_input)
+        counts = {"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens, "tokens": usage.tokens}
+        if usage.cost is None:
+            counts["unpriced_tokens"] = usage.tokens
+        context.spend(**counts, cost=usage.cost or 0)
 
     async def send(self, request: HttpOptions, api_key: str | None, context: Context) -> dict[str, Any]:
         if key := self.server.key(api_key):
@@ -165,18 +183,3 @@ def estimated(input_tokens: int, body: Any) -> Usage:
         case {"choices": [{"message": {"content": content}}, *_]} if content:
             return Usage(input_tokens, tokens.estimate(len(str(content).encode())))
     return Usage(input_tokens)
-
-
-def _check_budget(budget: units.Budget | None, context: Context, *, priced: bool) -> None:
-    if own := context.budget:
-        budget = units.Budget(own.amount, own.unit or (budget.unit if budget else None))
-    if budget:
-        unit = budget.unit or "tokens"
-        if unit == "cost" and not priced:
-            raise DataError(
-                "a budget in money needs a `price` in the step, such as {input: 0.15, output: 0.6} per million "
-                "tokens. Without one, give the budget in tokens.",
-                kind="request",
-            )
-        if (spent := context.usage.get(unit, 0)) >= budget.amount:
-            raise OverBudget(f"{spent:,.6g} of a budget of {budget.amount:,.6g} ({unit}) is spent")

@@ -1,12 +1,13 @@
 """What a step may say about a model and about the question."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
 from fanfold import units
 from fanfold.tasks.base import Options
+from fanfold.tasks.llm.usage import Usage
 
 _Amount = Annotated[float, Meta(ge=0)]
 
@@ -25,6 +26,7 @@ class ModelOptions(Options, kw_only=True):
     model: str | None = None
     url: str | None = None
     api_key: str | None = None
+    mode: Literal["direct", "batch"] = "direct"
     price: Price | None = None
     budget: Any = None
     rate: str | None = None  # in tokens; the engine sees to a rate of requests
@@ -45,6 +47,14 @@ class LlmOptions(ModelOptions, kw_only=True):
     stop: str | list[str] | None = None
     frequency_penalty: float | None = None
     presence_penalty: float | None = None
+
+
+TUNING = ("api_key", "mode", "price", "budget", "rate")  # options that have no bearing on the answer
+
+
+def unpaid(output: dict[str, Any]) -> dict[str, Any]:
+    """An output from the cache, so that the items' usage adds up to the run's."""
+    return output | {"usage": Usage(cost=0).output()}
 
 
 def check_limits(options: Mapping[str, Any]) -> None:

@@ -15,6 +15,10 @@ def find_tariff(price: Price | None, server: Server, model: str) -> Tariff | Non
     return partial(_given, price) if price else _listed(server, model)
 
 
+def in_batch(tariff: Tariff, usage: Usage, tier: str | None) -> float:
+    return tariff(usage, None) / 2
+
+
 def _given(price: Price, usage: Usage, tier: str | None) -> float:
     fresh = usage.input_tokens - usage.cached_tokens
     cached = usage.cached_tokens * (price.input if price.cached is None else price.cached)

@@ -12,6 +12,7 @@ from fanfold.formats.kdeps.actions.base import CompileContext, Kind
 from fanfold.formats.kdeps.language.operators import to_text
 from fanfold.plan import Expr, Task
 from fanfold.tasks import Context, llm
+from fanfold.tasks.llm.providers import URL_VARIABLE
 from fanfold.templates import Destination
 from fanfold.values import Scope, type_name
 
@@ -43,7 +44,7 @@ def _lower(fields: Fields, place: CompileContext) -> Task:
         )
         return asked, scope["item"] if place.has_items else None
 
-    return Task(request, partial(_perform, keys))
+    return Task(request, partial(_perform, keys), variables=(URL_VARIABLE,))
 
 
 def _message(fields: Fields, place: CompileContext) -> Expr:

@@ -1,0 +1,101 @@
+"""`cache` on a step: equal requests are made once, whether one after another or at the same time."""
+
+import asyncio
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+from fanfold.cache import StepCache, request_key
+from fanfold.cache.keys import file_state
+from fanfold.engine.context import Attempt
+from fanfold.engine.execution import Execution
+from fanfold.engine.replay import MISSING
+from fanfold.engine.unwinding import Suspended
+from fanfold.errors import DataError, JournalError
+from fanfold.journal.paths import Roots
+from fanfold.plan import Step, Task
+from fanfold.values import File, files_in, loaded
+
+
+class Caching:
+    def __init__(self, run: Execution) -> None:
+        self._run, self._home = run, run.folder.home
+        self._store = StepCache(self._home)
+        # An output outlives its run, but moves with its project.
+        self._codec = run.journal.codec_with(Roots(self._home, None, run.journal.roots.project), run.journal.vault)
+        self._in_flight: dict[bytes, asyncio.Event] = {}
+        self._suspended: dict[bytes, tuple[asyncio.Future[Any], Any]] = {}
+        self._hits = run.journal.metadata.cache_hits
+        self.began = time.time()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._store.close()
+
+    def key(self, task: Task, step: Step, request: Any, context: Attempt) -> bytes:
+        assert task.cache
+        folder = os.path.relpath(context.folder, self._home) if task.cache.local else None
+        essence = task.essence(request) if task.essence else request
+        parts = [type(request).__module__, step.version, task.cache.version, folder, essence]
+        return request_key(parts, context.files() if task.cache.local else (), self._run.journal.vault)
+
+    async def find(self, key: bytes, made_after: float, context: Attempt) -> Any:
+        """The output, once no equal request is in flight; or MISSING, and then the caller must `claim` it at once."""
+        while key in self._in_flight:
+            await self._in_flight[key].wait()
+        if (packed := self._store.find(key, made_after)) is None:
+            return MISSING
+        try:
+            output = self._codec.unpack(packed)
+            files = list(files_in(output))
+            if not all(map(_is_unchanged, files)):
+                return MISSING
+            for file in files:
+                self._adopt(file, context)
+        except (JournalError, OSError):  # it holds a secret that this run does not have, or a file has just gone
+            return MISSING
+        self._run.journal.metadata.cache_hits = self._hits = self._hits + 1
+        return output
+
+    @contextmanager
+    def claim(self, key: bytes) -> Iterator[None]:
+        self._in_flight[key] = asyncio.Event()
+        try:
+            yield
+        finally:
+            self._in_flight.pop(key).set()
+
+    async def perform(self, key: bytes, task: Task, request: Any, context: Attempt) -> Any:
+        """Equal requests share a suspension too: whichever wakes first goes on with its token."""
+        if suspension := self._suspended.get(key):
+            if not suspension[0].done():
+                raise Suspended(*suspension)
+            context.token = self._suspended.pop(key)[1]
+        try:
+            output = await task.perform(request, context)
+        except Suspended as suspended:
+            self._suspended[key] = suspended.wake, suspended.token
+            raise
+        try:
+            self._store.keep(key, self._codec.pack(loaded(output)))
+        except DataError as error:
+            context.log(f"The output is not cached: {error}", "warning")
+        return output
+
+    def _adopt(self, file: File, context: Attempt) -> None:
+        """A file of another run would go when that run is pruned."""
+        path, runs = Path(file.path), self._run.folder.path.parent
+        if path.is_relative_to(runs) and not path.is_relative_to(self._run.folder.path):
+            own = context.new_folder() / path.name
+            (shutil.copytree if path.is_dir() else shutil.copy2)(path, own)
+            file.path, file.root = str(own), None
+
+
+def _is_unchanged(file: File) -> bool:
+    return file.exists() and file_state(file) == (file.size, file.modified.timestamp())

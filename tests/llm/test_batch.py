@@ -1,0 +1,163 @@
+import threading
+
+import pytest
+from llm.batch_standin import answer
+from llm.standin import only
+from support import Reply, counts, files_holding, wait_until, write
+
+import fanfold
+from fanfold.tasks.llm.batch import job
+
+WORDS = [f"word{number}" for number in range(30)]
+ONE_LINER = ("each", "words.txt", "--llm", "{{ item }}", "--mode", "batch")
+
+
+def texts(rows):
+    return [row.result and row.result["text"] for row in rows]
+
+
+def test_the_official_client_accepts_the_stand_in_and_sends_what_the_task_sends(model, batches, ask):
+    import openai
+
+    ask(mode="batch")
+    with openai.OpenAI(base_url=f"{model.url}/v1", api_key="k", _strict_response_validation=True) as client:
+        file = client.files.create(file=("in.jsonl", batches.files["file-0"]), purpose="batch")
+        made = client.batches.create(input_file_id=file.id, endpoint="/v1/chat/completions", completion_window="24h")
+        assert [each.id for each in client.batches.list()] == ["batch_1", "batch_0"]
+        assert "HELLO" in client.files.content(client.batches.retrieve(made.id).output_file_id).text
+        assert client.batches.cancel(made.id).status == "cancelled"
+    ours, theirs = (request.json for request in model.requests if request.path == "/v1/batches" and request.body)
+    assert ours == theirs | {"input_file_id": "file-0", "metadata": ours["metadata"]}
+
+
+def test_all_items_share_one_batch_at_half_the_price_and_get_their_own_answers(model, batches, ask, home):
+    run = ask(WORDS, mode="batch", window=4, model="gpt-4o-mini", api_key="key-51c7e0")
+    assert texts(run.results()) == [word.upper() for word in WORDS]
+    assert [sorted(prompts) for prompts in batches.prompts] == [sorted(WORDS)]
+    assert run.status()["usage"]["cost"] == pytest.approx(30 * (70 * 0.15 + 30 * 0.6) / 2e6)
+    assert {request.headers["Authorization"] for request in model.requests} == {"Bearer key-51c7e0"}
+    assert not files_holding(home, "key-51c7e0")
+
+
+def test_a_step_outside_any_fan_out_and_embeddings_go_through_batches_too(batches, flow, for_each):
+    assert flow("steps: [{llm: hello, mode: batch}]").state == "success"
+    run = for_each(["a", "bb"], {"embed": "{{ item }}", "mode": "batch"})
+    assert [row.result["vector"] for row in run.results()] == [[1, 0.5], [2, 0.5]]
+    assert [batch["endpoint"] for batch in batches.batches] == ["/v1/chat/completions", "/v1/embeddings"]
+
+
+@pytest.mark.parametrize(("limit", "value"), [("MOST_LINES", 12), ("MOST_BYTES", 2100)])
+def test_batches_keep_within_the_limits_of_the_api(batches, ask, monkeypatch, limit, value):
+    monkeypatch.setattr(job, limit, value)
+    assert texts(ask(WORDS, mode="batch").results()) == [word.upper() for word in WORDS]
+    assert len(batches.batches) == 3
+    assert max(map(len, batches.prompts)) <= 12
+
+
+@pytest.mark.parametrize("retry", [0, 1])
+def test_lines_that_are_missing_expired_or_refused_fail_or_retry_alone(batches, for_each, retry):
+    faults = {
+        "missing": None,
+        "expired": {"response": None, "error": {"code": "batch_expired", "message": "The window has closed."}},
+        "busy": {"response": {"status_code": 429, "body": {"error": {"message": "Busy"}}}, "error": None},
+        "wrong": {"response": {"status_code": 400, "body": {"error": {"message": "No good"}}}, "error": None},
+    }
+    batches.ending = "expired"
+    batches.answer = lambda request: faults.pop(request["body"]["messages"][0]["content"], answer(request))
+    step = {"llm": "{{ item }}", "mode": "batch", "retry": {"times": retry, "delay": "1ms"}}
+    rows = list(for_each(["fine", *faults], step).results())
+    if retry:
+        assert texts(rows) == ["FINE", "MISSING", "EXPIRED", "BUSY", None]
+        assert sorted(sum(batches.prompts[1:], [])) == ["busy", "expired", "missing"]  # noqa: RUF017
+    else:
+        assert texts(rows) == ["FINE", None, None, None, None]
+        for row, cause in zip(rows[1:], ["no answer", "batch_expired", "Busy", "No good"], strict=True):
+            assert cause in row.error
+
+
+def test_a_line_that_makes_the_provider_refuse_the_batch_fails_alone(batches, ask):
+    batches.refuse = lambda requests: [{"code": "invalid", "message": "Bad line", "line": 2}] * (len(requests) == 3)
+    rows = list(ask("abc", mode="batch").results())
+    assert texts(rows) == ["A", None, "C"]
+    assert "Bad line" in rows[1].error
+
+
+def test_a_full_queue_makes_for_smaller_batches_one_after_another(batches, ask):
+    full = {"code": "token_limit_exceeded", "message": "Enqueued token limit reached. Limit: 25 enqueued tokens."}
+    batches.refuse = lambda requests: [full] * (len(requests) > 12)
+    assert counts(ask(WORDS, mode="batch").status()) == {"success": 30}
+    assert list(map(len, batches.prompts)) == [30, 10, 10, 10]
+    batches.refuse = lambda requests: [full]
+    assert "Enqueued token limit" in only(ask(mode="batch")).error
+
+
+def test_the_budget_is_checked_before_submitting(batches, ask):
+    run = ask(WORDS, mode="batch", max_tokens=98, budget="1050 tokens")
+    assert (run.state, counts(run.status())) == ("interrupted", {"success": 11, "pending": 19})
+    assert list(map(len, batches.prompts)) == [10, 1]
+    assert counts(fanfold.resume(run, budget="10k").status()) == {"success": 30}
+    assert list(map(len, batches.prompts)) == [10, 1, 19]
+
+
+def test_a_server_without_the_batch_api_interrupts_the_run(model, ask):
+    model.reply("/v1/files", 404)
+    status = ask("abc", mode="batch").status()
+    assert counts(status) == {"pending": 3}
+    assert "batch API" in status["halt"]["message"]
+
+
+@pytest.mark.parametrize("created", [True, False])
+def test_a_submission_whose_reply_is_lost_is_looked_for_before_it_is_sent_again(model, batches, ask, created):
+    def create(request):
+        batch = batches.create(request) if created or request.nth > 1 else None
+        return Reply(504) if request.nth == 1 else batch
+
+    model.reply("/v1/batches", create)
+    assert texts(ask("ab", mode="batch").results()) == ["A", "B"]
+    assert len(batches.batches) == 1
+
+
+@pytest.fixture
+def words(home):
+    write("words.txt", "\n".join(WORDS))
+
+
+@pytest.mark.parametrize("moment", ["upload", "submission", "wait", "download"])
+def test_a_crash_never_submits_a_batch_twice(model, batches, words, cli, moment):
+    reached, killed = threading.Event(), threading.Event()
+    pattern, usual = {
+        "upload": ("/v1/files", batches.upload),
+        "submission": ("/v1/batches", batches.create),
+        "wait": ("/v1/batches/batch_0", lambda request: batches.look(batches.batches[0])),
+        "download": ("/v1/files/file-1/content", lambda request: batches.files["file-1"]),
+    }[moment]
+
+    def answer_too_late(request):
+        reply = usual(request)
+        reached.set()
+        killed.wait()
+        return reply
+
+    model.reply(pattern, answer_too_late)
+    running = cli.start(*ONE_LINER)
+    wait_until(reached.is_set, moment)
+    running.kill()
+    killed.set()
+    if moment == "submission":  # somebody else's is newer
+        batches.batches.append(batches.batches[0] | {"id": "batch_1", "metadata": None})
+    run = fanfold.resume()
+    assert texts(run.results()) == [word.upper() for word in WORDS]
+    assert model.hits["/v1/batches"] == 1
+    assert run.status()["usage"]["tokens"] == 3000
+
+
+@pytest.mark.parametrize("alive", [True, False])
+def test_cancel_cancels_the_batch(model, batches, words, cli, alive):
+    batches.holding = True
+    running = cli.start(*ONE_LINER)
+    wait_until(lambda: model.hits["/v1/batches/batch_0"], "a look at the batch")
+    if not alive:
+        running.kill()
+    cli.run("cancel")
+    wait_until(lambda: batches.batches[0]["status"] == "cancelled", "the cancellation")
+    assert len(batches.batches) == 1
