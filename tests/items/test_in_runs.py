@@ -97,3 +97,13 @@ def test_hidden_rows_and_a_title_on_the_command_line(cli):
     done = cli.run("each", "a.xlsx", "--hidden", "skip", *echo)
     assert done.stdout == "Bo\n"
     assert ("left out 1 hidden row" in done.stderr, "passed over the title 'Members'" in done.stderr) == (True, True)
+
+
+def test_cells_that_got_a_quote_are_counted_wherever_a_csv_is_saved(cli):
+    write("a.txt", "=1+1\n@ann\n-2+f(3)\n")
+    said = cli.run("each", "a.txt", "-o", "a.csv", "--", "test", "{{ item }}").stderr
+    assert "a.csv: each of 2 cells got a leading '" in said
+    assert "b.csv: each of 2 cells" in cli.run("results", "-o", "b.csv").stderr
+    assert "leading" not in cli.run("results", "-o", "b.csv", "--exact").stderr
+    with pytest.warns(UserWarning, match="each of 2 cells"):
+        fanfold.get().save("c.csv")

@@ -52,6 +52,7 @@ class Status(TypedDict):
     sample: list[dict[str, Any]]
     versions: list[str]
     saved: list[str]
+    altered: list[str]  # what the saved files could not hold as it was
     sinks: list[str]  # the tables that results are written to
     labels: dict[str, str]
     child_labels: dict[str, dict[str, str]]
@@ -89,6 +90,7 @@ def read_status(id: str, reader: Reader, *, live: bool, outputs: bool) -> Status
         versions=metadata.versions,
         sinks=metadata.sinks,
         saved=list(map(reader.roots.expand, metadata.saved)),
+        altered=[notice for notices in metadata.altered.values() for notice in notices],
         labels=labels.pop(""),
         child_labels=labels,
         source=about["source"],

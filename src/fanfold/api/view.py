@@ -1,6 +1,7 @@
 """A run, as anyone may look at it, while it goes on or afterwards. Secrets are masked in all that it gives."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterator
 from itertools import chain, islice
 from pathlib import Path
@@ -111,11 +112,22 @@ class RunView:
                         return
 
     def save(
-        self, path: str | os.PathLike[str], step: str | None = None, *, failed: bool = False, exact: bool = False
+        self,
+        path: str | os.PathLike[str],
+        step: str | None = None,
+        *,
+        failed: bool = False,
+        exact: bool = False,
+        notify: Callable[[str], object] = warnings.warn,
     ) -> None:
-        """Write the rows to a .jsonl, .csv, .tsv, .parquet or .xlsx file, whole or not at all."""
+        """Write the rows to a .jsonl, .csv, .tsv, .parquet or .xlsx file, whole or not at all.
+
+        `notify` is told of cells that the file could not hold as they were.
+        """
         with self.reader() as reader:
-            export_rows(reader, self._fanout(reader, step), resolve(path, Path()), exact=exact, failed=failed)
+            changes = export_rows(reader, self._fanout(reader, step), resolve(path, Path()), exact=exact, failed=failed)
+        for notice in changes.notices(os.path.basename(path)):
+            notify(notice)
 
     def logs(self, item: int | None = None, *, after: int = 0) -> Iterator[LogLine]:
         """What the run and its children logged or printed. `after` is the id of the last line already seen."""

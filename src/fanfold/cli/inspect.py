@@ -88,7 +88,7 @@ def results(run: str | None, step: str | None, failed: bool, output: str | None,
             f"These are the items of {steps[-1]!r}. --step picks another: {', '.join(steps[:-1][:10])}.", err=True
         )
     if output:
-        found.save(output, step, failed=failed, exact=exact)
+        found.save(output, step, failed=failed, exact=exact, notify=lambda notice: click.echo(notice, err=True))
         click.echo(f"Saved {output}", err=True)
     elif details:
         sys.stdout.buffer.writelines(to_json(row) + b"\n" for row in found.details(step, failed=failed))

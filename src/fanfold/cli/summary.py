@@ -108,6 +108,7 @@ def summary(status: Status, seconds: float | None = None) -> str:
         f"  Saved {path if '://' in path else min(os.path.relpath(path), path, key=len)}" for path in status["saved"]
     )
     lines += (f"  Successful rows are in the table {name}" for name in status["sinks"])
+    lines += (f"  {notice}" for notice in status["altered"])
     if steps := _next_steps(status):
         width = max(len(command) for command, _ in steps)
         lines += ["Next:", *(f"  {command:{width}}  # {reason}" for command, reason in steps)]

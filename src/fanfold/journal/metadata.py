@@ -93,6 +93,7 @@ class RunMetadata:
     usage = Entry[dict[str, float]](dict)
     cache_hits = Entry[int](int)  # outputs that came from the home's cache
     saved = Entry[list[Any]](list)
+    altered = Entry[dict[Any, list[str]]](dict)  # by saved file, what it could not hold as it was
     sinks = Entry[list[str]](list)
     sample = Entry[list[dict[str, Any]]](list)
     halt = Entry[Halted | None]()

@@ -46,17 +46,22 @@ async def save(to: Save, fanout: FanOut, target: str, path: str, replay: ReplayS
     if replay.cancelling:
         raise asyncio.CancelledError
 
-    def write() -> bool:
+    def write() -> tuple[sinks.Changes, bool]:
         with Reader(journal.path) as reader:  # without a vault, so secrets are masked
-            export_rows(reader, fanout, target, exact=to.exact)
-            return reader.codec.has_masked
+            return export_rows(reader, fanout, target, exact=to.exact), reader.codec.has_masked
 
     await journal.committed()
     async with Threads() as thread:
-        if await thread.submit(write):
-            replay.log("warning", path, f"{os.path.basename(target)} has *** where a value held the text of a secret.")
+        changes, has_masked = await thread.submit(write)
+    if has_masked:
+        replay.log("warning", path, f"{os.path.basename(target)} has *** where a value held the text of a secret.")
     replay.mark(path, Part.SAVED, saved)
-    if not replay.fanout:
+    notices = changes.notices(os.path.basename(target))
+    if replay.fanout:  # the summary lists only the files of the outermost fan-outs
+        for notice in notices:
+            replay.log("warning", path, notice)
+    else:
+        journal.metadata.altered = journal.metadata.altered | {name: notices}
         journal.metadata.saved = list(dict.fromkeys([*journal.metadata.saved, name]))
 
 
@@ -85,13 +90,13 @@ def export_rows(
     exact: bool = False,
     failed: bool = False,
     pages: Callable[[], Iterator[list[Row]]] | None = None,
-) -> None:
+) -> sinks.Changes:
     """`pages` gives the rows, if they are neither all nor the failed ones."""
     _check_writable(path)
     _check_not_source(reader, fanout, path)
     read: Callable[[FanOut], Iterator[list[Row]]] = reader.failed_rows if failed else reader.rows
     batched = fanout.shape.records is not None
-    sinks.write_results(
+    return sinks.write_results(
         path,
         pages or (lambda: read(fanout)),
         layout_of(fanout),
