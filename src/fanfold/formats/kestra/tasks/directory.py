@@ -20,6 +20,7 @@ from fanfold.tasks import Context, run
 from fanfold.templates import HOST, Destination
 from fanfold.values import Scope
 
+_DIRECTORIES = "directories"  # in the run's folder
 # It works in a folder that holds files already, and again after a crash.
 _CLONE = """
 git init --quiet
@@ -35,15 +36,19 @@ def working_directory(spec: Spec) -> Action:
     spec.takes("tasks", "inputFiles", "outputFiles", "namespaceFiles", "cache").need("tasks")
     spec.ignores({"cache": "the folder starts empty in every execution"})
 
-    def enter(scope: Scope, address: str) -> Scope:
-        folder = scope[HOST].run_folder / "directories" / scope["taskrun"]["id"]
-        return {**scope, SHARED: folder, "workingDir": str(folder)}
+    async def prepare(given: dict[str, Any], scope: Scope, context: Context) -> str:
+        """Gives the folder's name, which stays with its item wherever that moves in the list."""
+        folder = context.run_folder / _DIRECTORIES / context.idempotency_key
+        await in_thread(context, shutil.rmtree, folder, True)  # what an earlier try of the flow has left
+        folder.parent.mkdir(mode=0o700, exist_ok=True)
+        folder.mkdir()
+        await _exchange(given["files"], [], {**scope, SHARED: folder}, context)
+        return folder.name
 
-    async def prepare(given: dict[str, Any], scope: Scope, context: Context) -> None:
-        await in_thread(context, shutil.rmtree, scope[SHARED], True)  # what an earlier try of the flow has left
-        scope[SHARED].parent.mkdir(mode=0o700, exist_ok=True)
-        scope[SHARED].mkdir()
-        await _exchange(given["files"], [], scope, context)
+    def share(scope: Scope, _: Scope, state: str, name: str | None) -> None:
+        if name:
+            scope[SHARED] = folder = scope[HOST].run_folder / _DIRECTORIES / name
+            scope["workingDir"] = str(folder)
 
     async def collect(given: dict[str, Any], scope: Scope, context: Context) -> dict[str, Any] | None:
         files = given["outputFiles"] and await _exchange(None, given["outputFiles"], scope, context)
@@ -52,14 +57,15 @@ def working_directory(spec: Spec) -> Action:
     async def remove(given: dict[str, Any], scope: Scope, context: Context) -> None:
         await in_thread(context, shutil.rmtree, scope[SHARED], True)
 
+    preparing = spec.effect(prepare, {"files": staged_files(spec)})
     collecting = spec.effect(collect, {"outputFiles": spec.setting("outputFiles", properties.texts)})
     steps = (
-        spec.step(f"{spec.id}:prepare", spec.effect(prepare, {"files": staged_files(spec)}), ["inputFiles"]),
+        spec.step(f"{spec.id}:prepare", preparing, ["inputFiles", "namespaceFiles"], publish=share),
         *spec.tasks("tasks", replace(spec.around, shares_directory=True)),
         spec.step(f"{spec.id}:outputs", collecting, ["outputFiles"], publish=noting(spec.id)),
         spec.step(f"{spec.id}:remove", spec.effect(remove, {}), ["id"]),  # only once all that needs it is on record
     )
-    return Sequence((spec.step("", Sequence(steps), ["id"], enter=enter),))
+    return Sequence(steps)
 
 
 def local_files(spec: Spec) -> Action:
