@@ -1,7 +1,7 @@
 """A fan-out that saves to a table."""
 
 import pytest
-from support import wait_until, write
+from support import files_holding, wait_until, write
 
 import fanfold
 
@@ -63,6 +63,41 @@ def test_python_saves_the_rows_of_batches_and_leaves_out_failures(home, shop):
 
     fanfold.each([{"id": n} for n in range(5)], double, batch=2, save=fanfold.Table("t", on="shop", upsert="id"))
     assert shop.query("select * from t order by id") == [(0, 0), (1, 2), (4, 8)]
+
+
+@only_sqlite
+def test_the_rows_of_a_split_batch_are_rejected_one_by_one(home, shop):
+    def double(rows):
+        assert {"id": 2} not in rows
+        return [{"twice": row["id"] * 2} for row in rows]
+
+    shop.query("create table t (id int primary key, twice int check (twice <> 8))")
+    table = fanfold.Table("t", on="shop", upsert=["id"])
+    run = fanfold.each([{"id": n} for n in range(6)], double, batch=3, split_failed=True, save=table)
+    assert [row.index for row in run.results() if row.state == "failed"] == [2, 4]
+    assert shop.query("select * from t order by id") == [(0, 0), (1, 2), (3, 6), (5, 10)]
+
+
+@only_sqlite
+def test_inner_fan_outs_share_a_table(flow, shop):
+    inner = (
+        "{each: [1, 2], steps: [{set: {id: '{{ parent.item * 10 + item }}'}}], save: {table: t, on: shop, upsert: id}}"
+    )
+    assert flow(f"steps: [{{each: [1, 2, 3], steps: [{inner}]}}]").state == "success"
+    assert shop.query("select id from t order by id") == [(11,), (12,), (21,), (22,), (31,), (32,)]
+
+
+@pytest.mark.servers
+@pytest.mark.parametrize("database", ["postgres"], indirect=True)
+def test_a_lost_connection_is_made_again_and_its_password_is_not_stored(cli, server, shop, postgres):
+    gate = server.hold()
+    process = cli.start("run", write("flow.yaml", FLOW.replace("on: shop", f"on: '{shop.url}'")))
+    wait_until(lambda: gate.held)
+    ours = "from pg_stat_activity where datname = current_database() and application_name = 'fanfold'"
+    assert shop.query(f"select pg_terminate_backend(pid, 20000) {ours}") == [(True,)]
+    gate.release()
+    assert postgres.password not in process.wait(0).stderr and not files_holding(cli.home, postgres.password)
+    assert shop.query("select count(*) from paths") == [(20,)]
 
 
 @only_sqlite

@@ -7,7 +7,7 @@ from decimal import Decimal
 import pytest
 
 from fanfold.errors import Failure
-from fanfold.sinks.records import Record
+from fanfold.sinks.records import Records
 from fanfold.tasks.sql.tables.writer import TableWriter
 
 
@@ -30,7 +30,10 @@ def opened(run):
 
 def write(sink, *pairs):
     """Gives the messages of the rejected."""
-    return {place: str(failure) for place, failure in sink.write([[Record(*pair)] for pair in pairs]).items()}
+    return {
+        place: str(failure)
+        for place, failure in sink.write(Records(range(len(pairs)), *zip(*pairs, strict=True))).items()
+    }
 
 
 def test_a_missing_table_is_made_with_the_types_of_the_values(opened, database):

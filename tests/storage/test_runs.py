@@ -157,6 +157,24 @@ def test_a_file_input_on_the_web_is_fetched_once_for_all_items(flow, home, serve
     assert len(server.requests) == 2 and not copies(home)  # one looks at it
 
 
+def test_duckdb_reads_the_copy_and_stores_the_uri(flow, server):
+    server.reply(r"/a\.csv", "n\n7\n")
+    query = "select {{ inputs.data }} as name, n from read_csv({{ inputs.data }})"
+    text = f"inputs: {{data: {{type: file}}}}\nsteps: [{{id: q, sql: '{query}'}}]\n"
+    text += "outputs: {rows: '{{ steps.q.rows }}'}"
+    assert flow(text, {"data": f"{server.url}/a.csv"}).outputs == {"rows": [{"name": f"{server.url}/a.csv", "n": 7}]}
+    assert [request.method for request in server.requests] == ["GET", "GET"]
+
+
+@pytest.mark.servers
+def test_reuse_notices_a_change_deep_in_a_folder(flow, bucket):
+    text = f"steps: [{{each: '{bucket.uri}/*/', reuse: true, steps: [{{run: 'cat {{{{ item }}}}/deep/* >> seen'}}]}}]"
+    for content in "112":
+        bucket.put("day/deep/a", content)
+        flow(text)
+    assert Path("seen").read_text() == "12"
+
+
 def test_a_web_address_with_a_query_is_one_source(cli, server):
     server.reply(r"/a\.csv\?page=1", "id\n7\n")
     assert cli.run("each", f"{server.url}/a.csv?page=1", "--", "echo", "{{ item.id }}").stdout == "7\n"

@@ -12,7 +12,6 @@ These are structs because a dataclass takes most of a millisecond to define, at 
 
 from __future__ import annotations
 
-from collections import abc
 from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import Any, Literal, Protocol
@@ -162,7 +161,7 @@ class Sink(Protocol):
         """Raises Failure if it could take no result."""
 
     async def write(
-        self, pairs: abc.Sequence[tuple[Any, Any]], *, batched: bool, result_type: OutputType
+        self, items: list[Any], results: list[Any], *, batched: bool, result_type: OutputType
     ) -> dict[int, Failure]:
         """Commits these items with their results, and gives the places of those that it rejects. Raises if down."""
 

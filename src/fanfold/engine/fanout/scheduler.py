@@ -17,7 +17,7 @@ from typing import Any
 
 from fanfold.engine.fanout.crashes import watch_for_crashes
 from fanfold.engine.fanout.item import ItemRunner
-from fanfold.engine.fanout.sinking import Ending, SinkWriter
+from fanfold.engine.fanout.sinking import SinkWriter
 from fanfold.engine.fanout.splitting import Entry, in_batches, run_halving
 from fanfold.engine.limits import task_group
 from fanfold.engine.replay import NO_CHECKPOINTS, ReplayState
@@ -233,7 +233,7 @@ class Scheduler:
                         journal.end_item(fanout, index, state, result, cause, replay.began, now := time())
                     else:
                         packed = result if isinstance(result, bytes) else journal.codec.pack(replay.last_effect[1])
-                        writer.add(Ending(index, item, state, result, None, packed, replay.began, now := time()))
+                        writer.add((index, state, result, None, replay.began, now := time(), item, packed))
             except Suspended as suspended:
                 replay.flush()
                 self._suspend(index, suspended.wake)
@@ -259,7 +259,7 @@ class Scheduler:
         items = dict(rows) if self._writer else {}
         for index, state, result, cause in endings:
             if self._writer and isinstance(result, bytes):
-                self._writer.add(Ending(index, items[index], state, result, cause, result, replay.began, time()))
+                self._writer.add((index, state, result, cause, replay.began, time(), items[index], result))
             else:
                 self.journal.end_item(self.fanout, index, state, result, cause, replay.began, time())
         return next((cause for *_, cause in endings if cause), None)

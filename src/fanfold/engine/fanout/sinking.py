@@ -6,9 +6,9 @@ from their checkpoints and written again, which a sink takes without harm.
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 from fanfold.engine.context import Attempt
 from fanfold.engine.fanout.intake import first_repeat
@@ -24,15 +24,8 @@ PATIENCE_SECONDS = 60  # with a sink that is down
 LAST_WRITE_SECONDS = 5  # when the run is stopping
 
 
-class Ending(NamedTuple):
-    number: int  # its index
-    item: Any
-    state: int
-    result: bytes | str  # as `Journal.end_item` takes it
-    cause: Cause | None
-    packed: bytes  # the result itself
-    began: float
-    ended: float
+# What `Journal.end_item` takes (index, state, result, cause, start and end), then the item and its packed result.
+Ending = tuple[int, int, bytes | str, Cause | None, float, float, Any, bytes]
 
 
 async def open_sink(
@@ -87,22 +80,22 @@ async def _write_earlier(sink: Sink, fanout: FanOut, replay: ReplayState) -> Non
         start, stop = item_key(fanout.id, page[0].index), item_key(fanout.id, page[-1].index + 1)
         rows = [page[key - start] for key in journal.keys_with_results(start, stop)]
         results = masked.unpack_all([journal.codec.pack(row.result) for row in rows])
-        pairs = [(loaded(row.item), loaded(result)) for row, result in zip(rows, results, strict=True)]
-        for place, failure in (await _write(sink, pairs, fanout, replay)).items():
+        items = [loaded(row.item) for row in rows]
+        for place, failure in (await _write(sink, items, loaded(results), fanout, replay)).items():
             raise SourceError(f"the earlier result of item {rows[place].index} cannot be saved: {failure}")
 
 
 async def _write(
-    sink: Sink, pairs: Sequence[tuple[Any, Any]], fanout: FanOut, replay: ReplayState
+    sink: Sink, items: list[Any], results: list[Any], fanout: FanOut, replay: ReplayState
 ) -> dict[int, Failure]:
     """Trouble that is the sink's own interrupts the run, and fails no item."""
-    if not pairs:
+    if not items:
         return {}
     batched, result_type = fanout.shape.records is not None, replay.run.journal.result_type(fanout)
     deadline, delay = time.monotonic() + PATIENCE_SECONDS, 0.25
     while True:
         try:
-            return await sink.write(pairs, batched=batched, result_type=result_type)
+            return await sink.write(items, results, batched=batched, result_type=result_type)
         except Failure as failure:
             if not failure.retryable or time.monotonic() > deadline:
                 await replay.run.stop(Halt(f"the results cannot be saved to {sink.name}: {failure}"))
@@ -125,7 +118,7 @@ class SinkWriter:
     def add(self, ending: Ending) -> None:
         """Those that are added without a wait between them end together."""
         self._waiting.append(ending)
-        self._bytes += len(ending.packed) + self._fanout.shape.item_bytes
+        self._bytes += len(ending[-1]) + self._fanout.shape.item_bytes
         self.is_full = len(self._waiting) >= BATCH_ROWS or self._bytes >= BATCH_BYTES
 
     async def make_room(self) -> None:
@@ -140,19 +133,19 @@ class SinkWriter:
     async def flush(self) -> None:
         async with self._writing:
             endings, self._waiting, self._bytes, self.is_full = self._waiting, [], 0, False
-            good = [ending for ending in endings if ending.state <= State.REUSED]
-            results = self._masked.unpack_all([ending.packed for ending in good])
-            items = [ending.item for ending in good]
+            good = [ending for ending in endings if ending[1] <= State.REUSED]
+            results = self._masked.unpack_all([ending[-1] for ending in good])
+            items = [ending[-2] for ending in good]
             if self._fanout.shape.records is not None:  # lazy lists can be read only on this thread
                 items = loaded(items)
             if self._masked.has_followed:
                 results = loaded(results)
-            rejected = await _write(self._sink, list(zip(items, results, strict=True)), self._fanout, self._parent)
-            self._end(endings, {good[place].number: failure for place, failure in rejected.items()})
+            rejected = await _write(self._sink, items, results, self._fanout, self._parent)
+            self._end(endings, {good[place][0]: failure for place, failure in rejected.items()})
 
     def _end(self, endings: list[Ending], rejected: dict[int, Failure]) -> None:
         journal, fanout = self._journal, self._fanout
-        for index, _, state, result, cause, _, began, ended in endings:
+        for index, state, result, cause, began, ended, _, _ in endings:
             if rejected and (failure := rejected.get(index)):
                 state, cause = State.FAILED, Cause("save", failure.kind, failure.status, str(failure), index)
                 item = self._parent.outermost_index if self._parent.fanout else index

@@ -23,6 +23,7 @@ from fanfold.tasks.sql.pool import Execution, Pool
 from fanfold.tasks.sql.result import Rows, Take
 from fanfold.tasks.sql.statements import Request, Statement
 from fanfold.templates.splice.sql_text import tokens
+from fanfold.values import File
 
 _READS = {"SELECT", "SET", "VARIABLE_SET", "LOAD"}
 _TRANSACTIONAL = {"SELECT", "INSERT", "UPDATE", "DELETE", "MERGE_INTO", "CREATE", "DROP", "ALTER"}
@@ -77,7 +78,7 @@ class _Database(Pool):
                     request.take_earlier(_rows(connection, kinds[number - 1]))
                 execution.give_up_if_interrupted()
                 numbers = (int(name) for name in parsed.named_parameters if name.isdigit())
-                connection.execute(parsed, {str(n): values[n - 1] for n in numbers if 0 < n <= len(values)})
+                connection.execute(parsed, {str(n): _local(values[n - 1]) for n in numbers if 0 < n <= len(values)})
             yield _rows(connection, kinds[-1]) if steps else Rows()
             if transaction:
                 connection.commit()
@@ -113,6 +114,10 @@ def explain(error: Exception) -> Failure | None:
         cause = message.strip().rpartition("\n")[2]
         return Failure(f"a URL in the query cannot be read: {cause}", kind="network")
     return Failure(message, kind="sql", status=status, retryable=status in _MAY_PASS)
+
+
+def _local(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, File) else list(map(_local, value)) if type(value) is list else value
 
 
 def _rows(connection: Any, kind: str) -> Rows:

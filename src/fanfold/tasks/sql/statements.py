@@ -15,6 +15,7 @@ from fanfold.values import File, LazyList, type_name
 
 _CHANGES = frozenset({"INSERT", "UPDATE", "DELETE", "MERGE", "INTO"})
 _ROUTINES = frozenset({"TRIGGER", "PROCEDURE", "FUNCTION", "EVENT"})
+_READS_A_FILE = re.compile(r"\b(read_\w+|\w+_scan)\s*\(\s*$", re.IGNORECASE)  # DuckDB's functions
 _AFTER_IN = re.compile(r"\bIN\s*(\(\s*)?$", re.IGNORECASE)
 
 
@@ -104,12 +105,16 @@ def _bind(query: Any, parameters: Any) -> Iterator[Statement]:
     ):
         raise refusal(f"the query has places for {max(wanted, default=0)} parameters, but {len(numbered)} are given.")
     for pieces, keys, keyword, words in shapes:
-        values = [_plain(named[key] if isinstance(key, str) else numbered[key - 1]) for key in keys]
+        given = (named[key] if isinstance(key, str) else numbered[key - 1] for key in keys)
+        values = list(map(_plain, given, pieces))
         yield Statement(pieces, values, keyword, words)
 
 
-def _plain(value: Any) -> Any:
-    return value.path if isinstance(value, File) else list(value) if isinstance(value, LazyList) else value
+def _plain(value: Any, before: str) -> Any:
+    """A file stays one where it is read, and is otherwise its path or URI."""
+    if isinstance(value, File):
+        return value if _READS_A_FILE.search(before) else value.path
+    return [_plain(member, before) for member in value] if isinstance(value, (list, LazyList)) else value
 
 
 @lru_cache(maxsize=256)

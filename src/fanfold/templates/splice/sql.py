@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from fanfold.storage.remote_file import RemoteFile
 from fanfold.templates.splice.layout import HOLE, Layout, Part, Refusal, Slot, slotted
 from fanfold.values import File, LazyList
 
@@ -49,7 +50,7 @@ def _query(text: str, *params: Any) -> Query:
 
 
 def _bindable(value: Any) -> Any:
-    if isinstance(value, (str, int, float)):
+    if isinstance(value, (str, int, float, RemoteFile)):  # only the database can tell whether it needs the content
         return value
     if isinstance(value, (list, LazyList)):
         return [_bindable(member) for member in value]

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from itertools import starmap
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -48,11 +47,10 @@ class TableSink:
                 await self._threads.submit(self._writer.close)
 
     def key_of(self, record: Any) -> str | None:
-        fields = record if isinstance(record, dict) else {"item": record}
-        values = list(map(fields.get, self._writer.keys))
-        if None in values:
-            return None
-        return to_text(values[0] if len(values) == 1 else list(map(to_text, values)))
+        fields, keys = record if isinstance(record, dict) else {"item": record}, self._writer.keys
+        if len(keys) == 1:
+            return None if (value := fields.get(keys[0])) is None else str(value)
+        return None if None in (values := list(map(fields.get, keys))) else to_text(list(map(str, values)))
 
     async def check(self) -> None:
         if not self._is_checked:
@@ -60,10 +58,10 @@ class TableSink:
             self._is_checked = True
 
     async def write(
-        self, pairs: Sequence[tuple[Any, Any]], *, batched: bool, result_type: OutputType
+        self, items: Sequence[Any], results: Sequence[Any], *, batched: bool, result_type: OutputType
     ) -> dict[int, Failure]:
-        records = partial(records_of, batched=batched, result_type=result_type)
-        return await self._in_turn(lambda: self._writer.write(list(starmap(records, pairs))))
+        records = records_of(items, results, batched=batched, result_type=result_type)
+        return await self._in_turn(partial(self._writer.write, records))
 
     async def _in_turn(self, call: Callable[[], T]) -> T:
         await self._turn.acquire()

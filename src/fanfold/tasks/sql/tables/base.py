@@ -5,14 +5,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from decimal import Decimal
-from operator import itemgetter
+from itertools import repeat
 from typing import Any, ClassVar, NamedTuple
 
 from fanfold.errors import DataError, Failure
 from fanfold.tasks.sql.connection import Connection
 from fanfold.values import to_json, to_text
-
-Cells = dict[str, Any]  # of one row, by the name of their column
 
 
 class Column(NamedTuple):
@@ -20,6 +18,9 @@ class Column(NamedTuple):
     type: str
     is_required: bool  # it takes no null, and has no default
     scale: int | None  # the digits that it keeps after the point, if it would round to them
+
+
+Block = dict[Column, list[Any]]  # some rows, as the values of each of their columns
 
 
 class TableDriver(ABC):
@@ -46,11 +47,11 @@ class TableDriver(ABC):
         """The columns that can be written; none if there is no such table."""
 
     @abstractmethod
-    def upsert(self, columns: Sequence[Column], keys: Sequence[Column], rows: list[Cells]) -> None:
-        """Each row has exactly these columns, and a key of its own."""
+    def upsert(self, block: Block, keys: Sequence[Column]) -> None:
+        """Each row has a key of its own."""
 
     @abstractmethod
-    def update_one(self, columns: Sequence[Column], keys: Sequence[Column], row: Cells) -> bool:
+    def update_one(self, row: Block, keys: Sequence[Column]) -> bool:
         """Whether a row has that key."""
 
     def execute(self, text: str, *values: Any) -> Any:
@@ -97,7 +98,7 @@ class TableDriver(ABC):
             self.upsert_nothing(keys)
 
     def upsert_nothing(self, keys: Sequence[Column]) -> None:
-        self.upsert(keys, keys, [])
+        self.upsert({key: [] for key in keys}, keys)
 
     @abstractmethod
     def unique_keys(self) -> list[list[str]]: ...
@@ -110,13 +111,13 @@ class TableDriver(ABC):
     def type_for(self, kind: str, is_key: bool) -> str:
         return self.types[kind]
 
-    def update(self, columns: Sequence[Column], keys: Sequence[Column], rows: list[Cells], lacking: str) -> None:
+    def update(self, block: Block, keys: Sequence[Column], lacking: str) -> None:
         """For rows that lack a required column: a database refuses their upsert even if it would only update."""
-        for row in rows:
-            if not self.update_one(columns, keys, row):
+        for number in range(len(block[keys[0]])):
+            if not self.update_one({column: [values[number]] for column, values in block.items()}, keys):
                 raise DataError(f"it is new, and has no value for the column {lacking!r}.", kind="table")
 
-    def on_conflict(self, columns: Sequence[Column], keys: Sequence[Column]) -> str:
+    def on_conflict(self, columns: Iterable[Column], keys: Sequence[Column]) -> str:
         names = [self.quoted(column.name) for column in columns if column not in keys]
         action = "UPDATE SET " + ", ".join(f"{name} = excluded.{name}" for name in names) if names else "NOTHING"
         return f"ON CONFLICT ({self.listed(keys)}) DO {action}"
@@ -126,7 +127,7 @@ class TableDriver(ABC):
             raise DataError(f"the name {name!r} holds a NUL character.", kind="table")
         return self.quote + name.replace(self.quote, self.quote * 2) + self.quote
 
-    def listed(self, columns: Sequence[Column], form: str = "{0}", separator: str = ", ") -> str:
+    def listed(self, columns: Iterable[Column], form: str = "{0}", separator: str = ", ") -> str:
         return separator.join(form.format(self.quoted(column.name)) for column in columns)
 
     def close(self) -> None:
@@ -135,12 +136,17 @@ class TableDriver(ABC):
             connection.close()
 
 
-def changed_by_update(columns: Sequence[Column], keys: Sequence[Column]) -> Sequence[Column]:
+def changed_by_update(columns: Iterable[Column], keys: Sequence[Column]) -> Sequence[Column]:
     return [column for column in columns if column not in keys] or keys
 
 
-def as_json(rows: list[Cells], binary: Callable[[bytes], str]) -> str:
-    """What JSON would lose, or a parser round, goes as text."""
+def holds_only(values: list[Any], *types: type) -> bool:
+    """Most columns are plain, and so need no call for each value."""
+    return set(map(type, values)).issubset((*types, type(None)))
+
+
+def as_json(block: Block, binary: Callable[[bytes], str]) -> str:
+    """A list of maps. What JSON would lose, or a parser round, goes as text."""
 
     def exact(value: Any) -> Any:
         if isinstance(value, bytes):
@@ -149,17 +155,6 @@ def as_json(rows: list[Cells], binary: Callable[[bytes], str]) -> str:
             return str(Decimal(value))
         return to_text(value) if isinstance(value, Decimal) else value
 
-    for name in rows[0] if rows else ():
-        kinds = set(map(type, values := list(map(itemgetter(name), rows))))
-        if kinds & {bytes, Decimal} or (
-            float in kinds and not all(math.isfinite(each) for each in values if type(each) is float)
-        ):
-            rows = [row | {name: exact(row[name])} for row in rows]
-    return to_json(rows).decode()
-
-
-def by_column(columns: Sequence[Column], rows: list[Cells], adapt: Callable[[Any], Any]) -> Iterator[Iterable[Any]]:
-    """The values of each column. One that holds only text needs no call for each."""
-    for column in columns:
-        values = list(map(itemgetter(column.name), rows))
-        yield values if set(map(type, values)) <= {str, type(None)} else map(adapt, values)
+    columns = (values if holds_only(values, str, int, bool) else map(exact, values) for values in block.values())
+    names = [column.name for column in block]
+    return to_json(list(map(dict, map(zip, repeat(names), zip(*columns, strict=True))))).decode()

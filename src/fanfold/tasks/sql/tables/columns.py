@@ -3,13 +3,14 @@
 import datetime as dt
 from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal, InvalidOperation
-from itertools import groupby
+from itertools import count
 from operator import itemgetter
 from typing import Any
 
 from fanfold.errors import DataError, suggest
-from fanfold.sinks.records import Record
-from fanfold.tasks.sql.tables.base import Cells, Column
+from fanfold.sinks.records import Records
+from fanfold.sinks.table import Maps
+from fanfold.tasks.sql.tables.base import Block, Column
 from fanfold.values import LazyList, to_text
 
 _KINDS: list[tuple[Any, str]] = [  # a boolean is an int, and a datetime a date
@@ -23,8 +24,6 @@ _KINDS: list[tuple[Any, str]] = [  # a boolean is an int, and a datetime a date
     ((dict, list, LazyList), "json"),
 ]
 
-Pairs = list[tuple[Any, str]]  # of a field and its column
-
 
 class ColumnMap:
     def __init__(self, table: str, columns: Sequence[Column], keys: Sequence[str]) -> None:
@@ -34,32 +33,60 @@ class ColumnMap:
         }
         self.required = {column.name for column in columns if column.is_required}
         self.keys = [self._need(key, "to upsert by") for key in keys]
-        self._key_names = [key.name for key in self.keys]
-        self._rounding = [(column.name, column.scale) for column in columns if column.scale is not None]
-        self._plans: dict[tuple[Any, ...], tuple[Pairs, Pairs, Pairs]] = {}
 
-    def cells(self, record: Record) -> Cells:
-        source, result = record
-        if (plan := self._plans.get(shape := (*source, None, *result))) is None:
-            if len(self._plans) > 1000:
-                self._plans.clear()
-            plan = self._plans[shape] = self._plan(record)
-        cells = {column: source[field] for field, column in plan[0]}
-        for field, column in plan[1]:
-            cells[column] = result[field]
-        for field, column in plan[2]:
-            if to_text(result[field]) != to_text(cells[column]):
+    def blocks(self, records: Records) -> Iterator[Block]:
+        """One for each set of fields, so that the columns which a row lacks keep their values."""
+        shapes = list(zip(map(tuple, records.sources), map(tuple, records.results), strict=True))
+        if len(set(shapes)) == 1:
+            yield self._block(records.sources, records.results)
+            return
+        groups: dict[Any, list[int]] = {}
+        for number, shape in enumerate(shapes):
+            groups.setdefault(shape, []).append(number)
+        for numbers in groups.values():
+            yield self._block([records.sources[n] for n in numbers], [records.results[n] for n in numbers])
+
+    def _block(self, sources: Maps, results: Maps) -> Block:
+        of_source: Block = {}
+        for field in sources[0]:
+            if (column := self._find(field)) and (column not in of_source or column.name == field):
+                of_source[column] = list(map(itemgetter(field), sources))
+        block = of_source | self._of_results(results, of_source)
+        for key in self.keys:
+            if None in block.get(key, [None]):
+                raise _refusal(f"neither the item nor its result has a value for {key.name!r}, the key to upsert by.")
+        for column, values in block.items():
+            if column.scale is not None and not set(map(type, values)) <= {int, type(None)}:
+                block[column] = [self._unrounded(value, column.name, column.scale) for value in values]
+        return self._without_repeats(block)
+
+    def _of_results(self, results: Maps, of_source: Block) -> Block:
+        block: Block = {}
+        for field in results[0]:
+            own, values = self._find(field), list(map(itemgetter(field), results))
+            beside = self._find(f"result.{field}") if not own or own in of_source else None
+            column = beside or self._need(field, "for that field of the result")
+            if column in block:
+                raise _refusal(f"two fields of the result match the column {column.name!r}.")
+            if column not in self.keys or column not in of_source:
+                block[column] = values
+            elif not _read_the_same(values, of_source[column]):
                 raise _refusal(
                     f"the result's {field!r} differs from the item's, which is the key to upsert by. Leave it out with "
-                    f"`result`, or add the column {f'result.{field}'!r} to {self._table}."
+                    f"`result`, or add the column {f'result.{field}'!r}."
                 )
-        for name in self._key_names:
-            if cells.get(name) is None:
-                raise _refusal(f"neither the item nor its result has a value for {name!r}, the key to upsert by.")
-        for name, scale in self._rounding:
-            if type(value := cells.get(name)) is not int and value is not None:
-                cells[name] = self._unrounded(value, name, scale)
-        return cells
+        return block
+
+    def _without_repeats(self, block: Block) -> Block:
+        """One statement cannot upsert a key twice, so the last row counts."""
+        keys = list(zip(*map(block.__getitem__, self.keys), strict=True))
+        try:
+            last = dict(zip(keys, count()))
+        except TypeError:
+            raise _refusal("a key to upsert by cannot be a list or a map.") from None
+        if len(last) == len(keys):
+            return block
+        return {column: [values[n] for n in last.values()] for column, values in block.items()}
 
     def _unrounded(self, value: Any, name: str, scale: int) -> Any:
         if isinstance(value, bool) or (isinstance(value, float) and scale):  # a float has no exact digits to keep
@@ -71,28 +98,8 @@ class ColumnMap:
         if not isinstance(exponent, int) or exponent + scale >= 0:
             return int(value) if isinstance(value, float) and value.is_integer() else value
         if any(digits[exponent + scale :]):
-            raise _refusal(f"the column {name!r} of {self._table} would round {value}. Widen it, or round first.")
+            raise _refusal(f"the column {name!r} would round {value}. Widen it, or round first.")
         return value if scale else int(number)
-
-    def _plan(self, record: Record) -> tuple[Pairs, Pairs, Pairs]:
-        """The source's fields, the result's, and those of the result that repeat a key."""
-        taken: dict[str, Any] = {}
-        for field in record.source:
-            if (column := self._find(field)) and (column.name not in taken or column.name == field):
-                taken[column.name] = field
-        written: dict[str, Any] = {}
-        repeated = []
-        for field in record.result:
-            own = self._find(field)
-            beside = self._find(f"result.{field}") if not own or own.name in taken else None
-            column = beside or self._need(field, "for that field of the result")
-            if column.name in written:
-                raise _refusal(f"the result's {field!r} and {written[column.name]!r} both match one column.")
-            if column in self.keys and column.name in taken:
-                repeated.append((field, column.name))
-            else:
-                written[column.name] = field
-        return _pairs(taken), _pairs(written), repeated
 
     def _find(self, field: Any) -> Column | None:
         name = to_text(field)
@@ -104,36 +111,24 @@ class ColumnMap:
         known = suggest(field, {column.name for column in self._by_name.values()}, "columns")
         raise _refusal(f"the table {self._table} has no column {to_text(field)!r} {purpose}. {known}")
 
-    def grouped(self, rows: list[Cells]) -> Iterator[tuple[list[Column], list[Cells]]]:
-        """By the columns that they set, so that the others keep their values. Of rows with one key, the last counts."""
-        key = itemgetter(*self._key_names)
-        try:
-            latest = dict(zip(map(key, rows), rows, strict=True))
-        except TypeError:
-            raise _refusal("a key to upsert by cannot be a list or a map.") from None
-        for names, group in groupby(sorted(latest.values(), key=tuple), tuple):
-            yield [self._by_name[name] for name in names], list(group)
 
-
-def _pairs(fields: dict[str, Any]) -> Pairs:
-    return [(field, column) for column, field in fields.items()]
+def _read_the_same(left: list[Any], right: list[Any]) -> bool:
+    return left == right or list(map(to_text, left)) == list(map(to_text, right))
 
 
 def _refusal(message: str) -> DataError:
     return DataError(message, kind="table")
 
 
-def columns_for(records: Sequence[Record], keys: Sequence[str]) -> tuple[dict[str, str], list[str]]:
+def columns_for(records: Records, keys: Sequence[str]) -> tuple[dict[str, str], list[str]]:
     """The kind of each column, and the keys among them. As in a saved file, no value takes the place of another."""
-    sources, results = _values(record.source for record in records), _values(record.result for record in records)
+    sources, results = _values(records.sources), _values(records.results)
     columns = {to_text(field): values for field, values in sources.items()}
     in_source, wanted = {name.lower(): name for name in columns}, {key.lower() for key in keys}
     for field, values in results.items():
         if (name := to_text(field)).lower() not in in_source:
             columns[name] = values
-        elif name.lower() not in wanted or list(map(to_text, values)) != list(
-            map(to_text, columns[in_source[name.lower()]])
-        ):
+        elif name.lower() not in wanted or not _read_the_same(values, columns[in_source[name.lower()]]):
             columns[f"result.{name}"] = values
     named = {name.lower(): name for name in columns}
     for key in keys:

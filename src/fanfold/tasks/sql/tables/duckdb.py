@@ -8,7 +8,7 @@ from typing import Any
 from fanfold.errors import Failure
 from fanfold.sources import duck
 from fanfold.tasks.sql.duckdb import explain
-from fanfold.tasks.sql.tables.base import Cells, Column, TableDriver, as_json, changed_by_update
+from fanfold.tasks.sql.tables.base import Block, Column, TableDriver, as_json, changed_by_update
 from fanfold.values import to_json
 
 _OURS = """
@@ -62,23 +62,23 @@ class Driver(TableDriver):
     def _about(self, query: str) -> Any:
         return self.execute(query, *[None, *self.parts][-2:]).fetchall()
 
-    def upsert(self, columns: Sequence[Column], keys: Sequence[Column], rows: list[Cells]) -> None:
-        text = f"INSERT INTO {self.quoted_table} ({self.listed(columns)}) {self._given(columns)}"
-        self.execute(f"{text} {self.on_conflict(columns, keys)}", *_values(columns, rows))
+    def upsert(self, block: Block, keys: Sequence[Column]) -> None:
+        text = f"INSERT INTO {self.quoted_table} ({self.listed(block)}) {self._given(block)}"
+        self.execute(f"{text} {self.on_conflict(block, keys)}", *_values(block))
 
-    def update_one(self, columns: Sequence[Column], keys: Sequence[Column], row: Cells) -> bool:
-        changes = self.listed(changed_by_update(columns, keys), "{0} = given.{0}")
+    def update_one(self, row: Block, keys: Sequence[Column]) -> bool:
+        changes = self.listed(changed_by_update(row, keys), "{0} = given.{0}")
         same = self.listed(keys, "stored.{0} = given.{0}", " AND ")
-        text = f"UPDATE {self.quoted_table} AS stored SET {changes} FROM ({self._given(columns)}) AS given WHERE {same}"
-        return bool(self.execute(text, *_values(columns, [row])).fetchone()[0])
+        text = f"UPDATE {self.quoted_table} AS stored SET {changes} FROM ({self._given(row)}) AS given WHERE {same}"
+        return bool(self.execute(text, *_values(row)).fetchone()[0])
 
-    def _given(self, columns: Sequence[Column]) -> str:
+    def _given(self, columns: Block) -> str:
         cells = ", ".join(
             f"cells.{self.quoted(each.name)}::{each.type} AS {self.quoted(each.name)}" for each in columns
         )
         return f"SELECT {cells} FROM (SELECT unnest(from_json($1, $2)) AS cells)"
 
 
-def _values(columns: Sequence[Column], rows: list[Cells]) -> tuple[str, str]:
-    structure = [{column.name: "JSON" if _NESTED.match(column.type) else "VARCHAR" for column in columns}]
-    return as_json(rows, lambda data: "".join(map("\\x{:02X}".format, data))), to_json(structure).decode()
+def _values(block: Block) -> tuple[str, str]:
+    structure = [{column.name: "JSON" if _NESTED.match(column.type) else "VARCHAR" for column in block}]
+    return as_json(block, lambda data: "".join(map("\\x{:02X}".format, data))), to_json(structure).decode()

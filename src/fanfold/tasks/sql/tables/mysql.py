@@ -1,7 +1,7 @@
 """A table of MySQL or MariaDB."""
 
 import datetime as dt
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 from fanfold.errors import DataError, Failure
 from fanfold.tasks.sql.connection import Connection
 from fanfold.tasks.sql.mysql import Server, adapted
-from fanfold.tasks.sql.tables.base import Cells, Column, TableDriver, by_column, changed_by_update
+from fanfold.tasks.sql.tables.base import Block, Column, TableDriver, changed_by_update, holds_only
 
 # Otherwise a value that does not fit is cut, and a key of 0 replaced, with only a warning.
 _SESSION = """
@@ -89,12 +89,12 @@ class Driver(TableDriver):
         collation = "utf8mb4_nopad_bin" if "MariaDB" in self.connection.get_server_info() else "utf8mb4_0900_bin"
         return "VARBINARY(255)" if kind == "bytes" else f"VARCHAR(255) COLLATE {collation}"
 
-    def upsert(self, columns: Sequence[Column], keys: Sequence[Column], rows: list[Cells]) -> None:
-        start = f"INSERT INTO {self.quoted_table} ({self.listed(columns)}) VALUES "
-        end = self.on_conflict(columns, keys)
+    def upsert(self, block: Block, keys: Sequence[Column]) -> None:
+        start = f"INSERT INTO {self.quoted_table} ({self.listed(block)}) VALUES "
+        end = self.on_conflict(block, keys)
         tuples: list[str] = []
         size = 0
-        for row in map(",".join, self._literals(columns, rows)):
+        for row in map(",".join, self._literals(block.values())):
             if tuples and size + len(row) > _STATEMENT_CHARACTERS:
                 self.execute(f"{start}({'),('.join(tuples)}) {end}")
                 tuples, size = [], 0
@@ -107,24 +107,28 @@ class Driver(TableDriver):
         nothing = f"SELECT {self.listed(columns, 'NULL')} FROM DUAL WHERE 0 {self.on_conflict(keys, keys)}"
         self.execute(f"INSERT INTO {self.quoted_table} ({self.listed(columns)}) {nothing}")
 
-    def on_conflict(self, columns: Sequence[Column], keys: Sequence[Column]) -> str:
+    def on_conflict(self, columns: Iterable[Column], keys: Sequence[Column]) -> str:
         """MySQL updates the row that clashes in any unique key. If that is another row, the overflow stops it."""
         first, same = self.quoted(keys[0].name), self.listed(keys, "{0} <=> VALUES({0})", " AND ")
         guard = f"{first} = IF(EXP(IF({same}, 0, 1000)) > 0, {first}, NULL)"
         changes = self.listed([column for column in columns if column not in keys], ", {0} = VALUES({0})", "")
         return f"ON DUPLICATE KEY UPDATE {guard}{changes}"
 
-    def update_one(self, columns: Sequence[Column], keys: Sequence[Column], row: Cells) -> bool:
+    def update_one(self, row: Block, keys: Sequence[Column]) -> bool:
         def equations(of: Sequence[Column]) -> Iterator[str]:
-            [values] = self._literals(of, [row])
+            [values] = self._literals(row[column] for column in of)
             return (f"{self.quoted(column.name)} = {value}" for column, value in zip(of, values, strict=True))
 
-        changes, same = ", ".join(equations(changed_by_update(columns, keys))), " AND ".join(equations(keys))
+        changes, same = ", ".join(equations(changed_by_update(row, keys))), " AND ".join(equations(keys))
         return bool(self.execute(f"UPDATE {self.quoted_table} SET {changes} WHERE {same}").rowcount)
 
-    def _literals(self, columns: Sequence[Column], rows: list[Cells]) -> Iterator[tuple[str, ...]]:
-        escape = self.connection.escape
-        return zip(*(map(escape, values) for values in by_column(columns, rows, _adapted)), strict=True)
+    def _literals(self, columns: Iterable[list[Any]]) -> Iterator[tuple[str, ...]]:
+        def escaped(values: list[Any]) -> Iterator[str]:
+            if set(map(type, values)) == {int}:
+                return map(str, values)
+            return map(self.connection.escape, values if holds_only(values, str) else map(_adapted, values))
+
+        return zip(*map(escaped, columns), strict=True)
 
 
 def _adapted(value: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 from fanfold.errors import Failure
 from fanfold.tasks.sql.connection import Connection
 from fanfold.tasks.sql.postgres import Server
-from fanfold.tasks.sql.tables.base import Cells, Column, TableDriver, as_json, changed_by_update
+from fanfold.tasks.sql.tables.base import Block, Column, TableDriver, as_json, changed_by_update
 
 _COLUMNS = """
     SELECT attname, format_type(atttypid, atttypmod), attnotnull AND NOT atthasdef AND attidentity = '',
@@ -57,22 +57,22 @@ class Driver(TableDriver):
     def unique_keys(self) -> list[list[str]]:
         return [names for (names,) in self.execute(_UNIQUE_KEYS, self.quoted_table)]
 
-    def upsert(self, columns: Sequence[Column], keys: Sequence[Column], rows: list[Cells]) -> None:
-        target = f"{self.quoted_table} ({self.listed(columns)}) OVERRIDING SYSTEM VALUE"
-        text = f"INSERT INTO {target} SELECT * FROM {self._given(columns)} {self.on_conflict(columns, keys)}"
-        self.execute(text, as_json(rows, _bytea))
+    def upsert(self, block: Block, keys: Sequence[Column]) -> None:
+        target = f"{self.quoted_table} ({self.listed(block)}) OVERRIDING SYSTEM VALUE"
+        text = f"INSERT INTO {target} SELECT * FROM {self._given(block)} {self.on_conflict(block, keys)}"
+        self.execute(text, as_json(block, _bytea))
 
     def upsert_nothing(self, keys: Sequence[Column]) -> None:
         super().upsert_nothing(keys)
         self.execute(f"SELECT FROM {self.quoted_table} WHERE false FOR UPDATE")  # which takes the right to update
 
-    def update_one(self, columns: Sequence[Column], keys: Sequence[Column], row: Cells) -> bool:
-        changes = self.listed(changed_by_update(columns, keys), "{0} = given.{0}")
+    def update_one(self, row: Block, keys: Sequence[Column]) -> bool:
+        changes = self.listed(changed_by_update(row, keys), "{0} = given.{0}")
         same = self.listed(keys, "stored.{0} = given.{0}", " AND ")
-        text = f"UPDATE {self.quoted_table} AS stored SET {changes} FROM {self._given(columns)} WHERE {same}"
-        return bool(self.execute(text, as_json([row], _bytea)).rowcount)
+        text = f"UPDATE {self.quoted_table} AS stored SET {changes} FROM {self._given(row)} WHERE {same}"
+        return bool(self.execute(text, as_json(row, _bytea)).rowcount)
 
-    def _given(self, columns: Sequence[Column]) -> str:
+    def _given(self, columns: Block) -> str:
         typed = ", ".join(f"{self.quoted(column.name)} {column.type}" for column in columns)
         return f"json_to_recordset($1::json) AS given({typed})"
 

@@ -1,11 +1,11 @@
 """A table of SQLite."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from fanfold.errors import Failure
 from fanfold.tasks.sql import sqlite
-from fanfold.tasks.sql.tables.base import Cells, Column, TableDriver, by_column, changed_by_update
+from fanfold.tasks.sql.tables.base import Block, Column, TableDriver, changed_by_update, holds_only
 
 _COLUMNS = """SELECT name, type, "notnull" AND dflt_value IS NULL AND NOT pk, pk FROM pragma_table_info(?, ?)"""
 _INDEXES = """SELECT name FROM pragma_index_list(?, ?) WHERE "unique" AND NOT partial"""
@@ -40,20 +40,26 @@ class Driver(TableDriver):
     def _about(self, query: str) -> Any:
         return self.execute(query, self.parts[-1], ["main", *self.parts][-2]).fetchall()
 
-    def upsert(self, columns: Sequence[Column], keys: Sequence[Column], rows: list[Cells]) -> None:
+    def upsert(self, block: Block, keys: Sequence[Column]) -> None:
         # OR ABORT overrules a constraint that would drop this row, or another, without a word.
-        text = f"INSERT OR ABORT INTO {self.quoted_table} ({self.listed(columns)}) VALUES ({self.listed(columns, '?')})"
-        self.connection.executemany(f"{text} {self.on_conflict(columns, keys)}", _values(columns, rows))
+        text = f"INSERT OR ABORT INTO {self.quoted_table} ({self.listed(block)}) VALUES ({self.listed(block, '?')})"
+        self.connection.executemany(f"{text} {self.on_conflict(block, keys)}", _values(block.values()))
 
     def upsert_nothing(self, keys: Sequence[Column]) -> None:
         self.execute(f"DELETE FROM {self.quoted_table} WHERE 0")  # which a read-only file refuses
 
-    def update_one(self, columns: Sequence[Column], keys: Sequence[Column], row: Cells) -> bool:
-        changed = changed_by_update(columns, keys)
+    def update_one(self, row: Block, keys: Sequence[Column]) -> bool:
+        changed = changed_by_update(row, keys)
         changes, same = self.listed(changed, "{0} = ?"), self.listed(keys, "{0} = ?", " AND ")
-        [values] = _values([*changed, *keys], [row])
+        [values] = _values(row[column] for column in (*changed, *keys))
         return bool(self.execute(f"UPDATE OR ABORT {self.quoted_table} SET {changes} WHERE {same}", *values).rowcount)
 
 
-def _values(columns: Sequence[Column], rows: list[Cells]) -> Iterator[tuple[Any, ...]]:
-    return zip(*by_column(columns, rows, sqlite.adapted), strict=True)
+def _values(columns: Iterable[list[Any]]) -> Iterator[tuple[Any, ...]]:
+    return zip(*(values if _is_plain(values) else map(sqlite.adapted, values) for values in columns), strict=True)
+
+
+def _is_plain(values: list[Any]) -> bool:
+    return holds_only(values, str) or (
+        holds_only(values, int) and max(map(abs, filter(None, values)), default=0) < 1 << 63
+    )

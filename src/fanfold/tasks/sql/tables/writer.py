@@ -5,9 +5,9 @@ from importlib import import_module
 from pathlib import Path
 
 from fanfold.errors import DataError, Failure
-from fanfold.sinks.records import Record
+from fanfold.sinks.records import Records
 from fanfold.tasks.sql import connection
-from fanfold.tasks.sql.tables.base import Cells, TableDriver
+from fanfold.tasks.sql.tables.base import TableDriver
 from fanfold.tasks.sql.tables.columns import ColumnMap, columns_for
 
 _KINDS = ("duckdb", "postgres", "sqlite", "mysql")
@@ -47,48 +47,42 @@ class TableWriter:
             self._columns = ColumnMap(self._driver.table, columns, self.keys)
             self._driver.check_upsert(self._columns.keys)
 
-    def write(self, items: Sequence[Sequence[Record]]) -> dict[int, Failure]:
-        """Commits the records of all items but those that it gives a failure for, by their place in `items`.
+    def write(self, records: Records) -> dict[int, Failure]:
+        """Commits the records of all items but those that it gives a failure for, by their place.
 
         It raises if the fault is no item's. Some may have been written then, and can be written again.
         """
-        if self._columns is None:
-            if not any(items):
-                return {}
-            with self._driver.session():
-                self._driver.create(*columns_for([record for item in items for record in item], self.keys))
-            self.check()
-        assert self._columns
-        rows = []
         rejected: dict[int, Failure] = {}
-        for place, records in enumerate(items):
-            try:
-                rows.append((place, list(map(self._columns.cells, records))))
-            except DataError as error:
-                rejected[place] = error
-        if rows and (failure := self._try(rows)):
+        if not records.places:
+            return rejected
+        if self._columns is None:
+            with self._driver.session():
+                self._driver.create(*columns_for(records, self.keys))
             self.check()
-            self._halve(rows, failure, rejected)
+        if failure := self._try(records):
+            self.check()
+            self._halve(records, failure, rejected)
         return rejected
 
-    def _halve(self, rows: list[tuple[int, list[Cells]]], failure: Failure, rejected: dict[int, Failure]) -> None:
-        if len(rows) == 1:
+    def _halve(self, records: Records, failure: Failure, rejected: dict[int, Failure]) -> None:
+        if records.places[0] == records.places[-1]:
             message = f"the table {self._driver.table} rejects the row: {failure}"
-            rejected[rows[0][0]] = Failure(message, kind="table", status=failure.status, retryable=False)
+            rejected[records.places[0]] = Failure(message, kind="table", status=failure.status, retryable=False)
             return
-        for half in (rows[: len(rows) // 2], rows[len(rows) // 2 :]):
+        for half in records.halves():
             if again := self._try(half):
                 self._halve(half, again, rejected)
 
-    def _try(self, rows: list[tuple[int, list[Cells]]]) -> Failure | None:
+    def _try(self, records: Records) -> Failure | None:
         assert self._columns
         try:
+            blocks = list(self._columns.blocks(records))
             with self._driver.session(), self._driver.transaction():
-                for columns, group in self._columns.grouped([cells for _, item in rows for cells in item]):
-                    if lacking := self._columns.required.difference(column.name for column in columns):
-                        self._driver.update(columns, self._columns.keys, group, min(lacking))
+                for block in blocks:
+                    if lacking := self._columns.required.difference(column.name for column in block):
+                        self._driver.update(block, self._columns.keys, min(lacking))
                     else:
-                        self._driver.upsert(columns, self._columns.keys, group)
+                        self._driver.upsert(block, self._columns.keys)
         except Failure as failure:
             if failure.retryable or failure.kind == "connection":
                 raise
