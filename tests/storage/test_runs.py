@@ -180,6 +180,13 @@ def test_a_web_address_with_a_query_is_one_source(cli, server):
     assert cli.run("each", f"{server.url}/a.csv?page=1", "--", "echo", "{{ item.id }}").stdout == "7\n"
 
 
+def test_data_in_a_web_address_stays_one_segment(flow, server):
+    server.reply(".*", "line\n")
+    inner = f"{{each: {{file: '{server.url}/{{{{ item }}}}.txt'}}, steps: [{{set: 1}}]}}"
+    flow(f"steps: [{{each: ['a?b#', 'c/d'], steps: [{inner}]}}]")
+    assert server.paths == ["/a%3Fb%23.txt"]
+
+
 def test_a_retry_fetches_again_and_repeats_no_effect(flow, home, server, tmp_path):
     server.reply(r"/a\.txt", Reply(200, "content", {"ETag": '"1"'}))
     steps = "[{run: 'cat {{ item }} >> seen'}, {run: 'test -e mended; cat {{ item }}'}]"

@@ -23,8 +23,9 @@ from fanfold.sources.globs import matches
 from fanfold.sources.spelling import Spell, Spelling, beside_file
 from fanfold.storage.files import resolve, uri_of
 from fanfold.storage.globs import is_glob
-from fanfold.storage.store import without_credentials
+from fanfold.storage.store import is_web, without_credentials
 from fanfold.tasks import Context
+from fanfold.templates import Destination
 from fanfold.values import File, LazyList, Scope, to_text, type_name
 
 Source = Callable[[Scope, Context], Awaitable[Any]]
@@ -83,6 +84,8 @@ def lower_path(fields: Fields, key: str, place: Place) -> Expr:
     """A path in which data may fill a gap, but never leave the folder that the author named."""
     at = fields.position(key)
     render, written = place.value(fields, key), to_text(fields.get(key))
+    if is_web(written):
+        return place.template(fields.get(key), at, Destination.URL).render
     climbs = None if written.lstrip().startswith("{{") else written.split("/").count("..")
 
     def path(scope: Scope) -> str:
@@ -167,7 +170,9 @@ def _file(fields: Fields, place: Place, short: str | None = None) -> Source:
 def _glob(fields: Fields, place: Place) -> Source:
     wants_rows = fields.flag("rows")
     if not wants_rows and (option := next((name for name in _FILE_OPTIONS if name in fields), None)):
-        raise fields.error(option, f"{option!r} says how to read the records in a file, so it needs 'rows: true'.")
+        raise fields.error(
+            option, f"{option!r} says how to read the records in a file, so it needs 'rows: true' (--rows)."
+        )
     pattern = lower_path(fields.only(("glob", "min_age", "rows", *_FILE_OPTIONS)), "glob", place)
     min_age, reader = place.setting(fields, "min_age", units.duration), _reader(fields, place, None)
 
