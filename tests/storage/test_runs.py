@@ -3,14 +3,16 @@
 import io
 import json
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import duckdb
 import pyarrow.parquet
 import pytest
-from support import Reply, write
+from support import Reply, wait_until, write
 
 import fanfold
+from fanfold.storage.files import find_file
 
 
 def copies(home):
@@ -173,6 +175,33 @@ def test_reuse_notices_a_change_deep_in_a_folder(flow, bucket):
         bucket.put("day/deep/a", content)
         flow(text)
     assert Path("seen").read_text() == "12"
+
+
+def test_a_kestra_flow_takes_a_remote_file_input(flow, server):
+    server.reply(r"/a\.txt", "content")
+    text = """
+        id: f
+        namespace: n
+        inputs: [{id: data, type: FILE}]
+        tasks: [{id: log, type: io.kestra.plugin.core.log.Log, message: "got {{ read(inputs.data) }}"}]
+    """
+    assert "got content" in [line.text for line in flow(text, {"data": f"{server.url}/a.txt"}).logs()]
+
+
+def test_a_template_that_reads_its_file_has_the_later_ones_fetched_off_the_loop(flow, server):
+    server.reply(r"/\d\.txt", lambda request: Reply(200, request.path, {"ETag": '"1"'}))
+    files = [find_file(f"{server.url}/{n}.txt") for n in range(4)]
+    gate = server.hold(r"/[123]\.txt")
+    text = (
+        "inputs: {files: {type: json}}\nsteps: [{each: '{{ inputs.files }}', steps: [{run: 'echo {{ read(item) }}'}]}]"
+    )
+    with ThreadPoolExecutor(1) as thread:
+        running = thread.submit(flow, text, {"files": files})
+        try:
+            wait_until(lambda: len(gate.held) == 3)
+        finally:
+            gate.release()
+    assert [row.result["stdout"] for row in running.result().results()] == [f"/{n}.txt\n" for n in range(4)]
 
 
 def test_a_web_address_with_a_query_is_one_source(cli, server):

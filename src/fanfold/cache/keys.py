@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from fanfold.journal.vault import Vault
+from fanfold.storage.remote_file import RemoteFile
 from fanfold.values import File, LazyList
 
 
@@ -42,6 +43,8 @@ def _plain(value: Any, vault: Vault) -> Any:
         return [_plain(member, vault) for member in value]
     if isinstance(value, Struct):
         return type(value).__qualname__, _plain(astuple(value), vault)
+    if isinstance(value, RemoteFile) and value.version:
+        return "file", value.path, value.version
     if isinstance(value, File):
         return "file", value.path, file_state(value)
     if isinstance(value, bytes):

@@ -74,7 +74,12 @@ def files(scope: Scope) -> list[dict[str, Any]]:
 
 
 def _entry(file: File, name: str, mime_type: str | None) -> dict[str, Any]:
-    return {"name": name, "path": file.path, "mimeType": mime_type or "application/octet-stream", "size": file.size}
+    return {
+        "name": name,
+        "path": os.fspath(file),
+        "mimeType": mime_type or "application/octet-stream",
+        "size": file.size,
+    }
 
 
 def check_body(scope: Scope) -> None:

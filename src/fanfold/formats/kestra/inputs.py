@@ -110,7 +110,7 @@ class FlowInputs:
             if isinstance(file, File):
                 extension = self._extensions[name]
                 target = context.new_folder() / (file.name.removesuffix(extension) + extension)
-                await in_thread(context, shutil.copyfile, file.path, target)
+                await in_thread(context, shutil.copyfile, file, target)
                 uris[name] = storage.uri_of(scope, target)
         return uris
 

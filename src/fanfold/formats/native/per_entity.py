@@ -3,6 +3,7 @@
 import mimetypes
 import re
 from collections.abc import Callable, Iterable, Mapping
+from copy import copy
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +46,9 @@ def lower_per_entity(fields: Fields, place: Place) -> Action:
     def inputs(scope: Scope) -> dict[str, Any]:
         entity = scope["item"]
         if kind == "file":
-            return {name: File(entity.path, entity.size, entity.modified, mime_type)}
+            entity = copy(entity)
+            entity.mime_type = mime_type
+            return {name: entity}
         return {name: _flat(entity, scope[_PATHS])}
 
     def output(usual: Mapping[str, Any]) -> dict[str, Any]:
