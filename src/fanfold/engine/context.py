@@ -85,6 +85,8 @@ class Attempt:
 
     def spend(self, **amounts: float) -> None:
         usage = self._run.usage
+        if "tokens" not in amounts and (tokens := amounts.get("input_tokens", 0) + amounts.get("output_tokens", 0)):
+            amounts["tokens"] = tokens
         for name, amount in amounts.items():
             usage[name] = usage.get(name, 0) + amount
         self._run.journal.metadata.usage = usage

@@ -27,19 +27,24 @@ T = TypeVar("T")
 
 
 @runs(Task)
-async def run_task(task: Task, step: Step, replay: ReplayState, scope: Scope, attempt: int = 1) -> Any:
+def run_task(task: Task, step: Step, replay: ReplayState, scope: Scope, attempt: int = 1) -> Awaitable[Any]:
+    """Not a coroutine itself, since every effect would pass through it each time that it wakes."""
     path, run, token = replay.prefix + step.id, replay.run, None
     run.has_effects = True
     if replay.checkpoints:
         output = replay.recall_effect(path, step, scope, partial(_request_today, task, path, replay, scope, attempt))
         if output is not MISSING:
-            return output
+            return _recorded(output)
         token = replay.recall_token(path, step, scope)
     if replay.cancelling and token is None:
         raise asyncio.CancelledError
     if run.sampled and not replay.fanout:
         raise SampleEnded(path)
-    return await (_run_cached if task.cache else _run_effect)(task, step, replay, scope, attempt, token)
+    return (_run_cached if task.cache else _run_effect)(task, step, replay, scope, attempt, token)
+
+
+async def _recorded(output: Any) -> Any:
+    return output
 
 
 async def _run_cached(task: Task, step: Step, replay: ReplayState, scope: Scope, attempt: int, token: Any) -> Any:
@@ -80,7 +85,8 @@ async def _run_effect(task: Task, step: Step, replay: ReplayState, scope: Scope,
             await wait_for_rate(step, policy.rate, replay, scope)
         if throttle.holds_back:
             await throttle.wait()
-        await run.gate.enter(depth := nesting_depth())
+        if not run.gate.try_enter(depth := nesting_depth()):
+            await run.gate.enter(depth)
         try:
             if journal.awaits_commit:
                 await journal.committed()
