@@ -12,7 +12,7 @@ from pathlib import Path
 
 import httpx
 
-from bench.figures import Figure, Target
+from bench.figures import RATE, Figure, Target
 from bench.harness import Bench
 from bench.jobs import FANFOLD, environment, expect
 
@@ -45,6 +45,10 @@ def measure(bench: Bench) -> Iterator[Figure]:
             few, many = map(statistics.median, zip(*times, strict=True))
             ratio = Target(many / few, f"times that of {SMALL:,} items", 2, at_most=True)
             yield Figure(f"The page of {title}", "ms", {f"{SMALL:,} items": few, f"{large:,} items": many}, [ratio])
+
+        speeds = {"a column's value": "column=id&is=7", "a text": "q=item7-", "all values": "count=1"}
+        speeds = {title: large / scanned(client, f"/runs/n{large}/items?{query}") for title, query in speeds.items()}
+        yield Figure(f"Reading {large:,} items for a filter", RATE, speeds)
 
         run(bench, folder, live)  # so that the page has a run of that name from its first request on
         rounds = [(run(bench, folder, live), watched(bench, folder, live, client)) for _ in range(bench.repeats + 1)]
@@ -105,7 +109,16 @@ def addresses(client: httpx.Client, count: int) -> dict[str, str]:
         "the last failed items": f"{path}/items?state=failed&before={count}",
         "a cause": f"{path}/items?cause=0",
         "the last item": item[1],
+        "the log": f"{path}/logs",
     }
+
+
+def scanned(client: httpx.Client, address: str) -> float:
+    """The seconds until a filter's count is complete, if the page is fetched as its script would."""
+    started = time.perf_counter()
+    while "data-onward" in client.get(address).raise_for_status().text:
+        pass
+    return time.perf_counter() - started
 
 
 def milliseconds(client: httpx.Client, address: str) -> float:

@@ -1,6 +1,8 @@
-"""Requests to `fanfold serve`: of many HTTP items, of one item, and from 50 clients at once."""
+"""Requests to `fanfold serve`: of many HTTP items, of one item, from 50 clients at once, and of a million records."""
 
 import asyncio
+import io
+import json
 import re
 import statistics
 import subprocess
@@ -37,6 +39,13 @@ steps:
     result: "{{ steps.get.json }}"
 outputs: {rows: "{{ steps.rows.results }}"}
 """
+LARGE = """
+id: fetch
+inputs: {rows: json}
+triggers: [{webhook: /fetch, wait: true, max_body: 64MB, inputs: {rows: "{{ trigger.body }}"}}]
+steps: [{id: rows, each: "{{ inputs.rows }}", steps: [{set: "{{ item.name }}-{{ item.id }}"}]}]
+outputs: {rows: "{{ steps.rows.results }}"}
+"""
 
 Fetch = Callable[[aiohttp.ClientSession, str, int], Awaitable[list[object]]]
 
@@ -57,6 +66,28 @@ def measure(bench: Bench) -> Iterator[Figure]:
         failures = Target(failed, f"of {answered + failed:,} requests failed", 0, at_most=True)
         growth = Target(last / first, "times the memory of the first half", 1.25, at_most=True)
         yield Figure(f"{CLIENTS} clients at once for {seconds} s", "MB", memory, [failures, growth])
+
+    count = bench.size(1_000_000, quick=300_000)
+    with serving(bench, LARGE, "") as (url, process):
+        peak = uvloop.run(large_request(url, process, count))
+        yield Figure(
+            f"A request of {count:,} records", "MB", {"Fanfold": peak}, [Target(peak, "MB", 150, at_most=True)]
+        )
+
+
+async def large_request(url: str, process: psutil.Process, count: int) -> float:
+    """The server's peak memory, from the request's first byte to the reply's last."""
+
+    async def ask() -> None:
+        body = json.dumps([{"id": id, "name": f"item{id}"} for id in range(count)]).encode()
+        async with aiohttp.request("POST", f"{url}/fetch", data=io.BytesIO(body), raise_for_status=True) as reply:
+            expect("rows", (await reply.json())["outputs"]["rows"], [f"item{id}-{id}" for id in range(count)])
+
+    asking, peak = asyncio.create_task(ask()), 0
+    while not (await asyncio.wait([asking], timeout=0.01))[0]:
+        peak = max(peak, process.memory_info().rss)
+    await asking
+    return peak / 1e6
 
 
 @contextmanager

@@ -63,7 +63,7 @@ def paid(site, flow, server):
 
 
 def test_a_retry_says_how_many_items_and_steps_it_runs(site, paid):
-    assert "Retry 3 failed Runs 3 items (up to 2 steps each)" in site.text(paid)
+    assert "Retry runs 3 items (up to 2 steps each)" in site.text(paid)
 
 
 def test_a_filters_failed_items_go_on_from_where_they_failed(site, paid, server):
@@ -155,3 +155,13 @@ def test_rates_leave_out_the_pause_before_a_resume(monkeypatch):
     monkeypatch.setattr(progress.time, "time", lambda: 63)
     points, now = progress._points(timings, [-0.5, 61.5])
     assert (points[-1].at, progress._recent_rate(points, 30, now)) == pytest.approx((3, 10))
+
+
+@pytest.mark.parametrize(("label", "sent"), [("Run it again", ["/upload", "/end"]), ("Keep its result", ["/end"])])
+def test_an_item_that_failed_at_a_stale_step_offers_both_choices(site, flow, server, label, sent):
+    server.reply("/end", lambda request: 404 if request.nth == 1 else 200)
+    steps = ", ".join(f'''{{id: {name}, http: "{server.url}/{name}"}}''' for name in ("render", "upload", "end"))
+    run = flow(text := f"steps: [{{each: [1], steps: [{steps}]}}]")
+    write("flow.yaml", text.replace("/render", "/render2"))
+    press(site, f"/runs/{run.id}", "Retry 1 failed")
+    assert (press(site, f"/runs/{run.id}", label).state, server.paths[3:]) == ("success", ["/render2", *sent])

@@ -352,3 +352,32 @@ def test_typed_text_outlasts_a_change_of_the_live_list(site, tab, server):
     expect(link(tab, "failed 1")).to_be_visible()
     tab.keyboard.type("d")
     expect(tab.get_by_label("Search")).to_have_value("half a word")
+
+
+def test_paused_items_are_answered_and_rejected(site, tab):
+    write(
+        "approve.yaml",
+        """
+        id: approve
+        steps:
+          - id: rows
+            each: [<b>ann, bob]
+            steps: [{id: ask, pause: {message: "Pay {{ item }}?", inputs: {amount: int, more: {default: [1]}}}}]
+            result: "{{ steps.ask.inputs.amount }}"
+        """,
+    )
+    site.offer("approve")
+    tab.goto(site.url + site.post("/workflows/approve").url.path)
+    expect(tab.locator(".figures div", has_text="Suspended")).to_contain_text("2")
+    link(tab, "Answer rows[0].ask").press("Enter")
+    expect(tab.get_by_role("heading", name="Pay <b>ann?")).to_be_visible()
+    tab.get_by_label("more").fill("[oops")
+    tab.get_by_label("amount").fill("120")
+    tab.keyboard.press("Enter")
+    expect(tab.get_by_role("alert")).to_contain_text("more")
+    tab.get_by_label("more").fill("")
+    button(tab, "Continue").click()
+    link(tab, "Answer rows[1].ask").click()
+    button(tab, "Reject").click()
+    shows(tab, "failed")
+    assert [(row.state, row.result) for row in api.get().results()] == [("success", 120), ("failed", None)]

@@ -127,13 +127,15 @@ def test_a_commands_file_bytes_and_a_long_input_can_be_downloaded(site, flow):
 def test_a_foreachitem_child_shows_its_rows(site):
     listed = f"/runs/{fanfold.run(EXAMPLES / 'kestra/restock.yaml').id}/items"
     for path in (listed, site.link(listed, "#0")):
-        assert "bolt-m4" in site.text(path)
+        assert 'sku:"bolt-m4"' in site.text(path)
+    assert "bolt-m4" in site.html(site.link(path, "Download"))
 
 
 def test_digibees_steps_have_their_authors_names(site):
     message = json.loads((EXAMPLES / "digibee/loans.json").read_text())
     run = fanfold.run(EXAMPLES / "digibee/overdue.json", {"message": message})
     assert site.steps(f"/runs/{run.id}").keys() >= {"Each late loan", "Has an address"}
+    assert re.search(r"Each late loan 3 of 3 items ended .* by cause 1 Has an address", site.text(f"/runs/{run.id}"))
 
 
 def test_a_report_holds_the_first_items_and_the_values(site, tickets):

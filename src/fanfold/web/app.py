@@ -3,8 +3,8 @@
 from fastapi import APIRouter
 
 from fanfold.server.app import Pages
-from fanfold.web import buttons, downloads, responses, signin, views, workflow_pages
+from fanfold.web import buttons, downloads, pause_pages, responses, signin, views, workflow_pages
 
 PAGES = Pages(APIRouter(), responses.refusal)
-for part in (signin, workflow_pages, views, downloads, buttons):
+for part in (signin, workflow_pages, views, downloads, buttons, pause_pages):
     PAGES.router.include_router(part.router)

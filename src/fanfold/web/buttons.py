@@ -33,14 +33,18 @@ def retry(
     cause: Annotated[str | None, Query(pattern=r"^\d{1,9}\.\d{1,9}$")] = None,
     stale: Literal["rerun", "keep"] | None = None,
 ) -> Response:
-    settings = api.settings("retry")
-    if stale:
-        settings = Settings(action="retry", indexes=[], downstream=stale == "rerun", keep_stale=stale == "keep")
-    elif cause:
+    number = None
+    if cause:
         fanout, place = map(int, cause.split("."))
         if (number := snapshot.cause_number(snapshot.fanout(fanout), place)) is None:
             raise NotFound("no item has that cause any more, so nothing was retried.")
-        settings = api.settings("retry", cause=number)
+    settings = Settings(
+        action="retry",
+        cause=number,
+        indexes=[] if stale and not cause else None,
+        downstream=stale == "rerun",
+        keep_stale=stale == "keep",
+    )
     return _to(service.take_up(snapshot.run, settings).run)
 
 

@@ -1,5 +1,6 @@
 """From a template to HTML: as a page of the server, or as one file that needs nothing else."""
 
+import inspect
 from base64 import b64encode
 from collections.abc import Mapping
 from functools import partial
@@ -44,22 +45,7 @@ _templates = Environment(
     auto_reload=False,
 )
 _templates.globals |= {"charts": charts, "link": link, "pairs": pairs}
-_templates.filters |= {
-    name: getattr(wording, name)
-    for name in (
-        "ago",
-        "ahead",
-        "counted",
-        "duration",
-        "moment",
-        "money",
-        "number",
-        "options",
-        "percent",
-        "rate",
-        "took",
-    )
-} | {"text": to_text}
+_templates.filters |= dict(inspect.getmembers(wording, inspect.isfunction)) | {"text": to_text}
 
 
 def render(template: str, **variables: Any) -> str:

@@ -36,6 +36,11 @@ def money(cost: float) -> str:
     return f"{cost:,.{2 if cost >= 1 else 4}f}"
 
 
+def spending(usage: dict[str, float]) -> str:
+    tokens, cost = counted(round(usage["tokens"]), "token"), usage.get("cost")
+    return f"{tokens}, cost {'at least ' * bool(usage.get('unpriced_tokens'))}{money(cost)}" if cost else tokens
+
+
 def moment(seconds: float, form: str = "%Y-%m-%d %H:%M:%S %Z") -> str:
     return time.strftime(form, time.localtime(seconds))
 

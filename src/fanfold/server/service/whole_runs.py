@@ -17,9 +17,9 @@ from fanfold.values import File, LazyList
 
 def obstacle(sample: RunView) -> str | None:
     definition = sample.definition()
-    if definition.job and sample.inputs():
-        return "its items came from a pipe or from Python. Give that command again, without the sample."
     with sample.reader() as reader:
+        if definition.job and reader.metadata.given:
+            return "its items came from a pipe or from Python. Give that command again, without the sample."
         _ = reader.metadata.given, definition.job and reader.metadata.definition
         if reader.codec.has_masked:
             return "it was given a secret, which a run does not keep. Start it again, without the sample."

@@ -63,7 +63,9 @@ class Actions:
     def rerun_stale(self) -> Action | None:
         if not (stale := self._status["stale"]):
             return None
-        runs = f"Runs {counted(len(stale), 'step')} again, and no failed item"
+        items = sum(each.total for each in self._snapshot.fanouts if each.shape.address in stale)
+        within = f" with {counted(items, 'item')}" if items else ""
+        runs = f"Runs {counted(len(stale), 'stale step')}{within} again, and nothing that failed"
         return self._retrying("Run again", runs, "retry --downstream", stale="rerun")
 
     @cached_property
@@ -81,17 +83,24 @@ class Actions:
         return Action(
             path="whole",
             label=f"Run all {items}",
-            runs=f"Starts a new run with the same inputs, of all {counted(steps, 'step')}",
+            runs=f"Starts a new run of {counted(steps, 'step')} with the same inputs",
             obstacle=whole_runs.obstacle(self._snapshot.run),
         )
 
-    def retry_cause(self, fanout: FanOut, place: int) -> Action | None:
+    def for_cause(self, fanout: FanOut, place: int) -> list[Action]:
+        """Items that failed at a stale step would only fail again, unless the user chooses what becomes of it."""
         if (number := self._snapshot.cause_number(fanout, place)) is None:
-            return None
-        count = fanout.tally.causes[place].count
-        runs = self._work([(fanout, count)], "item")
-        action = self._retrying(f"Retry {count:,}", runs, f"retry --cause {number}", cause=f"{fanout.id}.{place}")
-        return action and replace(action, name=f"Retry {counted(count, 'item')} of cause {number}")
+            return []
+        cause, words = fanout.tally.causes[place], f"retry --cause {number}"
+        runs, items = self._work([(fanout, cause.count)], "item"), counted(cause.count, "item")
+        choices: list[tuple[str, str, str, str | None]] = [(f"Retry {cause.count:,}", runs, words, None)]
+        if cause.kind == "stale":
+            choices = [
+                ("Keep its result", f"{runs}, keeping all stale steps", f"{words} --keep-stale", "keep"),
+                ("Run it again", f"{runs}, and all stale steps again", f"{words} --downstream", "rerun"),
+            ]
+        actions = (self._retrying(*texts, cause=f"{fanout.id}.{place}", stale=stale) for *texts, stale in choices)
+        return [replace(each, name=f"{each.label}: {items} of cause {number}") for each in actions if each]
 
     def retry_items(self, fanout: FanOut, count: int, query: dict[str, Any], *, from_start: bool) -> Action | None:
         """Of a filter: its failed items from where they failed, or all its items from their start."""

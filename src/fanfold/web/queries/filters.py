@@ -58,13 +58,13 @@ def columns_of(reader: InsightReader, fanout: FanOut, rows: list[Row]) -> Column
     return table_of(rows, names, reader.result_type(fanout))
 
 
-def readable(reader: InsightReader, item: Any) -> Any:
+def readable(reader: InsightReader, item: Any, most_bytes: int = BATCH_BYTES) -> Any:
     """The item, or the rows that it names if it is a batch in Kestra's storage."""
     if not _names_a_batch(item):
         return item
     from fanfold.formats.kestra.preview import batch_text  # the whole format comes with it
 
-    return batch_text(reader.path.parent, item, BATCH_BYTES) or item
+    return batch_text(reader.path.parent, item, most_bytes) or item
 
 
 def _names_a_batch(item: Any) -> bool:

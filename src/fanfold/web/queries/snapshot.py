@@ -4,12 +4,15 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import Any, NamedTuple, Self
 
 from fanfold.api import Run
+from fanfold.api.pauses import Pause
 from fanfold.errors import NotFound
 from fanfold.journal import FanOut, LogLine, Part, State, item_key
 from fanfold.journal.insight import Ending, InsightReader, Trace
+from fanfold.plan.outline import nodes_in
 from fanfold.values import Row
 from fanfold.web.display import Display
 from fanfold.web.queries import sheet, stored_values
@@ -84,6 +87,32 @@ class RunSnapshot:
     def steps(self) -> list[Box]:
         diagram = Diagram(self.reader, 0, self.status["state"], self.status["failed_step"])
         return diagram.draw(diagram.sketcher.steps)
+
+    def title(self, id: str) -> str:
+        """What the step's author calls it."""
+        return self._titles.get(id, id)
+
+    @cached_property
+    def _titles(self) -> dict[str, str]:
+        return {node["id"]: node["title"] for node in nodes_in(self.metadata.outline) if node.get("title")}
+
+    def pauses(self, limit: int) -> list[Pause]:
+        return list(map(self._shown_pause, islice(self.run.pauses(), limit)))
+
+    def pause(self, id: str) -> Pause:
+        for each in self.run.pauses():
+            if each["id"] == id:
+                return self._shown_pause(each)
+        raise NotFound("that step is no longer paused. It has been answered, or its time is up.")
+
+    def _shown_pause(self, pause: Pause) -> Pause:
+        address, _, rest = pause["step"].partition("[")
+        items = [
+            self._item(each, int(rest.partition("]")[0]))
+            for each in self.fanouts
+            if rest and each.shape.address == address
+        ]
+        return {**pause, "message": Display(*items, self.metadata.inputs).text(pause["message"])}
 
     def inputs(self) -> dict[str, str]:
         given = self.metadata.inputs

@@ -10,7 +10,8 @@ from urllib.parse import unquote
 from fanfold.api import previews
 from fanfold.errors import NotFound
 from fanfold.journal.insight import InsightReader
-from fanfold.values import File
+from fanfold.values import MAX_VALUE_BYTES, File
+from fanfold.web.queries.filters import readable
 
 Kind = Literal["inputs", "outputs", "trigger", "item", "result", "step"]
 
@@ -43,7 +44,8 @@ def read(reader: InsightReader, address: Address) -> Any:
         return getattr(reader.metadata, of)
     if not (fanout := reader.find(fanout_id or 0)) or index is None or index >= fanout.total:
         raise NotFound("this run has no such item.")
-    return getattr(next(reader.rows(fanout, index, index + 1))[0], of)
+    row = next(reader.rows(fanout, index, index + 1))[0]
+    return readable(reader, row.item, MAX_VALUE_BYTES) if of == "item" else row.result
 
 
 def attachments(value: Any, address: Address, folder: Path) -> list[Attachment]:
