@@ -100,6 +100,13 @@ def test_a_new_budget_has_the_unit_in_force_and_must_exceed_what_is_spent(site, 
     assert press(site, path, "Resume", budget="2000").status()["usage"]["tokens"] == 2000
 
 
+def test_a_steps_own_budget_names_its_unit_too(site, flow, server):
+    server.reply(".*", completion("fine"))
+    path = f"/runs/{flow(ASK.replace('$1', '$0.005')).id}"
+    assert "New budget in money Resume" in site.text(path)
+    assert "is spent already" in site.post(f"{path}/resume", data={"budget": "0.001"}).text
+
+
 def test_a_run_of_a_lambda_says_what_to_call(site):
     run = fanfold.each([0], lambda item: 1 / item)
     text = site.text(f"/runs/{run.id}")

@@ -284,3 +284,8 @@ def test_a_notebook_shows_counts_causes_and_the_first_rows(home):
     assert "<td>2</td><td>&lt;i&gt;</td><td>2</td><td>3</td><td>success</td>" in html
     assert "ZeroDivisionError" in html
     assert "The first 10 of 30 items" in html
+
+
+def test_cache_hits_are_counted(site, flow, server):
+    run = flow(f"steps: [{{each: [1, 2, 3], concurrency: 1, steps: [{{http: '{server.url}/same', cache: true}}]}}]")
+    assert ("2 cache hits" in site.text(f"/runs/{run.id}"), len(server.requests)) == (True, 1)

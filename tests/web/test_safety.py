@@ -142,3 +142,14 @@ def test_a_report_is_one_file_without_script_links_or_buttons(loud):
 def test_a_report_is_not_written_over_another_kind_of_file(loud):
     assert "is an .html file" in str(CliRunner().invoke(report, ["-o", "loud.yaml"]).exception)
     assert Path("loud.yaml").read_text().startswith("id: loud")
+
+
+def test_a_credential_in_an_inputs_default_is_masked_in_the_form_and_on_the_run(site):
+    write(
+        "db.yaml", "id: db\ninputs: {api: {default: 'http://bob:in-the-url@db/x'}}\nsteps: [{log: '{{ inputs.api }}'}]"
+    )
+    site.offer("db")
+    run = site.post("/workflows/db").url.path
+    site.ended()
+    for path in ("/workflows/db", run, f"{run}/logs"):
+        assert ("bob:***@db" in site.html(path), "in-the-url" in site.html(path)) == (True, False), path

@@ -16,6 +16,7 @@ from fanfold import api
 from fanfold.journal import FanOut
 from fanfold.values import to_text
 from fanfold.web import charts, wording
+from fanfold.web.display import Display
 from fanfold.web.queries.filters import ItemFilter
 from fanfold.web.queries.item_list import ItemList
 from fanfold.web.queries.snapshot import RunSnapshot
@@ -45,7 +46,10 @@ _templates = Environment(
     auto_reload=False,
 )
 _templates.globals |= {"charts": charts, "link": link, "pairs": pairs}
-_templates.filters |= dict(inspect.getmembers(wording, inspect.isfunction)) | {"text": to_text}
+_templates.filters |= dict(inspect.getmembers(wording, inspect.isfunction)) | {
+    "masked": Display().text,
+    "text": to_text,
+}
 
 
 def render(template: str, **variables: Any) -> str:
