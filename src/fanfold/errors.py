@@ -69,7 +69,7 @@ Trouble = Literal[
 
 
 class Failure(FanfoldError):
-    """An attempt failed. Failures with the same step, `kind` and `status` share a cause."""
+    """An attempt failed. Failures with the same step, `kind`, `status` and wording share a cause."""
 
     def __init__(
         self,
@@ -92,6 +92,7 @@ class Failure(FanfoldError):
         self.output = output
         self.step = ""  # the engine names the innermost step that failed
         self.logged = False
+        self.causes: list[Any] = []  # of its items, if the step is a fan-out
         self.replayed = False  # it comes from a checkpoint
         # `causes` if it is a fan-out, `item` if one item stopped that, `handler` if the handler failed too
         self.details: dict[str, Any] = {}

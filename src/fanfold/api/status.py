@@ -30,7 +30,8 @@ class FanOutStatus(TypedDict):
     pending: int
     suspended: int  # of the pending ones, while the run is live
     closed: bool  # whether its input has ended, so that the total is final
-    causes: list[dict[str, Any]]
+    causes: list[dict[str, Any]]  # one that is an inner fan-out lists that fan-out's causes under `inner`
+    uneven_batches: list[dict[str, int]]  # the first whose result is a list of another length: index, rows, results
 
 
 class Status(TypedDict):
@@ -118,6 +119,10 @@ def _of_fanout(fanout: FanOut, first_cause: int, *, live: bool) -> FanOutStatus:
         suspended=fanout.tally.suspended if live else 0,
         closed=fanout.tally.closed,
         causes=fanout.describe_causes(first_cause),
+        uneven_batches=[
+            {"index": index, "rows": rows, "results": results}
+            for index, (rows, results) in sorted(fanout.tally.uneven.items())
+        ],
     )
 
 

@@ -4,7 +4,7 @@ import os
 import re
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any, BinaryIO
 
@@ -69,15 +69,18 @@ def summary(status: Status, seconds: float | None = None) -> str:
     for fanout in status["fanouts"][-10:]:
         lines.append(f"  {fanout['step']}: {fanout['total']:,} item{'s' * (fanout['total'] != 1)}, {counts(fanout)}")
         for cause in fanout["causes"][:CAUSES_SHOWN]:
-            message = harmless(cause["message"]).partition("\n")[0][:300]
             which = (
                 f"item {cause['index']}"
                 if cause["count"] == 1
                 else f"{cause['count']:,} items, such as {cause['index']}"
             )
-            lines.append(f"    cause {cause['cause']} ({cause['step'] and cause['step'] + ', '}{which}): {message}")
+            lines.append(
+                f"    cause {cause['cause']} ({cause['step'] and cause['step'] + ', '}{which}): {_first_line(cause)}"
+            )
+            lines += _inner_causes(cause, "      ")
         if rest := fanout["causes"][CAUSES_SHOWN:]:
             lines.append(f"    and {sum(cause['count'] for cause in rest):,} with {len(rest)} other causes")
+        lines += _uneven_batches(fanout)
     explained = any(
         f".{each['step']}".endswith(f".{status['failed_step']}") and each["causes"] for each in status["fanouts"]
     )
@@ -113,6 +116,31 @@ def summary(status: Status, seconds: float | None = None) -> str:
         width = max(len(command) for command, _ in steps)
         lines += ["Next:", *(f"  {command:{width}}  # {reason}" for command, reason in steps)]
     return "\n".join(lines)
+
+
+def _first_line(cause: dict[str, Any]) -> str:
+    return harmless(cause["message"]).partition("\n")[0][:300]
+
+
+def _inner_causes(outer: dict[str, Any], indent: str) -> Iterator[str]:
+    causes = outer.get("inner", [])
+    for cause in causes[:CAUSES_SHOWN]:
+        items = f"{cause['count']:,} item{'s' * (cause['count'] != 1)} of {outer['step']}"
+        yield f"{indent}{items}{cause['step'] and ', at ' + cause['step']}: {_first_line(cause)}"
+        yield from _inner_causes(cause, indent + "  ")
+    if rest := causes[CAUSES_SHOWN:]:
+        yield f"{indent}and {sum(cause['count'] for cause in rest):,} with {len(rest)} other causes"
+
+
+def _uneven_batches(fanout: FanOutStatus) -> Iterator[str]:
+    batches = fanout.get("uneven_batches", [])  # a status that is kept in the catalogue may be older
+    for batch in batches[:CAUSES_SHOWN]:
+        yield (
+            f"    the batch at {batch['index']} gave {batch['results']:,} results for {batch['rows']:,} rows, "
+            "so they are not matched to its rows"
+        )
+    if batches[CAUSES_SHOWN:]:
+        yield "    and so did others, which --json lists"
 
 
 def paused(run: Run) -> str:

@@ -74,6 +74,10 @@ class Codec:
                 return self._encode(self._seal(self.unpack(data)))  # type: ignore[no-any-return]
         return data
 
+    def pack_private(self, value: Any) -> bytes:
+        """For a value that no reader is given as data, and that can be worked out again."""
+        return self.pack(value)
+
     def unpack_setting(self, packed: bytes) -> Any:
         """What the run was started with. The credentials that were given in it may have been mended since."""
         self._as_of_today = True

@@ -73,7 +73,7 @@ class LogLine(NamedTuple):
 
 
 class Cause(msgspec.Struct):
-    """Failures of one step, kind and status, with the first of them as a sample."""
+    """Failures that are alike, with the first of them as a sample."""
 
     step: str
     kind: str
@@ -81,6 +81,13 @@ class Cause(msgspec.Struct):
     message: str
     index: int
     count: int = 0
+    pattern: str | None = None  # the fixed part of the message
+    inner: "list[Cause]" = []  # if the step is a fan-out, the causes of its items, summed over these failures
+
+    def describe(self) -> dict[str, Any]:
+        fields = {name: getattr(self, name) for name in ("step", "kind", "status", "message", "index", "count")}
+        inner = [cause.describe() for cause in sorted(self.inner, key=lambda cause: -cause.count)]
+        return fields | {"inner": inner} if inner else fields
 
 
 class Shape(msgspec.Struct, frozen=True):
@@ -132,6 +139,8 @@ class Tally(msgspec.Struct):
     causes: list[Cause] = msgspec.field(default_factory=list)
     stop: bytes | None = None  # the packed error of the item that stopped it
     suspended: int = 0  # of the pending items, while the run is live
+    # By index, the first batches whose result is a list of another length: how many rows, and how many results.
+    uneven: dict[int, tuple[int, int]] = msgspec.field(default_factory=dict)
 
 
 class FanOut(msgspec.Struct):
@@ -169,4 +178,4 @@ class FanOut(msgspec.Struct):
         return sorted((cause for cause in self.tally.causes if cause.count), key=lambda cause: -cause.count)
 
     def describe_causes(self, first: int = 1) -> list[dict[str, Any]]:
-        return [{"cause": number, **msgspec.structs.asdict(cause)} for number, cause in enumerate(self.causes, first)]
+        return [{"cause": number, **cause.describe()} for number, cause in enumerate(self.causes, first)]

@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from fanfold.errors import DataError, JournalError, SourceError
-from fanfold.journal import migrations, schema
+from fanfold.journal import causes, migrations, schema
 from fanfold.journal.codec import NOTHING
 from fanfold.journal.commits import GroupCommit, WriteAheadLog
 from fanfold.journal.digests import digest_of
@@ -203,6 +203,9 @@ class Journal(Reader):
             if cause is not None:
                 fanout.tally.causes[cause].count -= rows
         self.execute(f"DELETE FROM items WHERE key {chosen}", *span)
+        for index in list(fanout.tally.uneven):
+            if self.query("SELECT 1 FROM chosen WHERE key = ?", span[0] + index):
+                del fanout.tally.uneven[index]
         if forget:
             self.forget("SELECT key FROM chosen WHERE key >= ? AND key < ?", *span)
         self.touch(fanout)
@@ -236,7 +239,9 @@ class Journal(Reader):
             )
         else:
             cause.message = self.clean(cause.message)
-            place = _count(cause, tally.causes)
+            if cause.pattern is None:
+                cause.pattern = causes.fixed_part(cause.message)
+            place = causes.count(cause, tally.causes)
             self._inserts["items"].cells += (key, state, self.version, began, ended, place, cause.message, result)
         if (kept := self._small_fanouts.get(fanout.id)) and isinstance(result, bytes):
             kept[index] = result if state <= State.REUSED and len(result) <= SMALL_BYTES else None
@@ -348,13 +353,3 @@ def _remember(newest: OrderedDict[int, Any], id: int, value: Any) -> None:
     newest[id] = value
     if len(newest) > SMALL_KEPT:
         newest.popitem(last=False)
-
-
-def _count(failure: Cause, causes: list[Cause]) -> int:
-    """Add a failure to its cause, and give that cause's place."""
-    key = (failure.step, failure.kind, failure.status)
-    place = next((at for at, cause in enumerate(causes) if (cause.step, cause.kind, cause.status) == key), len(causes))
-    if place == len(causes) or not causes[place].count:
-        causes[place : place + 1] = [msgspec.structs.replace(failure, message=failure.message[:1000])]
-    causes[place].count += 1
-    return place

@@ -28,6 +28,12 @@ _LONGEST_ARGUMENT = 30_000  # characters, of up to 4 bytes each; Linux allows 12
 _INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _NOTICE_SECONDS = 0.25  # for the owner's main thread to take the same signal
 _SCRIPT_FLAG = r"-[a-zA-Z]*c"
+# What programs print after their error: stack frames, pointers into the source, hints and sign-offs.
+_AFTERTHOUGHT = re.compile(
+    r"\s+\S|[\W_]*$|(try|see|run|use) .*(--help|help\b)|for more (info|detail)|(usage|note|hint|detail|line \d+):"
+    r"|node\.js v\d|execution halted|calls: |exit status \d|(g?make)(\[\d+\])?: (\*\*\*|leaving)",
+    re.IGNORECASE,
+)
 
 
 class RunOptions(Options):
@@ -123,11 +129,16 @@ async def perform(options: RunOptions, context: Context) -> dict[str, Any]:
         required(options.output_files, cwd, "output_files", output)
     if succeeded or options.allow_failure:
         return output
-    reason = excerpt((stderr.rstrip() or stdout.rstrip()).rpartition("\n")[2])
+    reason = excerpt(_last_meaningful_line(stderr.rstrip() or stdout.rstrip()))
     message = describe_exit(code) + (f": {reason}" if reason else "")
     if code > 0 and _may_have_stopped_early(options):
         message += " (a script stops at the first command that fails; `set +e` lets it go on)"
     raise Failure(message, kind="exit" if code >= 0 else "signal", status=abs(code), output=output)
+
+
+def _last_meaningful_line(text: str) -> str:
+    lines = text.rsplit("\n", 200)[-200:]
+    return next((line for line in reversed(lines) if not _AFTERTHOUGHT.match(line)), lines[-1])
 
 
 async def _wait_for(command: Command, launcher: Launcher, capture: _Capture, context: Context) -> int:

@@ -3,6 +3,7 @@
 import threading
 import time
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from fanfold import sources
@@ -15,6 +16,7 @@ from fanfold.engine.steps import await_detached, blame, handle
 from fanfold.engine.unwinding import Stale
 from fanfold.errors import Failure
 from fanfold.journal import NOTHING, Cause, FanOut, Part, State
+from fanfold.journal.causes import fixed_part
 from fanfold.plan import Each, Step
 from fanfold.plan.lineage import Unknown, effects_judged
 from fanfold.storage.remote_file import RemoteFile, fetch, keeping_copies
@@ -22,6 +24,7 @@ from fanfold.values import MAX_VALUE_BYTES, File, Scope, files_in
 
 # State, result as `Journal.end_item` takes it, cause. None if a stop came before it started.
 Outcome = tuple[int, bytes | str, Cause | None] | None
+UNEVEN_KEPT = 100
 
 
 class ItemRunner:
@@ -65,6 +68,8 @@ class ItemRunner:
             if self.reuser:
                 identity = self.reuser.identify(scope)
                 if (earlier := self.reuser.find(identity)) is not None:
+                    if self.batching:
+                        self._note_if_uneven(self.journal.codec.unpack(earlier), scope)
                     return State.REUSED, earlier, None
             if self.rate_limiter and not replay.was_suspended():
                 await self.rate_limiter.wait()
@@ -90,6 +95,8 @@ class ItemRunner:
                     replay.walk_again(self._effects_judged(replay), verdict)
                     return await self.run(replay, pristine, has_copies=True)
                 raise failure
+            if self.batching:
+                self._note_if_uneven(result, scope)
             if self.reuser and not replay.warned:
                 self.reuser.keep(identity, result)
         except Failure as failure:
@@ -140,7 +147,11 @@ class ItemRunner:
         blame(failure, self.step, replay, scope)
         if self.will_split(failure, len(scope[self.each.name]) if self.batching else 1):
             raise Halve
-        cause = Cause(failure.step, failure.kind, failure.status, str(failure), replay.index)
+        cause = Cause(failure.step, failure.kind, failure.status, str(failure), replay.index, inner=failure.causes)
+        if failure.causes:
+            cause.pattern = failure.causes[0].pattern
+        else:
+            cause.pattern = fixed_part(self.journal.clean(cause.message), _texts_in(scope[self.each.name]))
         if policy.on_item_error:
             if failure.kind == "succeeds_when":
                 replay.latest = max(replay.latest, replay.horizon.round)
@@ -157,6 +168,12 @@ class ItemRunner:
                 packed = codec.pack(policy.failure_result(scope)) if policy.failure_result else packed
         return State.FAILED, packed, cause
 
+    def _note_if_uneven(self, result: Any, scope: Scope) -> None:
+        """A list that has not one result for each row cannot be matched to the rows."""
+        rows, uneven = scope["batch"]["size"], self.fanout.tally.uneven
+        if isinstance(result, list) and len(result) != rows and len(uneven) < UNEVEN_KEPT:
+            uneven[scope["index"]] = rows, len(result)
+
     def _batch(self, records: Any, as_file: bool, replay: ReplayState) -> dict[str, Any]:
         if not as_file:
             return {"size": len(records)}
@@ -165,6 +182,14 @@ class ItemRunner:
         folder.mkdir(parents=True, exist_ok=True)
         stem = folder / f"batch-{replay.index}{replay.prefix and f'-{len(records)}'}"
         return {"size": len(records), "file": File.at(sources.write_batch(stem, records, layout_of(self.fanout)))}
+
+
+def _texts_in(item: Any) -> list[str]:
+    """Those that an error may repeat without quotes."""
+    if isinstance(item, File):
+        return [item.path, item.name, item.stem]
+    members = item.values() if isinstance(item, dict) else item if isinstance(item, list) else [item]
+    return [member for member in islice(members, 50) if isinstance(member, str)]
 
 
 async def _fetch_ahead(item: Any) -> None:

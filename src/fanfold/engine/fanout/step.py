@@ -133,7 +133,7 @@ def _judge(each: Each, fanout: FanOut, replay: ReplayState) -> dict[str, Any]:
         status=worst.status,
         output=output | lists,
     )
-    failure.details["causes"] = fanout.describe_causes()
+    failure.details["causes"], failure.causes = fanout.describe_causes(), fanout.causes
     if fanout.tally.stop:
         failure.details["item"] = journal.codec.unpack(fanout.tally.stop)
     raise failure
