@@ -1,6 +1,7 @@
 """A stand-in for a provider of language models: chat with an optional limit of tokens, and batches.
 
-It takes the limit in tokens a second, or 0. It prints its port, and ends when its standard input closes.
+It takes the limit in tokens a second, or 0, and how many requests must be in batches before any of those ends. It
+prints its port, and ends when its standard input closes.
 """
 
 import asyncio
@@ -12,14 +13,13 @@ import time
 import uvloop
 from aiohttp import web
 
-TOKENS_PER_SECOND = float(sys.argv[1])
+TOKENS_PER_SECOND, SUSPENDED = map(float, sys.argv[1:])
 BURST_SECONDS = 1  # providers enforce a limit by the minute over shorter periods too
 DELAY_SECONDS = 0.05
-BATCH_SECONDS = 3  # after the last submission, so that all items are suspended at once
 
 routes = web.RouteTableDef()
 files, batches = {}, {}
-meter = {"tokens": 0, "answered": 0, "refused": 0, "first": 0.0, "last": 0.0, "left": 0.0, "submitted": 0.0}
+meter = {"tokens": 0, "answered": 0, "refused": 0, "first": 0.0, "last": 0.0, "left": 0.0, "submitted": 0}
 
 
 def completion(body):
@@ -60,7 +60,8 @@ async def upload(request):
 
 @routes.post("/v1/batches")
 async def submit(request):
-    meter["submitted"], file = time.monotonic(), (await request.json())["input_file_id"]
+    file = (await request.json())["input_file_id"]
+    meter["submitted"] += files[file].count(b"\n")
     batches[file] = {"id": file, "status": "in_progress"}
     return web.json_response(batches[file])
 
@@ -68,7 +69,7 @@ async def submit(request):
 @routes.get("/v1/batches/{id}")
 async def look(request):
     batch = batches[request.match_info["id"]]
-    if time.monotonic() > meter["submitted"] + BATCH_SECONDS:
+    if meter["submitted"] >= SUSPENDED:
         batch.update(status="completed", output_file_id=batch["id"])
     return web.json_response(batch)
 

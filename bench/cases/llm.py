@@ -57,7 +57,7 @@ def token_limit(bench: Bench, count: int) -> Figure:
 
 
 def suspended(bench: Bench, count: int) -> Figure:
-    with provider() as server:
+    with provider(suspended=count) as server:
         peak = bench.time(asking(bench, count, server, "--mode", "batch")).peak_mb
     title = f"{count:,} items suspended in batches, and collected"
     return Figure(title, "MB", {"Fanfold": peak}, [Target(peak, "MB", 150, at_most=True)])
@@ -79,7 +79,7 @@ def answered(count: int) -> Check:
 
 
 @contextmanager
-def provider(tokens_per_second: float = 0) -> Iterator[str]:
-    command = [sys.executable, HERE / "llm_server.py", str(tokens_per_second)]
+def provider(tokens_per_second: float = 0, suspended: int = 0) -> Iterator[str]:
+    command = [sys.executable, HERE / "llm_server.py", str(tokens_per_second), str(suspended)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:
         yield f"http://127.0.0.1:{int(server.stdout.readline())}"

@@ -1,4 +1,5 @@
 import threading
+from functools import partial
 
 import pytest
 from llm.batch_standin import answer
@@ -161,3 +162,30 @@ def test_cancel_cancels_the_batch(model, batches, words, cli, alive):
     cli.run("cancel")
     wait_until(lambda: batches.batches[0]["status"] == "cancelled", "the cancellation")
     assert len(batches.batches) == 1
+    batches.holding = False
+    wait_until(lambda: fanfold.get().state == "cancelled", "the run's end")
+    assert counts(fanfold.retry().status()) == {"success": 30}
+
+
+@pytest.mark.parametrize("go_on", [fanfold.retry, partial(fanfold.resume, update=True, budget="1M tokens")])
+def test_an_interrupted_run_keeps_its_batch_through_a_retry_or_an_update(model, batches, words, cli, go_on):
+    batches.holding = True
+    running = cli.start(*ONE_LINER)
+    wait_until(lambda: model.hits["/v1/batches/batch_0"], "a look at the batch")
+    running.popen.terminate()
+    running.wait(None)
+    batches.holding = False
+    assert (counts(go_on().status()), len(batches.batches)) == ({"success": 30}, 1)
+
+
+def test_inner_fan_outs_share_a_batch_and_the_next_step_gets_the_next(batches, flow):
+    run = flow("""
+        steps:
+          - each: [a, b, c]
+            concurrency: 1
+            steps:
+              - {id: parts, each: [x, y], steps: [{llm: "{{ parent.item }}{{ item }}", mode: batch}]}
+              - {llm: "{{ steps.parts.results[0].text }}-{{ steps.parts.results[1].text }}", mode: batch}
+        """)
+    assert texts(run.results()) == ["AX-AY", "BX-BY", "CX-CY"]
+    assert list(map(len, batches.prompts)) == [6, 3]

@@ -37,9 +37,15 @@ class Batch:
         self.paid: set[int] = set()
         self._api, self._size = calls, 0
         self._receipt = folder / f"{self.name}.id"  # empty from just before the submission until its reply
+        self._withdrawal = folder / f"{self.name}.cancelled"
         self._requests = folder / "scratch" / f"{self.name}.jsonl"
         self._writing: BinaryIO | None = None
         self._results: dict[str, tuple[Path, int]] = {}
+
+    @property
+    def was_withdrawn(self) -> bool:
+        """Whether it was this run's `cancel` that ended it."""
+        return self._withdrawal.exists()
 
     def add(self, endpoint: str, body: dict[str, Any]) -> int | None:
         """Its line, from 1; None if the batch is full."""
@@ -75,6 +81,7 @@ class Batch:
         if not self.remote and (self.is_earlier or self._receipt.exists()):
             self.remote = await self._find()
         if self.remote and not self.remote.has_ended:
+            self._withdrawal.touch()
             await self._api.cancel(self.remote.id)
             self._api.context.log(f"The batch {self.remote.id} is cancelled.")
 

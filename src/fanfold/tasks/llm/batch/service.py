@@ -222,7 +222,10 @@ async def collect(client: Client, path: str, options: ModelOptions, context: Con
     service.release(batch, ticket)
     if not batch.remote:
         return None
-    if (result := batch.result(ticket.line)) is None:
+    result = batch.result(ticket.line)
+    if not (result and result.get("response")) and batch.was_withdrawn:
+        return None
+    if result is None:
         _explain_missing(batch, ticket, queue)
         return None
     body = _body(result)
