@@ -22,6 +22,7 @@ from fanfold.journal.metadata import Command, Ending, Halted, RunMetadata
 from fanfold.plan import Plan
 from fanfold.storage.remote_file import Copies, keeping_copies
 from fanfold.tasks.base import Executor
+from fanfold.values import File
 
 _LASTING = ("concurrency", "rate", "sample", "budget")  # what was given once holds until something else is
 _CHOICES = ("update", "cause", "where", "step", "downstream", "keep_stale")
@@ -146,7 +147,9 @@ async def _outcome(run: Execution, replay: ReplayState) -> Ending:
     journal, metadata = run.journal, run.journal.metadata
     try:
         Copies(run.copies_folder).remove()  # what a crash has left
-        with keeping_copies(run.copies_folder, inputs := metadata.inputs):
+        inputs = metadata.inputs
+        # A list of files is more likely a source, whose copies belong to their items.
+        with keeping_copies(run.copies_folder, [value for value in inputs.values() if isinstance(value, File)]):
             outputs = await run_workflow(run.plan.entry, inputs, replay, {"trigger": metadata.trigger})
         replay.flush()
         metadata.outputs = outputs

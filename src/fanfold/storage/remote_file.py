@@ -13,12 +13,15 @@ from contextlib import closing, contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 from urllib.parse import unquote
 
 from fanfold.storage.store import Download, Entry, Missing, StorageError, is_web, without_credentials
 from fanfold.storage.uris import locate, open_uri
 from fanfold.values import File, files_in
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
 
 FOLDER = "inode/directory"
 
@@ -73,10 +76,11 @@ class RemoteFile(File):
         return path
 
     def __fspath__(self) -> str:
-        copies = self._owner()
-        if copies.on_opening:
-            copies.on_opening()
-        return copies.fetch(self)
+        return self._owner().fetch(self)
+
+    def start_fetching(self) -> "Future[str]":
+        future: Future[str] = _threads().submit(self._owner().fetch, self)
+        return future
 
     def exists(self) -> bool:
         with suppress(Missing):
@@ -96,18 +100,14 @@ class RemoteFile(File):
 class Copies:
     """A folder of local copies. A copy's path depends on nothing but the folder and the file."""
 
-    __slots__ = ("_fetching", "folder", "on_opening", "removed", "wanted")
+    __slots__ = ("_fetching", "folder", "on_fetching", "removed", "wanted")
 
     def __init__(self, folder: str) -> None:
         self.folder = folder
         self.wanted: dict[str, RemoteFile] = {}  # named in a command, by where they will be
-        self.on_opening: Callable[[], None] | None = None  # called on the thread that opens one of its files
+        self.on_fetching: Callable[[], None] | None = None  # called on the thread that is about to wait for a file
         self.removed = threading.Event()
         self._fetching: dict[str, threading.Lock] = {}
-
-    @property
-    def has_fetched(self) -> bool:
-        return bool(self._fetching)
 
     def path_of(self, file: RemoteFile) -> str:
         import hashlib
@@ -120,6 +120,8 @@ class Copies:
         folder = os.path.dirname(path := self.path_of(file))
         with self._fetching.setdefault(path, threading.Lock()):
             if not os.path.isdir(folder):  # and not the file, which a command may have moved
+                if self.on_fetching:
+                    self.on_fetching()
                 try:
                     self._fetch(file, Path(folder), os.path.basename(path))
                 except OSError as error:
@@ -204,7 +206,7 @@ async def fetch(files: Iterable[Any]) -> None:
 
     for file in files:
         if isinstance(file, RemoteFile):
-            await asyncio.wrap_future(_threads().submit(file._owner().fetch, file))
+            await asyncio.wrap_future(file.start_fetching())
 
 
 @cache

@@ -1,6 +1,5 @@
 """One item of a fan-out, from its `skip` to its outcome."""
 
-import threading
 import time
 from contextlib import suppress
 from itertools import islice
@@ -8,6 +7,7 @@ from typing import Any
 
 from fanfold import sources
 from fanfold.engine.dispatch import RUNNERS
+from fanfold.engine.fanout.copies import ItemCopies
 from fanfold.engine.fanout.reuse import Reuser
 from fanfold.engine.fanout.saving import layout_of
 from fanfold.engine.limits import RateLimiter
@@ -19,8 +19,8 @@ from fanfold.journal import NOTHING, Cause, FanOut, Part, State
 from fanfold.journal.causes import fixed_part
 from fanfold.plan import Each, Step
 from fanfold.plan.lineage import Unknown, effects_judged
-from fanfold.storage.remote_file import RemoteFile, fetch, keeping_copies
-from fanfold.values import MAX_VALUE_BYTES, File, Scope, files_in
+from fanfold.storage.remote_file import RemoteFile
+from fanfold.values import File, Scope
 
 # State, result as `Journal.end_item` takes it, cause. None if a stop came before it started.
 Outcome = tuple[int, bytes | str, Cause | None] | None
@@ -37,7 +37,7 @@ class ItemRunner:
         self.batching, self.failures = each.source.batching, each.failures
         self.rate_limiter = RateLimiter(rate, parent.run.last_active) if rate else None
         self.reuser = each.reuse and Reuser(each, each.reuse, fanout, parent, scope)
-        self._fetches_ahead = False
+        self.copies = ItemCopies(f"{parent.run.copies_folder}/{fanout.id}")
         self.waves = bool(each.scheduling.waves and each.scheduling.waves(scope))
         stop_after = each.failures.stop_after
         self.stop_at = max(1, stop_after.of(fanout.total)) if stop_after else float("inf")
@@ -57,7 +57,8 @@ class ItemRunner:
 
     async def run(self, replay: ReplayState, scope: Scope, has_copies: bool = False) -> Outcome:
         if RemoteFile.ever_made and not has_copies:
-            return await self._run_with_copies(replay, scope)
+            with self.copies.of(replay.index, scope[self.each.name]):
+                return await self.run(replay, scope, has_copies=True)
         each, succeeds_when = self.each, self.failures.succeeds_when
         packed: bytes | str = NOTHING
         try:
@@ -76,8 +77,8 @@ class ItemRunner:
                 if self.holds_back(replay):
                     return None
                 replay.began = time.time()
-            if self._fetches_ahead:
-                await _fetch_ahead(scope[each.name])
+            if self.copies.fetches_ahead:
+                await self.copies.fetch_ahead(scope[each.name])
             verdict = replay.rejected_before() if succeeds_when and replay.checkpoints else None
             pristine = verdict and {**scope, "steps": dict(scope["steps"])}
             result = await self.body(each.body, self.step, replay, scope)
@@ -106,18 +107,6 @@ class ItemRunner:
             replay.log("failure", stale.path, str(stale))
             return State.FAILED, packed, Cause(stale.path, "stale", None, str(stale), replay.index)
         return State.WARNED if replay.warned else State.SUCCESS, packed, None
-
-    async def _run_with_copies(self, replay: ReplayState, scope: Scope) -> Outcome:
-        """The copies of remote files that the item makes are removed when it ends."""
-
-        def on_opening() -> None:
-            # A template has read one, and so held up the event loop. The later items will most likely do the same.
-            self._fetches_ahead |= threading.get_ident() == replay.run.thread and not copies.has_fetched
-
-        folder = f"{replay.run.copies_folder}/{self.fanout.id}-{replay.index}"
-        with keeping_copies(folder, scope[self.each.name]) as copies:
-            copies.on_opening = on_opening
-            return await self.run(replay, scope, has_copies=True)
 
     def _verdict(self, replay: ReplayState, scope: Scope, *, final: bool) -> Failure | None:
         """One that is not final is the second in a row, so the effects that it reads are about to run again."""
@@ -190,11 +179,6 @@ def _texts_in(item: Any) -> list[str]:
         return [item.path, item.name, item.stem]
     members = item.values() if isinstance(item, dict) else item if isinstance(item, list) else [item]
     return [member for member in islice(members, 50) if isinstance(member, str)]
-
-
-async def _fetch_ahead(item: Any) -> None:
-    with suppress(Failure):  # the step that needs the file says so
-        await fetch(file for file in files_in(item) if 0 < file.size <= MAX_VALUE_BYTES)
 
 
 class Halve(Exception):
