@@ -1,4 +1,5 @@
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,7 @@ from support import wait_until, write
 import fanfold
 from fanfold import api
 from fanfold.api.notebook import notebook_html
+from fanfold.journal import Catalogue
 from fanfold.web.queries import scans
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -289,3 +291,13 @@ def test_a_notebook_shows_counts_causes_and_the_first_rows(home):
 def test_cache_hits_are_counted(site, flow, server):
     run = flow(f"steps: [{{each: [1, 2, 3], concurrency: 1, steps: [{{http: '{server.url}/same', cache: true}}]}}]")
     assert ("2 cache hits" in site.text(f"/runs/{run.id}"), len(server.requests)) == (True, 1)
+
+
+def test_a_run_that_the_release_stored_has_its_pages(site, home):
+    stored = Path(__file__).parents[1] / "stored/1/runs"
+    shutil.copytree(stored, home / "runs", dirs_exist_ok=True)
+    run = next(stored.iterdir()).name
+    Catalogue().add(run, "stored", "")
+    for page in ("", "/items", "/items?count=1", "/logs", "/report"):
+        assert run in site.text(f"/runs/{run}{page}")
+    assert "Input" in site.text(site.link(f"/runs/{run}/items", "#0"))

@@ -1,8 +1,10 @@
 """The list of items as a sheet, its filters and downloads, and the log."""
 
+import datetime as dt
 import html
 import json
 import re
+from decimal import Decimal
 from pathlib import Path
 
 import pytest
@@ -141,3 +143,21 @@ def test_digibees_steps_have_their_authors_names(site):
 def test_a_report_holds_the_first_items_and_the_values(site, tickets):
     text = site.text(f"{tickets}/report")
     assert ("team app 79 billing 40" in text, f"#49 49 c {LONG}" in text, "#50 50" in text) == (True, True, False)
+
+
+ODD = [
+    *([], [None, None], [{}, {}], [[1, [2]], "a", {"a": 1}], [{"": 1, "state": "x", "error": "y", 7: 8}] * 2),
+    *([float("nan"), 10**30, Decimal("0.10"), dt.date(2031, 1, 2), b"\xff"], ["a\0b", "a\0b", "\n", "&=#?%"]),
+    [{f"c{n}": n for n in range(100)}] * 2,
+]
+
+
+@pytest.mark.parametrize(("items", "batch"), [*((items, {}) for items in ODD), (ODD[3], {"batch": 2})])
+def test_every_link_of_a_run_with_odd_items_leads_to_a_page(site, items, batch):
+    run = fanfold.each(items, lambda item: item, **batch)
+    path = f"/runs/{run.id}"
+    links = {f"{path}/items?q=a:+1", f"{path}/items?column=item&is=", f"{path}/items?count=1", f"{path}/report"}
+    for page in (path, f"{path}/items"):
+        links.update(map(html.unescape, re.findall(r'href="(/runs/[^"]*)"', site.html(page))))
+    for link in links:
+        assert "format=" in link or site.get(link).status_code == 200, link
