@@ -32,7 +32,7 @@ ROW = '{"id": 1234567, "name": "a row of a hundred bytes, with its line end", "n
 
 def measure(bench: Bench) -> Iterator[Figure]:
     count = bench.size(100_000, quick=20_000)
-    yield bench.against_huey(f"ForEachItem over {count:,} rows", rows_job(bench, count), times=10)
+    yield bench.against_huey(f"ForEachItem over {count:,} rows", rows_job(bench, count), times=25)
     yield bench.flat_memory("ForEachItem's peak memory", [rows_job(bench, size) for size in (count, count * 10)])
 
     megabytes = bench.size(1000, quick=100)

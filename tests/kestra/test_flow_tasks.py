@@ -380,3 +380,18 @@ def test_an_error_handler_finds_the_tasks_that_failed():
         errors: [{id: say, type: .log.Log, message: "{{ tasksWithState('FAILED') | first }}"}]
     """)
     assert logs(ended) == ['{"taskId":"bad","state":"FAILED","value":"a"}']
+
+
+@pytest.mark.parametrize(("limit", "started"), [(0, 300), (3, 3), (1, 1)])
+def test_the_values_that_the_limit_allows_start_even_if_the_first_fails_at_once(limit, started):
+    ended = run(f"""
+        tasks:
+          - id: each
+            type: .flow.ForEach
+            values: "{{{{ range(1, 300) }}}}"
+            concurrencyLimit: {limit}
+            tasks:
+              - {{id: say, type: .log.Log, message: hello}}
+              - {{id: bad, type: .execution.Fail, condition: "{{{{ taskrun.value == '1' }}}}"}}
+    """)
+    assert (ended.state, len(logs(ended))) == ("failed", started)

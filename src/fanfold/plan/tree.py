@@ -108,6 +108,7 @@ class Repeat(Struct, frozen=True, kw_only=True):
 class Call(Struct, frozen=True):
     workflow: Expr  # gives a key of `Plan.workflows`
     inputs: Expr
+    always: str = ""  # that key, if it is known at load
 
 
 class Expand(Struct, frozen=True):
@@ -195,6 +196,7 @@ class FailurePolicy(Struct, frozen=True, kw_only=True):
     on_item_error: Action | None = None
     failure_result: Expr | None = None  # of a failed item; sees `error`, and as `result` what `on_item_error` gave
     stop_after: Share | None = None
+    first_start_together: bool = False  # a stop holds back none of the first `concurrency` items
     stop_when: Expr | None = None  # asked of each failed item. The step then fails, with its error as `error.item`
     stop_now: bool = False  # a stop ends the items in flight. After `stop_when`, the rest count as cancelled too
     tolerate: Share | None = None

@@ -1,6 +1,6 @@
 """What can be told of a step from all that is inside it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from fanfold.plan.tree import (
     Action,
@@ -16,6 +16,7 @@ from fanfold.plan.tree import (
     Step,
     Task,
     Value,
+    Workflow,
 )
 
 
@@ -43,10 +44,12 @@ def all_steps(plan: Plan) -> Iterator[Step]:
         yield from steps_in(workflow.body)
 
 
-def never_waits(action: Action) -> bool:
+def never_waits(action: Action, workflows: Mapping[str, Workflow] = {}) -> bool:
     """Whether it is sure to run to its end without giving up the event loop."""
     if isinstance(action, Sequence):
-        return all(step.policy is None and never_waits(step.action) for step in action.steps)
+        return all(step.policy is None and never_waits(step.action, workflows) for step in action.steps)
+    if isinstance(action, Call) and action.always in workflows:  # one level deep, so that a recursion ends
+        return never_waits(Sequence((workflows[action.always].body,)))
     return isinstance(action, Value | Log)
 
 

@@ -39,6 +39,7 @@ class ItemRunner:
         self.reuser = each.reuse and Reuser(each, each.reuse, fanout, parent, scope)
         self.copies = ItemCopies(f"{parent.run.copies_folder}/{fanout.id}")
         self.waves = bool(each.scheduling.waves and each.scheduling.waves(scope))
+        self.sure_to_start = 0  # so many of the first items
         stop_after = each.failures.stop_after
         self.stop_at = max(1, stop_after.of(fanout.total)) if stop_after else float("inf")
         if fanout.tally.chosen_only:
@@ -49,7 +50,7 @@ class ItemRunner:
 
     def holds_back(self, replay: ReplayState) -> bool:
         """Items that had begun, before a crash or in an earlier round, end even past a stop: none loses its error."""
-        return self.stopped() and not (replay.checkpoints or self.waves)
+        return self.stopped() and not (replay.checkpoints or self.waves or replay.index < self.sure_to_start)
 
     def will_split(self, failure: Failure, size: int) -> bool:
         """Halving would only multiply the calls if the failure says nothing about the rows."""

@@ -60,8 +60,9 @@ class Scheduler:
         self.concurrency: int = asked or max(self._usual, parent.run.executor.least_window)
         self.rate: float | None = (outermost and settings.rate) or (declared.rate(scope) if declared.rate else None)
         self.items = ItemRunner(each, step, fanout, parent, self.scope, self.rate)
+        self.items.sure_to_start = self.concurrency if each.failures.first_start_together else 0
         self._releases_early = bool(declared.release_slot_early and declared.release_slot_early(scope))
-        self._waits = bool(each.failures.on_item_error) or not never_waits(each.body)
+        self._waits = bool(each.failures.on_item_error) or not never_waits(each.body, parent.run.plan.workflows)
         self._follows_workers = bool(not asked and parent.run.executor.least_window and not self.items.waves)
         self._growth = 0  # of the window, since lanes were last started
         self._next_resize: asyncio.TimerHandle | None = None

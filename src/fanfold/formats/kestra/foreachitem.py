@@ -114,7 +114,7 @@ class _ForEachItem:
             return callee.key(scope)
 
         name = str(spec.get("flowId")) if str(spec.get("flowId")).replace("-", "_").isidentifier() else "subflow"
-        *waits, call = callee.steps(name, Call(key, callee.inputs))
+        *waits, call = callee.steps(name, Call(key, callee.inputs, callee.known_key))
         each = Each(
             source=ItemSource(read=source),
             body=Sequence((*(replace(step, enter=enter) for step in waits), call)),

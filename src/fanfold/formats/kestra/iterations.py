@@ -7,6 +7,7 @@ from fanfold.formats.fields import one_of
 from fanfold.formats.kestra import properties, storage
 from fanfold.formats.kestra.context import LEDGER
 from fanfold.formats.kestra.loading import Around
+from fanfold.formats.kestra.loops import stopping
 from fanfold.formats.kestra.pebble import to_text
 from fanfold.formats.kestra.spec import Spec
 from fanfold.formats.kestra.steps import handlers
@@ -79,9 +80,7 @@ def loop(spec: Spec) -> Action:
             concurrency=spec.setting("concurrencyLimit", properties.limit, 1),
             release_slot_early=lambda scope: spec.flow.project.detaches,
         ),
-        failures=FailurePolicy(
-            stop_after=units.Share(1) if transmits else None, tolerate=None if transmits else units.ALL
-        ),
+        failures=stopping(spec) if transmits else FailurePolicy(tolerate=units.ALL),
         name=_ITEM,
     )
     fanout = spec.step(spec.id, each, ["values"], policy=Policy(allow_warning=not transmits), publish=publish)

@@ -36,6 +36,14 @@ def each_parallel(spec: Spec) -> Action:
     return _each(spec, "value", lowering.constant(limit // width), width)
 
 
+def stopping(spec: Spec) -> FailurePolicy:
+    """After a failure no further value starts. By then Kestra has started all that its limit allows."""
+    limit = (
+        spec.get("concurrent", 0) if str(spec.get("type")).endswith("EachParallel") else spec.get("concurrencyLimit")
+    )
+    return FailurePolicy(stop_after=None if str(limit) == "0" else Share(1), first_start_together=True)
+
+
 def _values(value: Any) -> list[str]:
     if None in (values := properties.array(value)):
         raise ValueError(f"the value at index {values.index(None)} is null.")
@@ -83,7 +91,7 @@ def _each(spec: Spec, key: str, concurrency: Expr, width: int = 1) -> Action:
         source=ItemSource(read=lowering.source(render)),
         body=Sequence((spec.step("", body, enter=enter_item),)),
         scheduling=Scheduling(concurrency=concurrency, release_slot_early=lambda scope: spec.flow.project.detaches),
-        failures=FailurePolicy(failure_result=lambda scope: scope[_OWN], stop_after=Share(1)),
+        failures=replace(stopping(spec), failure_result=lambda scope: scope[_OWN]),
         name=_ITEM,
         result=result,
     )

@@ -49,6 +49,11 @@ class Callee:
     def may_have_outputs(self) -> bool:
         return self._known is None or "outputs" in self._known.spec
 
+    @property
+    def known_key(self) -> str:
+        """Empty if a template names the flow."""
+        return self._key_of(self._known) if self._known else ""
+
     def flow(self, scope: Scope) -> Flow:
         try:
             flow = self._known or self.project.choose(self._namespace(scope), self._id(scope), self._revision)
@@ -59,8 +64,10 @@ class Callee:
         return flow
 
     def key(self, scope: Scope) -> str:
+        return self._key_of(self.flow(scope))
+
+    def _key_of(self, flow: Flow) -> str:
         """It names a revision only if the task does, so that a retry calls the flow as it is today."""
-        flow = self.flow(scope)
         return flow.key if self._revision else flow.name
 
     def labels(self, scope: Scope) -> dict[str, str]:
