@@ -1,3 +1,5 @@
+import datetime as dt
+
 import pytest
 from connections.contract import Contract
 from real.postgres import free_port
@@ -63,3 +65,8 @@ def test_parquet_is_read_from_a_server_that_sends_no_ranges(run, server, monkeyp
     run("sql", query="copy (select hash(range) from range(100000)) to 'n.parquet'")
     server.reply("/n.parquet", (run.folder / "n.parquet").read_bytes())
     assert run("sql", query=f"select count(distinct #1) as n from '{server.url}/n.parquet'")["rows"] == [{"n": 100000}]
+
+
+def test_an_interval_with_months_comes_as_text(run):
+    query = "select $1 as n, unnest([interval 14 month, interval 1 day, null]) as n; -- end", [7]
+    assert [row["n_1"] for row in run("sql", query=query)["rows"]] == ["1 year 2 months", dt.timedelta(days=1), None]

@@ -17,7 +17,7 @@ MAY_IMPORT = {
     "sources": {"storage"},
     "sinks": {"storage", "sources"},
     "journal": {"storage"},
-    "cache": {"journal"},
+    "cache": {"storage", "journal"},
     "tasks": {"templates", *DATA},
     "executors": {"storage", "tasks"},
     "engine": {"plan", "templates", *DATA, "journal", "cache", "tasks", "executors"},

@@ -68,9 +68,10 @@ def test_racing_writers_of_a_folder_lose_no_update(tmp_path):
     assert store.get("count")[0] == b"40"
 
 
-@pytest.mark.parametrize(
-    ("pattern", "found"),
-    [
+def test_a_glob_matches_as_in_a_shell(place, store):
+    for key in KEYS:
+        store.put(key, b"")
+    for pattern, found in [
         ("in/*.csv", ["a é+%41#[1].csv", "a.csv"]),
         ("in/**/*.csv", ["a é+%41#[1].csv", "a.csv", "a/b/c.csv"]),
         ("in/.*", [".hidden.csv"]),
@@ -80,12 +81,8 @@ def test_racing_writers_of_a_folder_lose_no_update(tmp_path):
         ("in/**/", ["a", "a/b", "b"]),
         ("*/*/b/", ["in/a/b"]),
         ("out/*", []),
-    ],
-)
-def test_a_glob_matches_as_in_a_shell(place, store, pattern, found):
-    for key in KEYS:
-        store.put(key, b"")
-    assert [file.relative for file in globs.matches(f"{place}/{pattern}", Path())] == found
+    ]:
+        assert [file.relative for file in globs.matches(f"{place}/{pattern}", Path())] == found
 
 
 def test_a_large_upload_is_whole_or_absent(lake, tmp_path):
@@ -107,9 +104,9 @@ def test_checking_a_destination_changes_nothing(lake):
     assert [entry.key for entry in bucket.list()] == ["kept"] and lake.get("kept") == b"old"
 
 
-@pytest.mark.parametrize("call", ["head", "get", "delete", "check_writable", "list"])
-def test_a_missing_bucket_is_no_missing_object(lake, call):
+def test_a_missing_bucket_is_no_missing_object(lake):
     bucket, key = locate(f"{lake.uri}-not/a")
-    with pytest.raises(StorageError, match=r"NoSuchBucket|ContainerNotFound") as raised:
-        list(getattr(bucket, call)(key))
-    assert not isinstance(raised.value, Missing) and not raised.value.retryable
+    for call in (bucket.head, bucket.get, bucket.delete, bucket.check_writable, bucket.list):
+        with pytest.raises(StorageError, match=r"NoSuchBucket|ContainerNotFound") as raised:
+            list(call(key))
+        assert not isinstance(raised.value, Missing) and not raised.value.retryable

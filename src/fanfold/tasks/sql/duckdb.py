@@ -31,6 +31,10 @@ _STATUS_COLUMNS = (["Count"], ["Success"])  # how DuckDB answers a statement tha
 _MAY_PASS = {"IOException", "HTTPException", "TransactionException", "OutOfMemoryException", "ConnectionException"}
 _PATH_AFTER = {"COPY": ("TO",), "ATTACH": ("ATTACH", "DATABASE", "EXISTS"), "EXPORT": ("DATABASE", "TO")}
 _PATH_AFTER["IMPORT"] = _PATH_AFTER["EXPORT"]
+_EXACT_INTERVAL = (
+    "CASE WHEN year({0}) = 0 AND month({0}) = 0 THEN {0}::UNION(span INTERVAL, text VARCHAR)"
+    " ELSE {0}::VARCHAR::UNION(span INTERVAL, text VARCHAR) END"
+)
 _WEB = re.compile(r"https?://")
 _NEEDS_HTTPFS = re.compile(r"\b(s3[an]?|gcs|gs|r2|hf)://")
 
@@ -78,7 +82,7 @@ class _Database(Pool):
                     request.take_earlier(_rows(connection, kinds[number - 1]))
                 execution.give_up_if_interrupted()
                 numbers = (int(name) for name in parsed.named_parameters if name.isdigit())
-                connection.execute(parsed, {str(n): _local(values[n - 1]) for n in numbers if 0 < n <= len(values)})
+                _execute(connection, parsed, {str(n): _local(values[n - 1]) for n in numbers if 0 < n <= len(values)})
             yield _rows(connection, kinds[-1]) if steps else Rows()
             if transaction:
                 connection.commit()
@@ -114,6 +118,18 @@ def explain(error: Exception) -> Failure | None:
         cause = message.strip().rpartition("\n")[2]
         return Failure(f"a URL in the query cannot be read: {cause}", kind="network")
     return Failure(message, kind="sql", status=status, retryable=status in _MAY_PASS)
+
+
+def _execute(connection: Any, parsed: Any, values: dict[str, Any]) -> None:
+    """DuckDB hands a month over as 30 days, so a query that gives intervals is made again, with those as text."""
+    connection.execute(parsed, values)
+    if parsed.type.name != "SELECT" or all(str(type) != "INTERVAL" for _, type, *_ in connection.description):
+        return
+    columns = []
+    for number, (name, type, *_) in enumerate(connection.description, 1):
+        value = _EXACT_INTERVAL.format(f"#{number}") if str(type) == "INTERVAL" else f"#{number}"
+        columns.append(value + ' AS "' + name.replace('"', '""') + '"')
+    connection.execute(f"SELECT {', '.join(columns)} FROM (\n{parsed.query}\n)", values)
 
 
 def _local(value: Any) -> Any:
