@@ -367,6 +367,14 @@ def type_name(value: Any) -> str:
     return next((name for kind, name in names.items() if isinstance(value, kind)), type(value).__name__)
 
 
+# The names of keys, options and variables whose values are credentials.
+CREDENTIAL = re.compile(
+    r"(proxy-)?authorization|cookie|bearer|.*(token|secret|password|passwd|passphrase)"
+    r"|.*(api|auth|subscription|functions|private|secret|secret[-_]?access)[-_]?key",
+    re.IGNORECASE,
+)
+
+
 def secret_variable(name: str) -> str:
     """The environment variable that holds a secret."""
     return SECRET_PREFIX + re.sub(r"\W", "_", name.upper())

@@ -6,11 +6,12 @@ from pathlib import Path
 
 import pytest
 from robust.jobs import Job, digibee
-from support import Reply, crash, files_holding, wait_until
+from support import Reply, crash, files_holding, wait_until, write
 
 import fanfold
 from fanfold.formats.credentials import written_credentials
 from fanfold.journal import Vault
+from fanfold.web.rendering import report
 
 MARK = "Mk7qZ4marked"
 SECRET = f"{MARK}/+={MARK}"
@@ -279,3 +280,95 @@ def test_a_credential_that_is_written_out_is_not_kept(flow, server, home, step):
 )
 def test_ordinary_values_are_not_taken_for_credentials(written):
     assert list(written_credentials(written)) == []
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "curl -u bob:PW x",
+        "curl -s \\\n  --user 'bob:PW' x",
+        "curl --user=bob:PW x",
+        ["curl", "-u", "bob:PW", "{{ item }}"],
+        ["tool", "--password", "PW"],
+        'tool --api-token "PW" {{ item }}',
+        "mysql -u root -pPW shop",
+        "sshpass -p PW ssh host",
+        "psql postgresql://bob:PW@host/shop -c 'select 1'",
+    ],
+)
+def test_a_credential_among_a_commands_arguments_is_found(command):
+    assert set(written_credentials({"command": command})) == {"PW"}
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "docker run -u root:root x",
+        "sort -u a.txt; mkdir -p out; mysql -p shop",
+        'tool --password "$PW" --token $(cat t) --api-key {{ secret("k") }} -u bob:$PW',
+        "tool --password --verbose --token-file t.txt --no-password shop --page-token abcdefghijkl",
+        "psql postgresql://bob:$PW@host/shop",
+    ],
+)
+def test_other_arguments_are_no_credentials(command):
+    assert list(written_credentials({"command": command})) == []
+
+
+ASK = """steps: [{each: [a], steps: [{http: "API/refuse"}]}]"""
+SHELL = """steps: [{each: [a], steps: [{run: 'sh -c ": ; exit 1" x COMMAND'}]}]"""
+WAYS_IN = {
+    "an input": ("inputs: {api: string}\n" + ASK.replace("API", "{{ inputs.api }}"), {"api": "LOGIN"}),
+    "a default": ("inputs: {api: {default: 'LOGIN'}}\n" + ASK.replace("API", "{{ inputs.api }}"), {}),
+    "a default that is not used": ("inputs: {api: {default: 'LOGIN'}}\n" + ASK.replace("API", "URL"), {"api": "x"}),
+    "a secret's default": ("inputs: {pin: {type: secret, default: PW}}\n" + ASK.replace("API", "URL"), {}),
+    "a token": (
+        "inputs: {api_token: string}\n" + ASK.replace("API/refuse", "URL/refuse?t={{ inputs.api_token }}"),
+        {"api_token": "PW"},
+    ),
+    "a variable": (ASK.replace("API/refuse", "URL/refuse?t={{ env('MY_API_KEY') }}"), {}),
+    "a variable's URL": (ASK.replace("API", "{{ env('MY_URL') }}"), {}),
+    "a login": (SHELL.replace("COMMAND", "-u bob:PW"), {}),
+    "an option": (SHELL.replace("COMMAND", "--password PW"), {}),
+    "a source's URL": ("steps: [{each: 'LOGIN/refuse.csv', steps: [{set: 1}]}]", {}),
+    "digdag": ('+a: {echo>: "${db.password}"}\n+b: {sh>: "exit 1"}', {"db.password": "PW"}),
+    "kestra": (
+        "id: a\nnamespace: b\ninputs: [{id: api, type: STRING}]\n"
+        "tasks: [{id: c, type: io.kestra.plugin.core.execution.Fail, errorMessage: '{{ inputs.api }}'}]",
+        {"api": "LOGIN"},
+    ),
+}
+
+
+@pytest.mark.parametrize("password", ["hunter2pw", f"{MARK}-and-long"])
+@pytest.mark.parametrize("way", WAYS_IN)
+def test_no_credential_is_in_the_journal_or_a_report(server, home, monkeypatch, way, password):
+    def filled(text):
+        return text.replace("LOGIN", server.url.replace("//", "//bob:PW@")).replace("PW", password)
+
+    server.reply("/refuse.*", 400)
+    monkeypatch.setenv("MY_API_KEY", password)
+    monkeypatch.setenv("MY_URL", filled("LOGIN"))
+    text, inputs = WAYS_IN[way]
+    path = write("flow.dig" if way == "digdag" else "flow.yaml", filled(text).replace(" URL", f" {server.url}"))
+    write(path, Path(path).read_text().replace('"URL', f'"{server.url}'))
+    run = fanfold.run(path, {name: filled(value) for name, value in inputs.items()})
+    assert (run.state, fanfold.retry().state) == ("failed", "failed")
+    assert {path.name for path in files_holding(home, password)} <= {"secrets.json"}
+    assert password not in report(run)
+
+
+def test_a_credential_in_a_cell_is_stored_as_it_is_and_masked_in_a_report(home, monkeypatch):
+    monkeypatch.setenv("FANFOLD_SECRET_KEY", "in-a-note")
+    run = fanfold.each(write("users.csv", "name,password,note\nann,hunter2pw,in-a-note\n"), lambda row: str(row))
+    assert next(run.results()).item == {"name": "ann", "password": "hunter2pw", "note": "in-a-note"}
+    assert [word in report(run) for word in ("ann", "hunter2pw", "in-a-note")] == [True, False, False]
+
+
+def test_every_way_out_says_that_a_long_secret_is_masked(cli, monkeypatch):
+    monkeypatch.setenv("FANFOLD_SECRET_KEY", SECRET)
+    ran = cli.run("each", "-", "-q", "--", "echo", "{{ secret('key') }}", stdin="a\n")
+    assert ran.stdout == "***\n"
+    for result in (ran, cli.run("results"), cli.run("results", "-o", "out.csv")):
+        assert "*** where a value held the text of a secret" in result.stderr
+    with pytest.warns(UserWarning, match="text of a secret"):
+        assert next(fanfold.get().results()).result["stdout"] == "***\n"

@@ -8,7 +8,7 @@ from fanfold.api.inspection import Report, inspect_file, inspect_folder
 from fanfold.api.launch import Job, launch, take_up
 from fanfold.api.owner import Owner, Watcher
 from fanfold.api.status import Counts, FanOutStatus, Status
-from fanfold.api.view import RunView
+from fanfold.api.view import MASKED, RunView
 from fanfold.api.workflows import check, json_schema, prepare, resume, retry, run, with_inputs
 from fanfold.formats import FORMATS, Argument
 from fanfold.journal import LogLine
@@ -21,6 +21,7 @@ from fanfold.sources import HIDDEN as HIDDEN_CHOICES
 __all__ = [
     "FORMATS",
     "HIDDEN_CHOICES",
+    "MASKED",
     "SOURCE_FORMATS",
     "Argument",
     "Counts",

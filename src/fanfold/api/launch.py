@@ -20,6 +20,7 @@ from fanfold.engine import Settings, Supervisor
 from fanfold.errors import BusyError, DataError, JournalError, UsageError
 from fanfold.executors.selection import check_sendable, open_executor
 from fanfold.formats import Definition, load
+from fanfold.formats.credentials import input_credentials
 from fanfold.formats.definition import WithSetup
 from fanfold.journal import Catalogue, Journal, Vault
 from fanfold.journal.metadata import About, Ending
@@ -52,12 +53,7 @@ class Job:
     function: Callable[[Any], Any] | None = None
 
     def all_secrets(self) -> dict[str, str]:
-        named = (name for name in self.plan.secret_inputs if self.inputs.get(name))
-        return {
-            **self.plan.secrets,
-            **self.secrets,
-            **{f"input.{name}": str(self.inputs[name]).strip() for name in named},
-        }
+        return {**self.plan.secrets, **self.secrets, **_input_secrets(self.plan, self.inputs)}
 
     @cached_property
     def bound(self) -> Mapping[str, Any]:
@@ -65,17 +61,19 @@ class Job:
         return self.inputs if self.stage else _bind(self.plan, self.inputs)
 
     def fingerprints(self, home: Path) -> list[str]:
-        """The first is stored, and stays the same when a project moves with its home. The last has whole paths.
+        """The first is stored, and stays the same when a project moves with its home. The others find older runs.
 
-        Credentials are left out: a job is the same after a token has changed.
+        Credentials are left out of it: a job is the same after a token has changed.
         """
         if not self.identity:
             return [os.urandom(16).hex()]
         given = sorted((name, self.bound.get(name, value)) for name, value in self.inputs.items())
         alike = to_json([self.identity, self.definition.options, self.settings.sample, given]).decode()
-        alike, folder = Vault(self.all_secrets()).mask(alike), self.definition.folder
-        movable = [alike.replace(to_json(folder).decode()[1:-1], ".")] if home.is_relative_to(folder) else []
-        return [sha256(text.encode()).hexdigest() for text in (*movable, alike)]
+        folder, texts = self.definition.folder, []
+        for text in dict.fromkeys([Vault(self.all_secrets()).mask(alike), Vault().mask(alike)]):
+            texts += [text.replace(to_json(folder).decode()[1:-1], ".")] if home.is_relative_to(folder) else []
+            texts.append(text)
+        return [sha256(text.encode()).hexdigest() for text in texts]
 
 
 def launch(job: Job, *, resume: bool = False, fresh: bool = False, home: Home = None) -> Owner:
@@ -216,6 +214,11 @@ def _interrupted(catalogue: Catalogue, fingerprints: list[str]) -> str | None:
     return entry.id if state == "interrupted" else None
 
 
+def _input_secrets(plan: Plan, inputs: Mapping[str, Any]) -> dict[str, str]:
+    declared = {f"input.{name}": str(inputs[name]).strip() for name in plan.secret_inputs if inputs.get(name)}
+    return input_credentials(inputs) | declared
+
+
 def _bind(plan: Plan, given: Mapping[str, Any]) -> dict[str, Any]:
     try:
         return plan.entry.bind(given)
@@ -225,6 +228,7 @@ def _bind(plan: Plan, given: Mapping[str, Any]) -> dict[str, Any]:
 
 def _record(run: RunView, journal: Journal, definition: Definition, plan: Plan, given: Any, inputs: Any) -> None:
     metadata = journal.metadata
+    journal.vault.give(_input_secrets(plan, inputs))  # now with the defaults
     try:
         metadata.inputs, metadata.given = inputs, given
     except DataError as error:

@@ -39,6 +39,7 @@ class Status(TypedDict):
     workflow: str
     state: str
     outputs: Any
+    masked: bool  # the outputs have *** in place of a secret
     fanouts: list[FanOutStatus]
     error: str | None
     failed_step: str | None
@@ -66,6 +67,8 @@ class Status(TypedDict):
 
 def read_status(id: str, reader: Reader, *, live: bool, outputs: bool) -> Status:
     metadata = reader.metadata
+    values = loaded(metadata.outputs) if outputs and not live else {}
+    masked = reader.codec.has_masked
     about, labels, end, history = metadata.about, metadata.labels, None if live else metadata.end, metadata.history
     fanouts: list[FanOutStatus] = []
     for fanout in reader.outermost_fanouts():
@@ -75,7 +78,8 @@ def read_status(id: str, reader: Reader, *, live: bool, outputs: bool) -> Status
         run=id,
         workflow=about["workflow"],
         state="running" if live else end["state"] if end else "interrupted",
-        outputs=loaded(metadata.outputs) if outputs and end else {},
+        outputs=values if end else {},
+        masked=masked,
         fanouts=fanouts,
         error=end.get("error") if end else None,
         failed_step=end.get("step") if end else None,

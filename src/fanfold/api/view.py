@@ -1,4 +1,4 @@
-"""A run, as anyone may look at it, while it goes on or afterwards. Secrets are masked in all that it gives."""
+"""A run, as anyone may look at it, while it goes on or afterwards. Where it masks a secret in data, it says so."""
 
 import os
 import warnings
@@ -18,6 +18,7 @@ from fanfold.storage.files import resolve
 from fanfold.values import OutputType, Row, loaded
 
 Home = str | os.PathLike[str] | None
+MASKED = "The results have *** where a value held the text of a secret."
 
 
 class RunView:
@@ -28,6 +29,8 @@ class RunView:
         self.catalogue = catalogue
         self.folder = catalogue.folder(id)
         self.function = function  # if it was started from Python in this process
+        self.on_masked: Callable[[str], object] = warnings.warn  # told once, when data that it gives has a mask
+        self.has_masked = False
 
     def __repr__(self) -> str:
         status = self.status()
@@ -41,7 +44,9 @@ class RunView:
 
     @property
     def outputs(self) -> Any:
-        return self.status(outputs=True)["outputs"]
+        status = self.status(outputs=True)
+        self._note_masks(status["masked"])
+        return status["outputs"]
 
     @property
     def error(self) -> str | None:
@@ -69,13 +74,13 @@ class RunView:
     def pages(self, step: str | None = None, *, failed: bool = False) -> Iterator[list[Row]]:
         with self.reader(eager=True) as reader:
             fanout = self._fanout(reader, step)
-            yield from reader.failed_rows(fanout) if failed else reader.rows(fanout)
+            yield from self._rows(reader, fanout, failed=failed)
 
     def details(self, step: str | None = None, *, failed: bool = False) -> Iterator[dict[str, Any]]:
         """Each row as a map, with `ended`, `seconds`, `reused`, and the `version` of the workflow that made it."""
         with self.reader(eager=True) as reader:
             fanout = self._fanout(reader, step)
-            for page in reader.failed_rows(fanout) if failed else reader.rows(fanout):
+            for page in self._rows(reader, fanout, failed=failed):
                 details = reader.details(fanout, page[0].index, page[-1].index + 1)
                 yield from (row._asdict() | details.get(row.index, {}) for row in page)
 
@@ -83,7 +88,7 @@ class RunView:
         """At most `limit` rows from the index `start` on, and how many there are in all."""
         with self.reader(eager=True) as reader:
             fanout = self._fanout(reader, step)
-            pages = reader.failed_rows(fanout) if failed else reader.rows(fanout, min(start, fanout.total))
+            pages = self._rows(reader, fanout, min(start, fanout.total), failed=failed)
             rows = (row for row in chain.from_iterable(pages) if row.index >= start)
             return list(islice(rows, limit)), fanout.failed if failed else fanout.total
 
@@ -107,6 +112,7 @@ class RunView:
                 for page in reader.outcomes(fanout, start):
                     settled = [outcome for at, outcome in enumerate(page, start) if outcome[0] == at] if live else page
                     start = settled[-1][0] + 1 if settled else start
+                    self._note_masks(reader.codec.has_masked)
                     yield start, [result for _, state, _, result in settled if state <= State.REUSED]
                     if len(settled) < len(page):
                         return
@@ -126,6 +132,7 @@ class RunView:
         """
         with self.reader() as reader:
             changes = export_rows(reader, self._fanout(reader, step), resolve(path, Path()), exact=exact, failed=failed)
+        self.has_masked |= changes.masked
         for notice in changes.notices(os.path.basename(path)):
             notify(notice)
 
@@ -143,6 +150,16 @@ class RunView:
         if not self.folder.database.exists():
             raise UsageError(f"run {self.id} has been pruned.")
         return Reader(self.folder.database, eager=eager)
+
+    def _rows(self, reader: Reader, fanout: FanOut, start: int = 0, *, failed: bool) -> Iterator[list[Row]]:
+        for page in reader.failed_rows(fanout) if failed else reader.rows(fanout, start):
+            self._note_masks(reader.codec.has_masked)
+            yield page
+
+    def _note_masks(self, found: bool) -> None:
+        if found and not self.has_masked:
+            self.has_masked = True
+            self.on_masked(MASKED)
 
     def _fanout(self, reader: Reader, step: str | None) -> FanOut:
         return find_fanout(reader, step, reader.outermost_fanouts())

@@ -9,7 +9,7 @@ from typing import Self
 
 import click
 
-from fanfold.api import LogLine, Run, RunView, Status, printed, prune, result_lines
+from fanfold.api import MASKED, LogLine, Run, RunView, Status, printed, prune, result_lines
 from fanfold.cli.progress import Progress
 from fanfold.cli.summary import format_log, harmless, print_json, summary
 from fanfold.errors import FanfoldError, JournalError
@@ -30,7 +30,7 @@ class Display:
         self._run: RunView | None = None
         self._action: str | None = None
         self._result_type: OutputType | None = None
-        self._prints_items = False
+        self._prints_items = self._has_masked = False
         self._last_log = self._next_item = self._failures = 0
 
     def __enter__(self) -> Self:
@@ -55,6 +55,7 @@ class Display:
 
     def started(self, run: RunView) -> None:
         self._run, self._last_log = run, run.last_log()
+        run.on_masked = self._note_mask
         if job := run.definition().job:
             self._action, self._prints_items = job.action, not (job.options.get("save") or self._as_json)
 
@@ -73,6 +74,7 @@ class Display:
 
     def close(self, run: Run) -> int:
         """Print the rest, and give the exit status."""
+        run.on_masked = self._note_mask
         while self._print_logs(run, LOGS_PER_TICK):
             pass
         self._print_items(run, pages=None)
@@ -85,6 +87,8 @@ class Display:
         elif status["outputs"]:
             print_json(status["outputs"], self._out)
         self._out.flush()
+        if self._has_masked or status["masked"]:
+            click.echo(MASKED, err=True)
         if status["refused"]:
             click.echo(f"{click.style('error:', fg='red', bold=True)} {harmless(status['error'] or '')}", err=True)
             prune([run])  # or it would pass for the latest run
@@ -93,6 +97,9 @@ class Display:
         if status["halt"] and not status["halt"]["budget"]:
             return 1
         return 2 if status["bad_input"] else EXIT_STATUS[status["state"]]
+
+    def _note_mask(self, _: str) -> None:
+        self._has_masked = True
 
     def _print_sample(self, run: RunView, status: Status) -> None:
         for sample in () if self._prints_items else status["sample"]:

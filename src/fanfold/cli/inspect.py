@@ -2,6 +2,7 @@
 
 import sys
 import time
+from functools import partial
 from typing import Any
 
 import click
@@ -83,12 +84,13 @@ def logs(run: str | None, item: int | None, follow: bool, as_json: bool) -> None
 def results(run: str | None, step: str | None, failed: bool, output: str | None, details: bool, exact: bool) -> None:
     """Print a JSON line for every item, in input order."""
     found = api.get(run)
+    found.on_masked = say = partial(click.echo, err=True)
     if step is None and len(steps := [fanout["step"] for fanout in found.status()["fanouts"]]) > 1:
         click.echo(
             f"These are the items of {steps[-1]!r}. --step picks another: {', '.join(steps[:-1][:10])}.", err=True
         )
     if output:
-        found.save(output, step, failed=failed, exact=exact, notify=lambda notice: click.echo(notice, err=True))
+        found.save(output, step, failed=failed, exact=exact, notify=say)
         click.echo(f"Saved {output}", err=True)
     elif details:
         sys.stdout.buffer.writelines(to_json(row) + b"\n" for row in found.details(step, failed=failed))

@@ -4,8 +4,8 @@ import os
 import re
 from collections.abc import Iterable
 
-from fanfold.formats.credentials import CREDENTIAL
-from fanfold.values import SECRET_PREFIX
+from fanfold.formats.credentials import Credentials, written_credentials
+from fanfold.values import CREDENTIAL, SECRET_PREFIX
 
 _NAMED = re.compile(r"""\$\{?([A-Za-z_]\w*)|\benv\(\s*\\?["']+(\w+)|\benv\.([A-Za-z_]\w*)""")
 _PREFIXED = re.compile(r"\benvs\.(\w+)")  # Kestra's, which stands for ENV_NAME
@@ -34,4 +34,14 @@ def lasting_value(name: str) -> str | None:
         return None
     if name.startswith(SECRET_PREFIX) or CREDENTIAL.fullmatch(name):
         return ""
+    for credential in written_credentials(value, name):
+        value = value.replace(credential, "")
     return re.sub(r"(://[^/:@]*:)[^/]*@", r"\1@", value)
+
+
+def credentials_in(variables: Iterable[str]) -> Credentials:
+    found = Credentials()
+    for name in sorted(variables):
+        for credential in written_credentials(os.environ.get(name, ""), name):
+            found.add(f"${name}", credential)
+    return found

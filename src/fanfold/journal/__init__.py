@@ -18,7 +18,7 @@ from fanfold.journal.records import (
     item_key,
 )
 from fanfold.journal.reuse import ReuseRecords, repeats
-from fanfold.journal.vault import SHORTEST_SECRET, SecretChanged, Vault
+from fanfold.journal.vault import SHORTEST_SECRET, Vault
 from fanfold.journal.views import Results, Rows, StoredList
 from fanfold.journal.writer import Journal
 
@@ -39,7 +39,6 @@ __all__ = [
     "ReuseRecords",
     "Rows",
     "RunFolder",
-    "SecretChanged",
     "Shape",
     "Standing",
     "State",

@@ -31,6 +31,13 @@ _AS_TEXT: list[tuple[type, Callable[[Any], str], Callable[[str], Any]]] = [
 ]
 
 
+IsPrivate = Callable[[str], bool]  # by its name, whether a short secret is stored as a reference too
+
+
+def _none(name: str) -> bool:
+    return False
+
+
 class Referable(LazyList):
     """A lazy list of this run, which is stored as a reference and not as its elements."""
 
@@ -51,6 +58,7 @@ class Codec:
         self._vault = vault
         self.extended = False  # the last value packed held a file, a lazy list or a secret
         self.has_masked = False
+        self.masks_short_secrets = False  # as pages do. Data keeps them
         self.has_followed = False  # some value that was unpacked held a lazy list
         self._as_of_today = False
         self._met_compound = False  # such as a tuple, which may have been a key
@@ -59,7 +67,7 @@ class Codec:
         self._encode = msgpack.Packer(default=self._extend, strict_types=True, buf_size=1024).pack
         self.unpack: Callable[[bytes], Any] = msgspec.msgpack.Decoder(ext_hook=self._restore).decode
 
-    def pack(self, value: Any, limit: int = MAX_VALUE_BYTES, seal: bool = True) -> bytes:
+    def pack(self, value: Any, limit: int = MAX_VALUE_BYTES, seal: bool = True, is_private: IsPrivate = bool) -> bytes:
         self.extended = self._met_compound = False
         try:
             data: bytes = self._encode(value)
@@ -71,12 +79,12 @@ class Codec:
             raise DataError(f"a value of {len(data) >> 20} MiB is over the limit of {limit >> 20} MiB. Use a file.")
         for needle in self._needles:
             if seal and needle in data:
-                return self._encode(self._seal(self.unpack(data)))  # type: ignore[no-any-return]
+                return self._encode(self._seal(self.unpack(data), is_private))  # type: ignore[no-any-return]
         return data
 
     def pack_private(self, value: Any) -> bytes:
         """For a value that no reader is given as data, and that can be worked out again."""
-        return self.pack(value)
+        return self.pack(value, is_private=bool)
 
     def unpack_setting(self, packed: bytes) -> Any:
         """What the run was started with. The credentials that were given in it may have been mended since."""
@@ -129,7 +137,14 @@ class Codec:
         return text.encode("latin-1", "replace") if binary else text
 
     def _joined(self, pieces: list[Any]) -> str:
-        return "".join(piece if isinstance(piece, str) else self._reveal(*piece) for piece in pieces)
+        return "".join(piece if isinstance(piece, str) else self._text_of(piece) for piece in pieces)
+
+    def _text_of(self, secret: list[Any]) -> str:
+        if len(secret) > 1:
+            return self._reveal(*secret)
+        if self._vault:  # the secret may have changed since, and digests must go on leaving this text out
+            self._vault.hide(secret[0])
+        return MASK if self.masks_short_secrets else str(secret[0])
 
     def _file_fields(self, file: File) -> list[Any]:
         root, path = self.roots.split(file.path) if self.roots else (0, file.path)
@@ -154,13 +169,13 @@ class Codec:
         except DataError as error:
             raise JournalError(f"the run's records refer to a secret, but {error}") from None
 
-    def _seal(self, value: Any) -> Any:
+    def _seal(self, value: Any, is_private: IsPrivate) -> Any:
         if isinstance(value, str | bytes) and self._vault:
-            pieces = self._vault.split(value if isinstance(value, str) else value.decode("latin-1"))
+            pieces = self._vault.split(value if isinstance(value, str) else value.decode("latin-1"), is_private)
             return self._ext(_SECRET, [isinstance(value, bytes), pieces]) if len(pieces) > 1 else value
         if isinstance(value, dict):
-            return {self._seal(key): self._seal(member) for key, member in value.items()}
-        return [self._seal(member) for member in value] if type(value) is list else value
+            return {self._seal(key, is_private): self._seal(member, is_private) for key, member in value.items()}
+        return [self._seal(member, is_private) for member in value] if type(value) is list else value
 
     def _ext(self, code: int, fields: list[Any]) -> Any:
         self.extended = True

@@ -70,6 +70,7 @@ class InsightReader(Reader):
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
+        self.codec.masks_short_secrets = True
         self.query("BEGIN")
 
     def find(self, id: int) -> FanOut | None:

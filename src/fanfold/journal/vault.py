@@ -1,9 +1,13 @@
-"""Secrets: where they are read, and how they are kept out of everything that is stored or shown."""
+"""Secrets: where they are read, and how they are kept out of everything that is stored or shown.
+
+Messages are masked. In values, a long secret is stored as a reference. A short one may stand in data by chance, so data
+keeps its text, and only pages mask it; it becomes a reference only in what is private to the run, such as its workflow.
+"""
 
 import json
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from os.path import commonprefix
 from urllib.parse import quote, quote_plus, unquote
 from zlib import crc32
@@ -19,10 +23,8 @@ SHORTEST_PIECE = 8  # of a secret that is cut short with nothing to show for it 
 _DOTS = re.compile(r"\.\.\.|…")
 
 Reference = tuple[str, int, int]  # a secret's name, which of its spellings, and its `_mark`
-
-
-class SecretChanged(JournalError):
-    """A record held what may have been data, and the secret that it matched has another value now."""
+Piece = str | Reference | tuple[str]  # the last is the text of a short secret, which data keeps
+OF_INPUTS = ("input.", "request.")  # how the names of secrets that came with the inputs or the trigger begin
 
 
 def _mark(secret: str) -> int:
@@ -59,20 +61,32 @@ class Vault:
         self.given: dict[str, str] = {}
         self.elsewhere: Callable[[str], str | None] = lambda name: None
         self.needles: list[bytes] = []
-        self._passwords: dict[str, str] = {}  # of connections, by their variables
+        self._inherited: dict[str, str] = {}  # the credentials in other variables of the environment
         self._references: dict[str, Reference] = {}
+        self._long: set[str] = set()  # the spellings that cannot be data
         self._pattern: re.Pattern[str] | None = None
+        self._long_pattern: re.Pattern[str] | None = None
         # Commands inherit the environment, so they can print a secret that no template asked for.
         for name, secret in os.environ.items():
             if name.startswith(SECRET_PREFIX):
                 self._watch(name.removeprefix(SECRET_PREFIX), secret)
             elif name.startswith("FANFOLD_CONNECTION_") and (password := re.search(r"://[^/:@]*:(.+)@", secret)):
-                self._passwords[name] = unquote(password[1])
-                self._watch(name, self._passwords[name])
+                self.inherit({name: unquote(password[1])})
         self.give(given or {})
 
     def give(self, secrets: Mapping[str, str]) -> None:
-        self.given.update(secrets)
+        for name, secret in secrets.items():
+            if (earlier := self.given.get(name)) == secret:
+                continue
+            for spelling in set(spellings(earlier or "")) - self._long:  # data that holds it must not follow the change
+                if self._references.get(spelling, ("",))[0] == name:
+                    self._references[spelling] = "", 0, 0
+            self.given[name] = secret
+            self._watch(name, secret)
+
+    def inherit(self, secrets: Mapping[str, str]) -> None:
+        """Those that the environment brings anew to every command, so that the run need not keep them."""
+        self._inherited.update(secrets)
         for name, secret in secrets.items():
             self._watch(name, secret)
 
@@ -83,6 +97,12 @@ class Vault:
 
     def read(self, name: str) -> str:
         secret = self.given.get(name) or os.environ.get(secret_variable(name)) or self.elsewhere(name)
+        if not secret and name.startswith("input."):
+            raise DataError(
+                f"the credential in the {name.replace('.', ' ', 1)} is not kept once a run has succeeded. "
+                f"Put it (of a URL, the password alone) in the variable {secret_variable(name)}.",
+                kind="secret",
+            )
         if not secret:
             raise DataError(
                 f"the secret {name!r} is not set. Put it in the variable {secret_variable(name)}.", kind="secret"
@@ -107,10 +127,21 @@ class Vault:
             done = max(done, end)
         return "".join([*kept, text[done:]])
 
-    def split(self, text: str) -> list[str | Reference]:
-        """The text in pieces, with a reference where a secret stood."""
-        pieces = self._pattern.split(text) if self._pattern else [text]
-        return [self._references[piece] if place % 2 else piece for place, piece in enumerate(pieces)]
+    def split(self, text: str, is_private: Callable[[str], bool] = lambda name: False) -> list[Piece]:
+        """The text in pieces. A long secret becomes a reference, and so does a short one whose name `is_private`."""
+        pieces: list[Piece] = []
+        for place, part in enumerate(self._long_pattern.split(text) if self._long_pattern else [text]):
+            if place % 2:
+                pieces.append(self._references[part])
+                continue
+            for at, piece in enumerate(self._pattern.split(part) if self._pattern else [part]):
+                if not at % 2:
+                    pieces.append(piece)
+                elif (name := self._references[piece][0]) and is_private(name):
+                    pieces.append(self._references[piece])
+                else:
+                    pieces.append((piece,))
+        return pieces
 
     def named(self, text: str) -> list[str | tuple[str, int]]:
         """The text in pieces, with a name where a secret stood. One that has none, such as an item's own, stays."""
@@ -124,9 +155,9 @@ class Vault:
     def resolve(self, name: str, spelling: int, mark: int = 0) -> str:
         if not name:
             return MASK
-        secret = self._passwords.get(name) or self.read(name)
+        secret = self._inherited.get(name) or self.read(name)
         if mark and mark != _mark(secret):
-            raise SecretChanged(
+            raise JournalError(
                 f"the run's data held the text of the secret {name!r}, which has changed since, so that text is not "
                 "known any more. Give the secret its earlier value again, or start a new run with --fresh."
             )
@@ -135,8 +166,17 @@ class Vault:
 
     def _watch(self, name: str, secret: str) -> None:
         for number, spelling in enumerate(spellings(secret.encode(errors="replace").decode())):
-            if len(spelling) >= SHORTEST_SECRET:
-                self._references.setdefault(spelling, (name, number, _mark(secret) if name else 0))
-        if longest_first := sorted(self._references, key=len, reverse=True):
-            self.needles[:] = [spelling.encode() for spelling in longest_first]
-            self._pattern = re.compile(f"({'|'.join(map(re.escape, longest_first))})")
+            if len(spelling) < SHORTEST_SECRET:
+                continue
+            known = self._references.get(spelling, ("",))[0]
+            if not known or (name.startswith(OF_INPUTS) and not known.startswith(OF_INPUTS)):
+                self._references[spelling] = name, number, _mark(secret) if name else 0
+            if min(len(secret), len(spelling)) >= SURELY_NO_WORD:
+                self._long.add(spelling)
+        self.needles[:] = [spelling.encode() for spelling in sorted(self._references, key=len, reverse=True)]
+        self._pattern, self._long_pattern = _any_of(self._references), _any_of(self._long)
+
+
+def _any_of(texts: Iterable[str]) -> re.Pattern[str] | None:
+    longest_first = sorted(texts, key=len, reverse=True)
+    return re.compile(f"({'|'.join(map(re.escape, longest_first))})") if longest_first else None

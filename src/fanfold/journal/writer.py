@@ -21,7 +21,7 @@ from fanfold.journal.metadata import Project
 from fanfold.journal.paths import Roots
 from fanfold.journal.reader import Reader
 from fanfold.journal.records import INDEX_BITS, Cause, FanOut, Part, Shape, Standing, State, Tally, item_key
-from fanfold.journal.vault import Vault
+from fanfold.journal.vault import OF_INPUTS, Vault
 from fanfold.journal.views import StoredList
 from fanfold.values import MAX_VALUE_BYTES
 
@@ -33,6 +33,8 @@ SLOWEST_KEPT = 10
 SMALL_BYTES = 4096  # of a chunk or a result that is also kept in memory
 SMALL_ITEMS = 100
 SMALL_KEPT = 256
+_INPUTS = ("given", "inputs", "trigger")  # entries of the metadata
+_WORKFLOW = ("about", "definition", "outline", "known_steps", "labels")
 
 # Python binds None and bytes several times more slowly than numbers, text and bytearrays. So the rows of which there
 # are millions leave their nulls out, and give their values as bytearrays.
@@ -301,7 +303,13 @@ class Journal(Reader):
             raise
 
     def _write_entry(self, name: str, value: Any) -> None:
-        self._add("metadata", name, self.codec.pack(value))
+        def is_private(secret: str) -> bool:
+            """A short secret is taken out only of what it came with. Anywhere else, its text is data."""
+            if name in _INPUTS:
+                return secret.startswith(OF_INPUTS)
+            return name in _WORKFLOW and secret in self.vault.given
+
+        self._add("metadata", name, self.codec.pack(value, is_private=is_private))
 
     def _add(self, table: str, *cells: Any) -> None:
         self._inserts[table].cells += cells

@@ -16,7 +16,7 @@ from starlette.responses import Response, StreamingResponse
 from fanfold import api
 from fanfold.errors import UsageError
 from fanfold.server import bodies, shapes
-from fanfold.server.replies import reply, status_of
+from fanfold.server.replies import masking, reply, status_of
 from fanfold.server.runs import TheRun, TheService, form_inputs, pairs
 from fanfold.server.service import Served, Text, log
 from fanfold.server.service.ended_runs import served_name
@@ -63,7 +63,8 @@ async def create_execution(
     async with bodies.read(request, needs_json=True) as body:
         how = (_inputs(served, body), pairs(labels, ":"), api.settings("start"))
         owner = await asyncio.to_thread(service.start, served, *how, awaited=wait)
-    return reply(_execution(await status_of(owner, wait=wait), namespace))
+    status = await status_of(owner, wait=wait)
+    return reply(_execution(status, namespace), headers=masking(status["masked"]))
 
 
 @router.get("/executions/{run}")
@@ -72,7 +73,7 @@ def get_execution(service: TheService, found: TheRun) -> Response:
     execution = _execution(status, (served_name(service.registry, found) or "").rpartition("/")[0] or None)
     if next(found.pauses(), None):
         execution["state"]["current"] = "PAUSED"
-    return reply(execution | {"inputs": found.inputs()})
+    return reply(execution | {"inputs": found.inputs()}, headers=masking(status["masked"]))
 
 
 @router.get("/logs/{run}/download", response_class=StreamingResponse)

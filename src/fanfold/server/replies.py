@@ -56,6 +56,11 @@ def _json_pieces(value: Any) -> Iterator[bytes]:
         yield to_json(value)
 
 
+def masking(has_masked: bool) -> dict[str, str]:
+    """The header of a reply that has *** in place of a secret."""
+    return {"Fanfold-Masked": "true"} if has_masked else {}
+
+
 def status_reply(
     run: api.RunView, status: api.Status, code: int = 200, headers: Mapping[str, str] | None = None
 ) -> Response:
@@ -63,7 +68,10 @@ def status_reply(
     if status["ended"] is None:
         return reply(status, code, headers)
     with run.reader() as reader:
-        return json_reply_from_disk({**status, "outputs": reader.metadata.outputs}, code, headers)
+        body = {**status, "outputs": reader.metadata.outputs, "masked": reader.codec.has_masked}
+        response = json_reply_from_disk(body, code, headers)
+        response.headers.update(masking(reader.codec.has_masked))
+        return response
 
 
 def temporary_file_reply(

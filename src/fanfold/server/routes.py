@@ -11,7 +11,7 @@ from starlette.responses import Response
 from fanfold.errors import FanfoldError
 from fanfold.server import bodies
 from fanfold.server.guard import Guard
-from fanfold.server.replies import refusal_of, reply, status_of, status_reply
+from fanfold.server.replies import masking, refusal_of, reply, status_of, status_reply
 from fanfold.server.service import Route, Served, Service, match_path
 from fanfold.values import MAX_VALUE_BYTES
 
@@ -92,7 +92,7 @@ class Routes:
             )
         answer = route.reply(status)
         headers = {name: value for name, value in answer.headers.items() if name.lower() not in _FRAMING}
-        return reply(answer.body, answer.status, {**headers, "Fanfold-Run": owner.run.id})
+        return reply(answer.body, answer.status, {**headers, **masking(status["masked"]), "Fanfold-Run": owner.run.id})
 
 
 def _preflight(request: Request) -> str | None:

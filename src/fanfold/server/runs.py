@@ -11,7 +11,7 @@ from fanfold import api
 from fanfold.api import Run
 from fanfold.errors import UsageError
 from fanfold.server import bodies, shapes
-from fanfold.server.replies import reply, status_of, status_reply, temporary_file_reply
+from fanfold.server.replies import masking, reply, status_of, status_reply, temporary_file_reply
 from fanfold.server.service import Service, Text
 
 router = APIRouter(prefix="/api", responses=shapes.REFUSALS)
@@ -83,7 +83,8 @@ def list_items(
     """In input order, also while the run goes on."""
     rows, total = found.page(step, start, limit + 1, failed=failed)
     following = rows[limit].index if len(rows) > limit else None
-    return reply({"items": [row._asdict() for row in rows[:limit]], "total": total, "next": following})
+    page = {"items": [row._asdict() for row in rows[:limit]], "total": total, "next": following}
+    return reply(page, headers=masking(found.has_masked))
 
 
 @router.get("/runs/{run}/logs", response_model=shapes.Logs)
@@ -106,9 +107,11 @@ def download_results(
     if format == "jsonl":
         pages = map(api.result_lines, found.pages(step, failed=failed))
         first = next(pages, b"")  # so that an unknown step is refused before the reply begins
-        headers = {"Content-Disposition": f'attachment; filename="{name}"'}
+        headers = {"Content-Disposition": f'attachment; filename="{name}"', **masking(found.has_masked)}
         return StreamingResponse(chain([first], pages), headers=headers, media_type="application/jsonl")
-    return temporary_file_reply(found, format, lambda path: found.save(path, step, failed=failed, exact=exact))
+    response = temporary_file_reply(found, format, lambda path: found.save(path, step, failed=failed, exact=exact))
+    response.headers.update(masking(found.has_masked))
+    return response
 
 
 @router.post("/runs/{run}/cancel", response_model=shapes.Status)

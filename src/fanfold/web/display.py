@@ -13,7 +13,6 @@ from fanfold.journal.vault import MASK, Vault
 CELL_CHARACTERS = 600
 
 _PASSWORD = re.compile(r"pass(word|wd|phrase)$", re.IGNORECASE)  # masked whatever it holds
-_IN_URL = re.compile(r"://[^/:@\s]*:([^/\s]+)@")
 
 
 class Display:
@@ -27,12 +26,12 @@ class Display:
             return text
 
         previews.Clipper(1000, members=200, nodes=400, mask=collect).clip(sources)
-        self._vault = Vault(dict(zip(found, found, strict=True))) if found else None
+        self._vault = Vault(dict(zip(found, found, strict=True)))  # with those of the environment
 
     def text(self, text: str, key: str = "") -> str:
         for credential in _credentials(text, key):
             text = text.replace(credential, MASK)
-        return self._vault.mask(text) if self._vault else text
+        return self._vault.mask(text)
 
     def line(self, value: Any, width: int = 160) -> str:
         return previews.line(value, width, self.text)
@@ -50,4 +49,4 @@ class Display:
 def _credentials(text: str, key: str) -> list[str]:
     if text and _PASSWORD.search(key):
         return [text]
-    return [*_IN_URL.findall(text), *(written_credentials(text, key) if key or "?" in text else ())]
+    return list(written_credentials(text, key)) if key or "://" in text else []

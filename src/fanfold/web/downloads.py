@@ -34,6 +34,7 @@ def download_report(found: TheRun) -> Response:
 def download_results(
     snapshot: TheSnapshot, wanted: TheFilter, format: Literal["csv", "xlsx", "jsonl", "parquet"], fanout: Number = None
 ) -> Response:
+    snapshot.reader.codec.masks_short_secrets = False
     found = snapshot.fanout(fanout)
     listed = ItemList(snapshot, found, wanted)
     pages = listed.pages_of_rows if listed.is_filtered else None
@@ -62,6 +63,7 @@ def download_value(
     nth: Number = None,
 ) -> Response:
     """A whole value, or the `nth` of the files and bytes in it."""
+    snapshot.reader.codec.masks_short_secrets = False
     address = Address(of, fanout, index, key, path)
     value = stored_values.read(snapshot.reader, address)
     if nth is None and isinstance(value, str):

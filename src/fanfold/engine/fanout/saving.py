@@ -46,15 +46,13 @@ async def save(to: Save, fanout: FanOut, target: str, path: str, replay: ReplayS
     if replay.cancelling:
         raise asyncio.CancelledError
 
-    def write() -> tuple[sinks.Changes, bool]:
+    def write() -> sinks.Changes:
         with Reader(journal.path) as reader:  # without a vault, so secrets are masked
-            return export_rows(reader, fanout, target, exact=to.exact), reader.codec.has_masked
+            return export_rows(reader, fanout, target, exact=to.exact)
 
     await journal.committed()
     async with Threads() as thread:
-        changes, has_masked = await thread.submit(write)
-    if has_masked:
-        replay.log("warning", path, f"{os.path.basename(target)} has *** where a value held the text of a secret.")
+        changes = await thread.submit(write)
     replay.mark(path, Part.SAVED, saved)
     notices = changes.notices(os.path.basename(target))
     if replay.fanout:  # the summary lists only the files of the outermost fan-outs
@@ -96,7 +94,7 @@ def export_rows(
     _check_not_source(reader, fanout, path)
     read: Callable[[FanOut], Iterator[list[Row]]] = reader.failed_rows if failed else reader.rows
     batched = fanout.shape.records is not None
-    return sinks.write_results(
+    changes = sinks.write_results(
         path,
         pages or (lambda: read(fanout)),
         layout_of(fanout),
@@ -104,6 +102,8 @@ def export_rows(
         exact=exact,
         result_type=reader.result_type(fanout),
     )
+    changes.masked = reader.codec.has_masked
+    return changes
 
 
 def _source_files(reader: Reader, fanout: FanOut) -> Iterator[str]:

@@ -134,7 +134,10 @@ class SinkWriter:
         async with self._writing:
             endings, self._waiting, self._bytes, self.is_full = self._waiting, [], 0, False
             good = [ending for ending in endings if ending[1] <= State.REUSED]
+            had_masked = self._masked.has_masked
             results = self._masked.unpack_all([ending[-1] for ending in good])
+            if self._masked.has_masked and not had_masked:
+                self._parent.log("warning", "", f"{self._sink.name} has *** where a value held the text of a secret.")
             items = [ending[-2] for ending in good]
             if self._fanout.shape.records is not None:  # lazy lists can be read only on this thread
                 items = loaded(items)

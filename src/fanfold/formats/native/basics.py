@@ -10,6 +10,8 @@ from fanfold.values import Scope, to_text
 
 
 def lower_set(fields: Fields, place: Place) -> Action:
+    if not isinstance(value := fields.source["set"], list):  # that would be items
+        place.project.credentials.find(place.workflow.stem, [{str(fields.get("id", "set")): value}])
     return Value(place.record(fields.source["set"], fields.position("set")))
 
 

@@ -5,12 +5,13 @@ from typing import Any
 
 from fanfold.errors import suggest
 from fanfold.formats import lowering
+from fanfold.formats.credentials import input_credentials
 from fanfold.formats.fields import Fields
 from fanfold.formats.inputs import Inputs
 from fanfold.formats.native.place import Place
 from fanfold.plan import Call, Expr
 from fanfold.templates import find_field
-from fanfold.values import File, Scope
+from fanfold.values import File, Scope, to_text
 
 
 def lower_call(fields: Fields, place: Place) -> Call:
@@ -57,6 +58,11 @@ def lower_input(name: str, given: Fields, callee: Inputs, place: Place) -> Expr:
     template = place.template(given.source[name], given.position(name))
     if not template.constant or template.render({}) is None:
         return template.render
+    credentials, at = place.project.credentials, f"{place.workflow.stem}.{callee.workflow}"
+    for where, credential in input_credentials({name: given.source[name]}, at).items():
+        credentials.add(where, credential)
+    if callee.declared[name].type == "secret":
+        credentials.add(f"{at}.{name}", to_text(template.render({})).strip())
     if callee.declared[name].type == "file":  # the author's own text may be a path
         return partial(_file, place.folder / str(template.render({})))
     return lowering.constant(given.parsed(name, lambda _: callee.declared[name].convert(template.render({}))))

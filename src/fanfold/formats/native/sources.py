@@ -84,6 +84,7 @@ def lower_path(fields: Fields, key: str, place: Place) -> Expr:
     """A path in which data may fill a gap, but never leave the folder that the author named."""
     at = fields.position(key)
     render, written = place.value(fields, key), to_text(fields.get(key))
+    place.project.credentials.find(place.workflow.stem, [{key: written}])
     if is_web(written):
         return place.template(fields.get(key), at, Destination.URL).render
     climbs = None if written.lstrip().startswith("{{") else written.split("/").count("..")

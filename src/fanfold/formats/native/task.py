@@ -9,18 +9,17 @@ from msgspec.structs import replace
 from fanfold import tasks, units
 from fanfold.errors import DataError, WorkflowError
 from fanfold.formats import lowering
-from fanfold.formats.credentials import CREDENTIAL
 from fanfold.formats.fields import Fields, boolean
 from fanfold.formats.native.function_digest import function_digest
 from fanfold.formats.native.named import Named
 from fanfold.formats.native.place import Place
 from fanfold.plan import Cache, Expr, Task
 from fanfold.templates import Destination
-from fanfold.values import Verbatim, loaded, to_text
+from fanfold.values import CREDENTIAL, Verbatim, loaded, to_text
 
 _STEP_KEYS = {"id", "when", "retry", "timeout", "rate", "cache", "allow_failure"}
 # Options that may have a credential inside.
-_HOLDERS = ("headers", "auth", "query", "env", "on", "url", "json", "form", "body", "command")
+_HOLDERS = ("headers", "auth", "query", "env", "on", "url", "json", "form", "body", "command", "args", "kwargs")
 
 
 def task_type(name: str) -> tasks.TaskType:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from fanfold.errors import Position, WorkflowError, suggest
 from fanfold.formats import lowering
-from fanfold.formats.credentials import Credentials
+from fanfold.formats.credentials import Credentials, input_credentials
 from fanfold.formats.definition import Definition
 from fanfold.formats.document import parse
 from fanfold.formats.fields import Fields
@@ -143,6 +143,12 @@ class Project:
         vars, once = moments.fix_moments(fields.map("vars").source)
         place = self.enter(path, fields, inputs.declared, vars)
         self.credentials.find(path.stem, {"vars": vars, "connections": place.connections})
+        for name, declared in inputs.declared.items():
+            if declared.default and declared.type != "file":
+                default, at = declared.default(), f"{path.stem}.inputs"
+                self.credentials.update(input_credentials({name: default}, at))
+                if declared.type == "secret":
+                    self.credentials.add(f"{at}.{name}", default)
         inherits: tuple[str, ...] = ()
         if caller:
             inherits = tuple(caller.variables & {caller.loops[-1].name, "index", "slot", "batch", "parent"})

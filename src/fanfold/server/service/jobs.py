@@ -11,7 +11,6 @@ from typing import Any, BinaryIO, NamedTuple
 from fanfold.api.launch import Job
 from fanfold.errors import Failure, Position, UsageError
 from fanfold.formats import Argument
-from fanfold.formats.credentials import CREDENTIAL
 from fanfold.formats.native.uploads import media_type_with
 from fanfold.journal import Journal, Vault, schema, sync_tree
 from fanfold.plan import Plan, Trigger
@@ -19,7 +18,7 @@ from fanfold.server.service import large_json
 from fanfold.server.service.problems import log
 from fanfold.server.service.trigger_context import TriggerContext
 from fanfold.templates import jinja, tree
-from fanfold.values import File, LazyList, Scope
+from fanfold.values import CREDENTIAL, File, LazyList, Scope
 
 _IN_QUERY = re.compile(r"(access[-_]?)?token|api[-_]?key|secret|password", re.IGNORECASE)  # not a page_token
 

@@ -7,10 +7,9 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from fanfold.errors import DataError, suggest
-from fanfold.formats.credentials import CREDENTIAL
 from fanfold.formats.kdeps.language.operators import field, to_text
 from fanfold.templates import HOST
-from fanfold.values import Scope
+from fanfold.values import CREDENTIAL, Scope
 
 # Keys of the scope that are no valid names, so that no expression reads them.
 RUN = "<run>"
