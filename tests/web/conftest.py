@@ -94,6 +94,8 @@ def page(browser: Any) -> Iterator[Any]:
     """A tab without cookies. A fault of script or policy fails the test."""
     faults: list[str] = []
     with browser.new_context() as context:
+        # So that no test waits seconds for a page to refresh itself.
+        context.add_init_script("const wait = setTimeout; setTimeout = (then, ms) => wait(then, Math.min(ms, 300))")
         tab = context.new_page()
         tab.on("pageerror", lambda error: faults.append(str(error)))
         tab.on("console", lambda said: "Content Security Policy" in said.text and faults.append(said.text))
