@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import Any
 
-from fanfold.errors import suggest
+from fanfold.formats.implementations import nearest
 
 PLUGIN = "io.kestra.plugin."
 _DATABASES, _STATEMENTS = ("duckdb", "sqlite", "postgresql", "mysql", "mariadb"), ("Query", "Queries", "Batch")
@@ -131,11 +131,9 @@ def canonical(written: str) -> str:
 
 
 def unknown(written: str, known: Mapping[str, str]) -> str:
-    """Two types of different plugins look alike too, so only a slip of the pen gets a guess."""
-    from difflib import get_close_matches
-
-    near = get_close_matches(canonical(written) or written.removeprefix(PLUGIN), known, cutoff=0.88)
-    return f"the type {written} is not supported." + (f" {suggest(written, [PLUGIN + near[0]])}" if near else "")
+    # Without the start that all types have in common.
+    hint = nearest(canonical(written) or written, known, 0.88).replace("'", f"'{PLUGIN}", 1)
+    return f"the type {written} is not supported.{hint}"
 
 
 def function(path: str) -> Callable[..., Any]:
