@@ -198,15 +198,15 @@ def test_a_silent_server_is_an_error_that_fail_on_error_can_turn_into_an_output(
 def test_credentials_reach_the_server_but_no_record(server, home, monkeypatch):
     monkeypatch.setenv("FANFOLD_SECRET_ACCOUNT_CRM_TOKEN", "from-the-account")
     server.reply(".*", lambda request: dict(request.headers))
-    headers = '{"Authorization": "Bearer written-out-key", "X-Own": {{ account.custom-1.token }}}'
+    headers = '{"Authorization": "Bearer written-out-long-key", "X-Own": {{ account.custom-1.token }}}'
     done = run(pipeline(post(server.url, headers=headers, accountLabels={"custom-1": "crm"})))
     sent = server.requests[0].headers
     assert (done.state, sent["X-Own"], sent["Authorization"]) == (
         "success",
         "from-the-account",
-        "Bearer written-out-key",
+        "Bearer written-out-long-key",
     )
-    assert not files_holding(home, "from-the-account") + files_holding(home, "written-out-key")
+    assert not files_holding(home, "from-the-account") + files_holding(home, "written-out-long-key")
 
 
 def test_credentials_in_a_generator_or_a_track_out_of_reach_are_not_kept_either(server, home):

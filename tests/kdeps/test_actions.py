@@ -67,12 +67,12 @@ def test_a_request_is_tried_again_on_the_statuses_that_it_names(server, data, st
 
 
 def test_credentials_are_sent_and_not_left_in_the_home(server, data, home, monkeypatch):
-    monkeypatch.setenv("SHOP_TOKEN", "from-env-41d7")
-    headers = {"Authorization": "Bearer {{env('SHOP_TOKEN')}}", "X-Api-Key": "written-90c2"}
+    monkeypatch.setenv("SHOP_TOKEN", "from-env-41d7-5e8a")
+    headers = {"Authorization": "Bearer {{env('SHOP_TOKEN')}}", "X-Api-Key": "written-90c2-7b31"}
     server.reply(".*", lambda request: f"{request.headers['Authorization']} {request.headers['X-Api-Key']}")
     assert data(action("httpClient", url=server.url, headers=headers))["body"] == "Bearer *** ***"
-    assert server.requests[0].headers["Authorization"] == "Bearer from-env-41d7"
-    assert not files_holding(home, "from-env-41d7") + files_holding(home, "written-90c2")
+    assert server.requests[0].headers["Authorization"] == "Bearer from-env-41d7-5e8a"
+    assert not files_holding(home, "from-env-41d7-5e8a") + files_holding(home, "written-90c2-7b31")
 
 
 @pytest.mark.parametrize(

@@ -134,7 +134,7 @@ def test_runs_of_the_command_line_are_listed_too(serve, server):
 
 
 def test_a_form_gives_files_and_fields_of_their_inputs_types(serve, home):
-    form = {"count": "3", "extra": '{"a": [1]}', "note": "007", "password": "hunter-two"}
+    form = {"count": "3", "extra": '{"a": [1]}', "note": "007", "password": "hunter-two-and-three"}
     files = {"table": ("../../people.csv", b"name\nAda\nBo\n")}
     outputs = serve(TYPED).post("/api/workflows/typed/runs?wait=true", data=form, files=files).json()["outputs"]
     table = Path(outputs["given"].pop("table"))
@@ -143,7 +143,7 @@ def test_a_form_gives_files_and_fields_of_their_inputs_types(serve, home):
         "given": {"count": 3, "extra": {"a": [1]}, "note": "007", "password": "***"},
     }
     assert (table.name, table.is_relative_to(home / "runs")) == ("people.csv", True)
-    assert not files_holding(home, "hunter-two")
+    assert not files_holding(home, "hunter-two-and-three")
 
 
 def test_a_request_cannot_name_a_file_of_the_server(serve):

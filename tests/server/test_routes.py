@@ -167,11 +167,21 @@ def test_a_route_admits_the_origins_that_it_lists(serve):
 
 def test_credentials_in_a_request_are_not_stored(serve, home):
     api = serve(ECHO)
-    headers = {"Authorization": "Basic c2VjcmV0LW9uZQ", "X-Api-Key": "key-number-two", "Cookie": "s=cookie-number-3"}
-    request = seen(api.anonymous.post("/shops/a?access_token=token-four", headers=headers))
+    headers = {
+        "Authorization": "Basic c2VjcmV0LW51bWJlci0x",
+        "X-Api-Key": "long-key-number-two",
+        "Cookie": "s=long-cookie-number-3",
+    }
+    request = seen(api.anonymous.post("/shops/a?access_token=long-token-number-four", headers=headers))
     assert (request["headers"]["authorization"], request["query"]) == ("Basic ***", {"access_token": ["***"]})
     assert "authorization" not in seen(api.post("/shops/a"))["headers"]
-    for secret in ("c2VjcmV0LW9uZQ", "key-number-two", "cookie-number-3", "token-four", api.token):
+    for secret in (
+        "c2VjcmV0LW51bWJlci0x",
+        "long-key-number-two",
+        "long-cookie-number-3",
+        "long-token-number-four",
+        api.token,
+    ):
         assert not files_holding(home, secret)
 
 
