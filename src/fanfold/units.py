@@ -76,6 +76,12 @@ def count(value: object, least: int = 1) -> int:
     raise ValueError(f"{value!r} is not a whole number of at least {least}.")
 
 
+def name(value: object) -> str:
+    if not re.fullmatch(r"[\w.:/@-]+", text := str(value)) or isinstance(value, bool):
+        raise ValueError(f"{value!r} is not a name. Write it out, in letters, digits and -_.:/@")
+    return text
+
+
 def whole(value: object) -> int:
     return count(value, 0)
 

@@ -26,17 +26,19 @@ def test_a_refusal_pauses_the_step_for_all_items_and_uses_no_retry(flow, server,
     assert sum(request.time < refused + 0.5 for request in server.requests) <= 2
 
 
-def test_refusals_without_end_become_failures(flow, server, monkeypatch):
+def test_refusals_without_end_interrupt_the_run(flow, server, monkeypatch):
     monkeypatch.setattr(throttle, "PATIENCE_SECONDS", 0.3)
     server.reply(".*", Reply(429, headers={"Retry-After": "0.1"}))
     run = flow("""steps: [{each: {range: 30}, concurrency: 2, steps: [{http: "{{ env('SERVER') }}/{{ item }}"}]}]""")
-    assert run.counts.failed == 30
+    assert (run.state, run.counts.pending) == ("interrupted", 30)
     assert len(server.requests) < 45
 
 
-def test_a_wait_beyond_all_patience_fails_at_once(flow, server):
-    server.reply(".*", Reply(429, headers={"Retry-After": "86400"}))
-    assert flow("""steps: [{http: "{{ env('SERVER') }}"}]""").state == "failed"
+def test_a_stated_wait_is_honoured_however_long(flow, server, monkeypatch):
+    monkeypatch.setattr(throttle, "PATIENCE_SECONDS", 0.01)
+    server.reply(".*", lambda request: Reply(429, headers={"Retry-After": "0.3"}) if request.nth == 1 else 200)
+    assert flow("""steps: [{http: "{{ env('SERVER') }}"}]""").state == "success"
+    assert server.requests[1].time - server.requests[0].time >= 0.3
 
 
 @pytest.mark.parametrize(

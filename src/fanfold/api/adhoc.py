@@ -100,6 +100,8 @@ def each_step(
 ) -> Run:
     """Run one action, written as in a native workflow, for every item. `options` are those of `JobOptions`."""
     check_known(options, JobOptions)
+    if options.get("quota") and not options.get("rate"):
+        raise UsageError("quota names a shared rate, so it needs a rate beside it.")
     action, function = _with_function_options(
         action, function, parsed(chosen(options, FunctionOptions), FunctionOptions)
     )

@@ -29,6 +29,7 @@ class FanOutStatus(TypedDict):
     cancelled: int
     pending: int
     suspended: int  # of the pending ones, while the run is live
+    blocked: int  # of the pending ones, those that wait for the limits of their `per` value
     closed: bool  # whether its input has ended, so that the total is final
     causes: list[dict[str, Any]]  # one that is an inner fan-out lists that fan-out's causes under `inner`
     uneven_batches: list[dict[str, int]]  # the first whose result is a list of another length: index, rows, results
@@ -50,6 +51,7 @@ class Status(TypedDict):
     changed_variables: list[str]  # of the environment, whose new values the latest command accepted
     usage: dict[str, float]
     cache_hits: int
+    outages: dict[str, float]  # the origins that it waits for, and since when
     halt: Halted | None
     sample: list[dict[str, Any]]
     versions: list[str]
@@ -90,6 +92,7 @@ def read_status(id: str, reader: Reader, *, live: bool, outputs: bool) -> Status
         changed_variables=history[-1]["changed_variables"] if history else [],
         usage=metadata.usage,
         cache_hits=metadata.cache_hits,
+        outages=metadata.outages if live else {},
         halt=metadata.halt,
         sample=list(map(_forecast, metadata.sample)),
         versions=metadata.versions,
@@ -121,6 +124,7 @@ def _of_fanout(fanout: FanOut, first_cause: int, *, live: bool) -> FanOutStatus:
         cancelled=fanout.cancelled,
         pending=fanout.pending,
         suspended=fanout.tally.suspended if live else 0,
+        blocked=fanout.tally.blocked if live else 0,
         closed=fanout.tally.closed,
         causes=fanout.describe_causes(first_cause),
         uneven_batches=[

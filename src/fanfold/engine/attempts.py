@@ -14,8 +14,6 @@ from fanfold.journal import Part
 from fanfold.plan import Policy, Retry, Step, Task
 from fanfold.values import Scope
 
-LONGEST_RETRY_AFTER = 300  # seconds; a server does not get to park a slot for longer
-
 
 async def pause(replay: ReplayState, until: float) -> None:
     """Wait for a time on the wall clock, which means the same after a resume."""
@@ -69,7 +67,7 @@ def _delay(retry: Retry, attempt: int, failure: Failure, spent: float) -> float 
         return None
     delay = retry.delay_seconds * retry.factor ** min(attempt - 1, 64) + retry.step_seconds * (attempt - 1)
     delay = min(delay * (1 + random.random() * retry.jitter), retry.max_delay_seconds)
-    delay = max(delay, min(failure.retry_after or 0, LONGEST_RETRY_AFTER))
+    delay = max(delay, failure.retry_after or 0)
     return None if retry.within_seconds is not None and spent + delay > retry.within_seconds else delay
 
 
@@ -77,7 +75,7 @@ async def _attempt(step: Step, policy: Policy, attempt: int, replay: ReplayState
     if type(step.action) is Task:  # it paces and times itself, so that neither a replay nor a wait for a slot counts
         return await run_task(step.action, step, replay, scope, attempt)
     if policy.rate:
-        await wait_for_rate(step, policy.rate, replay, scope)
+        await wait_for_rate(step, policy, replay, scope)
     if policy.retry:
         scope["attempt"] = attempt
     if policy.timeout_seconds is None:

@@ -14,13 +14,14 @@ from fanfold.engine.caching import Caching
 from fanfold.engine.context import Attempt, Withdrawn
 from fanfold.engine.dispatch import runs
 from fanfold.engine.limits import RateLimiter, forever
+from fanfold.engine.quotas import Quota
 from fanfold.engine.replay import MISSING, ReplayState
-from fanfold.engine.throttle import REFUSALS_PER_ATTEMPT, Throttle
+from fanfold.engine.traffic import Held, Traffic
 from fanfold.engine.unwinding import SampleEnded, Suspended
 from fanfold.errors import DataError, Failure, Halt, JournalError, timed_out
 from fanfold.executors.requests import nesting_depth
 from fanfold.journal import Journal, sync_tree
-from fanfold.plan import Expr, Step, Task
+from fanfold.plan import Policy, Step, Task
 from fanfold.values import MAX_VALUE_BYTES, Scope
 
 T = TypeVar("T")
@@ -78,31 +79,25 @@ async def _run_cached(task: Task, step: Step, replay: ReplayState, scope: Scope,
 
 async def _run_effect(task: Task, step: Step, replay: ReplayState, scope: Scope, attempt: int, token: Any) -> Any:
     path, run, policy = replay.prefix + step.id, replay.run, step.policy
-    journal, reads, refusals = run.journal, replay.reads_digest(step, scope), 0
-    throttle = run.throttles.get(id(step)) or run.throttles.setdefault(id(step), Throttle())
+    journal, reads, traffic = run.journal, replay.reads_digest(step, scope), Traffic(task, step, replay)
     while True:
-        if policy and policy.rate and token is None:
-            await wait_for_rate(step, policy.rate, replay, scope)
-        if throttle.holds_back:
-            await throttle.wait()
+        if policy and policy.rate and token is None and not traffic.is_paced:
+            traffic.quota = await wait_for_rate(step, policy, replay, scope) or traffic.quota
         if not run.gate.try_enter(depth := nesting_depth()):
             await run.gate.enter(depth)
         try:
             if journal.awaits_commit:
                 await journal.committed()
-            sent, asked = time.monotonic(), 0
+            asked = 0
             try:
                 timeout = policy.timeout_seconds(scope) if policy and policy.timeout_seconds else None
                 context = Attempt(replay, path, scope, attempt, timeout, token)
                 request = _render(task, context, scope)
+                traffic.admit(request)
                 asked = _asked(task, step, request, journal)
                 output = replay.record_effect(path, step, reads, asked, await _perform(task, request, context))
             except Failure as failure:
-                patient = failure.trouble == "throttled" and refusals < REFUSALS_PER_ATTEMPT
-                if patient and (seconds := throttle.refused(failure.retry_after, sent)) is not None:
-                    if seconds:
-                        replay.log("retry", path, f"all items pause for {seconds:.3g}s: {failure}")
-                    refusals += 1
+                if traffic.sends_again(failure):
                     continue
                 replay.record_failure(path, step, reads, asked, _storable(failure, journal))
                 if token is not None:
@@ -111,14 +106,16 @@ async def _run_effect(task: Task, step: Step, replay: ReplayState, scope: Scope,
                 raise
             if token is not None:
                 replay.record_token(path, step, reads, None)
-            throttle.succeeded()
+            traffic.succeeded()
             await journal.committed()
             return output
+        except Held as held:
+            pause: Awaitable[Any] = wait_or_unwind(held.until, replay) if held.until else traffic.wait()
         except Suspended as suspended:
             if suspended.token != token:
                 replay.record_token(path, step, reads, token := suspended.token)
                 await journal.committed()
-            pause: Awaitable[Any] = wait_or_unwind(suspended.wake, replay)
+            pause = wait_or_unwind(suspended.wake, replay)
         except Withdrawn:
             pause = forever()
         except Halt as halt:
@@ -138,14 +135,19 @@ async def wait_or_unwind(wake: asyncio.Future[Any], replay: ReplayState) -> None
     await asyncio.wait([wake])
 
 
-async def wait_for_rate(step: Step, rate: Expr, replay: ReplayState, scope: Scope) -> None:
-    limiters, per_second = replay.run.rate_limiters, rate(scope)
+async def wait_for_rate(step: Step, policy: Policy, replay: ReplayState, scope: Scope) -> Quota | None:
+    assert policy.rate
+    limiters, per_second = replay.run.rate_limiters, policy.rate(scope)
+    if policy.quota:
+        await (quota := replay.run.quota(policy.quota, per_second)).wait()
+        return quota
     if id(step) not in limiters:
         limiters[id(step)] = RateLimiter(per_second, replay.run.last_active)
     elif (first := limiters[id(step)].per_second) != per_second:  # as through an input of a called workflow
         message = f"one 'rate' holds for all items, but this one has {per_second:g}/s and another {first:g}/s."
         raise DataError(message, step.at)
     await limiters[id(step)].wait()
+    return None
 
 
 def _render(task: Task, context: Attempt, scope: Scope) -> Any:

@@ -8,7 +8,8 @@ from typing import Any, Literal
 import msgspec
 
 from fanfold.engine.limits import Gate, RateLimiter, forever
-from fanfold.engine.throttle import Throttle
+from fanfold.engine.quotas import Quota
+from fanfold.engine.services import Services
 from fanfold.errors import Halt
 from fanfold.journal import Journal, ReuseRecords, RunFolder
 from fanfold.plan import Plan
@@ -79,7 +80,9 @@ class Execution:
         self.gate = Gate(EFFECTS_AT_ONCE)
         self.idle = asyncio.Event()  # set when all that could start is suspended
         self.rate_limiters: dict[int, RateLimiter] = {}
-        self.throttles: dict[int, Throttle] = {}
+        self.services = Services(journal, self.gate.is_busy, self.begin_stop)
+        self.resources.callback(self.services.close)
+        self._quotas: dict[str, Quota] = {}
         self.locks: dict[str, asyncio.Semaphore] = {}
 
         self.memory: dict[str, Any] = {}
@@ -97,10 +100,18 @@ class Execution:
         self.stale: list[str] = []
         journal.before_commit.append(self._write_checkpoints)
 
-    async def stop(self, halt: Halt) -> Any:
-        """Interrupt the run. It returns only by being cancelled."""
+    def quota(self, name: str, per_second: float) -> Quota:
+        if name not in self._quotas:
+            self._quotas[name] = self.resources.enter_context(Quota(self.folder.home, name))
+        return self._quotas[name].join(per_second)
+
+    def begin_stop(self, halt: Halt) -> None:
         self.halt = self.halt or halt
         self.gate.closed = True
+
+    async def stop(self, halt: Halt) -> Any:
+        """Interrupt the run. It returns only by being cancelled."""
+        self.begin_stop(halt)
         await forever()
 
     def _write_checkpoints(self) -> None:

@@ -22,6 +22,9 @@ class Gate:
         self._inside = 0
         self._emptied = asyncio.Event()
 
+    def is_busy(self) -> bool:
+        return bool(self._inside)
+
     def widen(self, cap: int) -> None:
         self._cap = max(self._cap, cap)
         for depth in self._waiting:

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 from zlib import crc32
 
 from fanfold.engine.execution import Execution
+from fanfold.engine.quotas import Quota
 from fanfold.engine.unwinding import Stale
 from fanfold.errors import DataError, Failure, JournalError
 from fanfold.journal import NOTHING, Checkpoint, Checkpoints, FanOut, Part, Standing, State
@@ -53,7 +54,7 @@ class ReplayState:
     __slots__ = (
         *("began", "cancelling", "checkpoints", "depth", "detached", "fanout", "horizon", "index", "isolated", "key"),
         *("last_effect", "latest", "outermost", "pinned", "prefix", "recording", "release_slot", "renamed", "run"),
-        *("unwritten", "warned", "_rejected", "_reruns", "_start", "_trail"),
+        *("hold_value", "per", "quota", "tolerant", "unwritten", "warned", "_rejected", "_reruns", "_start", "_trail"),
     )
 
     def __init__(self, run: Execution, parent: "ReplayState | None" = None, fanout: FanOut | None = None) -> None:
@@ -68,6 +69,11 @@ class ReplayState:
         self.isolated = False
         self.pinned = 0  # steps around this point that cannot be left and entered again, such as a lock's
         self.recording = True  # without an effect or a wait, an item is never resumed half way
+        # From the enclosing fan-outs: the `per` value, the quota, and whether failures are expected.
+        self.per: str | None = parent.per if parent else None
+        self.quota: Quota | None = parent.quota if parent else None
+        self.tolerant: bool = parent.tolerant if parent else False
+        self.hold_value: Callable[[float], None] | None = None  # keeps the other items of its `per` value from starting
         self.release_slot: Callable[[], None] | None = None
         self.detached: list[asyncio.Task[None]] = []  # shared with its forks
         self.unwritten: list[tuple[str, int, int, int, int, Any, Any]] = []
@@ -265,6 +271,12 @@ class ReplayState:
         if checkpoint is None or self._edited(checkpoint, step) or self._reads_changed(checkpoint, step, scope):
             return None
         return self.run.journal.codec.unpack(checkpoint.value)
+
+    def has_failed_so(self, failure: Failure) -> bool:
+        """Whether the item had this failure before the run was taken up."""
+        unpack = self.run.journal.codec.unpack
+        earlier = (unpack(each.value) for each in self.checkpoints.values() if each.state == State.FAILED)
+        return any((fields["kind"], fields["status"]) == (failure.kind, failure.status) for fields in earlier)
 
     def was_suspended(self) -> bool:
         return any(part == Part.TOKEN and each.state != Standing.VOID for (_, part), each in self.checkpoints.items())

@@ -1,4 +1,4 @@
-"""What a step does when a server asks it to slow down: all its items pause, and then go on at a pace that fits."""
+"""Back-off when a server asks to slow down: all requests to it pause, and then go on at a pace that fits."""
 
 import asyncio
 import time
@@ -6,8 +6,9 @@ from collections import deque
 
 from fanfold.engine.limits import RateLimiter
 
-# How long to go on without a single success, after which a refusal is a failure like any other.
+# How long to go on without a single success, before giving up.
 PATIENCE_SECONDS = 300
+PAUSES_TO_GIVE_UP = 3  # so that a wait which the server has stated is honoured, however long
 PATIENCE_UNTOLD_SECONDS = 70  # if the server names no time: enough to outlast a quota by the minute
 REFUSALS_PER_ATTEMPT = 20  # so that one item which is always refused cannot hold up the rest
 LONGEST_PAUSE = 30  # when the server names none
@@ -40,6 +41,10 @@ class Throttle:
     def holds_back(self) -> bool:
         return self._pace is not None or (self._paused_until > 0 and self._paused_until > time.monotonic())
 
+    @property
+    def paused_seconds(self) -> float:
+        return self._paused_until - time.monotonic() if self._paused_until else 0
+
     def succeeded(self) -> None:
         self._successes.append(time.monotonic())
         self._pauses = 0
@@ -50,7 +55,8 @@ class Throttle:
         if not self._pauses:
             self._refused_since = now
         delay = min(0.5 * 2**self._pauses, LONGEST_PAUSE) if retry_after is None else max(retry_after, 0.05)
-        if now + delay - self._refused_since > (PATIENCE_UNTOLD_SECONDS if retry_after is None else PATIENCE_SECONDS):
+        patience = PATIENCE_UNTOLD_SECONDS if retry_after is None else PATIENCE_SECONDS
+        if self._pauses >= PAUSES_TO_GIVE_UP and now - self._refused_since > patience:
             return None
         if sent < self._paused_until:
             if retry_after and now < self._paused_until:

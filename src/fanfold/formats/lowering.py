@@ -69,7 +69,15 @@ def task(kind: TaskType, options: Mapping[str, Expr], at: Position) -> Task:
     def essence(request: Any) -> list[Any]:
         return [getattr(request, name) for name in shape.__struct_fields__ if name not in kind.tuning]
 
-    return Task(request, kind.perform, essence if kind.tuning else None, kind.variables, kind.chunked, kind.concurrency)
+    return Task(
+        request,
+        kind.perform,
+        essence=essence if kind.tuning else None,
+        variables=kind.variables,
+        chunked=kind.chunked,
+        concurrency=kind.concurrency,
+        origin=kind.origin or (lambda request: ""),
+    )
 
 
 def explain(error: msgspec.ValidationError) -> str:

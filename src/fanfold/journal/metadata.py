@@ -90,6 +90,8 @@ class RunMetadata:
     history = Entry[list[Command]](list)
 
     running = Entry[list[Any]](list)  # fan-out, index and start of the items that have been in flight the longest
+    origins_answered = Entry[list[str]](list)
+    outages = Entry[dict[str, float]](dict)  # since when each origin has been down, while the run is live
     usage = Entry[dict[str, float]](dict)
     cache_hits = Entry[int](int)  # outputs that came from the home's cache
     saved = Entry[list[Any]](list)

@@ -139,6 +139,7 @@ class Tally(msgspec.Struct):
     causes: list[Cause] = msgspec.field(default_factory=list)
     stop: bytes | None = None  # the packed error of the item that stopped it
     suspended: int = 0  # of the pending items, while the run is live
+    blocked: int = 0  # likewise, by the limits of their `per` value
     # By index, the first batches whose result is a list of another length: how many rows, and how many results.
     uneven: dict[int, tuple[int, int]] = msgspec.field(default_factory=dict)
 

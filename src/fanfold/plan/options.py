@@ -113,6 +113,16 @@ class EachOptions(TypedDict, total=False):
         str | None,
         Option("Fail an item unless this holds. It sees `result`.", "CONDITION", form="condition", sees="result"),
     ]
+    per: Annotated[
+        str | None, Option("Limit items by this value, as in item.customer.", "EXPR", form="expression", sees="item")
+    ]
+    per_concurrency: Annotated[
+        int | None, Option("Items at once for each value. With 1, they run in order.", "N", units.count, form="setting")
+    ]
+    per_rate: Annotated[str | float | None, Option("Item starts for each value.", "5/s", units.rate, form="setting")]
+    quota: Annotated[
+        str | None, Option("Share --rate and the back-off with all runs that use this name.", "NAME", units.name)
+    ]
     waves: Annotated[bool, Option("Start the next items only when the last have all ended.", form="setting")]
     stop_after: Annotated[
         int | str | None, Option("Start no more items after this many failures.", "N|P%", units.share)

@@ -70,6 +70,8 @@ class Task(Struct, frozen=True):
     chunked: bool = False  # it only calls a function, and such calls travel to workers in chunks
     concurrency: int | None = None  # what it needs of an outermost fan-out that names none, if more than is usual
     cache: Cache | None = None
+    # The service that a request goes to; "" for one of the step's own. Without it, only rate limits are waited out.
+    origin: Callable[[Any], str] | None = None
 
 
 class Sequence(Struct, frozen=True):
@@ -180,10 +182,14 @@ class ItemSource(Struct, frozen=True, kw_only=True):
 
 
 class Scheduling(Struct, frozen=True, kw_only=True):
-    """When items start. Each expression is asked once, in the fan-out's scope."""
+    """When items start. Each limit is asked once, in the fan-out's scope."""
 
     concurrency: Expr | None = None
     rate: Expr | None = None  # starts per second
+    quota: str | None = None  # the name under which that rate is shared
+    per: Expr | None = None  # asked of each item. The next two limits hold for each of its values
+    per_concurrency: Expr | None = None
+    per_rate: Expr | None = None
     waves: Expr | None = None  # if it holds, the next `concurrency` items start only when the last have all ended
     release_slot_early: Expr | None = None  # if it holds, an item that only waits for its detached steps frees its slot
 
@@ -256,6 +262,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     retry: Retry | Callable[[Scope], Retry | None] | None = None
     timeout_seconds: Expr | None = None  # per attempt
     rate: Expr | None = None  # attempts per second, across all items
+    quota: str | None = None  # the name under which that rate is shared
     on_error: Action | None = None
     finally_: Action | None = None
     # The failure becomes a warning, and the step's output is that of `on_error`. As a condition it sees `error`.

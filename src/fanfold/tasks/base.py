@@ -156,6 +156,7 @@ class TaskType(Struct, frozen=True, kw_only=True):
     # On a cluster too it runs in the run's own process: it needs the budget, this disk, or one resource for the run.
     stays: bool = False
     chunked: bool = False  # all that it does is `executor.call`, so its items may fill the executor's whole window
+    origin: Callable[[Any], str] | None = None  # the service that these options reach. Default: one for each step
     tuning: tuple[str, ...] = ()  # options that change no output, so that changing them is no edit of the step
     variables: tuple[str, ...] = ()  # environment variables that it reads. They must be the same on a resume
     concurrency: int | None = None  # the default of a fan-out whose only effect it is, if it joins items' requests

@@ -17,7 +17,7 @@ from fanfold.tasks.limits import excerpt
 from fanfold.tasks.llm import batch, ollama
 from fanfold.tasks.llm.client import Call, Client, connect
 from fanfold.tasks.llm.options import TUNING, ModelOptions, check_limits, unpaid
-from fanfold.tasks.llm.providers import URL_VARIABLE, find_server
+from fanfold.tasks.llm.providers import URL_VARIABLE, find_server, origin
 from fanfold.tasks.llm.usage import Usage, estimate
 from fanfold.values import Array, to_json
 
@@ -191,6 +191,7 @@ TASK = TaskType(
     tuning=TUNING,
     variables=(URL_VARIABLE, MODEL_VARIABLE),
     local=False,
+    origin=origin,
     on_cache_hit=unpaid,
     concurrency=4 * MOST_TEXTS,
     check=lambda options, folder: check_limits(options),

@@ -35,7 +35,9 @@ class ItemRunner:
         self.journal = parent.run.journal
         self.body = RUNNERS[type(each.body)]
         self.batching, self.failures = each.source.batching, each.failures
-        self.rate_limiter = RateLimiter(rate, parent.run.last_active) if rate else None
+        self.quota = parent.run.quota(each.scheduling.quota, rate) if each.scheduling.quota and rate else None
+        self.rate_limiter = self.quota or (RateLimiter(rate, parent.run.last_active) if rate else None)
+        self.tolerant = bool(each.failures.tolerate or each.failures.stop_after)
         self.reuser = each.reuse and Reuser(each, each.reuse, fanout, parent, scope)
         self.copies = ItemCopies(f"{parent.run.copies_folder}/{fanout.id}")
         self.waves = bool(each.scheduling.waves and each.scheduling.waves(scope))
@@ -137,6 +139,8 @@ class ItemRunner:
         blame(failure, self.step, replay, scope)
         if self.will_split(failure, len(scope[self.each.name]) if self.batching else 1):
             raise Halve
+        if not (replay.tolerant or failure.replayed or (failure.trouble and replay.has_failed_so(failure))):
+            replay.run.services.item_failed(failure, self.fanout)
         cause = Cause(failure.step, failure.kind, failure.status, str(failure), replay.index, inner=failure.causes)
         if failure.causes:
             cause.pattern = failure.causes[0].pattern

@@ -1,7 +1,7 @@
 """Starts a fan-out's items: a few lanes, each of which takes the next item as soon as its last has ended.
 
 An item exists in memory only while a lane runs it, and one that never waits costs no task and no turn of the loop. The
-same lanes serve a sliding window, waves, split batches and items that wake after a suspension.
+same lanes serve a sliding window, waves, split batches, keyed limits and items that wake after a suspension.
 """
 
 import asyncio
@@ -17,16 +17,18 @@ from typing import Any
 
 from fanfold.engine.fanout.crashes import watch_for_crashes
 from fanfold.engine.fanout.item import ItemRunner
+from fanfold.engine.fanout.keyed import KeyedQueue
 from fanfold.engine.fanout.sinking import SinkWriter
 from fanfold.engine.fanout.splitting import Entry, in_batches, run_halving
 from fanfold.engine.limits import task_group
 from fanfold.engine.replay import NO_CHECKPOINTS, ReplayState
 from fanfold.engine.steps import end_detached
 from fanfold.engine.unwinding import Suspended
+from fanfold.errors import Failure
 from fanfold.journal import Cause, FanOut, State, item_key
-from fanfold.plan import Call, Each, Expand, Sink, Step, Task, never_waits, steps_in
+from fanfold.plan import Call, Each, Expand, Expr, Sink, Step, Task, never_waits, steps_in
 from fanfold.plan.walking import only_calls_functions
-from fanfold.values import Scope
+from fanfold.values import Scope, to_text
 
 DEFAULT_CONCURRENCY = 8  # or enough to keep all workers busy
 RESIZE_SECONDS = 0.02
@@ -68,6 +70,8 @@ class Scheduler:
         self._next_resize: asyncio.TimerHandle | None = None
 
         self._entries: Iterator[Entry] = iter(())  # of the items that have not started
+        self._keyed = self._keyed_queue(declared.per, scope) if declared.per else None
+        self._waits |= bool(self._keyed)
         self._writer: SinkWriter | None = None
         self._woken: deque[int] = deque()
         self._sleeping: dict[asyncio.Future[Any], array[int]] = {}  # a great many items may wait for one thing
@@ -77,6 +81,11 @@ class Scheduler:
         self._free_slots: list[int] = []  # a heap, of those below `_slots_used`
         self._group: asyncio.TaskGroup | None = None
         self._changed: asyncio.Future[None] | None = None  # done when the last lane has ended, or an item has woken
+
+    @property
+    def holds_some_back(self) -> bool:
+        """Whether failures are why items are still pending."""
+        return self.items.stopped() or bool(self._keyed and self._keyed.stopped_at)
 
     async def run(self, sink: Sink | None, *, fresh: bool) -> None:
         self._writer = SinkWriter(sink, self.fanout, self.parent) if sink else None
@@ -102,11 +111,35 @@ class Scheduler:
 
     async def run_alone(self, entry: Entry) -> None:
         """With its functions in a process of their own."""
-        await self._lane(iter([entry]), self._take_slot(), isolated=True)
+        if self._keyed:
+            await self._drain(iter([entry]))
+        else:
+            await self._lane(iter([entry]), self._take_slot(), isolated=True)
 
-    def fail(self, entry: Entry, message: str) -> None:
+    def fail(self, entry: Entry, message: str, kind: str = "crash") -> None:
         for index in [entry[0]] if self.fanout.shape.cuts is None else [index for index, _ in entry[1]]:
-            self.journal.end_item(self.fanout, index, State.FAILED, cause=Cause("", "crash", None, message, index))
+            self.journal.end_item(self.fanout, index, State.FAILED, cause=Cause("", kind, None, message, index))
+
+    def _keyed_queue(self, per: Expr, scope: Scope) -> KeyedQueue:
+        declared, own, name = self.each.scheduling, dict(self.scope), self.each.name
+        limits = (
+            declared.per_concurrency and declared.per_concurrency(scope),
+            declared.per_rate and declared.per_rate(scope),
+        )
+
+        def value_of(index: int, item: Any) -> str:
+            own[name], own["index"] = item, index
+            return to_text(per(own))
+
+        def fail(entry: Entry, failure: Failure) -> None:
+            self.fail(entry, f"per: {failure}", failure.kind)
+
+        return KeyedQueue(self.fanout, self.journal, value_of, limits, self.parent.run.last_active, self._fill, fail)
+
+    def _fill(self, lanes: int | None = None) -> None:
+        """Items that had to wait may start now."""
+        self._growth += self.concurrency if lanes is None else lanes
+        self._notify()
 
     def _unfinished(self, fresh: bool) -> Iterator[Entry]:
         fanout, journal = self.fanout, self.journal
@@ -124,6 +157,9 @@ class Scheduler:
 
     async def _drain(self, entries: Iterator[Entry]) -> None:
         """Until all of these have ended, or a stop holds back the rest."""
+        keyed = self._keyed
+        if keyed:
+            keyed.source, entries = entries, keyed
         self._entries = entries
         if not self._waits:
             await self._lane(entries, self._take_slot())
@@ -135,18 +171,27 @@ class Scheduler:
                 self._start_lanes(self.fanout.pending)
                 if self._follows_workers and self.fanout.pending > self.concurrency:
                     self._resize(only_calls_functions(self.each))
-                while self._lanes or self._suspended or self._woken:
+                while self._lanes or self._suspended or self._woken or self._growth or self._is_blocked():
                     self._start_lanes(len(self._woken) + self._take_growth())
                     self._changed = self.parent.run.loop.create_future()
-                    if not self._lanes and self._parks():
-                        raise Suspended(self._changed)
+                    if not (self._lanes or self._is_blocked()):
+                        if not self._suspended:
+                            break
+                        if self._parks():
+                            raise Suspended(self._changed)
                     await self._changed
         finally:
             self._group = None
+            if keyed:
+                keyed.close()
             if self._next_resize:
                 self._next_resize.cancel()
         if self.parent.cancelling and (self.fanout.pending or self.fanout.cancelled):
             raise asyncio.CancelledError
+
+    def _is_blocked(self) -> bool:
+        """Whether items are waiting for the limits of their `per` value."""
+        return bool(self._keyed and self._keyed.expects_more and not (self.items.stopped() or self.parent.cancelling))
 
     def _resize(self, fills_chunks: bool) -> None:
         """The window follows the executor's. Items that also send requests must not go out by the thousand."""
@@ -155,8 +200,7 @@ class Scheduler:
         self._next_resize = run.loop.call_later(RESIZE_SECONDS, self._resize, fills_chunks)
         if self.concurrency > before:
             run.gate.widen(self.concurrency)
-            self._growth += self.concurrency - before
-            self._notify()
+            self._fill(self.concurrency - before)
 
     def _take_growth(self) -> int:
         growth, self._growth = self._growth, 0
@@ -186,6 +230,9 @@ class Scheduler:
         run, held = self.parent.run, [slot]
         replay = ReplayState(run, self.parent, self.fanout)
         replay.isolated, replay.recording = isolated, self._waits
+        replay.quota, replay.tolerant = self.items.quota or replay.quota, replay.tolerant or self.items.tolerant
+        if keyed := self._keyed:
+            replay.hold_value = lambda seconds: keyed.hold(replay.index, seconds)
         if self._releases_early and not isolated:
             replay.release_slot = partial(self._release_slot, held)
         run.lanes.add(replay)
@@ -204,6 +251,8 @@ class Scheduler:
             self._lanes -= 1
             if held:
                 heappush(self._free_slots, slot)
+            if self._keyed and self._keyed.has_ready and self._is_blocked():
+                self._fill(1)
             if not self._lanes:
                 self._notify()
 
@@ -211,14 +260,19 @@ class Scheduler:
         fanout, journal, items, name = self.fanout, self.journal, self.items, self.each.name
         base, counts, outputs = item_key(fanout.id), fanout.tally.counts, self.scope["steps"]
         outer = {**self.scope, name: None, "index": 0, "slot": held[0]}  # so that a copy need not grow
-        now, splits, writer = time(), fanout.shape.cuts is not None, self._writer
+        now, splits, writer, keyed = time(), fanout.shape.cuts is not None, self._writer, self._keyed
         for turn, (index, item, begun) in enumerate(entries, 1):
             replay.begin(base + index, index, journal.checkpoints(base + index) if begun else NO_CHECKPOINTS, now)
-            if counts[State.FAILED] and items.holds_back(replay):
-                replay.began = 0
-                if self._woken:
-                    continue
-                return
+            if counts[State.FAILED]:
+                if items.holds_back(replay):
+                    replay.began = 0
+                    if self._woken:
+                        continue
+                    return
+                if refused := replay.run.services.refused:
+                    await replay.run.stop(refused)
+            if keyed:
+                replay.per = keyed.running[index].name
             try:
                 if splits:
                     cause = await self._run_batch(replay, outer, item)
@@ -235,6 +289,8 @@ class Scheduler:
                     else:
                         packed = result if isinstance(result, bytes) else journal.codec.pack(replay.last_effect[1])
                         writer.add((index, state, result, None, replay.began, now := time(), item, packed))
+                    if keyed:
+                        keyed.end(index, failed=cause is not None)
             except Suspended as suspended:
                 replay.flush()
                 self._suspend(index, suspended.wake)

@@ -42,7 +42,7 @@ async def run_each(each: Each, step: Step, replay: ReplayState, scope: Scope) ->
         run.sampled[path] = _project(scheduler, fanout.shape.sample_of, usage)
     elif each.save and target and not run.settings.sample:
         await save(each.save, fanout, target, path, replay)
-    if fanout.pending and not scheduler.items.stopped():
+    if fanout.pending and not scheduler.holds_some_back:
         raise ItemsLeft(
             f"the chosen items have run, and {fanout.pending:,} others of {fanout.shape.address} have not started yet"
         )

@@ -23,7 +23,14 @@ from fanfold.storage.files import resolve
 from fanfold.values import Verbatim
 
 _OPTIONS = declared(Limits, EachOptions)
-EACH_KEYS = ("steps", "call", "inputs", "as", "on_item_error", *(name for name in _OPTIONS if name != "rate"))
+EACH_KEYS = (
+    "steps",
+    "call",
+    "inputs",
+    "as",
+    "on_item_error",
+    *(name for name in _OPTIONS if name not in ("rate", "quota")),
+)
 _RESERVED = ("inputs", "steps", "vars", "index", "batch", "parent", "error", "result", "attempt", "iteration")
 _BATCH_BY: dict[Any, Callable[[Any], int]] = {"rows": units.count, "bytes": units.size, "partitions": units.count}
 _STRUCTURED = ("batch", "split_failed", "reuse", "save", "exact")  # these go together, into parts of their own
@@ -61,10 +68,7 @@ def lower_fan_out(
         loop.token_rate = fields.get("rate")
         fields = Fields({key: value for key, value in fields.source.items() if key != "rate"}, fields.at, fields.what)
     batch = fields.long_form("batch", "rows").only((*_BATCH_BY, "separator"))
-    if fields.flag("split_failed") and ("batch" not in fields or fields.get("reuse") or "key" in fields):
-        raise fields.error("split_failed", "'split_failed' needs 'batch', and does not go with 'key' or 'reuse'.")
-    if fields.flag("stop_now") and "stop_after" not in fields:
-        raise fields.error("stop_now", "'stop_now' needs 'stop_after', which says after how many failures.")
+    _check_combinations(fields)
     read = lower_read(batch.get("separator"))
     inside = _inside(loop, place, batched="batch" in fields)
     options = _lower_options(fields, "run", place) | _lower_options(fields, "item", inside)
@@ -88,6 +92,20 @@ def lower_fan_out(
     if not has_effects(each):  # then it is worked out again, whole, if anything that it reads has changed
         place.notes.paths.update(dict.fromkeys(path for path in loop.reads if path[0] in ("steps", "inputs")))
     return each
+
+
+def _check_combinations(fields: Fields) -> None:
+    if fields.flag("split_failed") and ("batch" not in fields or fields.get("reuse") or "key" in fields):
+        raise fields.error("split_failed", "'split_failed' needs 'batch', and does not go with 'key' or 'reuse'.")
+    if fields.flag("stop_now") and "stop_after" not in fields:
+        raise fields.error("stop_now", "'stop_now' needs 'stop_after', which says after how many failures.")
+    limits = [name for name in ("per_concurrency", "per_rate") if name in fields]
+    if "per" in fields and not limits:
+        raise fields.error("per", "'per' needs a limit for each of its values: 'per_concurrency', 'per_rate' or both.")
+    if limits and "per" not in fields:
+        raise fields.error(limits[0], f"{limits[0]!r} needs 'per', which says for what, as in item.customer.")
+    if limits and (fields.flag("split_failed") or fields.get("waves")):
+        raise fields.error("per", "'per' does not go with 'split_failed' or 'waves', which start items in groups.")
 
 
 def _inside(loop: Loop, place: Place, *, batched: bool) -> Place:

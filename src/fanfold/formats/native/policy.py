@@ -10,10 +10,13 @@ from fanfold.plan import Lock, Policy, Retry
 
 def lower_policy(step: Fields, place: Place, *, takes_rate: bool) -> Policy:
     """All of it but the handlers, which are steps. With `takes_rate`, the action sees to the rate itself."""
+    if "quota" in step and ("rate" not in step or units.is_token_rate(step.get("rate"))):
+        raise step.error("quota", "'quota' names a shared rate, so it needs a 'rate' of requests beside it.")
     return Policy(
         when=place.condition(step, "when"),
         timeout_seconds=place.noting().setting(step, "timeout", _time_limit),
         rate=None if takes_rate else place.noting().shared_setting(step, "rate", units.rate),
+        quota=None if takes_rate else step.parsed("quota", units.name),
         retry=_retry(step),
         lock=_lock(step, place) if "lock" in step else None,
         allow_failure=step.flag("allow_failure"),

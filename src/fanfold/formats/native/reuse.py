@@ -14,7 +14,7 @@ from fanfold.templates import find_field
 from fanfold.values import File, Scope
 
 _BODY_KEYS = ("call", "inputs", "as", "result", "succeeds_when")
-_TUNING = ("retry", "timeout", "rate", "concurrency", "description")  # these change no result
+_TUNING = ("retry", "timeout", "rate", "quota", "concurrency", "description")  # these change no result
 
 
 def lower_reuse(fields: Fields, written_steps: list[Any], loop: Loop, place: Place) -> Reuse | None:

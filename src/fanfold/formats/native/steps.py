@@ -29,7 +29,7 @@ from fanfold.values import to_text
 
 COMMON_KEYS = (
     *("id", "description", "when", "retry", "timeout", "rate", "on_error", "finally"),
-    *("allow_failure", "wait", "lock", "needs", "cache"),
+    *("allow_failure", "wait", "lock", "needs", "cache", "quota"),
 )
 # Changing how a step is guarded or what it holds does not change what the step itself did.
 _NOT_ITS_OWN = {*COMMON_KEYS, *EACH_KEYS, "then", "else", "parallel"} - {"when", "batch", "split_failed"}

@@ -17,7 +17,7 @@ from fanfold.plan import Cache, Expr, Task
 from fanfold.templates import Destination
 from fanfold.values import CREDENTIAL, Verbatim, loaded, to_text
 
-_STEP_KEYS = {"id", "when", "retry", "timeout", "rate", "cache", "allow_failure"}
+_STEP_KEYS = {"id", "when", "retry", "timeout", "rate", "quota", "cache", "allow_failure"}
 # Options that may have a credential inside.
 _HOLDERS = ("headers", "auth", "query", "env", "on", "url", "json", "form", "body", "command", "args", "kwargs")
 

@@ -7,6 +7,7 @@ from fanfold.errors import Failure
 from fanfold.storage.remote_file import RemoteFile, fetch
 from fanfold.tasks.base import Context, TaskType
 from fanfold.tasks.http.auth import authorization
+from fanfold.tasks.http.failures import origin_of
 from fanfold.tasks.http.request import HttpOptions, check, prepare
 
 if TYPE_CHECKING:
@@ -48,4 +49,5 @@ TASK = TaskType(
     destinations={"url": "url", "headers": "header", "method": "text", "body": "body"},
     check=check,
     local=False,
+    origin=lambda options: origin_of(options.url),
 )

@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping
 from datetime import datetime
 from email.utils import mktime_tz, parsedate_tz
+from functools import lru_cache
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -20,7 +21,15 @@ _EARLIEST_TIMESTAMP = 1e9  # a reset below it counts seconds from now, and one 1
 
 
 def origin_of(url: str) -> str:
-    """Scheme, host and port, without credentials. Raises ValueError."""
+    """Scheme, host and port, without credentials. Empty for what is no URL."""
+    try:
+        return _origin(url if (path := url.find("/", len("https://"))) < 0 else url[:path])
+    except ValueError:
+        return ""
+
+
+@lru_cache(maxsize=1024)
+def _origin(url: str) -> str:
     parts = urlsplit(url)
     host = f"[{parts.hostname}]" if ":" in (parts.hostname or "") else parts.hostname
     usual = parts.port in (None, 443 if parts.scheme == "https" else 80)

@@ -2,8 +2,10 @@
 
 import os
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 from urllib.parse import SplitResult, urlsplit, urlunsplit
+
+from fanfold.tasks.http.failures import origin_of
 
 OLLAMA_PORT = 11434
 DEFAULT_URL = f"http://localhost:{OLLAMA_PORT}/v1"
@@ -60,6 +62,11 @@ class Server(NamedTuple):
         bearer = {"Authorization": f"Bearer {key}"}
         is_entra_token = key.count(".") == 2
         return bearer | {"api-key": key} if self.is_azure and not is_entra_token else bearer
+
+
+def origin(options: Any) -> str:
+    """Providers keep their limits by model."""
+    return f"{origin_of(options.url or os.environ.get(URL_VARIABLE) or DEFAULT_URL)} {options.model or ''}".strip()
 
 
 def find_server(url: str | None) -> Server:
