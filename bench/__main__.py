@@ -58,6 +58,9 @@ def parse(groups: dict[str, ModuleType]) -> argparse.Namespace:
     parser.add_argument("--json", type=Path, metavar="FILE", help="save the figures, for `python -m bench.chart`")
     parser.add_argument("--cells", nargs="+", metavar="NAME", help="of `matrix`: only these, as in 'source-*'")
     parser.add_argument("--items", nargs="+", type=int, metavar="N", help="of `matrix`: these sizes")
+    parser.add_argument(
+        "--beside", type=Path, metavar="VENV", help="of `matrix`: another Fanfold in place of the floor"
+    )
     options = parser.parse_args()
     if unknown := [name for name in options.groups if name not in groups]:
         parser.error(f"no group {unknown[0]!r}. Groups: {', '.join(groups)}.")

@@ -1,9 +1,8 @@
 """Each task, source, writer, batch mode, interface and awkward input beside its floor. Runs only when named."""
 
-import resource
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
 
@@ -11,11 +10,11 @@ from bench.figures import Figure, number
 from bench.harness import Bench
 from bench.jobs import BenchError, Job
 from bench.matrix.cells import CELLS
-from bench.matrix.pairs import pair
+from bench.matrix.pairs import installed_in, pair
 from bench.workloads import loopback_server
 
 DEFAULT = False
-OPTIONS = ("cells", "items")
+OPTIONS = ("cells", "items", "beside")
 COLUMNS = ("CPU s", "floor", "wall s", "floor", "MB", "floor")
 
 
@@ -32,7 +31,9 @@ class Ranking(Figure):
         return "\n".join([self.title, *lines])
 
 
-def measure(bench: Bench, cells: Sequence[str] | None, items: Sequence[int] | None) -> Iterator[Figure]:
+def measure(
+    bench: Bench, cells: Sequence[str] | None, items: Sequence[int] | None, beside: Path | None
+) -> Iterator[Figure]:
     chosen = [cell for cell in CELLS if any(fnmatch(cell.name, pattern) for pattern in cells or ["*"])]
     if not chosen:
         raise BenchError(f"no such cell. Cells: {', '.join(cell.name for cell in CELLS)}.")
@@ -46,9 +47,9 @@ def measure(bench: Bench, cells: Sequence[str] | None, items: Sequence[int] | No
                 done.add((cell.name, count))
                 print(f"{cell.name}, {count:,} items", file=sys.stderr)
                 try:
-                    measured[cell.name + f" ({count:,})" * (count < size)] = best(
-                        bench, *pair(bench, cell, count, server)
-                    )
+                    ours, floor = pair(bench, cell, count, server)
+                    other = installed_in(beside, ours) if beside else floor
+                    measured[cell.name + f" ({count:,})" * (count < size)] = best(bench, ours, other)
                 except BenchError as error:
                     broken.append(str(error))
             measured = dict(sorted(measured.items(), key=lambda entry: entry[1][1] / entry[1][0]))
@@ -68,10 +69,5 @@ def best(bench: Bench, *jobs: Job) -> list[float]:
 
 def cost(bench: Bench, job: Job) -> tuple[float, float, float]:
     """CPU seconds (user and system, with the job's children), wall seconds and peak memory."""
-    marks = []
-
-    def mark(_: Path) -> None:
-        marks.append(sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]))
-
-    timing = bench.time(replace(job, prepare=mark, check=lambda folder: (mark(folder), job.check(folder))))
-    return marks[1] - marks[0], timing.seconds, timing.peak_mb
+    timing = bench.time(job)
+    return timing.processor_seconds, timing.seconds, timing.peak_mb

@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import chain, zip_longest
 from pathlib import Path
@@ -42,6 +43,12 @@ def pair(bench: Bench, cell: Cell, count: int, server: str) -> tuple[Job, Job]:
     return job(name=f"{cell.name} (Fanfold)", command=ours, files=files), job(
         name=f"{cell.name} (floor)", command=floor
     )
+
+
+def installed_in(environment: Path, job: Job) -> Job:
+    """The same job, run by the Fanfold of another virtual environment."""
+    programs = {FANFOLD: environment / "bin/fanfold", sys.executable: environment / "bin/python"}
+    return replace(job, name=f"{job.name} in {environment}", command=[programs.get(word, word) for word in job.command])
 
 
 def workflow(cell: Cell, source: Path, count: int, server: str) -> dict[str, Any]:
