@@ -18,7 +18,7 @@ class Breaker:
         self.has_answered = has_answered  # one that never has may be a typing mistake, and its items just fail
         self.down_since: float | None = None
         self._probing = probing
-        self._failures = 0
+        self.failures = 0
         self._delay = FIRST_PROBE_SECONDS
         self._probe_is_due = False
         self._timer: asyncio.TimerHandle | None = None
@@ -41,7 +41,7 @@ class Breaker:
         return self._others
 
     def answered(self) -> None:
-        self.has_answered, self._failures = True, 0
+        self.has_answered, self.failures = True, 0
         if self.down_since is not None:
             self.down_since, self._delay, self._probe_is_due = None, FIRST_PROBE_SECONDS, False
             self.close()
@@ -49,8 +49,8 @@ class Breaker:
                 pass
 
     def failed(self) -> None:
-        self._failures += 1
-        if self.has_answered and self._failures >= FAILURES_IN_A_ROW and self.down_since is None:
+        self.failures += 1
+        if self.has_answered and self.failures >= FAILURES_IN_A_ROW and self.down_since is None:
             self.down_since = time.time()
             self._schedule()
 

@@ -244,7 +244,8 @@ class ReplayState:
 
     def reads_digest(self, step: Step, scope: Scope) -> int:
         """Before an effect starts. What led to it is written now, so that no commit holds the one without the other."""
-        self.flush()
+        if self.unwritten:
+            self.flush()
         return self._digest(_values_read(step, scope))
 
     def record_effect(self, path: str, step: Step, reads: int, request: int, output: Any) -> Any:
@@ -464,7 +465,9 @@ class ReplayState:
 
 
 def _values_read(step: Step, scope: Scope) -> list[Any] | None:
-    return None if step.reads is None else [value_at(scope, path) for path in step.reads.paths]
+    if step.reads is None:
+        return None
+    return [value_at(scope, path) for path in step.reads.paths] if step.reads.paths else []
 
 
 def value_at(value: Any, path: ScopePath) -> Any:

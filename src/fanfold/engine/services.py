@@ -41,6 +41,8 @@ class Services:
 
     def answered(self, origin: str, breaker: Breaker) -> None:
         self._answers += 1
+        if breaker.has_answered and not breaker.failures:
+            return
         if not breaker.has_answered and len(self._answered) < ORIGINS_STORED:
             self._journal.metadata.origins_answered = self._answered = [*self._answered, origin]
         was_down = breaker.down_since

@@ -6,7 +6,7 @@ from itertools import repeat
 from typing import Any
 
 from fanfold.json_parser import parse_json
-from fanfold.sources import syntax_hints, table_checks
+from fanfold.sources import syntax_hints
 from fanfold.sources.opened import Opened
 from fanfold.sources.source import Layout, Reading, chunked
 
@@ -23,7 +23,9 @@ def read(file: Opened) -> Reading:
     blocks = (_split(block) for _, block in file.blocks()) if separator == "\n" else file.pieces(separator)
     for number, pieces in enumerate(blocks):
         if not (number or options.format_given or options.separator or options.skip_rows):
-            table_checks.check_not_a_table(file, pieces)
+            from fanfold.sources.table_checks import check_not_a_table
+
+            check_not_a_table(file, pieces)
         records = filter(str.strip, pieces)
         yield from chunked(records if options.separator else map(str.strip, records, repeat(_PADDING)))
 

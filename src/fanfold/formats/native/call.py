@@ -48,7 +48,7 @@ def lower_call(fields: Fields, place: Place) -> Call:
         values = {name: render(scope) for name, render in inputs.items()}
         return _from_item(callee, values, from_item, reads_item, scope) if from_item else values
 
-    return Call(lowering.constant(workflow), render)
+    return Call(lowering.constant(workflow), render, always=workflow)
 
 
 def lower_input(name: str, given: Fields, callee: Inputs, place: Place) -> Expr:

@@ -61,7 +61,7 @@ def lower_per_entity(fields: Fields, place: Place) -> Action:
             check_item=_checker(kind, bool(mime_type), f"the input {name!r} of {shown(path)}", options),
             columns_as=_PATHS,
         ),
-        body=Call(lowering.constant(key), inputs),
+        body=Call(lowering.constant(key), inputs, always=key),
         scheduling=Scheduling(concurrency=concurrency or lowering.constant(1)),
         failures=FailurePolicy(stop_after=units.share(1)),
         output=output,

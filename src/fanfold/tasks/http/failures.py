@@ -5,7 +5,6 @@ import re
 import time
 from collections.abc import Mapping
 from datetime import datetime
-from email.utils import mktime_tz, parsedate_tz
 from functools import lru_cache
 from typing import Any
 from urllib.parse import urlsplit
@@ -99,6 +98,8 @@ def _until(moment: float, headers: Mapping[str, str]) -> float:
 
 
 def _timestamp(value: str) -> float | None:
+    from email.utils import mktime_tz, parsedate_tz
+
     try:
         return mktime_tz(date) if (date := parsedate_tz(value)) else datetime.fromisoformat(value).timestamp()
     except (ValueError, OverflowError):
