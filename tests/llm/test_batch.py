@@ -178,6 +178,34 @@ def test_an_interrupted_run_keeps_its_batch_through_a_retry_or_an_update(model, 
     assert (counts(go_on().status()), len(batches.batches)) == ({"success": 30}, 1)
 
 
+@pytest.mark.parametrize("cache", ["true", "false"])
+@pytest.mark.parametrize("edited", ["first", "second"])
+@pytest.mark.parametrize(("status", "tokens"), [("cancelled", 300), ("completed", 600)])
+def test_an_edit_cancels_the_batch_and_counts_what_it_has_cost(model, batches, cli, status, tokens, edited, cache):
+    text = f"""
+        steps:
+          - each: [a, b, c]
+            steps:
+              - {{id: word, set: "first {{{{ item }}}}"}}
+              - {{id: ask, llm: "{{{{ steps.word }}}} second", mode: batch, cache: {cache}}}
+    """
+    batches.holding = True
+    running = cli.start("run", write("flow.yaml", text))
+    wait_until(lambda: model.hits["/v1/batches/batch_0"], "a look at the batch")
+    running.kill()
+    look = batches.look
+    batches.holding = False
+    if status == "completed":
+        look(batches.batches[0])
+    else:
+        batches.look = lambda batch: batch if batch is batches.batches[0] else look(batch)
+    write("flow.yaml", text.replace(edited, "new"))
+    run = fanfold.resume(update=True)
+    assert texts(run.results()) == [f"first {word} second".replace(edited, "new").upper() for word in "abc"]
+    assert [batch["status"] for batch in batches.batches] == [status, "completed"]
+    assert run.status()["usage"]["tokens"] == tokens
+
+
 def test_inner_fan_outs_share_a_batch_and_the_next_step_gets_the_next(batches, flow):
     run = flow("""
         steps:

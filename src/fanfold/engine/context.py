@@ -34,6 +34,7 @@ class Attempt:
         token: Any = None,
     ) -> None:
         self._run = run = replay.run
+        self._replay, self._path = replay, path
         self._address = replay.address(path)
         self._item = replay.outermost_index
         self.idempotency_key = blake2b(f"{run.folder.id}/{replay.identity(path)}".encode(), digest_size=16).hexdigest()
@@ -90,6 +91,10 @@ class Attempt:
         for name, amount in amounts.items():
             usage[name] = usage.get(name, 0) + amount
         self._run.journal.metadata.usage = usage
+
+    @property
+    def discarded_token(self) -> Any:
+        return self._replay.last_token(self._path) if self.token is None else None
 
     def suspend(self, token: Any, wake: asyncio.Future[Any]) -> NoReturn:
         assert token is not None

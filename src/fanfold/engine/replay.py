@@ -273,6 +273,11 @@ class ReplayState:
             return None
         return self.run.journal.codec.unpack(checkpoint.value)
 
+    def last_token(self, path: str) -> Any:
+        """Whether or not it still stands."""
+        checkpoint = self.checkpoints.get((path, Part.TOKEN))
+        return self.run.journal.codec.unpack(checkpoint.value) if checkpoint else None
+
     def has_failed_so(self, failure: Failure) -> bool:
         """Whether the item had this failure before the run was taken up."""
         unpack = self.run.journal.codec.unpack

@@ -110,6 +110,10 @@ class Context(Protocol):
     def token(self) -> Any:
         """What this attempt left when it last suspended; None if it has not."""
 
+    @property
+    def discarded_token(self) -> Any:
+        """In place of `token`, what it left before the step or a value that it reads was changed; otherwise None."""
+
     def suspend(self, token: Any, wake: "Future[Any]") -> NoReturn:
         """Record the token and free the slot. `perform` is called again once `wake` is done, or after a resume."""
 

@@ -44,7 +44,7 @@ class Batch:
 
     @property
     def was_withdrawn(self) -> bool:
-        """Whether it was this run's `cancel` that ended it."""
+        """Whether it was this run that cancelled it."""
         return self._withdrawal.exists()
 
     def add(self, endpoint: str, body: dict[str, Any]) -> int | None:

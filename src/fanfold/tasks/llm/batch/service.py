@@ -24,7 +24,7 @@ from fanfold.tasks.resources import Resources
 QUIET_SECONDS = 0.1  # without a new request, after the run has fallen idle, before its batches are submitted
 LONGEST_FILLING = 600.0  # for a run that never falls idle, such as a stream
 CANCEL_SECONDS = 60.0
-_WAITING = "waiting"  # the token of an item that is in no batch, for lack of room
+_WAITING = "waiting"  # the token of an item that is in no batch, such as for lack of room
 _QUEUE_LIMIT = re.compile(r"Limit: (\d[\d,]*)")
 
 
@@ -72,6 +72,7 @@ class _Service:
         self._tasks: set[asyncio.Task[None]] = set()
         self._room: asyncio.Future[None] | None = None  # what the items that found none wait for
         self._joined = 0
+        self._discarded: set[Batch] = set()
 
     async def __aenter__(self) -> Self:
         shutil.rmtree(self._scratch, ignore_errors=True)
@@ -102,6 +103,12 @@ class _Service:
         if batch.is_earlier and not batch.ended.done():
             self.reserve(batch, ticket)
         return batch
+
+    def discard(self, batch: Batch) -> None:
+        """Its items that have not changed ask again for what it has left unanswered."""
+        if batch not in self._discarded:
+            self._discarded.add(batch)
+            self._start(self._cancel(batch))
 
     def join(self, queue: _Queue, body: dict[str, Any]) -> tuple[Batch, int]:
         self._joined += 1
@@ -210,9 +217,32 @@ async def submit(client: Client, path: str, call: Call, options: ModelOptions, c
 
 async def collect(client: Client, path: str, options: ModelOptions, context: Context) -> tuple[Any, Usage] | None:
     """The body and usage of the reply to an item that has suspended. None if its request has yet to be submitted."""
-    if context.token in (None, _WAITING):
-        return None
-    service, ticket = await _service(context), _Ticket(*context.token)
+    match context.token or {"discarded": context.discarded_token}:
+        case {"discarded": list(discarded)}:
+            await _discard(_Ticket(*discarded), client, path, options, context)
+        case list(token):
+            return await _answer(_Ticket(*token), client, path, options, context)
+    return None
+
+
+async def _discard(ticket: _Ticket, client: Client, path: str, options: ModelOptions, context: Context) -> NoReturn:
+    """The request has changed. Its batch is cancelled, and what that has cost is counted before the new one goes."""
+    service = await _service(context)
+    batch = service.batch_of(ticket, service.queue(client, path, options))
+    service.discard(batch)
+    if not batch.ended.done():
+        context.suspend({"discarded": list(ticket)}, batch.ended)
+    service.release(batch, ticket)
+    if result := batch.result(ticket.line):
+        with suppress(Failure):
+            _pay(batch, ticket, _body(result), client, options, context)
+    context.suspend(_WAITING, batch.ended)  # so that it is counted once
+
+
+async def _answer(
+    ticket: _Ticket, client: Client, path: str, options: ModelOptions, context: Context
+) -> tuple[Any, Usage] | None:
+    service = await _service(context)
     queue = service.queue(client, path, options)
     batch = service.batch_of(ticket, queue)
     if not batch.ended.done():
@@ -229,13 +259,18 @@ async def collect(client: Client, path: str, options: ModelOptions, context: Con
         _explain_missing(batch, ticket, queue)
         return None
     body = _body(result)
+    counted = _pay(batch, ticket, body, client, options, context)
+    if failure := error_in(body, {}):
+        raise Failure(str(failure), kind="reply")
+    return body, counted
+
+
+def _pay(batch: Batch, ticket: _Ticket, body: Any, client: Client, options: ModelOptions, context: Context) -> Usage:
     counted = client.priced(usage.reported(body) or estimated(ticket.tokens, body), body, options)
     if ticket.line not in batch.paid:  # with `cache`, items share a line
         batch.paid.add(ticket.line)
         client.spend(counted, ticket.tokens, context)
-    if failure := error_in(body, {}):
-        raise Failure(str(failure), kind="reply")
-    return body, counted
+    return counted
 
 
 def _explain_missing(batch: Batch, ticket: _Ticket, queue: _Queue) -> None:
