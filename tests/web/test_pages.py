@@ -301,3 +301,29 @@ def test_a_run_that_the_release_stored_has_its_pages(site, home):
     for page in ("", "/items", "/items?count=1", "/logs", "/report"):
         assert run in site.text(f"/runs/{run}{page}")
     assert "Input" in site.text(site.link(f"/runs/{run}/items", "#0"))
+
+
+def test_items_that_wait_for_their_keys_limit_are_counted(site, server):
+    write(
+        "keyed.yaml",
+        f"id: keyed\nsteps: [{{each: [a, a, a], per: item, per_concurrency: 1, steps: [{{http: '{server.url}'}}]}}]",
+    )
+    site.offer("keyed")
+    gate = server.hold()
+    path = site.post("/workflows/keyed").url.path
+    wait_until(lambda: "Pending 3 Limited by key 2" in site.text(path))
+    gate.release()
+    site.ended()
+    assert "Limited by key" not in site.text(path)
+
+
+def test_an_outage_is_shown_while_the_run_waits_for_it(site, server):
+    server.reply("/[1-9]", 503)
+    url = server.url + "/{{ item }}"
+    write("down.yaml", f"id: down\nsteps: [{{each: {{range: 10}}, concurrency: 1, steps: [{{http: '{url}'}}]}}]")
+    site.offer("down")
+    path = site.post("/workflows/down").url.path
+    text = wait_until(lambda: "Waiting out an outage" in (text := site.text(path)) and text)
+    assert (f"{server.url} has been down since" in text, "Time left" in text) == (True, False)
+    site.post(f"{path}/cancel")
+    assert "Waiting out" not in site.text(path)
