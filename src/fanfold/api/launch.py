@@ -25,7 +25,7 @@ from fanfold.formats.definition import WithSetup
 from fanfold.journal import Catalogue, Journal, Vault
 from fanfold.journal.metadata import About, Ending
 from fanfold.journal.paths import describe_project
-from fanfold.plan import Plan, all_steps
+from fanfold.plan import Each, Plan, all_steps
 from fanfold.plan.identity import keep_ids
 from fanfold.plan.outline import outline
 from fanfold.tasks import wait_for_orphans
@@ -89,6 +89,9 @@ def launch(job: Job, *, resume: bool = False, fresh: bool = False, home: Home = 
             )
         return take_up(RunView(catalogue, earlier, job.function), replace(job.settings, action="resume"), job=job)
 
+    if resume and _needs_its_keys(job.plan) and (earlier := _ended_unfinished(catalogue, fingerprints)):
+        return take_up(RunView(catalogue, earlier, job.function), replace(job.settings, action="resume"), job=job)
+
     with ExitStack() as holding:
         executor = holding.enter_context(_executor(job.settings, job.definition, job.function))
         run = RunView(catalogue, catalogue.new_folder().id, job.function)
@@ -132,6 +135,9 @@ def take_up(run: RunView, settings: Settings, *, job: Job | None = None, impleme
         wait_for_orphans(run.folder.path)
         journal = holding.enter_context(Journal(run.folder.database, Vault(run.folder.secrets())))
         if not _has_work(journal.metadata.end, settings):
+            if job and job.all_secrets():  # for the retry, which has no other way to get them
+                journal.vault.give(job.all_secrets())
+                run.folder.keep_secrets(journal.vault.given)
             return Owner(run, holding.pop_all(), None)
         definition, plan = _load(run, journal, settings, job, job.definition.implement if job else implement)
         journal.vault.give({**plan.secrets, **(job.all_secrets() if job else {})})
@@ -212,6 +218,20 @@ def _interrupted(catalogue: Catalogue, fingerprints: list[str]) -> str | None:
             f"run {entry.id} of this same job is still going. Wait for it, or end it: fanfold cancel {entry.id}"
         )
     return entry.id if state == "interrupted" else None
+
+
+def _needs_its_keys(plan: Plan) -> bool:
+    """Whether a new run would repeat, with new idempotency keys, what an earlier one has done."""
+    steps = list(all_steps(plan))
+    reuses = any(isinstance(step.action, Each) and step.action.reuse for step in steps)
+    return not reuses and any(step.uses_key for step in steps)
+
+
+def _ended_unfinished(catalogue: Catalogue, fingerprints: list[str]) -> str | None:
+    entry = catalogue.newest_like(fingerprints)
+    if entry is None or not catalogue.folder(entry.id).database.exists():
+        return None
+    return entry.id if RunView(catalogue, entry.id).state in ("failed", "cancelled") else None
 
 
 def _input_secrets(plan: Plan, inputs: Mapping[str, Any]) -> dict[str, str]:

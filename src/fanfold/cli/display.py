@@ -26,7 +26,7 @@ class Display:
     def __init__(self, *, quiet: bool, as_json: bool) -> None:
         self._quiet, self._as_json = quiet, as_json
         self._progress = Progress()
-        self._began = time.monotonic()
+        self._began, self._began_at = time.monotonic(), time.time()
         self._run: RunView | None = None
         self._action: str | None = None
         self._result_type: OutputType | None = None
@@ -93,6 +93,8 @@ class Display:
             click.echo(f"{click.style('error:', fg='red', bold=True)} {harmless(status['error'] or '')}", err=True)
             prune([run])  # or it would pass for the latest run
         elif not self._quiet or status["state"] != "success":
+            if status["ended"] and status["ended"] < self._began_at:
+                click.echo("Nothing was run, since this run has ended. --fresh starts its job anew.", err=True)
             click.echo(summary(status, time.monotonic() - self._began), err=True)
         if status["halt"] and not status["halt"]["budget"]:
             return 1

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from fanfold.errors import WorkflowError
 from fanfold.plan.tree import Branch, Each, Parallel, Plan, Repeat, Sequence, Step, Workflow
+from fanfold.plan.walking import steps_in
 
 
 class KnownStep(NamedTuple):
@@ -75,6 +76,7 @@ def _align(steps: list[Step], earlier: list[KnownStep]) -> tuple[list[str], list
     _refuse_doubt([(step, steps[place]) for place, step in unmatched.items()], left)
     match(lambda old, new: new.numbered and old.stem == new.stem)
     for place, step in unmatched.items():
+        _refuse_new_key(step, steps[place], left)
         taken = {old.id for old in earlier if old.numbered or old.name != step.name}
         ids[place] = next(id for id in _spellings(step.id) if id not in taken)
     aligned = [step._replace(id=ids[place]) for place, step in enumerate(now)]
@@ -105,6 +107,18 @@ def _refuse_doubt(unmatched: list[tuple[KnownStep, Step]], earlier: list[KnownSt
                 f"is which. Nothing was run. Give each edited step the id that it had: {', '.join(names)}.",
                 step.at,
             )
+
+
+def _refuse_new_key(new: KnownStep, step: Step, unmatched: list[KnownStep]) -> None:
+    """It may be a step that has gone, under another id. Then it would repeat that step's effects with new keys."""
+    names = [old.name for old in unmatched if old.kind == new.kind and not old.gone]
+    if names and new.kind in ("Task", "Each") and any(each.uses_key for each in steps_in(step)):
+        raise WorkflowError(
+            f"{new.name!r} is new and {', '.join(map(repr, names))} has gone. If that is one step under another id, it "
+            "would repeat its effects with new idempotency keys, so nothing was run. Keep the old id until this run "
+            "has ended. If it is another step, keep the old one too, with `when: false`.",
+            step.at,
+        )
 
 
 def _rebuilt(node: Any, change: Callable[[Step], Step]) -> Any:

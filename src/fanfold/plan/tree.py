@@ -283,6 +283,7 @@ class Step(Struct, frozen=True, kw_only=True):
     digest: int = 0  # of the step's own text, so that a retry sees that it was edited
     version: int = 0  # of what that text refers to: a function's source, environment variables
     reads: Reads | None = None  # if they are not known, it may read all that came before it
+    uses_key: bool = False  # its text names the idempotency key, so its author wants no second effect under another
     policy: Policy | None = None
     output_type: OutputType = "value"
     # Both are called again on a replay, so they read only their arguments.

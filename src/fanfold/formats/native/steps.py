@@ -119,6 +119,7 @@ def _lower_step(
         digest=lowering.digest(own),
         version=_version(own, action, place),
         reads=place.notes.reads(),
+        uses_key="idempotency_key" in repr(own).lower(),  # also as a command's FANFOLD_IDEMPOTENCY_KEY
         output_type=TASK_OUTPUTS.get(name, "value"),
         policy=None if policy == Policy() else policy,
     )
