@@ -57,7 +57,7 @@ class GroupCommit:
 
     def wait(self) -> asyncio.Future[None]:
         """Done once all that was written so far is on disk."""
-        loop = asyncio.get_running_loop()
+        loop = self._waiters[0].get_loop() if self._waiters else asyncio.get_running_loop()  # which is a system call
         if not (self._waiters or self.syncing):
             loop.call_soon(self._gather, loop, time.monotonic() + GATHER_SECONDS, 0, 0)
         self._waiters.append(waiter := loop.create_future())
