@@ -1,6 +1,7 @@
 """Commands on a run of 10 million items, and `runs` among 10,000. Runs only when named."""
 
 import json
+import re
 import subprocess
 import sys
 import time
@@ -29,7 +30,7 @@ MANY_RUNS = "import sys, fanfold\nfor n in range(int(sys.argv[1])): fanfold.each
 
 def measure(bench: Bench) -> Iterator[Figure]:
     count = bench.size(10_000_000, quick=300_000)
-    home = killed_near_the_end(bench.folder / "large", count)
+    home, _ = killed_near_the_end(bench.folder / "large", count)
     command = partial(job, home, count)
     jobs = [  # each needs the state that the one before leaves
         command("status, interrupted", "status", "--json", check=reports("interrupted")),
@@ -60,8 +61,8 @@ def measure(bench: Bench) -> Iterator[Figure]:
     yield Figure(f"A home of {count:,} runs", "s", seconds | bench.seconds(prune, repeats=1))
 
 
-def killed_near_the_end(folder: Path, count: int) -> Path:
-    """The home of a run whose owner died with a few items left."""
+def killed_near_the_end(folder: Path, count: int) -> tuple[Path, float]:
+    """The home of a run whose owner died with a few items left, and that owner's peak memory in MB."""
     folder.mkdir()
     (folder / "flow.yaml").write_text(GATED_FLOW.replace("COUNT", str(count)).replace("GATE", str(count - LEFT)))
     with subprocess.Popen([FANFOLD, "run", "flow.yaml", "-q"], cwd=folder, env=environment()) as run:
@@ -69,9 +70,10 @@ def killed_near_the_end(folder: Path, count: int) -> Path:
             while not (folder / "reached").exists():
                 expect("exit code before the gate", run.poll(), None)
                 time.sleep(0.05)
+            peak_kb = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{run.pid}/status").read_text())[1]
         finally:
             run.kill()
-    return folder / ".fanfold"
+    return folder / ".fanfold", int(peak_kb) * 1024 / 1e6
 
 
 def job(home: Path, count: int, name: str, *arguments: str, check: Check) -> Job:
