@@ -132,7 +132,23 @@ def test_hidden_rows_are_refused_until_an_option_settles_them(book):
     assert said == ["book: left out 1 hidden row."]
 
 
-def test_so_are_hidden_columns_that_hold_data(book):
+@pytest.mark.parametrize("total", [["Total", 70], ["Total", 50], [None, 70]])
+def test_totals_are_known_whether_or_not_they_include_hidden_rows(book, total):
+    rows = ["name", "pay"], ["Ada", 10], ["Bo", 20], ["Cy", 40], total
+    path = book(sheet(*rows, hidden_rows={3}))
+    with pytest.raises(SourceError, match="book:5: the last row looks like totals"):
+        read(path, hidden="skip")
+    assert [row["name"] for row in read(path, hidden="skip", skip_footer=1)] == ["Ada", "Cy"]
+
+
+def test_so_are_subtotals(book):
+    rows = ["name", "pay"], ["Ada", 10], ["Bo", 20], ["Subtotal", 30], ["Cy", 40]
+    with pytest.raises(SourceError, match="book:4: this row looks like a subtotal"):
+        read(book(sheet(*rows, hidden_rows={3})), hidden="skip")
+    assert len(read(book(sheet(*rows[:3], ["Total Recall", 7], hidden_rows={3})), hidden="skip")) == 2
+
+
+def test_hidden_columns_that_hold_data_are_refused_too(book):
     path = book(sheet(["name", "pay"], ["Ada", 5], ["Bo", 6], hidden_columns={2, 4}, hidden_rows={3}))
     with pytest.raises(SourceError, match=r"1 hidden row and the hidden column B\. .*`hidden: skip_rows`"):
         read(path)

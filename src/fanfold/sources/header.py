@@ -1,7 +1,7 @@
 """Rows of cells become maps under a header, for CSV and workbooks alike. What does not fit it is refused."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain, islice, repeat
 from typing import Any
 
@@ -14,10 +14,12 @@ from fanfold.sources.source import CHUNK_RECORDS, Layout, Reading, chunked
 from fanfold.values import to_text
 
 Page = tuple[list[list[Any]], list[int]]  # rows that are not blank, and the line of each
+Hidden = Sequence[tuple[int, list[Any]]]  # the first rows that a sheet hides, each after its line
 _EMPTY = ("", None)
 
 
-def tabulate(file: Opened, pages: Iterator[Page], layout: Layout) -> Reading:
+def tabulate(file: Opened, pages: Iterator[Page], layout: Layout, hidden: Hidden = ()) -> Reading:
+    """`hidden` grows as `pages` leaves rows out. They are no items, but a total may include them."""
     options = file.options
     if options.skip_footer:
         pages = _without_last(file, options.skip_footer, pages)
@@ -46,8 +48,8 @@ def tabulate(file: Opened, pages: Iterator[Page], layout: Layout) -> Reading:
     yield replace(layout, columns=header.columns)
     body: Iterator[Page] = chain([top], pages)
     if not options.subtotals:
-        body = _until_subtotal(file, body)
-    for rows, lines in _until_totals(file, body) if options.skip_footer is None else body:
+        body = _until_subtotal(file, body, hidden, header.line)
+    for rows, lines in _until_totals(file, body, hidden, header.line) if options.skip_footer is None else body:
         try:
             records = header.records(rows, lines)
         except SourceError:  # the rows before the fault are items all the same
@@ -63,7 +65,11 @@ def _at_least(count: int, rows: list[list[Any]], lines: list[int], pages: Iterat
     return rows, lines
 
 
-def _until_subtotal(file: Opened, pages: Iterator[Page]) -> Iterator[Page]:
+def _between(hidden: Hidden, top: int, bottom: int) -> list[list[Any]]:
+    return [row for line, row in hidden if top < line < bottom]
+
+
+def _until_subtotal(file: Opened, pages: Iterator[Page], hidden: Hidden, top: int) -> Iterator[Page]:
     """A table with subtotals shows one early, so only its first rows are looked at."""
     group: list[list[Any]] = []
     count, doubt = 0, None
@@ -73,21 +79,21 @@ def _until_subtotal(file: Opened, pages: Iterator[Page]) -> Iterator[Page]:
                 raise doubt
             if not table_checks.has_label(row):
                 group.append(row)
-            elif table_checks.is_subtotal(row, group):
+            elif any(table_checks.is_subtotal(row, group + more) for more in ([], _between(hidden, top, line))):
                 doubt = file.error(
                     "this row looks like a subtotal: it holds the sum of the rows above it. Remove such rows, or set "
                     f"{file.option('subtotals', True)} to take them as items, which a condition can then skip.",
                     line,
                 )
             else:
-                group = []
+                group, top = [], line
         count += len(rows)
         yield rows, lines
     if doubt and file.options.skip_footer and count <= CHUNK_RECORDS:
         raise doubt
 
 
-def _until_totals(file: Opened, pages: Iterator[Page]) -> Iterator[Page]:
+def _until_totals(file: Opened, pages: Iterator[Page], hidden: Hidden, top: int) -> Iterator[Page]:
     """A row that looks like totals is held back until another follows it, and is refused if none does."""
     first: list[list[Any]] = []
     held: Page = [], []
@@ -98,8 +104,10 @@ def _until_totals(file: Opened, pages: Iterator[Page]) -> Iterator[Page]:
         count += len(rows)
         if doubt:
             yield held
-        if count > 1:
-            doubt = table_checks.totals_doubt(file, rows[-1], first[: count - 1], whole=count - 1 <= len(first))
+        above, whole = first[: count - 1], count - 1 <= len(first)
+        doubt = table_checks.totals_doubt(file, rows[-1], above, whole=whole) if above else None
+        if rows and not doubt and (more := _between(hidden, top, lines[-1])):
+            doubt = table_checks.totals_doubt(file, rows[-1], above + more, whole=whole and len(hidden) < CHUNK_RECORDS)
         held = rows[-1:], lines[-1:]
         yield (rows[:-1], lines[:-1]) if doubt else (rows, lines)
     if doubt:

@@ -38,7 +38,8 @@ def read(file: Opened) -> Reading:
             ) from None
         if table and 0 < table.last_line < (file.options.skip_rows or 0):
             file.overshot("skip_rows")
-        yield from tabulate(file, table.pages() if table else iter(()), Layout("xlsx"))
+        pages, hidden = (table.pages(), table.left_out) if table else (iter(()), [])
+        yield from tabulate(file, pages, Layout("xlsx"), hidden)
 
 
 def _sheets(file: Opened, path: Path) -> Generator[Sheet, None, None]:

@@ -21,6 +21,7 @@ class Table:
     def __init__(self, file: Opened, sheet: Sheet, scratch: IO[bytes]) -> None:
         self.sheet = sheet
         self.last_line = 0
+        self.left_out: list[tuple[int, list[Any]]] = []  # the first hidden rows that `pages` has passed over
         self._file = file
         self._scratch = scratch
         self._start = scratch.tell()
@@ -72,9 +73,13 @@ class Table:
                 if self.sheet.merges:
                     merges.fill(line, cells)
                 row = cells if is_whole else list(compress(cells, kept))
-                if line > skip and (with_hidden or not hidden) and (not dropped or any(map(is_filled, row))):
+                if line <= skip or (dropped and not any(map(is_filled, row))):
+                    continue
+                if with_hidden or not hidden:
                     rows.append(row)
                     lines.append(line)
+                elif len(self.left_out) < CHUNK_RECORDS:
+                    self.left_out.append((line, row))
             yield rows, lines
 
     def _check_formulas(self) -> None:
