@@ -125,6 +125,12 @@ def budget(value: object) -> Budget:
     raise ValueError(f"{value!r} is not a budget. Write it like 50000, 2M tokens or $5.")
 
 
+def money(cost: float) -> str:
+    """For display. However small it is, two digits show."""
+    places = 2 if cost >= 1 or cost <= 0 else max(4, 1 - math.floor(math.log10(cost)))
+    return f"{cost:,.{places}f}"
+
+
 def zone(value: object) -> dt.tzinfo:
     """From a region such as Europe/Paris, or an offset such as +02:00 or GMT+2."""
     name = str(value).strip()

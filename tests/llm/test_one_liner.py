@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -54,3 +55,8 @@ def test_a_rate_of_tokens_goes_on_the_step_or_its_fan_out(model, flow, place):
     assert model.requests[2].time - model.requests[0].time >= 0.1
     with pytest.raises(WorkflowError, match="a rate of tokens"):
         flow(f"steps: [{json.dumps(fanout).replace('llm', 'log')}]")
+
+
+def test_a_small_cost_is_not_shown_as_zero(model, cli):
+    said = cli.run("each", write("a.txt", "a"), "--llm", "{{ item }}", "--model", "gpt-4o-mini").stderr
+    assert re.search(r"cost 0\.00002[89]\b", said)

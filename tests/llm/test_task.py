@@ -7,6 +7,7 @@ from fanfold.errors import WorkflowError
 from fanfold.tasks.http import client
 from fanfold.tasks.llm import client as llm_client
 from fanfold.tasks.llm.providers import find_server
+from fanfold.tasks.llm.schema import compile_schema
 
 SCHEMA = {"type": "object", "properties": {"size": {"enum": ["S", "L"]}}, "required": ["size"]}
 
@@ -140,12 +141,22 @@ def test_a_budget_in_money_needs_a_price(model, ask):
     assert not model.requests
 
 
+def test_annotations_and_the_names_of_properties_are_no_misspelt_keywords():
+    notes = dict.fromkeys(["title", "description", "default", "example", "x-enum", "nullable", "$comment"], "a")
+    more = {"examples": [], "then": {}, "else": {}, "$defs": {}, "minContains": 1, "maxContains": 1, "$anchor": "a"}
+    schema = compile_schema({"properties": {"typ": {"type": "string"} | notes | more}, "propertyOrdering": ["typ"]})
+    assert schema.miss({"typ": "a"}) is None
+    assert schema.miss({"typ": 1})
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"schema": {"type": "word"}}, "no JSON Schema"),
         ({"schema": {"name": "string", "age": "integer"}}, "no JSON Schema"),
         ({"schema": {"$schema": 4}}, "no JSON Schema"),
+        ({"schema": {"type": "object", "requierd": ["a"]}}, "Did you mean 'required'"),
+        ({"schema": {"properties": {"a": {"max_length": 3}}}}, "Did you mean 'maxLength'"),
         ({"attach": "photo.png"}, r"file\('a.png'\)"),
         ({"rate": "many tokens/m"}, "not a rate of tokens"),
         ({"price": {"input": -1, "output": 1}}, ">= 0"),

@@ -12,6 +12,7 @@ import click
 import msgspec
 
 from fanfold.api import FanOutStatus, LogLine, Run, Status
+from fanfold.units import money
 from fanfold.values import to_json
 
 CAUSES_SHOWN = 5
@@ -26,7 +27,7 @@ def print_json(value: Any, file: BinaryIO | None = None) -> None:
 
 def usage(counts: Mapping[str, Any], prefix: str = "") -> str:
     tokens, cost, unpriced = (counts.get(prefix + name) or 0 for name in ("tokens", "cost", "unpriced_tokens"))
-    amount = f"{cost:,.{2 if cost >= 1 else 4}f}"
+    amount = money(cost)
     if unpriced:
         return f"{tokens:,.0f} tokens, cost {f'at least {amount}' if cost else 'unknown'}"
     return f"{tokens:,.0f} tokens" + (f", cost {amount}" if cost else "")
@@ -110,7 +111,8 @@ def summary(status: Status, seconds: float | None = None) -> str:
     lines += (
         f"  Saved {path if '://' in path else min(os.path.relpath(path), path, key=len)}" for path in status["saved"]
     )
-    lines += (f"  Successful rows are in the table {name}" for name in status["sinks"])
+    if any(fanout["success"] or fanout["skipped"] for fanout in status["fanouts"]):
+        lines += (f"  Successful rows are in the table {name}" for name in status["sinks"])
     lines += (f"  {notice}" for notice in status["altered"])
     if steps := _next_steps(status):
         width = max(len(command) for command, _ in steps)

@@ -3,6 +3,8 @@
 import time
 from typing import Any
 
+from fanfold.units import money
+
 
 def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 or value == int(value) else f"{value:.3g}"
@@ -30,10 +32,6 @@ def rate(per_second: float) -> str:
 def percent(part: int, whole: int) -> str:
     """Rounded down, so that 100% means all."""
     return f"{100 * part // whole if whole else 100}%"
-
-
-def money(cost: float) -> str:
-    return f"{cost:,.{2 if cost >= 1 else 4}f}"
 
 
 def spending(usage: dict[str, float]) -> str:

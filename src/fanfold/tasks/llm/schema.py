@@ -1,5 +1,7 @@
 """The JSON Schema of a reply: how a server is asked for it, and whether a reply fits."""
 
+from collections.abc import Collection, Iterable
+from difflib import get_close_matches
 from functools import lru_cache
 from typing import Any
 
@@ -32,7 +34,7 @@ class Schema:
             example = "{type: object, properties: {name: {type: string}}, required: [name]}"
             raise ValueError(f"`schema` is no JSON Schema: it has no `type`. Write it like {example}.")
         self._validator = kind(source, registry=Registry())  # with an empty registry, a `$ref` is never fetched
-        self._check_references(source)
+        self._check_parts(source, kind.VALIDATORS.keys())
         self.closed = _closed(source) if source.get("type") == "object" else None
 
     def miss(self, value: Any) -> str | None:
@@ -44,7 +46,7 @@ class Schema:
             raise DataError(_leads_nowhere(error.ref)) from None
         return f"at {miss.json_path}: {excerpt(miss.message)}" if miss else None
 
-    def _check_references(self, source: Any) -> None:
+    def _check_parts(self, source: Any, keywords: Collection[str]) -> None:
         from referencing import Registry
         from referencing.exceptions import Unresolvable
         from referencing.jsonschema import DRAFT202012
@@ -53,8 +55,9 @@ class Schema:
         unchecked = [(root, Registry[Any]().resolver_with_root(root))]
         while unchecked:
             part, resolver = unchecked.pop()
+            _check_spelling(part.contents, keywords)
             try:
-                if isinstance(part.contents, dict) and isinstance(reference := part.contents.get("$ref"), str):
+                if isinstance(reference := part.contents.get("$ref"), str):
                     resolver.lookup(reference)
             except Unresolvable:
                 raise ValueError(_leads_nowhere(reference)) from None
@@ -68,6 +71,15 @@ def compile_schema(source: Any) -> Schema:
 
 
 _compiled = lru_cache(maxsize=32)(Schema)
+
+
+def _check_spelling(names: Iterable[str], keywords: Collection[str]) -> None:
+    """JSON Schema passes over a keyword that it does not know, so a reply would not be held to a misspelt one."""
+    for name in names:
+        if name not in keywords and not name.startswith("x-") and (meant := get_close_matches(name, keywords, 1, 0.75)):
+            raise ValueError(
+                f"`schema` has the unknown keyword {name!r}. Did you mean {meant[0]!r}? Start your own with `x-`."
+            )
 
 
 def _leads_nowhere(reference: object) -> str:
