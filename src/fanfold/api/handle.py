@@ -2,16 +2,16 @@
 
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
 from typing import Any
 
 from fanfold.api.launch import take_up
+from fanfold.api.ownership import Ownership, request_cancel
 from fanfold.api.pauses import Pause, give_answer, waiting
 from fanfold.api.view import RunView
 from fanfold.engine import Settings
 from fanfold.errors import BusyError
-from fanfold.journal import Journal, Vault
 from fanfold.plan.outline import has_finally
-from fanfold.tasks import wait_for_orphans
 
 
 class Run(RunView):
@@ -43,11 +43,11 @@ class Run(RunView):
         """End the run and all its children, and wait for that. A run that has ended stays as it is."""
         while True:
             try:
-                if self.state == "interrupted" and self._has_cleaning_up():
+                if self.status(live=self.folder.is_live())["state"] == "interrupted" and self._has_cleaning_up():
                     take_up(self, Settings(action="cancel")).run_to_end()
                 return self._mark_cancelled()
             except BusyError:
-                self.folder.request_cancel()
+                request_cancel(self.folder)
 
     def _has_cleaning_up(self) -> bool:
         """Otherwise it is cancelled without its workflow, its function or its secrets."""
@@ -55,10 +55,10 @@ class Run(RunView):
             return has_finally(reader.metadata.outline) or reader.has_suspended_tasks()
 
     def _mark_cancelled(self) -> None:
-        with self.folder.owned():
-            wait_for_orphans(self.folder.path)
-            with Journal(self.folder.database, Vault(self.folder.secrets())) as journal:
-                if not journal.metadata.end:
-                    journal.metadata.end = {"state": "cancelled", "time": time.time()}
-                    journal.commit()
+        with ExitStack() as holding:
+            journal = Ownership(self.folder, holding).journal()
+            self.live_elsewhere = False
+            if not journal.metadata.end:
+                journal.metadata.end = {"state": "cancelled", "time": time.time()}
+                journal.commit()
         self.catalogue.update(self.id, self.status())

@@ -14,11 +14,31 @@ from fanfold.journal import Catalogue, Entry
 from fanfold.tasks import wait_for_orphans
 
 
-def get(run: RunView | str | None = None, *, home: Home = None) -> Run:
-    """A run by its id, either end of its id, or its workflow's name. The default is the latest."""
-    if isinstance(run, RunView):
+def get(run: RunView | str | None = None, *, home: Home = None, state_store: Home = None, files: bool = True) -> Run:
+    """A run by its id, either end of its id, or its workflow's name. The default is the latest.
+
+    One in a `state_store` is copied to the home as it stands now, with the `files` that its results name.
+    """
+    found = find(run, home, state_store)
+    if state_store:
+        from fanfold.replication.runs import copy
+
+        found.live_elsewhere = copy(found.folder, files=files)
+    return found
+
+
+def find(run: RunView | str | None, home: Home, state_store: Home) -> Run:
+    """One in a state store may have no journal here yet."""
+    if isinstance(run, RunView) and not state_store:
         return Run.of(run)
     catalogue = Catalogue(home)
+    if state_store:
+        from fanfold.replication import runs
+
+        if isinstance(run, RunView):
+            return Run(run.catalogue, runs.find(state_store, run.id, run.catalogue).id, run.function)
+        return Run(catalogue, runs.find(state_store, run, catalogue).id)
+    assert not isinstance(run, RunView)
     found = catalogue.named(run) if run else catalogue.newest(1)
     if len(found) > 1:
         raise UsageError(f"{run!r} fits several runs: {', '.join(entry.id for entry in found)}. Give more of the id.")

@@ -8,13 +8,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec.structs import replace
 
 from fanfold.api.continuity import check_project, check_secrets, find_project, keep_variables
 from fanfold.api.owner import Owner
+from fanfold.api.ownership import Ownership
 from fanfold.api.view import Home, RunView
 from fanfold.engine import Settings, Supervisor
 from fanfold.errors import BusyError, DataError, JournalError, UsageError
@@ -28,9 +29,11 @@ from fanfold.journal.paths import describe_project
 from fanfold.plan import Each, Plan, all_steps
 from fanfold.plan.identity import keep_ids
 from fanfold.plan.outline import outline
-from fanfold.tasks import wait_for_orphans
 from fanfold.tasks.base import Executor
 from fanfold.values import to_json
+
+if TYPE_CHECKING:
+    from fanfold.replication.runs import StoredJob
 
 _NEVER = 1e7  # seconds since a new run was last active
 
@@ -81,15 +84,20 @@ def launch(job: Job, *, resume: bool = False, fresh: bool = False, home: Home = 
         raise UsageError("--resume and --fresh exclude each other.")
     inputs, catalogue = job.bound, Catalogue(home)
     fingerprints = job.fingerprints(catalogue.home)
-    if job.identity and (earlier := _interrupted(catalogue, fingerprints)) and not fresh:
-        if not resume:
+    stored = _stored_job(job)
+    if stored and stored.latest:
+        if owner := _stored_run(job, stored, catalogue, resume=resume, fresh=fresh):
+            return owner
+    elif job.identity and (earlier := _interrupted(catalogue, fingerprints)) and not fresh:
+        if stored:
             raise UsageError(
-                f"run {earlier} of this same job was interrupted, so nothing was started. "
-                "Add --resume to continue it, or --fresh to start again from the first item."
+                f"run {earlier} of this same job was interrupted, and is not in that state store. "
+                "Continue it without --state-store, or add --fresh to start again from the first item."
             )
+        if not resume:
+            raise _was_interrupted(earlier)
         return take_up(RunView(catalogue, earlier, job.function), replace(job.settings, action="resume"), job=job)
-
-    if resume and _needs_its_keys(job.plan) and (earlier := _ended_unfinished(catalogue, fingerprints)):
+    elif resume and _needs_its_keys(job.plan) and (earlier := _ended_unfinished(catalogue, fingerprints)):
         return take_up(RunView(catalogue, earlier, job.function), replace(job.settings, action="resume"), job=job)
 
     with ExitStack() as holding:
@@ -97,11 +105,16 @@ def launch(job: Job, *, resume: bool = False, fresh: bool = False, home: Home = 
         run = RunView(catalogue, catalogue.new_folder().id, job.function)
         holding.enter_context(run.folder.owned())
         try:
+            replica = stored and holding.enter_context(stored.new_run(run.folder, job.plan.entry.id))
             journal = holding.enter_context(Journal(run.folder.database, Vault(job.all_secrets())))
             journal.vault.elsewhere = job.plan.find_secret
             journal.set_project(describe_project(job.definition.folder, catalogue.home))
             metadata = journal.metadata
             given, trigger = job.stage(journal) if job.stage else (job.inputs, job.trigger)
+            if replica:
+                replica.follow(journal)
+                for staged in filter(Path.exists, (run.folder.files, run.folder.path / "input")):
+                    replica.keep_files(staged)
             metadata.trigger = dict(trigger)
             metadata.labels = {"": {**job.plan.labels, **job.labels}}
             metadata.about = About(
@@ -119,6 +132,8 @@ def launch(job: Job, *, resume: bool = False, fresh: bool = False, home: Home = 
             with catalogue.exclusively():
                 if job.identity:
                     _interrupted(catalogue, fingerprints)
+                if stored:
+                    stored.add(run.folder, plan.entry.id)
                 catalogue.add(run.id, plan.entry.id, fingerprints[0])
         except BaseException:
             run.folder.remove()
@@ -126,33 +141,71 @@ def launch(job: Job, *, resume: bool = False, fresh: bool = False, home: Home = 
         return Owner(run, holding.pop_all(), supervisor)
 
 
+def _was_interrupted(run: str) -> UsageError:
+    return UsageError(
+        f"run {run} of this same job was interrupted, so nothing was started. "
+        "Add --resume to continue it, or --fresh to start again from the first item."
+    )
+
+
+def _stored_job(job: Job) -> "StoredJob | None":
+    if not job.settings.state_store:
+        return None
+    from fanfold.replication.runs import StoredJob
+
+    # On another machine both the project and the home may be elsewhere.
+    return StoredJob(job.settings.state_store, job.fingerprints(Path(job.definition.folder))[0])
+
+
+def _stored_run(job: Job, stored: "StoredJob", catalogue: Catalogue, *, resume: bool, fresh: bool) -> Owner | None:
+    """The job's latest run, unless a new one is to start. Its owner is fenced either way."""
+    run = RunView(catalogue, stored.latest_folder(catalogue).id, job.function)
+    with ExitStack() as holding:
+        ownership = Ownership(run.folder, holding)
+        status = run.status(live=False)
+        if status["state"] == "interrupted" and not fresh:
+            if not resume:
+                raise _was_interrupted(run.id)
+            return _continue(run, ownership, replace(job.settings, action="resume"), job, {})
+        # A scheduler restarts a job that has failed. One with `reuse` is meant to be run again and again.
+        reuses = any(isinstance(step.action, Each) and step.action.reuse for step in all_steps(job.plan))
+        keeps_keys = status["state"] in ("failed", "cancelled") and _needs_its_keys(job.plan)
+        if resume and not status["refused"] and (keeps_keys or not reuses):
+            ownership.journal()
+            return Owner(run, holding.pop_all(), None)
+    return None
+
+
 def take_up(run: RunView, settings: Settings, *, job: Job | None = None, implement: Mapping[str, str] = {}) -> Owner:
     """`job` is the command that was given again. Its credentials, and its arguments if it has no file, are newer."""
-    run.status()  # refuses a run that is gone, or of a newer format
+    if not run.folder.origin():
+        run.status()  # refuses a run that is gone, or of a newer format
     with ExitStack() as holding:
-        holding.enter_context(run.folder.owned())
-        idle_seconds = run.folder.idle_seconds()
-        wait_for_orphans(run.folder.path)
-        journal = holding.enter_context(Journal(run.folder.database, Vault(run.folder.secrets())))
-        if not _has_work(journal.metadata.end, settings):
-            if job and job.all_secrets():  # for the retry, which has no other way to get them
-                journal.vault.give(job.all_secrets())
-                run.folder.keep_secrets(journal.vault.given)
-            return Owner(run, holding.pop_all(), None)
-        definition, plan = _load(run, journal, settings, job, job.definition.implement if job else implement)
-        journal.vault.give({**plan.secrets, **(job.all_secrets() if job else {})})
-        journal.vault.elsewhere = plan.find_secret
-        check_project(journal, definition.folder, plan)
-        check_secrets(journal, definition, reloaded=settings.reloads)
-        changed = keep_variables(journal, definition, plan, accepts_new=settings.reloads or job is not None)
-        executor = holding.enter_context(_executor(settings, definition, run.function))
-        supervisor = Supervisor(plan, run.folder, journal, settings, executor, idle_seconds, changed)
-        given = journal.metadata.given
-        _record(
-            run, journal, definition, plan, given, _bind(plan, given) if settings.reloads else journal.metadata.inputs
-        )
-        run.catalogue.update(run.id, None)
-        return Owner(run, holding.pop_all(), supervisor)
+        return _continue(run, Ownership(run.folder, holding), settings, job, implement)
+
+
+def _continue(
+    run: RunView, ownership: Ownership, settings: Settings, job: Job | None, implement: Mapping[str, str]
+) -> Owner:
+    holding, idle_seconds = ownership.holding, ownership.idle_seconds
+    journal = ownership.journal(job.all_secrets() if job else {})
+    if not _has_work(journal.metadata.end, settings):
+        if job and job.all_secrets():  # for the retry, which has no other way to get them
+            journal.vault.give(job.all_secrets())
+            run.folder.keep_secrets(journal.vault.given)
+        return Owner(run, holding.pop_all(), None)
+    definition, plan = _load(run, journal, settings, job, job.definition.implement if job else implement)
+    journal.vault.give({**plan.secrets, **(job.all_secrets() if job else {})})
+    journal.vault.elsewhere = plan.find_secret
+    check_project(journal, definition.folder, plan)
+    check_secrets(journal, definition, reloaded=settings.reloads)
+    changed = keep_variables(journal, definition, plan, accepts_new=settings.reloads or job is not None)
+    executor = holding.enter_context(_executor(settings, definition, run.function))
+    supervisor = Supervisor(plan, run.folder, journal, settings, executor, idle_seconds, changed)
+    given = journal.metadata.given
+    _record(run, journal, definition, plan, given, _bind(plan, given) if settings.reloads else journal.metadata.inputs)
+    run.catalogue.update(run.id, None)
+    return Owner(run, holding.pop_all(), supervisor)
 
 
 def _has_work(end: Ending | None, settings: Settings) -> bool:
@@ -175,7 +228,7 @@ def _load(
     except JournalError:  # the credentials in it are gone once the run has succeeded, but a file brings its own
         if not (settings.reloads and stored.entry):
             raise
-    stored = stored.moved(find_project(journal, stored))
+    stored = stored.moved(job.definition.folder if job and journal.replica else find_project(journal, stored))
     if os.path.isdir(stored.folder):
         journal.set_project(describe_project(stored.folder, run.catalogue.home, metadata.project))
     if metadata.migrated:

@@ -31,6 +31,7 @@ class RunView:
         self.function = function  # if it was started from Python in this process
         self.on_masked: Callable[[str], object] = warnings.warn  # told once, when data that it gives has a mask
         self.has_masked = False
+        self.live_elsewhere = False  # when it was last copied from its state store
 
     def __repr__(self) -> str:
         status = self.status()
@@ -62,7 +63,7 @@ class RunView:
     def status(self, *, outputs: bool = False, live: bool | None = None) -> Status:
         """The document that `--json` prints. `outputs` may be large, so they are read only on request."""
         # Asked first, so that a run that ends in between is not taken for interrupted.
-        live = self.folder.is_live() if live is None else live
+        live = (self.live_elsewhere or self.folder.is_live()) if live is None else live
         with self.reader() as reader:
             return read_status(self.id, reader, live=live, outputs=outputs)
 

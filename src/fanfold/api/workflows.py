@@ -7,7 +7,7 @@ from typing import Any, Unpack
 
 from fanfold.api.arguments import settings, takes
 from fanfold.api.handle import Run
-from fanfold.api.home import get
+from fanfold.api.home import find
 from fanfold.api.launch import Job, launch, take_up
 from fanfold.api.owner import Watcher
 from fanfold.api.view import Home
@@ -109,7 +109,9 @@ def resume(
 ) -> Run:
     """Continue an interrupted or cancelled run."""
     how = settings("resume", **given)
-    owner = take_up(_with(get(run, home=home), function, setup), how, implement=references(implement or {}))
+    owner = take_up(
+        _with(find(run, home, how.state_store), function, setup), how, implement=references(implement or {})
+    )
     return Run.of(owner.run_to_end(watcher))
 
 
@@ -126,7 +128,9 @@ def retry(
 ) -> Run:
     """Run again what did not succeed, in the same run. The workflow is reloaded from disk."""
     how = settings("retry", **given)
-    owner = take_up(_with(get(run, home=home), function, setup), how, implement=references(implement or {}))
+    owner = take_up(
+        _with(find(run, home, how.state_store), function, setup), how, implement=references(implement or {})
+    )
     return Run.of(owner.run_to_end(watcher))
 
 

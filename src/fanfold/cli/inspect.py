@@ -37,23 +37,25 @@ def runs(limit: int, state: str | None, labels: dict[str, str], as_json: bool) -
 
 @click.command(epilog=options.examples("fanfold status", "fanfold status 3f9a1c --json"))
 @options.run_argument
+@options.state_store
 @options.as_json
-def status(run: str | None, as_json: bool) -> None:
+def status(run: str | None, state_store: str | None, as_json: bool) -> None:
     """Show a run's counts and its failures by cause.
 
     RUN is an id, either end of one, or a workflow's name. The default is the latest run.
     """
-    _show(api.get(run), as_json)
+    _show(api.get(run, state_store=state_store, files=False), as_json)
 
 
 @click.command(epilog=options.examples("fanfold logs --item 17", "fanfold logs 3f9a1c --follow"))
 @options.run_argument
 @click.option("--item", type=click.IntRange(min=0), metavar="N", help="Only the item with this index.")
 @click.option("-f", "--follow", is_flag=True, help="Go on until the run ends.")
+@options.state_store
 @options.as_json
-def logs(run: str | None, item: int | None, follow: bool, as_json: bool) -> None:
+def logs(run: str | None, item: int | None, follow: bool, state_store: str | None, as_json: bool) -> None:
     """Print what a run and its children logged or printed."""
-    found, last = api.get(run), 0
+    found, last = api.get(run, state_store=state_store, files=False), 0
     if item is not None and item >= (total := max((each["total"] for each in found.status()["fanouts"]), default=0)):
         raise UsageError(f"the run has no item {item}. It has {total:,}, counted from 0.")
     if as_json:
@@ -66,7 +68,8 @@ def logs(run: str | None, item: int | None, follow: bool, as_json: bool) -> None
         if not live:
             return None
         sys.stdout.flush()
-        time.sleep(0.2)
+        time.sleep(5 if found.live_elsewhere else 0.2)
+        found = api.get(found, state_store=state_store, files=False)
 
 
 @click.command(
@@ -81,9 +84,18 @@ def logs(run: str | None, item: int | None, follow: bool, as_json: bool) -> None
 @click.option("--details", is_flag=True, help="Add each row's time, and the version of the workflow that made it.")
 @click.option("--json", is_flag=True, expose_value=False, help="No effect: the lines are JSON anyway.")
 @options.exact
-def results(run: str | None, step: str | None, failed: bool, output: str | None, details: bool, exact: bool) -> None:
+@options.state_store
+def results(
+    run: str | None,
+    step: str | None,
+    failed: bool,
+    output: str | None,
+    details: bool,
+    exact: bool,
+    state_store: str | None,
+) -> None:
     """Print a JSON line for every item, in input order."""
-    found = api.get(run)
+    found = api.get(run, state_store=state_store)
     found.on_masked = say = partial(click.echo, err=True)
     if step is None and len(steps := [fanout["step"] for fanout in found.status()["fanouts"]]) > 1:
         click.echo(
@@ -122,10 +134,11 @@ def continue_(run: str | None, pause: str | None, inputs: tuple[str, ...], all: 
 
 @click.command(epilog=options.examples("fanfold cancel"))
 @options.run_argument
+@options.state_store
 @options.as_json
-def cancel(run: str | None, as_json: bool) -> None:
+def cancel(run: str | None, state_store: str | None, as_json: bool) -> None:
     """End a run and all its children."""
-    found = api.get(run)
+    found = api.get(run, state_store=state_store, files=False)
     if found.state not in ("running", "interrupted"):
         click.echo("The run had ended already.", err=True)
     found.cancel()

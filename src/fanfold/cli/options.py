@@ -82,6 +82,7 @@ def declared(*groups: type, only: str | None = None) -> Callable[[Any], Any]:
 
 
 exact = declared(api.options.EachOptions, only="exact")
+state_store = declared(api.options.RunOptions, only="state_store")
 showing: Callable[[Any], Any] = together(
     click.option("-q", "--quiet", is_flag=True, help="Show no progress and no logs."), as_json
 )

@@ -43,6 +43,7 @@ class Attempt:
         self.token = token
         self.folder: Path = scope[HOST].folder
         self.run_folder = run.folder.path
+        self.journal = run.journal
         self.isolated = replay.isolated
         self.executor = run.executor
         self.limit: asyncio.Timeout | None = None

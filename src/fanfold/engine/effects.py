@@ -20,7 +20,7 @@ from fanfold.engine.traffic import Held, Traffic
 from fanfold.engine.unwinding import SampleEnded, Suspended
 from fanfold.errors import DataError, Failure, Halt, JournalError, timed_out
 from fanfold.executors.requests import nesting_depth
-from fanfold.journal import Journal, sync_tree
+from fanfold.journal import Journal
 from fanfold.plan import Policy, Step, Task
 from fanfold.values import MAX_VALUE_BYTES, Scope
 
@@ -68,7 +68,7 @@ async def _run_cached(task: Task, step: Step, replay: ReplayState, scope: Scope,
             keeping = replace(task, perform=partial(caching.perform, key, task))
             return await _run_effect(keeping, step, replay, scope, attempt, token)
     for folder in context.made:
-        await asyncio.to_thread(sync_tree, folder)
+        await asyncio.to_thread(run.journal.keep_files, folder)
     reads = replay.reads_digest(step, scope)
     output = replay.record_effect(path, step, reads, asked, task.cache.on_hit(output) if task.cache.on_hit else output)
     if token is not None:
@@ -188,7 +188,7 @@ async def _perform(task: Task, request: Any, context: Attempt) -> Any:
         context.log(traceback.format_exc().rstrip(), "debug")
         raise Failure(f"{type(error).__name__}: {error}", kind=type(error).__name__) from None
     for folder in context.made:
-        await asyncio.to_thread(sync_tree, folder)
+        await asyncio.to_thread(context.journal.keep_files, folder)
     return output
 
 

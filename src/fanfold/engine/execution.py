@@ -29,6 +29,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     budget: tuple[float, str | None] | None = None
     workers: int | None = None
     cluster: Any = None
+    state_store: str | None = None
     update: bool = False
     cause: int | None = None
     where: str | None = None

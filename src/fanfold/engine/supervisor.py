@@ -60,6 +60,7 @@ class Supervisor:
         metadata.history = self._history = [*metadata.history[1 - COMMANDS_KEPT :], command]
         self._parts = (plan, folder, journal, msgspec.structs.replace(settings, **kept), executor, idle_seconds)
         self._gate: Gate | None = None
+        self._replica = journal.replica
         self._stop = threading.Event()
         self._kill = threading.Event()
 
@@ -68,6 +69,8 @@ class Supervisor:
         (self._kill if self._stop.is_set() else self._stop).set()
         if self._gate:
             self._gate.closed = True  # now, and not at the next beat
+        if self._replica:
+            self._replica.stop_waiting()
 
     async def run(self) -> None:
         run = Execution(*self._parts)

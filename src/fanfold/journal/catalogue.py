@@ -34,7 +34,7 @@ class Catalogue:
     def folder(self, id: str) -> RunFolder:
         return RunFolder(self._runs / id)
 
-    def new_folder(self) -> RunFolder:
+    def new_folder(self, id: str | None = None) -> RunFolder:
         """A folder for a run that is not listed yet."""
         with schema.guarded(self.home):
             if not self._runs.exists():
@@ -44,8 +44,8 @@ class Catalogue:
                     (self.home / ".gitignore").write_text("*\n")
                 self._runs.mkdir(0o700, exist_ok=True)
                 sync(self.home.parent)
-            folder = self.folder(f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}")
-            folder.path.mkdir(0o700)
+            folder = self.folder(id or f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}")
+            folder.path.mkdir(0o700, exist_ok=bool(id))
             sync(self._runs)
         return folder
 

@@ -54,6 +54,7 @@ class GroupCommit:
         self._sync_seconds = 0.0  # a moving average
         self._thread: Executor | None = None
         self.syncing = False
+        self.may_stall = False  # a sync goes over the network, so a quick one says nothing of the next
 
     def wait(self) -> asyncio.Future[None]:
         """Done once all that was written so far is on disk."""
@@ -83,7 +84,7 @@ class GroupCommit:
             return
         if make_durable is None:
             _release(waiters, None)
-        elif self._sync_seconds < SLOW_SECONDS:
+        elif self._sync_seconds < SLOW_SECONDS and not self.may_stall:
             _release(waiters, self._timed(make_durable))
         else:
             self._sync_on_thread(loop, make_durable, waiters)

@@ -9,10 +9,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from hashlib import sha256
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from fanfold.errors import BusyError
 from fanfold.journal.schema import guarded
+from fanfold.storage.atomic_write import replacing
 
 
 def sync(path: Path) -> None:
@@ -32,6 +33,15 @@ def sync_tree(folder: Path) -> None:
                 sync(path)
 
 
+class Origin(NamedTuple):
+    """Of a run that is kept in a state store."""
+
+    place: str
+    workflow: str
+    job: str  # its fingerprint
+    disk: str  # tells this copy of the run from others
+
+
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -42,6 +52,7 @@ class RunFolder:
         self._lock = path / "lock"
         self._cancel = path / "cancel"
         self._secrets = path / "secrets.json"
+        self._origin = path / "origin.json"
 
     @contextmanager
     def owned(self) -> Iterator[None]:
@@ -103,6 +114,16 @@ class RunFolder:
 
     def cancel_requested(self) -> bool:
         return self._cancel.exists()
+
+    def origin(self) -> Origin | None:
+        return Origin(**json.loads(self._origin.read_bytes())) if self._origin.exists() else None
+
+    def keep_origin(self, place: str, workflow: str, job: str) -> Origin:
+        earlier = self.origin()
+        if (origin := Origin(place, workflow, job, earlier.disk if earlier else os.urandom(8).hex())) != earlier:
+            with guarded(self._origin), replacing(self._origin) as draft:
+                draft.write_text(json.dumps(origin._asdict()))
+        return origin
 
     def secrets(self) -> dict[str, str]:
         return dict(json.loads(self._secrets.read_bytes())) if self._secrets.exists() else {}

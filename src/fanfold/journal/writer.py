@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from heapq import heappush, heapreplace
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 
@@ -16,6 +16,7 @@ from fanfold.journal import causes, migrations, schema
 from fanfold.journal.codec import NOTHING
 from fanfold.journal.commits import GroupCommit, WriteAheadLog
 from fanfold.journal.digests import digest_of
+from fanfold.journal.folder import sync_tree
 from fanfold.journal.inserts import Inserts
 from fanfold.journal.metadata import Project
 from fanfold.journal.paths import Roots
@@ -41,9 +42,26 @@ _WORKFLOW = ("about", "definition", "outline", "known_steps", "labels")
 _CAUSELESS = "items (key, state, version, began, ended, result)"
 
 
+class Replica(Protocol):
+    """A copy elsewhere, which a commit has to reach in place of the disk."""
+
+    def keep_files(self, folder: Path) -> None:
+        """They go with the next commit."""
+
+    def take_commit(self) -> None:
+        """Right after it, on its thread."""
+
+    def send(self) -> None:
+        """Blocks until all that it has taken is there."""
+
+    def stop_waiting(self) -> None:
+        """For a store that is down. From any thread."""
+
+
 class Journal(Reader):
     def __init__(self, path: Path, vault: Vault) -> None:
         self.vault = vault
+        self.replica: Replica | None = None
         self.needs_commit = False  # something was observed that has to be on disk before the next effect starts
         self.version = 1  # of the workflow, for the rows written from now on
         self.before_commit: list[Callable[[], None]] = []  # they may write what has to be part of it
@@ -81,6 +99,15 @@ class Journal(Reader):
     def awaits_commit(self) -> bool:
         """Whether an effect has to wait for `committed` before it starts."""
         return self.needs_commit or (self._syncing_needed_commit and self._commits.syncing)
+
+    def replicate(self, replica: Replica) -> None:
+        self.replica, self._commits.may_stall = replica, True
+
+    def keep_files(self, folder: Path) -> None:
+        """A folder within the run's, before a record names its files. It blocks, and any thread may call it."""
+        sync_tree(folder)
+        if self.replica:
+            self.replica.keep_files(folder)
 
     def new_round(self) -> int:
         self.round = self.metadata.last_round = self.round + 1
@@ -292,11 +319,13 @@ class Journal(Reader):
             self._db.execute("COMMIT")
         except sqlite3.Error as error:
             raise self._break(error) from error
+        if self.replica:
+            self.replica.take_commit()
         return self._sync
 
     def _sync(self) -> None:
         try:
-            for sync in (*self.before_sync, self._log.sync):
+            for sync in (*self.before_sync, self.replica.send if self.replica else self._log.sync):
                 sync()
         except JournalError as error:
             self._broken = error

@@ -40,6 +40,12 @@ class Limits(TypedDict, total=False):
     ]
 
 
+def _place(value: object) -> str:
+    if not isinstance(value, str | os.PathLike) or not os.fspath(value):
+        raise ValueError(f"give a folder or a URI such as s3://bucket/state, not {value!r}.")
+    return str(os.fspath(value))
+
+
 class RunOptions(Limits, total=False):
     """Of every command that runs items."""
 
@@ -49,6 +55,10 @@ class RunOptions(Limits, total=False):
     ]
     workers: Annotated[int | None, Option("Run Python functions in N processes.", "N", units.count)]
     cluster: Annotated[Any, Option("Run commands and functions on a Dask cluster.", "ADDRESS")]
+    state_store: Annotated[
+        str | os.PathLike[str] | None,
+        Option("A folder or a store's URI that keeps the run, so that another machine can go on.", "PLACE", _place),
+    ]
 
 
 class StartOptions(RunOptions, total=False):
