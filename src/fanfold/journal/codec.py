@@ -67,7 +67,9 @@ class Codec:
         self._encode = msgpack.Packer(default=self._extend, strict_types=True, buf_size=1024).pack
         self.unpack: Callable[[bytes], Any] = msgspec.msgpack.Decoder(ext_hook=self._restore).decode
 
-    def pack(self, value: Any, limit: int = MAX_VALUE_BYTES, seal: bool = True, is_private: IsPrivate = bool) -> bytes:
+    def pack(
+        self, value: Any, limit: int = MAX_VALUE_BYTES, seal: bool = True, is_private: IsPrivate | None = bool
+    ) -> bytes:
         self.extended = self._met_compound = False
         try:
             data: bytes = self._encode(value)
@@ -143,7 +145,7 @@ class Codec:
         if len(secret) > 1:
             return self._reveal(*secret)
         if self._vault:  # the secret may have changed since, and digests must go on leaving this text out
-            self._vault.hide(secret[0])
+            self._vault.hide(secret[0], made=False)
         return MASK if self.masks_short_secrets else str(secret[0])
 
     def _file_fields(self, file: File) -> list[Any]:
@@ -169,7 +171,7 @@ class Codec:
         except DataError as error:
             raise JournalError(f"the run's records refer to a secret, but {error}") from None
 
-    def _seal(self, value: Any, is_private: IsPrivate) -> Any:
+    def _seal(self, value: Any, is_private: IsPrivate | None) -> Any:
         if isinstance(value, str | bytes) and self._vault:
             pieces = self._vault.split(value if isinstance(value, str) else value.decode("latin-1"), is_private)
             return self._ext(_SECRET, [isinstance(value, bytes), pieces]) if len(pieces) > 1 else value

@@ -90,9 +90,11 @@ class Vault:
         for name, secret in secrets.items():
             self._watch(name, secret)
 
-    def hide(self, credential: str) -> None:
-        """Mask it without keeping it: what held it reads as a mask from then on."""
+    def hide(self, credential: str, *, made: bool = True) -> None:
+        """Mask it without keeping it. One that was `made`, as a token is, is no word, and counts as long."""
         if credential not in self._references:
+            if made and len(credential) >= SHORTEST_PIECE:
+                self._long.add(credential)
             self._watch("", credential)
 
     def read(self, name: str) -> str:
@@ -127,17 +129,20 @@ class Vault:
             done = max(done, end)
         return "".join([*kept, text[done:]])
 
-    def split(self, text: str, is_private: Callable[[str], bool] = lambda name: False) -> list[Piece]:
-        """The text in pieces. A long secret becomes a reference, and so does a short one whose name `is_private`."""
+    def split(self, text: str, is_private: Callable[[str], bool] | None = lambda name: False) -> list[Piece]:
+        """The text in pieces. A long secret becomes a reference, and so does a short one whose name `is_private`.
+
+        Without that, short ones are not looked for.
+        """
         pieces: list[Piece] = []
         for place, part in enumerate(self._long_pattern.split(text) if self._long_pattern else [text]):
             if place % 2:
                 pieces.append(self._references[part])
                 continue
-            for at, piece in enumerate(self._pattern.split(part) if self._pattern else [part]):
+            for at, piece in enumerate(self._pattern.split(part) if self._pattern and is_private else [part]):
                 if not at % 2:
                     pieces.append(piece)
-                elif (name := self._references[piece][0]) and is_private(name):
+                elif (name := self._references[piece][0]) and is_private and is_private(name):
                     pieces.append(self._references[piece])
                 else:
                     pieces.append((piece,))
