@@ -247,3 +247,16 @@ def test_the_summary_names_the_way_past_failures_that_stop_every_retry(cli, serv
     assert counts(fanfold.get().status()) == {"success": 2, "failed": 2, "pending": 2}
     cli.run(*shlex.split(advice), code=1)
     assert counts(fanfold.get().status()) == {"success": 4, "failed": 2}
+
+
+def test_a_stale_effect_of_an_inner_fan_out_gets_its_commands_in_the_summary(cli, flow):
+    text = """
+        steps:
+          - each: [a]
+            steps:
+              - {id: first, run: echo 1}
+              - {id: lines, each: [x], steps: [{run: "true"}, {run: "false"}]}
+    """
+    run = flow(text)
+    write("flow.yaml", text.replace("echo 1", "echo 2"))
+    assert f"fanfold retry {run.id} --downstream" in cli.run("retry", code=1).stderr

@@ -1,5 +1,6 @@
 """Trouble that is not the item's: a job rides out an outage, or stops with its items pending."""
 
+import asyncio
 import socket
 
 import pytest
@@ -33,6 +34,25 @@ def test_an_outage_costs_only_the_requests_that_met_it(flow, server):
     notices = [line.text for line in run.logs() if not line.address]
     assert "seems to be down" in notices[0]
     assert "answers again" in notices[-1]
+
+
+def test_a_late_reply_from_before_an_outage_does_not_end_it(home, monkeypatch):
+    monkeypatch.setattr(outages, "FIRST_PROBE_SECONDS", 0.2)
+    calls, slow_one_may_end = [], asyncio.Event()
+
+    async def send(item):
+        calls.append(item)
+        if item == 1:
+            await slow_one_may_end.wait()
+        elif 2 < len(calls) < 9:
+            if len(calls) == 7:  # the fifth failure
+                asyncio.get_running_loop().call_later(0.02, slow_one_may_end.set)
+            raise fanfold.Failure("down", trouble="unavailable")
+
+    run = fanfold.each(range(20), send, concurrency=2)
+    assert run.counts.failed == 6
+    logged = [line.text for line in run.logs() if line.item is not None or not line.address]
+    assert "answers again" in logged[-1]
 
 
 def test_with_retry_no_item_fails(flow, server):
@@ -91,7 +111,9 @@ def test_twenty_refusals_in_a_row_interrupt_the_run_and_count_anew(cli, flow, se
     server.reply(".*", 401)
     run = flow(job().replace("concurrency: 4", "concurrency: 1"))
     assert (run.state, counts(run.status())) == ("interrupted", {"failed": 20, "pending": 80})
-    assert "20 items in a row" in cli.run("resume", code=1).stderr
+    summary = cli.run("resume", code=1).stderr
+    assert "20 items in a row" in summary
+    assert f"fanfold retry {run.id}" in summary
     assert counts(run.status()) == {"failed": 40, "pending": 60}
     assert counts(fanfold.retry().status()) == {"failed": 60, "pending": 40}
 

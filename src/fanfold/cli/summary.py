@@ -92,7 +92,7 @@ def summary(status: Status, seconds: float | None = None) -> str:
     if hits := status["cache_hits"]:
         lines.append(f"  {hits:,} output{'s' * (hits != 1)} came from the cache")
     if status["halt"]:
-        lines.append(f"  Stopped: {harmless(status['halt']['message'])}")
+        lines.append(f"  Stopped: {harmless(status['halt']['message'])}".replace("\n", "\n    "))
     for sample in status["sample"]:
         spending = f" and use {usage(sample, 'projected_')}" if sample.get("projected_tokens") else ""
         lines.append(
@@ -171,16 +171,22 @@ def _next_steps(status: Status) -> list[tuple[str, str]]:
         steps.append((f"fanfold resume {run} --budget N", "continue up to a higher budget"))
     elif state in ("interrupted", "cancelled"):
         steps.append((f"fanfold resume {run}", "continue where it stopped"))
+        if failing:
+            steps.append((f"fanfold retry {run}", "or continue, and run again what failed"))
     elif state in ("failed", "warning"):
         steps.append((f"fanfold retry {run}", "run again what did not succeed"))
         if failing and failing["pending"]:
-            steps.append((f"fanfold retry {run}{step} --where 'state == \"pending\"'", "or only those not started"))
+            steps.append((f"fanfold retry {run}{step} --where 'state == \"pending\"'", "or go on past those that failed"))
         if sum(len(fanout["causes"]) for fanout in status["fanouts"]) > 1:
             steps.append((f"fanfold retry {run} --cause 1", "or only the items of one cause"))
-    if status["stale"] or any(cause["kind"] == "stale" for each in status["fanouts"] for cause in each["causes"]):
+    if status["stale"] or any(_has_stale(each["causes"]) for each in status["fanouts"]):
         steps.append((f"fanfold retry {run} --downstream", "run the stale steps again"))
         steps.append((f"fanfold retry {run} --keep-stale", "or keep their results"))
     return steps
+
+
+def _has_stale(causes: list[dict[str, Any]]) -> bool:
+    return any(cause["kind"] == "stale" or _has_stale(cause.get("inner", [])) for cause in causes)
 
 
 def runs_table(statuses: list[Status]) -> str:

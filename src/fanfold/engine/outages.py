@@ -18,6 +18,7 @@ class Breaker:
         self.has_answered = has_answered  # one that never has may be a typing mistake, and its items just fail
         self.down_since: float | None = None
         self._probing = probing
+        self._went_down = 0.0  # on the monotonic clock
         self.failures = 0
         self._delay = FIRST_PROBE_SECONDS
         self._probe_is_due = False
@@ -40,7 +41,10 @@ class Breaker:
         self._others = self._others or asyncio.get_running_loop().create_future()
         return self._others
 
-    def answered(self) -> None:
+    def answered(self, sent: float) -> None:
+        """A late reply to a request from before the outage does not show that it is over."""
+        if self.down_since is not None and sent < self._went_down:
+            return
         self.has_answered, self.failures = True, 0
         if self.down_since is not None:
             self.down_since, self._delay, self._probe_is_due = None, FIRST_PROBE_SECONDS, False
@@ -51,7 +55,7 @@ class Breaker:
     def failed(self) -> None:
         self.failures += 1
         if self.has_answered and self.failures >= FAILURES_IN_A_ROW and self.down_since is None:
-            self.down_since = time.time()
+            self.down_since, self._went_down = time.time(), time.monotonic()
             self._schedule()
 
     def close(self) -> None:

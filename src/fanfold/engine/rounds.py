@@ -71,7 +71,8 @@ def _form(each: Each) -> tuple[bool, bool]:
 def _find_cause(fanouts: list[FanOut], number: int) -> tuple[FanOut, int]:
     numbered = [(fanout, cause) for fanout in fanouts for cause in fanout.causes]
     if not 1 <= number <= len(numbered):
-        known = f"It has causes 1 to {len(numbered)}" if numbered else "No item of it has failed"
+        few = {0: "No item of it has failed", 1: "It has only cause 1"}
+        known = few.get(len(numbered), f"It has causes 1 to {len(numbered)}")
         raise UsageError(f"the run has no cause {number}. {known}; see: fanfold status")
     fanout, cause = numbered[number - 1]
     return fanout, fanout.tally.causes.index(cause)

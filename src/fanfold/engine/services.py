@@ -39,15 +39,15 @@ class Services:
             self._breakers[origin] = Breaker(partial(self._probing, origin), has_answered=origin in self._answered)
         return self._breakers[origin]
 
-    def answered(self, origin: str, breaker: Breaker) -> None:
+    def answered(self, origin: str, breaker: Breaker, sent: float) -> None:
         self._answers += 1
         if breaker.has_answered and not breaker.failures:
             return
         if not breaker.has_answered and len(self._answered) < ORIGINS_STORED:
             self._journal.metadata.origins_answered = self._answered = [*self._answered, origin]
         was_down = breaker.down_since
-        breaker.answered()
-        if was_down:
+        breaker.answered(sent)
+        if was_down and not breaker.down_since:
             self._announce(f"{origin} answers again.")
 
     def failed(self, origin: str, breaker: Breaker, failure: Failure) -> None:

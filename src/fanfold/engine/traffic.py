@@ -73,7 +73,7 @@ class Traffic:
     def succeeded(self) -> None:
         self._throttle.succeeded()
         if self._breaker:
-            self._replay.run.services.answered(self._origin, self._breaker)
+            self._replay.run.services.answered(self._origin, self._breaker, self._sent)
 
     def sends_again(self, failure: Failure) -> bool:
         """Only a request that has surely done nothing does. Raises Halt if the service refuses all for too long."""
@@ -86,7 +86,7 @@ class Traffic:
             self._refusals += not breaker.down_since
             return failure.trouble == "unreachable" and breaker.has_answered and self._refusals < REFUSALS_PER_ATTEMPT
         if breaker and (failure.status is not None or breaker.down_since):
-            services.answered(self._origin, breaker)
+            services.answered(self._origin, breaker, sent)
         if failure.trouble == "throttled" and self._refusals < REFUSALS_PER_ATTEMPT and self._backs_off(failure, sent):
             self._refusals += 1
             return True
