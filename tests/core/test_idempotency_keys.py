@@ -81,3 +81,11 @@ def test_a_step_can_be_renamed_or_replaced(flow, server):
     write("flow.yaml", billing(f"{old}, {new}"))
     fanfold.retry()
     assert sum(path.startswith("/invoice/b") for path in server.paths) == 1
+
+
+def test_steps_without_ids_keep_their_keys_when_the_workflow_is_renamed(flow, server):
+    charge = CHARGE.replace("id: charge, ", "")
+    flow("id: billing\n" + billing(charge))
+    write("flow.yaml", "id: invoicing\n" + billing(f"{charge.replace('charge', 'check')}, {charge}"))
+    fanfold.retry(where="true")
+    assert charges(server) == ["a", "b"]

@@ -176,7 +176,7 @@ def _next_steps(status: Status) -> list[tuple[str, str]]:
     elif state in ("failed", "warning"):
         steps.append((f"fanfold retry {run}", "run again what did not succeed"))
         if failing and failing["pending"]:
-            steps.append((f"fanfold retry {run}{step} --where 'state == \"pending\"'", "or go on past those that failed"))
+            steps.append((f"fanfold retry {run}{step} --where 'state == \"pending\"'", "or go on past the failures"))
         if sum(len(fanout["causes"]) for fanout in status["fanouts"]) > 1:
             steps.append((f"fanfold retry {run} --cause 1", "or only the items of one cause"))
     if status["stale"] or any(_has_stale(each["causes"]) for each in status["fanouts"]):

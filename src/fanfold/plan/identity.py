@@ -36,8 +36,8 @@ def keep_ids(plan: Plan, earlier: Known) -> tuple[Plan, Known]:
     """The plan with the ids that its steps had, and what to store for the next time."""
     known = dict(earlier)
 
-    def of_workflow(workflow: Workflow) -> Workflow:
-        return replace(workflow, body=within(workflow.id, workflow.body))
+    def of_workflow(space: str, workflow: Workflow) -> Workflow:
+        return replace(workflow, body=within(space, workflow.body))
 
     def within(space: str, node: Any) -> Any:
         steps: list[Step] = []
@@ -55,8 +55,9 @@ def keep_ids(plan: Plan, earlier: Known) -> tuple[Plan, Known]:
 
         return _rebuilt(node, with_id)
 
-    workflows = {key: of_workflow(workflow) for key, workflow in plan.workflows.items()}
-    return replace(plan, entry=of_workflow(plan.entry), workflows=workflows), known
+    workflows = {key: of_workflow(workflow.id, workflow) for key, workflow in plan.workflows.items()}
+    entry = of_workflow("", plan.entry)  # not by its id, which an edit may change
+    return replace(plan, entry=entry, workflows=workflows), known
 
 
 def _align(steps: list[Step], earlier: list[KnownStep]) -> tuple[list[str], list[KnownStep]]:
