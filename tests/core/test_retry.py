@@ -243,7 +243,7 @@ def test_the_summary_names_the_way_past_failures_that_stop_every_retry(cli, serv
     server.reply("/[13]", 404)
     command = ("each", write_ids("ids.csv", 6), "-j", 1, "--stop-after", 2, "--http", server.url + "/{{ item.id }}")
     cli.run(*command, code=1)
-    (advice,) = re.findall(r"fanfold (retry .*)#.*not started", cli.run("retry", code=1).stderr)
+    (advice,) = re.findall(r"fanfold (retry .*)#.*past the failures", cli.run("retry", code=1).stderr)
     assert counts(fanfold.get().status()) == {"success": 2, "failed": 2, "pending": 2}
     cli.run(*shlex.split(advice), code=1)
     assert counts(fanfold.get().status()) == {"success": 4, "failed": 2}
