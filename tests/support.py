@@ -89,8 +89,10 @@ class Result:
 class Process:
     """A command that is going on. Its output goes to files, so it never blocks and can be read at any time."""
 
-    def __init__(self, command: list[str], folder: Path, stdin: str | bytes | None, **options: Any) -> None:
+    def __init__(self, command: list[str], folder: Path, stdin: str | bytes | int | None, **options: Any) -> None:
         self._out, self._err, given = folder / "stdout", folder / "stderr", folder / "stdin"
+        if isinstance(stdin, int):  # subprocess.PIPE
+            stdin, options = None, {"stdin": stdin} | options
         given.write_bytes(stdin.encode() if isinstance(stdin, str) else stdin or b"")
         with self._out.open("wb") as out, self._err.open("wb") as err, given.open("rb") as source:
             streams: dict[str, Any] = {"stdin": source, "stdout": out, "stderr": err}
@@ -103,6 +105,11 @@ class Process:
     @property
     def stderr(self) -> str:
         return self._err.read_bytes().decode(errors="replace")
+
+    def send(self, data: bytes) -> None:
+        assert self.popen.stdin
+        self.popen.stdin.write(data)
+        self.popen.stdin.flush()
 
     def signal(self, number: int = signal.SIGINT) -> None:
         self.popen.send_signal(number)
@@ -129,7 +136,11 @@ class Cli:
         self._started: list[Process] = []
 
     def start(
-        self, *arguments: object, stdin: str | bytes | None = None, env: Mapping[str, str] | None = None, **options: Any
+        self,
+        *arguments: object,
+        stdin: str | bytes | int | None = None,
+        env: Mapping[str, str] | None = None,
+        **options: Any,
     ) -> Process:
         folder = Path(tempfile.mkdtemp(dir=self._scratch))
         # Whatever descends from the command inherits the mark, and so can be found after its parent has died.
@@ -159,6 +170,8 @@ class Cli:
         for started in self._started:
             started.popen.kill()
             started.popen.wait()
+            if started.popen.stdin:
+                started.popen.stdin.close()
         for process in self.processes() if self._started else ():
             with suppress(psutil.Error):
                 process.kill()

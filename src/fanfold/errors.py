@@ -50,6 +50,14 @@ class Halt(FanfoldError):
     """No item can get anywhere until the user acts. It interrupts the run and fails no item."""
 
 
+class InputNeeded(Halt):
+    """A stream's input has not ended, and the command that took the run up does not give it."""
+
+
+class InputChanged(Halt):
+    """A stream's source is read again, and it cannot be told which of its records are new."""
+
+
 class OverBudget(Halt):
     """Raised before anything is spent."""
 

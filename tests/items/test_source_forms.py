@@ -160,7 +160,6 @@ def test_a_record_of_an_open_pipe_is_given_once_its_line_has_arrived(pipe, optio
         send(text)
         source = source or read_file(reading, stream=True, **options)
         assert next(source.chunks) == records
-    assert estimate_total(source, 1) is None
     source.chunks.close()
 
 
@@ -193,7 +192,7 @@ def test_a_row_like_totals_is_an_item_once_another_follows(opened):
 
 def test_a_product_varies_its_last_name_fastest():
     source = read_product({"a": [1, 2], "b": "xy"})
-    assert estimate_total(source, 0) == 4
+    assert estimate_total(source, 0) == (4, True)
     assert flat(source) == [{"a": 1, "b": "x"}, {"a": 1, "b": "y"}, {"a": 2, "b": "x"}, {"a": 2, "b": "y"}]
 
 
@@ -201,11 +200,11 @@ def test_a_product_varies_its_last_name_fastest():
 def test_a_total_is_estimated_without_reading_the_file(opened, name):
     text = b"n\n" * (name == "a.csv") + b"".join(b"%d\n" % (10**9 + n * 2654435761 % 10**9) for n in range(200_000))
     source = opened(name, gzip.compress(text, 1) if name.endswith("gz") else text)
-    assert estimate_total(source, len(next(source.chunks))) == pytest.approx(200_000, rel=0.15)
+    assert estimate_total(source, len(next(source.chunks))) == (pytest.approx(200_000, rel=0.15), False)
     assert source.extent.position() < source.extent.size / 3
 
 
 def test_the_total_of_a_short_file_or_of_parquet_is_exact(opened, tmp_path):
-    assert estimate_total(opened("a.csv", CSV), 0) == 2
+    assert estimate_total(opened("a.csv", CSV), 0) == (2, True)
     duckdb.sql("FROM range(12345)").write_parquet(str(tmp_path / "a.parquet"))
-    assert estimate_total(read_file(tmp_path / "a.parquet"), 0) == 12345
+    assert estimate_total(read_file(tmp_path / "a.parquet"), 0) == (12345, True)

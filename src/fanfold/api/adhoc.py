@@ -2,14 +2,18 @@
 
 import os
 import shutil
-import stat
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import warnings
+from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from functools import partial
 from hashlib import file_digest, sha256
 from pathlib import Path
+from threading import Timer
 from typing import Any, Unpack
+
+from msgspec.structs import replace
 
 from fanfold import sources, units
 from fanfold.api.arguments import settings, takes
@@ -20,6 +24,7 @@ from fanfold.api.owner import Watcher
 from fanfold.api.view import Home
 from fanfold.api.workflows import FilePath
 from fanfold.engine import check_disk
+from fanfold.engine.fanout.intake import PIPE_HINT, PIPE_HINT_SECONDS
 from fanfold.errors import SourceError, UsageError
 from fanfold.formats import Definition, EachJob, load
 from fanfold.formats.definition import WithSetup
@@ -58,7 +63,7 @@ class Product:
 
 @takes(JobOptions)
 def each(
-    source: FilePath | Iterable[Any] | Query | Product,
+    source: FilePath | Iterable[Any] | AsyncIterable[Any] | Query | Product,
     function: Callable[[Any], Any],
     *,
     read: Mapping[str, Any] | None = None,
@@ -85,7 +90,7 @@ def each(
 
 
 def each_step(
-    source: FilePath | Iterable[Any] | Query | Product,
+    source: FilePath | Iterable[Any] | AsyncIterable[Any] | Query | Product,
     action: Mapping[str, Any],
     options: Mapping[str, Any],
     *,
@@ -97,6 +102,7 @@ def each_step(
     trust_data: Sequence[str] = (),
     home: Home = None,
     watcher: Watcher | None = None,
+    notify: Callable[[str], object] = warnings.warn,
 ) -> Run:
     """Run one action, written as in a native workflow, for every item. `options` are those of `JobOptions`."""
     check_known(options, JobOptions)
@@ -118,10 +124,12 @@ def each_step(
     elif save:
         of_each["save"] = os.fspath(save)
         _refuse_saving_over(source, save)
-    with _opened(source, read, home) as (written, mark, stage):
+    reads_late = bool(of_each.get("stream")) or ("sample" in starting and isinstance(source, Sized | os.PathLike))
+    with _opened(source, read, home, reads_late, notify) as (written, mark, stage):
+        is_pipe = stage or written.get("unread")
         arguments = EachJob(
             name=name,
-            description="a Python iterable" if mark is None else "a pipe" if stage else _shown(source),
+            description="a Python iterable" if mark is None else "a pipe" if is_pipe else _shown(source),
             source=written,
             step={**action, **chosen(options, AttemptOptions)},
             options=of_each,
@@ -131,11 +139,13 @@ def each_step(
         definition = Definition(folder=os.getcwd(), job=arguments, flows=flows, trust_data=list(trust_data))
         # How hard it tries and where it saves may change from one command to the next; it is still the same job.
         alike = None if function else [os.getcwd(), mark, read, action, of_each.get("batch"), of_each.get("result")]
+        if alike and "more" in of_each:
+            alike.append(of_each["more"])
         job = Job(
             definition=definition,
             plan=load(definition, function),
             identity=["name", name] if name else alike,
-            settings=settings("start", **starting),
+            settings=replace(settings("start", **starting), items=source if written.get("unread") == "items" else None),
             labels=labels or {},
             stage=stage and (lambda journal: ({"items": stage(journal)}, {})),
             function=function,
@@ -174,8 +184,13 @@ Stage = Callable[[Journal], Any]
 
 
 @contextmanager
-def _opened(source: Any, read: dict[str, Any], home: Home) -> Iterator[tuple[Any, Any, Stage | None]]:
-    """The source with its options, what tells it from others, and how it gets into the run if it has to."""
+def _opened(
+    source: Any, read: dict[str, Any], home: Home, reads_late: bool, notify: Callable[[str], object]
+) -> Iterator[tuple[Any, Any, Stage | None]]:
+    """The source with its options, what tells it from others, and how it gets into the run if it has to.
+
+    With `reads_late`, a pipe or an iterable is not stored first. The engine reads as much of it as it needs.
+    """
     if isinstance(source, Query):
         yield {"sql": source.sql, "on": source.on}, [source.sql, source.on], None
         return
@@ -184,7 +199,13 @@ def _opened(source: Any, read: dict[str, Any], home: Home) -> Iterator[tuple[Any
         yield {"product": lists, **read}, list(map(list, lists.items())), None
         return
     if not isinstance(source, str | os.PathLike):
-        yield {}, None, lambda journal: _store(source, journal)
+        if (not isinstance(source, Iterable | AsyncIterable) and frame_records(source) is None) or isinstance(
+            source, bytes
+        ):
+            raise UsageError(f"each takes a path, a data frame or an iterable, not {type_name(source)}.")
+        if not reads_late and not isinstance(source, Iterable) and isinstance(source, AsyncIterable):
+            raise UsageError("an async iterable is read while the items run, so it needs stream=True.")
+        yield ({"unread": "items"}, None, None) if reads_late else ({}, None, partial(_store, source))
         return
     if uri := uri_of(source):
         is_pattern = read.get("rows") or is_glob(uri) or (not is_web(uri) and "[" in uri)
@@ -196,14 +217,13 @@ def _opened(source: Any, read: dict[str, Any], home: Home) -> Iterator[tuple[Any
         return
     path = os.path.expanduser(source)
     exists = os.path.exists(path)
-    if path == "-" or (exists and not stat.S_ISREG(mode := os.stat(path).st_mode) and not stat.S_ISDIR(mode)):
-        with _spooled(path, home) as (copy, mark):
-            options = {"name": "standard input" if path == "-" else path, "format": sources.AUTO}
-            yield (
-                options | read,
-                mark,
-                lambda journal: _move(copy, journal),
-            )
+    if path == "-" or sources.is_pipe(path):
+        options = {"name": "standard input" if path == "-" else path, "format": sources.AUTO} | read
+        if reads_late:
+            yield options | ({"unread": "stdin"} if path == "-" else {"file": path}), path, None
+            return
+        with _spooled(path, home, notify) as (copy, mark):
+            yield options, mark, partial(_move, copy)
     elif read.get("rows") or (not exists and any(mark in path for mark in "*?[")):
         yield {"glob": path, **read}, path, None
     else:
@@ -211,20 +231,24 @@ def _opened(source: Any, read: dict[str, Any], home: Home) -> Iterator[tuple[Any
 
 
 @contextmanager
-def _spooled(path: str, home: Home) -> Iterator[tuple[Path, str]]:
+def _spooled(path: str, home: Home, notify: Callable[[str], object]) -> Iterator[tuple[Path, str]]:
     """A pipe can be read only once, and is known by its content."""
     scratch = Catalogue(home).new_folder()
+    hint = Timer(PIPE_HINT_SECONDS, notify, [PIPE_HINT.format("--stream")])
     with scratch.owned():
         try:
+            hint.start()
             copy = scratch.path / "input"
             with nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as pipe, copy.open("w+b") as file:
                 while data := pipe.read(4 << 20):
                     check_disk(scratch.path)
                     file.write(data)
+                hint.cancel()
                 file.seek(0)
                 mark = file_digest(file, "sha256").hexdigest()
             yield copy, mark
         finally:
+            hint.cancel()
             scratch.remove()
 
 
@@ -248,8 +272,6 @@ def _move(copy: Path, journal: Journal) -> File:
 def _store(source: Any, journal: Journal) -> Any:
     """On the caller's thread, since a cursor or a generator may belong to it."""
     records = frame_records(source)
-    if records is None and (not isinstance(source, Iterable) or isinstance(source, bytes)):
-        raise UsageError(f"each takes a path, a data frame or an iterable, not {type_name(source)}.")
     stored = journal.new_list()
     for _ in journal.fill(stored, source if records is None else records):
         check_disk(journal.path)

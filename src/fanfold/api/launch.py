@@ -1,5 +1,6 @@
 """Becoming the owner of a run: of a new one, or of one that is taken up again."""
 
+import dataclasses
 import os
 import time
 from collections.abc import Callable, Mapping
@@ -82,6 +83,7 @@ class Job:
 def launch(job: Job, *, resume: bool = False, fresh: bool = False, home: Home = None) -> Owner:
     if resume and fresh:
         raise UsageError("--resume and --fresh exclude each other.")
+    job = dataclasses.replace(job, settings=replace(job.settings, has_input=True))
     inputs, catalogue = job.bound, Catalogue(home)
     fingerprints = job.fingerprints(catalogue.home)
     stored = _stored_job(job)
@@ -97,8 +99,11 @@ def launch(job: Job, *, resume: bool = False, fresh: bool = False, home: Home = 
         if not resume:
             raise _was_interrupted(earlier)
         return take_up(RunView(catalogue, earlier, job.function), replace(job.settings, action="resume"), job=job)
-    elif resume and _needs_its_keys(job.plan) and (earlier := _ended_unfinished(catalogue, fingerprints)):
-        return take_up(RunView(catalogue, earlier, job.function), replace(job.settings, action="resume"), job=job)
+    elif resume and (earlier := _ended_unfinished(catalogue, fingerprints)):
+        ended = RunView(catalogue, earlier, job.function)
+        is_unread = any(fanout["reading"] for fanout in ended.status()["fanouts"])  # a new run would repeat its start
+        if is_unread or _needs_its_keys(job.plan):
+            return take_up(ended, replace(job.settings, action="resume", update=is_unread), job=job)
 
     with ExitStack() as holding:
         executor = holding.enter_context(_executor(job.settings, job.definition, job.function))
@@ -212,7 +217,7 @@ def _has_work(end: Ending | None, settings: Settings) -> bool:
     if end is None or (end["state"] == "cancelled" and settings.action != "cancel"):
         return True
     if settings.action != "retry":
-        return False
+        return settings.update and settings.has_input  # a stream that has failed is given its input again
     settles_stale = bool(end.get("stale")) and (settings.downstream or settings.keep_stale)
     return end["state"] != "success" or settings.chooses or settles_stale
 

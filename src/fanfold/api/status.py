@@ -31,6 +31,9 @@ class FanOutStatus(TypedDict):
     suspended: int  # of the pending ones, while the run is live
     blocked: int  # of the pending ones, those that wait for the limits of their `per` value
     closed: bool  # whether its input has ended, so that the total is final
+    reading: bool  # it is a stream whose input has not ended
+    found: int  # of the total, those that items have added
+    duplicates: int  # records of a stream that were passed over, since their key was stored
     causes: list[dict[str, Any]]  # one that is an inner fan-out lists that fan-out's causes under `inner`
     uneven_batches: list[dict[str, int]]  # the first whose result is a list of another length: index, rows, results
 
@@ -126,6 +129,9 @@ def _of_fanout(fanout: FanOut, first_cause: int, *, live: bool) -> FanOutStatus:
         suspended=fanout.tally.suspended if live else 0,
         blocked=fanout.tally.blocked if live else 0,
         closed=fanout.tally.closed,
+        reading=fanout.tally.reading,
+        found=fanout.tally.found,
+        duplicates=fanout.tally.duplicates,
         causes=fanout.describe_causes(first_cause),
         uneven_batches=[
             {"index": index, "rows": rows, "results": results}

@@ -65,6 +65,9 @@ class Display:
         if not self._quiet:
             self._progress.show(run.status())
 
+    def warn(self, text: str) -> None:
+        self._say(f"warning: {text}\n")
+
     def interrupted(self, times: int) -> None:
         self._say(
             "Ending them now.\n"
@@ -97,7 +100,7 @@ class Display:
                 click.echo("Nothing was run, since this run has ended. --fresh starts its job anew.", err=True)
             click.echo(summary(status, time.monotonic() - self._began), err=True)
         if status["halt"] and not status["halt"]["budget"]:
-            return 1
+            return 2 if status["halt"].get("bad_input") else 1
         return 2 if status["bad_input"] else EXIT_STATUS[status["state"]]
 
     def _note_mask(self, _: str) -> None:

@@ -120,6 +120,7 @@ def each(source: str | None, **given: Any) -> int:
             chosen,
             read=read,
             watcher=display,
+            notify=display.warn,
             **{key: given[key] for key in ("labels", "flows", "trust_data")},
         )
         return display.close(run)

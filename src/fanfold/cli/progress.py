@@ -25,7 +25,7 @@ class Progress:
 
     def show(self, status: Status) -> None:
         now = time.monotonic()
-        fanouts = [fanout for fanout in status["fanouts"] if fanout["pending"]][-5:]
+        fanouts = [fanout for fanout in status["fanouts"] if fanout["pending"] or not fanout["closed"]][-5:]
         speeds = [self._speed(fanout, now) for fanout in fanouts]
         if status["usage"] and speeds:
             speeds[-1] += f", {usage(status['usage'])}"
@@ -36,7 +36,7 @@ class Progress:
             self._last_line = now
             for fanout, speed in zip(fanouts, speeds, strict=True):
                 print(
-                    f"{fanout['step']}: {_done(fanout):,}/{fanout['total']:,}, {counts(fanout)}, {speed}",
+                    f"{fanout['step']}: {_share(fanout)}, {counts(fanout)}, {speed}",
                     file=sys.stderr,
                 )
 
@@ -57,7 +57,7 @@ class Progress:
             return "ETA unknown"
         rate = (_done(fanout) - before) / (now - then)
         shown = f"{rate:,.0f}/s" if rate >= 10 else f"{rate:.1f}/s" if rate >= 1 else f"{rate * 60:.1f}/min"
-        return f"{shown}, ETA {elapsed(fanout['pending'] / rate)}"
+        return f"{shown}, ETA {elapsed(fanout['pending'] / rate) if fanout['closed'] else 'unknown'}"
 
     def _bars(self, status: Status, fanouts: list[FanOutStatus], speeds: list[str], now: float) -> "RenderableType":
         from rich.progress_bar import ProgressBar
@@ -68,10 +68,12 @@ class Progress:
             return Text(f"{status['workflow']}: working, {elapsed(now - self._began)}", "dim")
         table = Table.grid(padding=(0, 1))
         for fanout, speed in zip(fanouts, speeds, strict=True):
-            tally = Text(f"{_done(fanout):,}/{fanout['total']:,}")
+            tally = Text(_share(fanout))
             tally.append(f" {fanout['failed']:,} failed" if fanout["failed"] else "", "red")
             tally.append(f" {fanout['skipped']:,} skipped" if fanout["skipped"] else "", "dim")
-            bar = ProgressBar(fanout["total"], _done(fanout), width=24, complete_style="green")
+            bar = ProgressBar(
+                fanout["total"] if fanout["closed"] else None, _done(fanout), width=24, complete_style="green"
+            )
             table.add_row(Text(fanout["step"], "bold"), bar, tally, Text(speed, "dim"))
         for column in table.columns:
             column.no_wrap = True
@@ -89,6 +91,10 @@ class Progress:
             )
         self._live.start()
         self._live.update(bars, refresh=True)
+
+
+def _share(fanout: FanOutStatus) -> str:
+    return f"{_done(fanout):,}/{fanout['total']:,}{'' if fanout['closed'] else ' so far'}"
 
 
 def _done(fanout: FanOutStatus) -> int:

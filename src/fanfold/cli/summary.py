@@ -17,6 +17,11 @@ from fanfold.values import to_json
 
 CAUSES_SHOWN = 5
 _COLOURS = {"success": "green", "warning": "yellow", "interrupted": "yellow", "failed": "red", "cancelled": "red"}
+_SAMPLE_OF = {
+    "exact": "All {of:,} items of {step}",
+    "estimate": "The whole of {step}, an estimated {of:,} items,",
+    "minimum": "The total of {step} is not known. Its first {of:,} items",
+}
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # text from items must not steer the terminal
 
 
@@ -69,6 +74,7 @@ def summary(status: Status, seconds: float | None = None) -> str:
         lines += [f"  labels{step and f' under {step}'}: {_labels(labels)}"] if labels else []
     for fanout in status["fanouts"][-10:]:
         lines.append(f"  {fanout['step']}: {fanout['total']:,} item{'s' * (fanout['total'] != 1)}, {counts(fanout)}")
+        lines += _growth(fanout)
         for cause in fanout["causes"][:CAUSES_SHOWN]:
             which = (
                 f"item {cause['index']}"
@@ -95,8 +101,9 @@ def summary(status: Status, seconds: float | None = None) -> str:
         lines.append(f"  Stopped: {harmless(status['halt']['message'])}".replace("\n", "\n    "))
     for sample in status["sample"]:
         spending = f" and use {usage(sample, 'projected_')}" if sample.get("projected_tokens") else ""
+        whole = _SAMPLE_OF[sample.get("of_is", "exact")].format_map(sample)
         lines.append(
-            f"  This was a sample, and nothing was saved. All {sample['of']:,} items of {sample['step']} would take "
+            f"  This was a sample, and nothing was saved. {whole} would take "
             f"about {elapsed(sample['projected_seconds'])}{spending}.\n"
             "  A full run repeats these items, with their effects, unless both runs have `reuse`."
         )
@@ -118,6 +125,15 @@ def summary(status: Status, seconds: float | None = None) -> str:
         width = max(len(command) for command, _ in steps)
         lines += ["Next:", *(f"  {command:{width}}  # {reason}" for command, reason in steps)]
     return "\n".join(lines)
+
+
+def _growth(fanout: FanOutStatus) -> Iterator[str]:
+    if found := fanout.get("found"):  # a status that is kept in the catalogue may be older
+        yield f"    {found:,} of them were added by others"
+    if duplicates := fanout.get("duplicates"):
+        yield f"    passed over {duplicates:,} record{'s' * (duplicates != 1)} whose key was stored already"
+    if fanout.get("reading"):
+        yield "    its input has not ended, so there may be more"
 
 
 def _first_line(cause: dict[str, Any]) -> str:

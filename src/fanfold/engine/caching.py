@@ -52,14 +52,15 @@ class Caching:
         if (packed := self._store.find(key, made_after)) is None:
             return MISSING
         try:
-            output = self._codec.unpack(packed)
-            files = list(files_in(output))
+            output, found = self._codec.unpack_with_found(packed)
+            files = list(files_in([output, found]))
             if not all(map(_is_unchanged, files)):
                 return MISSING
             for file in files:
                 self._adopt(file, context)
         except (JournalError, OSError):  # it holds a secret that this run does not have, or a file has just gone
             return MISSING
+        context.found += found
         self._run.journal.metadata.cache_hits = self._hits = self._hits + 1
         return output
 
@@ -83,7 +84,7 @@ class Caching:
             self._suspended[key] = suspended.wake, suspended.token
             raise
         try:
-            self._store.keep(key, self._codec.pack(loaded(output)))
+            self._store.keep(key, self._codec.pack_with_found(loaded(output), context.found))
         except DataError as error:
             context.log(f"The output is not cached: {error}", "warning")
         return output

@@ -14,7 +14,7 @@ from fanfold.engine.unwinding import Suspended
 from fanfold.errors import Halt
 from fanfold.templates import HOST
 from fanfold.units import Budget
-from fanfold.values import File, Scope, files_in
+from fanfold.values import File, Scope, files_in, loaded
 
 T = TypeVar("T")
 
@@ -49,6 +49,7 @@ class Attempt:
         self.limit: asyncio.Timeout | None = None
         self._scope = scope
         self.made: list[Path] = []
+        self.found: list[Any] = []
 
     def new_folder(self) -> Path:
         self._run.folder.files.mkdir(exist_ok=True)
@@ -60,6 +61,9 @@ class Attempt:
             self._run.journal.log(level, self._address, self._item, text)
         elif not self._run.loop.is_closed():
             self._run.loop.call_soon_threadsafe(self.log, text, level)
+
+    def add(self, item: Any) -> None:
+        self.found.append(loaded(item))  # a copy, since the function may go on changing it
 
     def clock(self, *, running: bool) -> None:
         if running and self._run.gate.closed:

@@ -70,7 +70,8 @@ async def _run_cached(task: Task, step: Step, replay: ReplayState, scope: Scope,
     for folder in context.made:
         await asyncio.to_thread(run.journal.keep_files, folder)
     reads = replay.reads_digest(step, scope)
-    output = replay.record_effect(path, step, reads, asked, task.cache.on_hit(output) if task.cache.on_hit else output)
+    output = task.cache.on_hit(output) if task.cache.on_hit else output
+    output = replay.record_effect(path, step, reads, asked, output, context.found)
     if token is not None:
         replay.record_token(path, step, reads, None)
     await run.journal.committed()
@@ -95,7 +96,8 @@ async def _run_effect(task: Task, step: Step, replay: ReplayState, scope: Scope,
                 request = _render(task, context, scope)
                 traffic.admit(request)
                 asked = _asked(task, step, request, journal)
-                output = replay.record_effect(path, step, reads, asked, await _perform(task, request, context))
+                output = await _perform(task, request, context)
+                output = replay.record_effect(path, step, reads, asked, output, context.found)
             except Failure as failure:
                 if traffic.sends_again(failure):
                     continue

@@ -38,6 +38,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     step: str | None = None
     downstream: bool = False
     keep_stale: bool = False
+    has_input: bool = False  # the command is the job's own, so a pipe that it names is the job's input
+    items: Any = None  # the iterable of a job that reads it while it runs
+    items_loop: asyncio.AbstractEventLoop | None = None  # that an async one belongs to
 
     @property
     def reloads(self) -> bool:

@@ -11,7 +11,7 @@ and one of the values that it read, and stands while both are the same. Three ru
 
 import asyncio
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import copy
 from typing import Any, NamedTuple
 from zlib import crc32
@@ -21,7 +21,8 @@ from fanfold.engine.quotas import Quota
 from fanfold.engine.unwinding import Stale
 from fanfold.errors import DataError, Failure, JournalError
 from fanfold.journal import NOTHING, Checkpoint, Checkpoints, FanOut, Part, Standing, State
-from fanfold.journal.identities import Carry, serial_of
+from fanfold.journal.identities import serial_of
+from fanfold.journal.records import Carry
 from fanfold.plan import Each, Expr, ScopePath, Step, has_effects, steps_in
 from fanfold.plan.lineage import ANY_PASS
 from fanfold.templates import find_field
@@ -54,6 +55,7 @@ class ReplayState:
     __slots__ = (
         *("began", "cancelling", "checkpoints", "depth", "detached", "fanout", "horizon", "index", "isolated", "key"),
         *("last_effect", "latest", "outermost", "pinned", "prefix", "recording", "release_slot", "renamed", "run"),
+        "found",
         *("hold_value", "per", "quota", "tolerant", "unwritten", "warned", "_rejected", "_reruns", "_start", "_trail"),
     )
 
@@ -84,6 +86,7 @@ class ReplayState:
     def begin(self, key: int, index: int, checkpoints: Checkpoints, began: float = 0) -> None:
         self.key, self.index, self.checkpoints, self.began = key, index, checkpoints, began
         self.warned = False
+        self.found: list[Any] = []  # the items that it adds to its fan-out; shared with its forks
         if self.recording:
             self._trail, self._reruns = self._start  # the first is a checksum of all outputs so far
             self.latest = 0  # the round of the newest outcome so far
@@ -235,6 +238,8 @@ class ReplayState:
             self._ran_again(step, Rerun(checkpoint.round, path, is_fanout=False))
         self.latest = max(self.latest, checkpoint.round)
         self.last_effect = path, self._replay(checkpoint)
+        if found := self.checkpoints.get((path, Part.FOUND)):
+            self.found += self.run.journal.codec.unpack(found.value)
         return self.last_effect[1]
 
     def repeats_request(self, path: str, request: int) -> bool:
@@ -248,11 +253,18 @@ class ReplayState:
             self.flush()
         return self._digest(_values_read(step, scope))
 
-    def record_effect(self, path: str, step: Step, reads: int, request: int, output: Any) -> Any:
-        """Write its output, and give that back as a replay would."""
+    def record_effect(
+        self, path: str, step: Step, reads: int, request: int, output: Any, found: Sequence[Any] = ()
+    ) -> Any:
+        """Write its output and the items that it has found, and give the output back as a replay would."""
         journal, state = self.run.journal, State.SUCCESS
         packed = journal.codec.pack(output)
         earlier = self.checkpoints.get((path, Part.OUTPUT)) if self.checkpoints else None
+        if found or (earlier and (path, Part.FOUND) in self.checkpoints):
+            if not self.fanout:
+                raise DataError("current().add adds an item to a fan-out, and this step is in none.", step.at)
+            self._write(path, Part.FOUND, State.SUCCESS, journal.round, 0, 0, 0, journal.codec.pack(found))
+            self.found += found
         if earlier and earlier.round >= self.horizon.successes_from:
             state = Standing.REPEATED
             self.run.repeated += earlier.state != State.FAILED

@@ -16,7 +16,7 @@ from fanfold.engine.replay import ReplayState
 from fanfold.engine.rounds import begin_round
 from fanfold.engine.steps import await_detached, end_detached
 from fanfold.engine.unwinding import ItemsLeft, SampleEnded
-from fanfold.errors import Failure, Halt, OverBudget, UsageError
+from fanfold.errors import Failure, Halt, InputChanged, OverBudget, UsageError
 from fanfold.journal import Journal, RunFolder
 from fanfold.journal.metadata import Command, Ending, Halted, RunMetadata
 from fanfold.plan import Plan
@@ -97,6 +97,8 @@ class Supervisor:
             halt = Halted(message=journal.clean(str(run.halt)), budget=isinstance(run.halt, OverBudget))
             if isinstance(run.halt, OverBudget) and run.halt.unit:
                 halt["unit"] = run.halt.unit
+            if isinstance(run.halt, InputChanged):
+                halt["bad_input"] = True
             metadata.halt = halt
         if not walk.cancelled():
             metadata.end = {

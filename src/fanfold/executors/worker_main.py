@@ -139,6 +139,9 @@ class WorkerContext:
     def _notify(self, name: str, *args: Any, **kwargs: Any) -> None:
         self.connection.send(wire.NOTICE, name, args, kwargs)
 
+    def add(self, item: Any) -> None:
+        self._notify("add", _portable(item))
+
     def new_folder(self) -> Path:
         return Path(self.connection.request("new_folder").result())
 

@@ -16,6 +16,7 @@ from fanfold.storage.remote_file import RemoteFile
 from fanfold.values import MAX_VALUE_BYTES, Array, File, LazyList, simplify
 
 NOTHING = b"\xc0"  # a packed null
+WITH_FOUND = b"\xc1"  # no packed value begins with it
 
 _FILE, _LAZY, _SECRET, _ARRAY, _REMOTE_FILE = 10, 11, 12, 13, 14
 _NATIVE = {str, bytes, bool, float, list, dict, type(None)}
@@ -95,6 +96,14 @@ class Codec:
             return self.unpack(packed)
         finally:
             self._as_of_today = False
+
+    def pack_with_found(self, value: Any, found: list[Any]) -> bytes:
+        """For a value that outlives its run, with the items that were found along with it."""
+        return WITH_FOUND + self.pack([value, found]) if found else self.pack(value)
+
+    def unpack_with_found(self, packed: bytes) -> tuple[Any, list[Any]]:
+        value, found = self.unpack(packed[1:]) if packed.startswith(WITH_FOUND) else (self.unpack(packed), [])
+        return value, found
 
     def unpack_all(self, packed: Sequence[bytes]) -> list[Any]:
         return self.unpack(b"\xdd" + len(packed).to_bytes(4) + b"".join(packed))  # type: ignore[no-any-return]

@@ -49,6 +49,7 @@ class Halted(TypedDict):
     message: str
     budget: bool
     unit: NotRequired[str]  # of that budget
+    bad_input: NotRequired[bool]  # a stream's input is not the one that the run began with
 
 
 class Entry(Generic[T]):

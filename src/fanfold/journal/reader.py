@@ -141,10 +141,10 @@ class Reader:
         batches = (StoredList(self, records, first, after) for first, after in items)
         return map(list, batches) if self._eager or fanout.shape.item_bytes <= SMALL_BATCH_BYTES else batches
 
-    def unfinished(self, fanout: FanOut) -> Iterator[tuple[int, Any, bool]]:
-        """Each item that has no row: its index, itself, and whether any of its steps are recorded."""
-        base, total = item_key(fanout.id), fanout.total
-        if fanout.tally.listed:
+    def unfinished(self, fanout: FanOut, first: int, total: int) -> Iterator[tuple[int, Any, bool]]:
+        """Each item in this stretch that has no row: its index, itself, and whether any of its steps are recorded."""
+        base = item_key(fanout.id)
+        if fanout.tally.listed and not first:
             sql = "SELECT key FROM chosen WHERE key >= ? AND key < ? AND key NOT IN (SELECT key FROM items) LIMIT 2000"
             start = base
             while keys := self.query(sql, start, base + total):
@@ -152,7 +152,7 @@ class Reader:
                     yield key - base, next(self.items(fanout, key - base, key - base + 1)), True
                 start = keys[-1][0] + 1
             return
-        for start in range(0, total, PAGE_ROWS):
+        for start in range(first, total, PAGE_ROWS):
             stop = min(start + PAGE_ROWS, total)
             span = (base + start, base + stop)
             ((count,),) = self.query("SELECT count(*) FROM items WHERE key >= ? AND key < ?", *span)

@@ -1,12 +1,15 @@
 """The shapes of what a run records."""
 
-from typing import Any, Final, NamedTuple
+from typing import Any, Final, Literal, NamedTuple
 
 import msgspec
 
 from fanfold.values import OutputType
 
 INDEX_BITS = 32
+
+Carry = Literal["nothing", "checkpoints", "rows"]  # what unchanged items keep from the reading of their source before
+Certainty = Literal["exact", "estimate", "minimum"]  # of a number of items
 
 
 def item_key(owner: int, index: int = 0) -> int:
@@ -42,6 +45,7 @@ class Part:
     OUTPUTS: Final = 11  # of a workflow
     SKIP: Final = 12
     VERDICT: Final = 13  # whether `succeeds_when` held
+    FOUND: Final = 14  # the items that its effect has added
 
 
 class Standing:
@@ -103,13 +107,20 @@ class Shape(msgspec.Struct, frozen=True):
     started: float
     cuts: int | None = None  # the id of the list of batches, if those are split on failure and the items are rows
     sample_of: int | None = None  # how many items the source has, if only the first run
+    sample_is: Certainty = "exact"
     fields: list[str] = []  # all that `ItemSource.check_item` met
     result_type: OutputType | None = None  # format 1 did not store it
     # An item's serial number is its index in the step's first fan-out. If the step has read its source again since:
     lineage: int | None = None  # the id of that first one
     first_serial: int = 0  # of the items that are new in this one
+    carry: Carry = "nothing"  # for the items that are appended to it
     parts: int | None = None  # the id of the list of the files whose records the items are
     sink: str | None = None  # the name of the one that has all its results
+    borrowed: bool = False  # its item log is a list of the run that others read too
+    # Of a stream:
+    once: bool = False  # its source is a pipe or a generator
+    sealed: bool = True  # secrets are looked for in its records
+    found: int | None = None  # the id of the list of [start, stop] pairs of the items that were found, and not read
 
 
 class CrashWatch(msgspec.Struct, array_like=True):
@@ -129,6 +140,9 @@ class Tally(msgspec.Struct):
     closed: bool  # the log's end marker: no item will be added
     revision: int  # the round in which its results last changed, after it had given them
     considered: int  # the last round for which it is settled which items run again
+    reading: bool = False  # it is a stream whose input has not ended
+    found: int = 0  # of the total, those that items have added
+    duplicates: int = 0  # records that the stream's latest reading has passed over, since their key was stored
     good_before: int | None = None  # how many had succeeded or been skipped when it last gave its results
     chosen_only: bool = False  # the user has picked them
     listed: bool = False  # the items to run are those in the table `chosen`
@@ -172,6 +186,10 @@ class FanOut(msgspec.Struct):
     @property
     def pending(self) -> int:
         return self.tally.total - sum(self.tally.counts)
+
+    @property
+    def has_work(self) -> bool:
+        return self.tally.reading or self.pending > 0
 
     @property
     def causes(self) -> list[Cause]:

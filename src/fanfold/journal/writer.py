@@ -157,23 +157,31 @@ class Journal(Reader):
             yield (size := self.extend(stored, chunk))
             count = max(1, min(CHUNK_ROWS, count * 8, count * CHUNK_BYTES // 2 // size))
 
+    def copy_list(self, id: int) -> int:
+        copy, span = self.new_list().id, (item_key(id), item_key(id + 1))
+        sql = "INSERT INTO chunks SELECT key - ?1 + ?3, count, data FROM chunks WHERE key >= ?1 AND key < ?2"
+        self.execute(sql, *span, item_key(copy))
+        return copy
+
     def drop(self, stored: StoredList) -> None:
         self.execute("DELETE FROM chunks WHERE key >= ? AND key < ?", item_key(stored.id), item_key(stored.id + 1))
 
-    def open_fanout(self, shape: Shape, total: int, *, outermost: bool, closed: bool = True) -> FanOut:
-        """`total` items are in its log. Unless that is `closed`, more may be appended."""
+    def open_fanout(
+        self, shape: Shape, total: int, *, outermost: bool, closed: bool = True, reading: bool = False
+    ) -> FanOut:
+        """`total` items are in its log. Unless that is `closed`, more are expected."""
         self._last_id += 1
-        fanout = FanOut(self._last_id, shape, Tally(total, closed, revision=0, considered=self.round))
+        fanout = FanOut(self._last_id, shape, Tally(total, closed, revision=0, considered=self.round, reading=reading))
         self._add("fanouts", fanout.id, outermost, msgspec.msgpack.encode(fanout.tally), msgspec.msgpack.encode(shape))
         if not outermost and closed and 0 < total <= SMALL_ITEMS:
             _remember(self._small_fanouts, fanout.id, [None] * total)
         return fanout
 
-    def append_items(self, fanout: FanOut, items: list[Any], *, seal: bool = True) -> None:
-        """To a log that is open. They must be on disk before any has an effect, since that gets its key from here."""
-        assert not fanout.tally.closed
-        self.extend(StoredList(self, fanout.shape.items, 0, fanout.total), items, seal=seal)
-        fanout.tally.total += len(items)
+    def count_appended(self, fanout: FanOut, count: int) -> None:
+        """New items must be on disk before any has an effect, since that gets its key from here."""
+        tally = fanout.tally
+        tally.total, tally.closed, tally.listed = tally.total + count, False, tally.listed and tally.chosen_only
+        self._small_fanouts.pop(fanout.id, None)
         self.needs_commit = True
         self.touch(fanout)
 

@@ -106,6 +106,7 @@ class FunctionOptions(TypedDict, total=False):
 class EachOptions(TypedDict, total=False):
     """Of a fan-out. The fields of the same names in `plan.tree` get their values."""
 
+    stream: Annotated[bool, Option("Start items as they are read. The input may be endless.")]
     batch: Annotated[
         int | str | Mapping[str, int | str] | None, Option("Items are lists of N rows, or of a size such as 10MB.", "N")
     ]
@@ -122,6 +123,14 @@ class EachOptions(TypedDict, total=False):
     succeeds_when: Annotated[
         str | None,
         Option("Fail an item unless this holds. It sees `result`.", "CONDITION", form="condition", sees="result"),
+    ]
+    more: Annotated[
+        str | None,
+        Option("Further items, as in result.json.links. Each runs once.", "EXPR", form="expression", sees="result"),
+    ]
+    max_items: Annotated[
+        int | None,
+        Option("Stop before added items pass this total. Default: 1 million.", "N", units.count, form="setting"),
     ]
     per: Annotated[
         str | None, Option("Limit items by this value, as in item.customer.", "EXPR", form="expression", sees="item")

@@ -12,7 +12,7 @@ These are structs because a dataclass takes most of a millisecond to define, at 
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
@@ -26,6 +26,7 @@ from fanfold.values import OutputType, Scope
 
 Expr = Callable[[Scope], Any]
 Publish = Callable[[Scope, Scope, str, Any], None]
+Fetch = Callable[["Step", Scope], Awaitable[Any]]  # performs a source's request, and records nothing
 ScopePath = tuple[str, ...]  # such as ("steps", "fetch", "json")
 
 
@@ -120,11 +121,14 @@ class Expand(Struct, frozen=True):
 
 
 class Feed(Struct, frozen=True):
-    """Items that have to be read from somewhere. `open` gives an `sources.Source`, and may block."""
+    """Items that have to be read from somewhere. Without `open` or `pages`, they are those that the program gave."""
 
-    open: Callable[[], Any]
+    open: Callable[[], Any] | None = None  # gives a `sources.Source`, and may block
     file: str | None = None  # results are never saved over it
     parts: list[str] | None = None  # likewise; it is filled while the source is read
+    open_stream: Callable[[], Any] | None = None  # like `open`, for records that are used as they arrive
+    pages: Callable[[Fetch], AsyncIterator[list[Any]]] | None = None
+    once: bool = False  # a pipe or a generator: only the command that gives it can read it
 
 
 class Batching(Struct, frozen=True, kw_only=True):
@@ -173,6 +177,7 @@ class ItemSource(Struct, frozen=True, kw_only=True):
     """Where a fan-out's items come from, and how each is known."""
 
     read: Callable[[Scope, Any], Awaitable[Any]]  # (scope, context) to a list or a Feed
+    stream: bool = False  # items start while it is read
     batching: Batching | None = None
     key: Expr | None = None  # an item's identity; no two may have the same
     columns: Mapping[str, Position] = {}  # the fields that every item's body reads
@@ -221,6 +226,8 @@ class Each(Struct, frozen=True, kw_only=True):
     result: Expr | None = None
     result_reads: Reads | None = None
     result_type: OutputType = "value"
+    more: Expr | None = None  # sees `result`, and gives further items
+    max_items: Expr | None = None
     reuse: Reuse | None = None
     save: Save | None = None
     sink: Callable[[Scope, Any], Awaitable[Sink]] | None = None  # from (scope, context)

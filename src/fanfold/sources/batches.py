@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,19 +27,45 @@ def batches_by_partitions(total: int, n: int) -> Iterator[Span]:
 
 def batches_by_bytes(records: Iterable[Any], layout: Layout, limit: int) -> Iterator[Span]:
     """The longest batches whose files are at most `limit` bytes. A record too large for that stands alone."""
-    text = _text_form(layout)
-    gap = len(text.between)
-    size = empty = len(text.head) + len(text.tail) - gap
-    start = stop = 0
+    cutter = Cutter("bytes", limit, layout)
     for chunk in chunked(records):
-        for length in map(len, text.encode(chunk)):
-            if size + gap + length > limit and stop > start:
-                yield start, stop
-                start, size = stop, empty
-            size += gap + length
-            stop += 1
-    if stop > start:
-        yield start, stop
+        yield from cutter.add(chunk)
+    yield from cutter.rest()
+
+
+class Cutter:
+    """Cuts records into batches by rows or by bytes, as they come."""
+
+    def __init__(self, by: str, amount: int, layout: Layout, start: int = 0) -> None:
+        self._amount, self._text = amount, _text_form(layout) if by == "bytes" else None
+        self._start = self._stop = start
+        self._size = 0  # of the records in the open batch, each with its gap
+
+    @property
+    def has_rest(self) -> bool:
+        return self._stop > self._start
+
+    def add(self, records: list[Any]) -> list[Span]:
+        """The batches that are complete now."""
+        if not (text := self._text):
+            self._stop += len(records)
+            starts = range(self._start, self._stop + 1, self._amount)
+            self._start = starts[-1]
+            return list(pairwise(starts))
+        gap, spans = len(text.between), []
+        room = self._amount - len(text.head) - len(text.tail) + gap
+        for length in map(len, text.encode(records)):
+            if self._size + gap + length > room:
+                spans += self.rest()
+            self._size += gap + length
+            self._stop += 1
+        return spans
+
+    def rest(self) -> list[Span]:
+        """The open batch, if it has any record."""
+        spans = [(self._start, self._stop)] if self.has_rest else []
+        self._start, self._size = self._stop, 0
+        return spans
 
 
 def write_batch(stem: Path, records: Iterable[Any], layout: Layout) -> Path:

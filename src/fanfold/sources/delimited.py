@@ -141,9 +141,11 @@ def _pages(file: Opened, blocks: Iterator[str], first: int, delimiter: str) -> I
             if fed > CHUNK_BYTES or len(rows) == CHUNK_RECORDS or reader.line_num >= due:
                 yield rows, lines
                 rows, lines, fed = [], [], 0
-    except csv.Error as error:
+    except (csv.Error, SourceError) as error:
         if file.options.stream:
             yield rows, lines
+        if isinstance(error, SourceError):
+            raise
         cause = "is never closed" if "end of data" in str(error) else "is not closed at the end of its cell"
         raise file.error(
             f'a quote in this row {cause}. Close it there and write a quote inside a cell as "", or set '

@@ -72,6 +72,13 @@ def guess_format(head: bytes) -> str:
     return "json" if first.startswith(b"[") and not rest.strip() else "jsonl"
 
 
+def is_pipe(path: str) -> bool:
+    """Whether what it gives depends on the command that reads it."""
+    if path == "/dev/stdin" or path.startswith(("/dev/fd/", "/proc/self/fd/")):
+        return True
+    return os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
+
+
 def read_file(
     path: str | os.PathLike[str] | int,
     *,

@@ -62,7 +62,7 @@ class Opened:
         self.line = 1  # where the text that is read next begins
         self._path = path  # None if the bytes are not on disk as they are
         self._name = name
-        self._started = False
+        self._started = self._is_undecodable = False
         self._empty = not stream.peek(1)
         try:
             "".encode(options.encoding or "utf-8")  # unlike a look-up, this refuses `hex` and `zip`
@@ -99,13 +99,11 @@ class Opened:
     def text(self, held: int = 0) -> str:
         """More text; empty at the end. Reading as much as is `held` keeps the cost of a long record linear."""
         while True:
+            if self._is_undecodable:
+                raise self._not_text(self.line)
             data = self._bytes(max(BLOCK_BYTES, min(held, MAX_VALUE_BYTES - held)))
-            try:
-                text = self._decoder.decode(data, final=not data)
-            except UnicodeError as error:
-                before = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
-                raise self._not_text(self.line + before.count(b"\n")) from None
-            if text or not data:
+            text = self._decode(data)
+            if text or not (data or self._is_undecodable):
                 break
         if not self._started:
             self._started = True
@@ -113,6 +111,20 @@ class Opened:
             self._check_start(text[:1024])
         self.line += count_lines(text)
         return text
+
+    def _decode(self, data: bytes) -> str:
+        """In a stream, the text before a bad byte is given first."""
+        state = self._decoder.getstate()
+        try:
+            return self._decoder.decode(data, final=not data)
+        except UnicodeDecodeError as error:
+            if not self.options.stream:
+                raise self._not_text(self.line + error.object[: error.start].count(b"\n")) from None
+            self._is_undecodable = True
+            self._decoder.setstate(state)
+            return self._decode(good) if (good := data[: error.start - len(error.object)]) else ""
+        except UnicodeError:
+            raise self._not_text(self.line) from None
 
     def _bytes(self, size: int) -> bytes:
         if not self.is_live:

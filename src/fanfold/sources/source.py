@@ -1,7 +1,7 @@
 """What a source is, and the sources that are not one file: globs and iterables."""
 
 import math
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence, Sized
 from itertools import islice, product
 from typing import Any
 
@@ -49,6 +49,11 @@ class Source(msgspec.Struct):
     def start(cls, reading: Reading, extent: Extent | None = None) -> "Source":
         return cls(reading, next(reading), extent or Extent())
 
+    def close(self) -> None:
+        """Frees its file or its connection before the end."""
+        if isinstance(self.chunks, Generator):
+            self.chunks.close()
+
 
 def chunked(records: Iterable[Any]) -> Generator[list[Any], None, None]:
     """If `records` raises, those before the fault are given first."""
@@ -73,5 +78,5 @@ def read_product(lists: Mapping[str, Sequence[Any]]) -> Source:
 
 
 def read_iterable(iterable: Iterable[Any]) -> Source:
-    records = frame_records(iterable)
-    return Source(chunked(iterable if records is None else records), Layout())
+    records = iterable if (rows := frame_records(iterable)) is None else rows
+    return Source(chunked(records), Layout(), Extent(len(records) if isinstance(records, Sized) else None))

@@ -86,6 +86,9 @@ class Context(Protocol):
     def executor(self) -> Executor:
         """Where functions run."""
 
+    def add(self, item: Any) -> None:
+        """A further item for the enclosing fan-out, once this one has succeeded. From any thread."""
+
     def clock(self, *, running: bool) -> None:
         """Stop the time-out's clock while waiting for a turn, or start it anew. That raises if the run is stopping."""
 

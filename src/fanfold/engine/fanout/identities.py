@@ -6,7 +6,8 @@ from hashlib import blake2b
 
 from fanfold.errors import DataError
 from fanfold.journal import FanOut, Journal
-from fanfold.journal.identities import Carry, Identity, carry_over, index_items, is_indexed
+from fanfold.journal.identities import Identity, carry_over, index_items, is_indexed
+from fanfold.journal.records import Carry
 from fanfold.plan import Each
 from fanfold.values import File, Scope, loaded, to_text
 
@@ -16,15 +17,22 @@ def inherit(each: Each, earlier: FanOut, fanout: FanOut, carry: Carry, journal: 
     lineage = earlier.shape.lineage or earlier.id
     if not is_indexed(journal, lineage):
         index_items(journal, earlier, _identities(each, earlier, journal, scope))
-    index_items(journal, fanout, _identities(each, fanout, journal, scope))
-    carry_over(journal, fanout, carry)
+    # An item that keeps its row is not walked again, and so would not add the ones that it has found.
+    journal.reshape(fanout, carry="checkpoints" if carry == "rows" and earlier.tally.found else carry)
+    inherit_appended(each, fanout, 0, journal, scope)
     journal.revise(fanout, journal.round)
 
 
-def _identities(each: Each, fanout: FanOut, journal: Journal, outer: Scope) -> Iterator[Identity]:
+def inherit_appended(each: Each, fanout: FanOut, start: int, journal: Journal, scope: Scope) -> None:
+    if fanout.shape.lineage is not None:
+        index_items(journal, fanout, _identities(each, fanout, journal, scope, start), start)
+        carry_over(journal, fanout, fanout.shape.carry, start)
+
+
+def _identities(each: Each, fanout: FanOut, journal: Journal, outer: Scope, start: int = 0) -> Iterator[Identity]:
     """An item is known by its key, a file by its path, and anything else by its content."""
     scope = dict(outer)
-    for index, item in enumerate(journal.items(fanout, 0, fanout.total)):
+    for index, item in enumerate(journal.items(fanout, start, fanout.total), start):
         name = content = _digest(journal.codec.pack(loaded(item)))
         if isinstance(item, File):
             name = _digest(journal.roots.shorten(item.path).encode(errors="surrogateescape"))

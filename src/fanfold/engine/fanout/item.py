@@ -1,6 +1,7 @@
 """One item of a fan-out, from its `skip` to its outcome."""
 
 import time
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import islice
 from typing import Any
@@ -14,13 +15,13 @@ from fanfold.engine.limits import RateLimiter
 from fanfold.engine.replay import ReplayState
 from fanfold.engine.steps import await_detached, blame, handle
 from fanfold.engine.unwinding import Stale
-from fanfold.errors import Failure
+from fanfold.errors import DataError, Failure, Halt
 from fanfold.journal import NOTHING, Cause, FanOut, Part, State
 from fanfold.journal.causes import fixed_part
 from fanfold.plan import Each, Step
 from fanfold.plan.lineage import Unknown, effects_judged
 from fanfold.storage.remote_file import RemoteFile
-from fanfold.values import File, Scope
+from fanfold.values import File, LazyList, Scope, type_name
 
 # State, result as `Journal.end_item` takes it, cause. None if a stop came before it started.
 Outcome = tuple[int, bytes | str, Cause | None] | None
@@ -29,8 +30,16 @@ UNEVEN_KEPT = 100
 
 class ItemRunner:
     def __init__(
-        self, each: Each, step: Step, fanout: FanOut, parent: ReplayState, scope: Scope, rate: float | None
+        self,
+        each: Each,
+        step: Step,
+        fanout: FanOut,
+        parent: ReplayState,
+        scope: Scope,
+        rate: float | None,
+        add_found: Callable[[list[Any]], None],
     ) -> None:
+        self._add_found = add_found
         self.each, self.step, self.fanout = each, step, fanout
         self.journal = parent.run.journal
         self.body = RUNNERS[type(each.body)]
@@ -42,10 +51,13 @@ class ItemRunner:
         self.copies = ItemCopies(f"{parent.run.copies_folder}/{fanout.id}")
         self.waves = bool(each.scheduling.waves and each.scheduling.waves(scope))
         self.sure_to_start = 0  # so many of the first items
-        stop_after = each.failures.stop_after
-        self.stop_at = max(1, stop_after.of(fanout.total)) if stop_after else float("inf")
-        if fanout.tally.chosen_only:
-            self.stop_at += fanout.failed  # those that were not chosen must not stop those that were
+        self._not_chosen = fanout.failed if fanout.tally.chosen_only else 0  # they must not stop those that were
+        self.set_stop()
+
+    def set_stop(self) -> None:
+        """A percentage is of the items that there are now."""
+        stop_after = self.failures.stop_after
+        self.stop_at = self._not_chosen + max(1, stop_after.of(self.fanout.total)) if stop_after else float("inf")
 
     def stopped(self) -> bool:
         return self.fanout.failed >= self.stop_at or self.fanout.tally.stop is not None
@@ -71,9 +83,11 @@ class ItemRunner:
                 return State.SKIPPED, packed, None
             if self.reuser:
                 identity = self.reuser.identify(scope)
-                if (earlier := self.reuser.find(identity)) is not None:
+                if (earlier := self.reuser.find(identity, replay.found)) is not None:
                     if self.batching:
                         self._note_if_uneven(self.journal.codec.unpack(earlier), scope)
+                    if replay.found:
+                        await self._add(replay)
                     return State.REUSED, earlier, None
             if self.rate_limiter and not replay.was_suspended():
                 await self.rate_limiter.wait()
@@ -101,8 +115,12 @@ class ItemRunner:
                 raise failure
             if self.batching:
                 self._note_if_uneven(result, scope)
+            if each.more:
+                replay.found += _further_items(each.more({**scope, "result": result}))
+            if replay.found:
+                await self._add(replay)
             if self.reuser and not replay.warned:
-                self.reuser.keep(identity, result)
+                self.reuser.keep(identity, result, replay.found)
         except Failure as failure:
             return await self._fail(failure, packed, replay, scope)
         except Stale as stale:
@@ -110,6 +128,13 @@ class ItemRunner:
             replay.log("failure", stale.path, str(stale))
             return State.FAILED, packed, Cause(stale.path, "stale", None, str(stale), replay.index)
         return State.WARNED if replay.warned else State.SUCCESS, packed, None
+
+    async def _add(self, replay: ReplayState) -> None:
+        """It waits only if the run stops, so the items are in the commit that has this one's row."""
+        try:
+            self._add_found(replay.found)
+        except Halt as halt:
+            await replay.run.stop(halt)
 
     def _verdict(self, replay: ReplayState, scope: Scope, *, final: bool) -> Failure | None:
         """One that is not final is the second in a row, so the effects that it reads are about to run again."""
@@ -176,6 +201,14 @@ class ItemRunner:
         folder.mkdir(parents=True, exist_ok=True)
         stem = folder / f"batch-{replay.index}{replay.prefix and f'-{len(records)}'}"
         return {"size": len(records), "file": File.at(sources.write_batch(stem, records, layout_of(self.fanout)))}
+
+
+def _further_items(value: Any) -> Iterable[Any]:
+    if value is None:
+        return ()
+    if not isinstance(value, list | LazyList | range):
+        raise DataError(f"'more' must give a list of items, not {type_name(value)}. For one, write [ ].", kind="more")
+    return value
 
 
 def _texts_in(item: Any) -> list[str]:

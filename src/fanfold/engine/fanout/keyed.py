@@ -7,7 +7,7 @@ import asyncio
 import time
 from array import array
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from heapq import heappop, heappush
 from itertools import count
 from typing import Any
@@ -47,7 +47,7 @@ class KeyedQueue:
         ready: Callable[[], None],
         fail: Callable[[Entry, Failure], None],
     ) -> None:
-        self.source: Iterator[Entry] = iter(())
+        self.source: Iterable[Entry] = ()
         self.running: dict[int, Value] = {}  # by index. A suspended item is still running
         self._fanout, self._journal, self._value_of, self._tell, self._fail = fanout, journal, value_of, ready, fail
         self._concurrency, self._interval = limits[0] or 1 << 62, 1 / limits[1] if limits[1] else 0

@@ -9,6 +9,7 @@ from typing import Any
 from fanfold.engine.replay import ReplayState
 from fanfold.errors import JournalError
 from fanfold.journal import FanOut, ReuseRecords, repeats
+from fanfold.journal.codec import WITH_FOUND
 from fanfold.journal.paths import Roots
 from fanfold.plan import Each, Reuse
 from fanfold.storage.files import content_identity
@@ -49,13 +50,14 @@ class Reuser:
         item, key = scope[self._each.name], self._each.source.key
         content = self._content(item)
         name = to_text(key(scope)).encode() if key else _path(item) or content
-        if self._nth and (nth := self._nth[scope["index"]]):
+        if self._nth and scope["index"] < len(self._nth) and (nth := self._nth[scope["index"]]):
             name += b"\0%d" % nth
         if self._reuse.reads_index:
             content += self._codec.pack(scope["index"])
         return _digest(self._space + name), _digest(self._body + content)
 
-    def find(self, identity: Identity) -> bytes | None:
+    def find(self, identity: Identity, added: list[Any]) -> bytes | None:
+        """The items that were found along with the result go into `added`."""
         found = None if self._again else self._records.find(identity[0])
         if found is None:
             return None
@@ -63,12 +65,18 @@ class Reuser:
         if run_id == self._run_id or (content != identity[1] and not self._reuse.by_key_alone):
             return None  # equal items of one run stay separate
         try:  # a file that the result names may have gone with a pruned run
-            return result if not fragile or all(map(_is_kept, files_in(self._result_codec.unpack(result)))) else None
+            if not (fragile or result.startswith(WITH_FOUND)):
+                return bytes(result)
+            value, items = self._result_codec.unpack_with_found(result)
+            if not all(map(_is_kept, files_in([value, items]))):
+                return None
+            added += items
+            return self._result_codec.pack(value)
         except JournalError:  # it holds a secret that this run does not have
             return None
 
-    def keep(self, identity: Identity, result: Any) -> None:
-        packed = self._result_codec.pack(loaded(result))
+    def keep(self, identity: Identity, result: Any, found: list[Any]) -> None:
+        packed = self._result_codec.pack_with_found(loaded(result), loaded(found))
         self._records.keep(*identity, self._run_id, self._result_codec.extended, packed)
 
     def _content(self, item: Any) -> bytes:

@@ -30,7 +30,7 @@ async def target_of(to: Save, step: Step, fanout: FanOut, replay: ReplayState, s
     replay.latest = latest
     if not is_uri(target):
         _check_writable(target)
-    elif fanout.pending:
+    elif fanout.has_work:
         await asyncio.to_thread(_check_writable, target)
     _check_not_source(replay.run.journal, fanout, target)
     return target

@@ -7,7 +7,7 @@ same lanes serve a sliding window, waves, split batches, keyed limits and items 
 import asyncio
 from array import array
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext, suppress
 from functools import partial
 from heapq import heappop, heappush
@@ -16,10 +16,13 @@ from time import time
 from typing import Any
 
 from fanfold.engine.fanout.crashes import watch_for_crashes
+from fanfold.engine.fanout.entries import Entries
+from fanfold.engine.fanout.growth import GrowingLog
 from fanfold.engine.fanout.item import ItemRunner
 from fanfold.engine.fanout.keyed import KeyedQueue
 from fanfold.engine.fanout.sinking import SinkWriter
-from fanfold.engine.fanout.splitting import Entry, in_batches, run_halving
+from fanfold.engine.fanout.splitting import Entry, all_cuts, in_batches, run_halving
+from fanfold.engine.fanout.stream import Stream
 from fanfold.engine.limits import task_group
 from fanfold.engine.replay import NO_CHECKPOINTS, ReplayState
 from fanfold.engine.steps import end_detached
@@ -61,7 +64,7 @@ class Scheduler:
         self._usual = DEFAULT_CONCURRENCY if asked or not outermost else _usual_concurrency(each)
         self.concurrency: int = asked or max(self._usual, parent.run.executor.least_window)
         self.rate: float | None = (outermost and settings.rate) or (declared.rate(scope) if declared.rate else None)
-        self.items = ItemRunner(each, step, fanout, parent, self.scope, self.rate)
+        self.items = ItemRunner(each, step, fanout, parent, self.scope, self.rate, self._add_found)
         self.items.sure_to_start = self.concurrency if each.failures.first_start_together else 0
         self._releases_early = bool(declared.release_slot_early and declared.release_slot_early(scope))
         self._waits = bool(each.failures.on_item_error) or not never_waits(each.body, parent.run.plan.workflows)
@@ -69,7 +72,12 @@ class Scheduler:
         self._growth = 0  # of the window, since lanes were last started
         self._next_resize: asyncio.TimerHandle | None = None
 
-        self._entries: Iterator[Entry] = iter(())  # of the items that have not started
+        self._entries: Iterable[Entry] = ()  # of the items that have not started
+        self._all_entries: Entries | None = None
+        self._cuts = None if fanout.shape.cuts is None else all_cuts(fanout, self.journal)
+        self._log: GrowingLog | None = None  # once it is needed
+        self._stream: Stream | None = None
+        self._sink: Sink | None = None
         self._keyed = self._keyed_queue(declared.per, scope) if declared.per else None
         self._waits |= bool(self._keyed)
         self._writer: SinkWriter | None = None
@@ -87,12 +95,21 @@ class Scheduler:
         """Whether failures are why items are still pending."""
         return self.items.stopped() or bool(self._keyed and self._keyed.stopped_at)
 
-    async def run(self, sink: Sink | None, *, fresh: bool) -> None:
+    @property
+    def backlog(self) -> int:
+        return self._all_entries.backlog if self._all_entries else 0
+
+    async def run(self, sink: Sink | None, stream: Stream | None, *, fresh: bool) -> None:
+        self._sink, self._stream = sink, stream
         self._writer = SinkWriter(sink, self.fanout, self.parent) if sink else None
-        async with self._writer.running() if self._writer else nullcontext():
-            await self._run(fresh)
+        try:
+            async with self._writer.running() if self._writer else nullcontext():
+                await self._run(fresh)
+        finally:
+            if self._log:
+                self._log.close()
         if self.each.failures.stop_now and self.fanout.tally.stop:
-            for index, _, _ in self.journal.unfinished(self.fanout):
+            for index, _, _ in self.journal.unfinished(self.fanout, 0, self.fanout.total):
                 self.journal.end_item(self.fanout, index, State.CANCELLED)
 
     async def _run(self, fresh: bool) -> None:
@@ -103,11 +120,45 @@ class Scheduler:
             raise asyncio.CancelledError
         with suppress(Stop):
             if not (stop_now and self.items.stopped()):
-                async with watch_for_crashes(self, self._unfinished(fresh), fresh=fresh) as entries:
-                    for wave in self._waves(entries) if self.items.waves else [entries]:
-                        await self._drain(wave)
-                        if self._writer:  # a row that is rejected may hold back the next wave
-                            await self._writer.flush()
+                stored = fanout.total
+                async with watch_for_crashes(self, self._unfinished(0, stored, fresh), fresh=fresh) as first:
+                    self._all_entries = entries = Entries(fanout, first, stored, self._appended)
+                    async with self._stream.feeding(self._growing_log(), self) if self._stream else nullcontext():
+                        await self._drain_all(entries)
+
+    async def _drain_all(self, entries: Entries) -> None:
+        while True:
+            for wave in self._waves(entries) if self.items.waves else [entries]:
+                await self._drain(wave)
+                if self._writer and self.items.waves:  # a row that is rejected may hold back the next wave
+                    await self._writer.flush()
+            while not entries.backlog and self._stream and self._stream.is_reading and not self.items.stopped():
+                self._changed = self.parent.run.loop.create_future()
+                await self._changed
+            if not entries.backlog or self.items.stopped():
+                return
+
+    def _growing_log(self) -> GrowingLog:
+        self._log = self._log or GrowingLog(self.each, self.fanout, self.parent, self.scope, self._sink, self._grown)
+        return self._log
+
+    def _add_found(self, items: list[Any]) -> None:
+        self._growing_log().add_found(items)
+
+    def _grown(self, added: int) -> None:
+        self.items.set_stop()
+        if self._follows_workers and self._group and not self._next_resize and self.fanout.pending > self.concurrency:
+            self._resize(only_calls_functions(self.each))
+        if not self._group:
+            self.notify()
+        elif self._lanes < self.concurrency or self._releases_early:
+            self._fill(added)
+
+    def _appended(self, start: int, stop: int) -> Iterator[Entry]:
+        self._growing_log().flush()
+        if self._stream:
+            self._stream.room.set()
+        return self._unfinished(start, stop, fresh=self.fanout.shape.lineage is None)
 
     async def run_alone(self, entry: Entry) -> None:
         """With its functions in a process of their own."""
@@ -139,23 +190,25 @@ class Scheduler:
     def _fill(self, lanes: int | None = None) -> None:
         """Items that had to wait may start now."""
         self._growth += self.concurrency if lanes is None else lanes
-        self._notify()
+        self.notify()
 
-    def _unfinished(self, fresh: bool) -> Iterator[Entry]:
+    def _unfinished(self, start: int, stop: int, fresh: bool) -> Iterator[Entry]:
         fanout, journal = self.fanout, self.journal
-        entries = (
-            zip(count(), journal.items(fanout, 0, fanout.total), repeat(False)) if fresh else journal.unfinished(fanout)
-        )
-        return entries if fanout.shape.cuts is None else in_batches(entries, fanout, journal, fresh=fresh)
+        entries: Iterator[Entry]
+        if fresh:
+            entries = zip(count(start), journal.items(fanout, start, stop), repeat(False))
+        else:
+            entries = journal.unfinished(fanout, start, stop)
+        return entries if self._cuts is None else in_batches(entries, self._cuts, fresh=fresh)
 
-    def _waves(self, entries: Iterator[Entry]) -> Iterator[Iterator[Entry]]:
+    def _waves(self, entries: Iterable[Entry]) -> Iterator[Iterator[Entry]]:
         """A wave that has begun runs whole. A stop holds back only the next."""
         for number, wave in groupby(entries, lambda entry: entry[0] // self.concurrency):
             if self.items.stopped() and sum(self.fanout.tally.counts) <= number * self.concurrency:
                 return
             yield wave
 
-    async def _drain(self, entries: Iterator[Entry]) -> None:
+    async def _drain(self, entries: Iterable[Entry]) -> None:
         """Until all of these have ended, or a stop holds back the rest."""
         keyed = self._keyed
         if keyed:
@@ -186,6 +239,7 @@ class Scheduler:
                 keyed.close()
             if self._next_resize:
                 self._next_resize.cancel()
+                self._next_resize = None
         if self.parent.cancelling and (self.fanout.pending or self.fanout.cancelled):
             raise asyncio.CancelledError
 
@@ -208,6 +262,10 @@ class Scheduler:
 
     def _parks(self) -> bool:
         """All that is left is suspended. Gives whether the enclosing item waits for that on disk."""
+        if self._stream and self._stream.is_reading:
+            if self._stream.is_quiet or self.items.stopped():
+                self.parent.run.idle.set()
+            return False
         parks = bool(self.parent.fanout) and not (self.parent.pinned or self.parent.detached)
         if not parks:
             self.parent.run.idle.set()
@@ -226,7 +284,7 @@ class Scheduler:
         self._slots_used += 1
         return self._slots_used - 1
 
-    async def _lane(self, entries: Iterator[Entry], slot: int, *, isolated: bool = False) -> None:
+    async def _lane(self, entries: Iterable[Entry], slot: int, *, isolated: bool = False) -> None:
         run, held = self.parent.run, [slot]
         replay = ReplayState(run, self.parent, self.fanout)
         replay.isolated, replay.recording = isolated, self._waits
@@ -254,9 +312,9 @@ class Scheduler:
             if self._keyed and self._keyed.has_ready and self._is_blocked():
                 self._fill(1)
             if not self._lanes:
-                self._notify()
+                self.notify()
 
-    async def _work(self, entries: Iterator[Entry], replay: ReplayState, held: list[int]) -> None:
+    async def _work(self, entries: Iterable[Entry], replay: ReplayState, held: list[int]) -> None:
         fanout, journal, items, name = self.fanout, self.journal, self.items, self.each.name
         base, counts, outputs = item_key(fanout.id), fanout.tally.counts, self.scope["steps"]
         outer = {**self.scope, name: None, "index": 0, "slot": held[0]}  # so that a copy need not grow
@@ -339,7 +397,7 @@ class Scheduler:
         if self._group:
             self._count_suspended(-len(indexes))
             self._woken += sorted(indexes)
-        self._notify()
+        self.notify()
 
     def _next_woken(self) -> Entry | None:
         if not self._woken:
@@ -351,6 +409,6 @@ class Scheduler:
         self.fanout.tally.suspended = self._suspended = self._suspended + change
         self.journal.touch(self.fanout)
 
-    def _notify(self) -> None:
+    def notify(self) -> None:
         if self._changed and not self._changed.done():
             self._changed.set_result(None)

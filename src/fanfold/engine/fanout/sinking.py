@@ -32,10 +32,10 @@ async def open_sink(
     each: Each, fanout: FanOut, path: str, replay: ReplayState, scope: Scope, *, fresh: bool
 ) -> Sink | None:
     """Before any item starts. It gives the sink the results that it lacks, if it is new to this fan-out."""
-    if not each.sink or (not fanout.pending and replay.cancelling):
+    if not each.sink or (not fanout.has_work and replay.cancelling):
         return None
     sink = await each.sink(scope, Attempt(replay, path, scope))
-    if not fanout.pending and fanout.shape.sink == sink.name:
+    if not fanout.has_work and fanout.shape.sink == sink.name:
         return None
     try:
         await sink.check()

@@ -9,6 +9,7 @@ from fanfold.engine.fanout.item import Halve, ItemRunner
 from fanfold.engine.replay import ReplayState
 from fanfold.journal import Cause, FanOut, Journal, State
 from fanfold.journal.identities import serial_of
+from fanfold.journal.writer import CHUNK_ROWS
 from fanfold.values import Scope
 
 Entry = tuple[int, Any, bool]  # index, item, and whether any of its steps are recorded
@@ -16,9 +17,18 @@ Rows = list[tuple[int, Any]]
 Ending = tuple[int, int, bytes | str, Cause | None]
 
 
-def in_batches(rows: Iterator[Entry], fanout: FanOut, journal: Journal, *, fresh: bool) -> Iterator[Entry]:
+def all_cuts(fanout: FanOut, journal: Journal) -> Iterator[list[int]]:
+    """Ask for one only if it is there. A stream's may have been appended since the last."""
+    assert fanout.shape.cuts is not None
+    place = 0
+    while True:
+        chunk = next(journal.chunks(fanout.shape.cuts, place, place + CHUNK_ROWS))
+        place += len(chunk)
+        yield from chunk
+
+
+def in_batches(rows: Iterator[Entry], cuts: Iterator[list[int]], *, fresh: bool) -> Iterator[Entry]:
     """Each batch, under its first index, with those of its rows that have yet to end."""
-    cuts = iter(journal.stored_list(fanout.shape.cuts or 0))
     cut = [0, 0]
 
     def batch_of(entry: Entry) -> int:

@@ -3,17 +3,19 @@
 import asyncio
 import os
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from fanfold.engine.dispatch import runs
 from fanfold.engine.fanout.identities import inherit
-from fanfold.engine.fanout.intake import take_in
+from fanfold.engine.fanout.intake import Intake
 from fanfold.engine.fanout.saving import save, target_of
 from fanfold.engine.fanout.scheduler import Scheduler
 from fanfold.engine.fanout.sinking import open_sink
+from fanfold.engine.fanout.stream import Stream
 from fanfold.engine.replay import ReplayState
 from fanfold.engine.unwinding import ItemsLeft
-from fanfold.errors import Failure
+from fanfold.errors import Failure, InputChanged, InputNeeded
 from fanfold.journal import FanOut, Results, Rows, Shape, State
 from fanfold.plan import Each, Sink, Step
 from fanfold.values import Scope
@@ -21,6 +23,16 @@ from fanfold.values import Scope
 
 @runs(Each)
 async def run_each(each: Each, step: Step, replay: ReplayState, scope: Scope) -> dict[str, Any]:
+    intake = Intake(each, replay.prefix + step.id, replay, scope)
+    try:
+        return await _run_each(each, step, intake, replay, scope)
+    except (InputNeeded, InputChanged) as halt:
+        return await replay.run.stop(halt)  # type: ignore[no-any-return]
+    finally:
+        await intake.close()
+
+
+async def _run_each(each: Each, step: Step, intake: Intake, replay: ReplayState, scope: Scope) -> dict[str, Any]:
     path, run = replay.prefix + step.id, replay.run
     earlier, carry = replay.recall_fanout(path, step, each, scope)
     if earlier and carry is None:
@@ -28,33 +40,46 @@ async def run_each(each: Each, step: Step, replay: ReplayState, scope: Scope) ->
     elif replay.cancelling:
         raise asyncio.CancelledError
     else:
-        fanout = await take_in(each, path, earlier, replay, scope)
+        fanout = await intake.take_in(earlier)
         if earlier and carry:
             inherit(each, earlier, fanout, carry, run.journal, scope)
         replay.record_fanout(path, step, scope, fanout)
     target = each.save and await target_of(each.save, step, fanout, replay, scope)
     sink = each.sink and await open_sink(each, fanout, path, replay, scope, fresh=earlier is None)
     usage = dict(run.usage)
-    scheduler = await _run_items(each, step, fanout, replay, scope, sink, fresh=earlier is None)
+    stream = Stream(partial(intake.stream, fanout), replay, scope) if fanout.tally.reading else None
+    scheduler = await _run_items(each, step, fanout, replay, scope, sink, stream, fresh=earlier is None)
     _note_results(fanout, replay)
     replay.pass_fanout(path, step, fanout)
+    if stream:
+        await _end_stream(stream, intake, fanout, scheduler)
+    if not (fanout.tally.closed or fanout.has_work):
+        run.journal.close_log(fanout)
     if fanout.shape.sample_of is not None:
-        run.sampled[path] = _project(scheduler, fanout.shape.sample_of, usage)
-    elif each.save and target and not run.settings.sample:
+        run.sampled[path] = _project(scheduler, max(fanout.shape.sample_of, fanout.total), usage)
+    elif each.save and target and not (run.settings.sample or fanout.tally.reading):
         await save(each.save, fanout, target, path, replay)
-    if fanout.pending and not scheduler.holds_some_back:
-        raise ItemsLeft(
-            f"the chosen items have run, and {fanout.pending:,} others of {fanout.shape.address} have not started yet"
-        )
+    if fanout.has_work and not scheduler.holds_some_back:
+        others = f"{fanout.pending:,} others" if fanout.pending else "those that are still to be read"
+        raise ItemsLeft(f"the chosen items have run, and {others} of {fanout.shape.address} have not started yet")
     return _judge(each, fanout, replay)
 
 
 async def _run_items(
-    each: Each, step: Step, fanout: FanOut, replay: ReplayState, scope: Scope, sink: Sink | None, *, fresh: bool
+    each: Each,
+    step: Step,
+    fanout: FanOut,
+    replay: ReplayState,
+    scope: Scope,
+    sink: Sink | None,
+    stream: Stream | None,
+    *,
+    fresh: bool,
 ) -> Scheduler:
     scheduler, tally = Scheduler(each, step, fanout, replay, scope), fanout.tally
-    if fanout.pending:
-        await scheduler.run(sink, fresh=fresh)
+    reads = stream and not (tally.chosen_only or replay.cancelling or scheduler.items.stopped())
+    if fanout.pending or reads:
+        await scheduler.run(sink, stream if reads else None, fresh=fresh)
     if not tally.chosen_only:
         return scheduler
     replay.run.journal.unchoose(fanout)
@@ -62,14 +87,25 @@ async def _run_items(
     replay.run.journal.touch(fanout)
     if replay.run.settings.chooses:
         return Scheduler(each, step, fanout, replay, scope)
-    return await _run_items(each, step, fanout, replay, scope, sink, fresh=False)  # a resume goes on with the others
+    # A resume goes on with the others.
+    return await _run_items(each, step, fanout, replay, scope, sink, stream, fresh=False)
+
+
+async def _end_stream(stream: Stream, intake: Intake, fanout: FanOut, scheduler: Scheduler) -> None:
+    await intake.close()
+    if scheduler.parent.cancelling:
+        raise asyncio.CancelledError
+    if stream.error:
+        raise stream.error
+    if parts := await intake.store_parts():
+        scheduler.journal.reshape(fanout, parts=parts)
 
 
 def _reopen(fanout: FanOut, each: Each, path: str, replay: ReplayState) -> FanOut:
     journal, tally = replay.run.journal, fanout.tally
     if fanout.shape.address != replay.address(path):  # its item has another index since the source was read again
         journal.reshape(fanout, address=replay.address(path))
-    if not replay.fanout and (changed := _changed_source(fanout.shape, replay)):
+    if not (replay.fanout or tally.reading) and (changed := _changed_source(fanout.shape, replay)):
         replay.log("warning", path, f"{changed} has changed. This run keeps its items; a new run reads today's.")
     if replay.cancelling:
         return fanout
@@ -110,6 +146,7 @@ def _project(scheduler: Scheduler, whole: int, usage_before: dict[str, float]) -
         "step": fanout.shape.address,
         "items": ran,
         "of": whole,
+        "of_is": fanout.shape.sample_is,
         "failed": fanout.failed,
         "projected_seconds": max(typical * whole / max(1, lanes), whole / scheduler.rate if scheduler.rate else 0),
         **{f"projected_{name}": (used - usage_before.get(name, 0)) * whole / ran for name, used in run.usage.items()},
@@ -120,13 +157,14 @@ def _judge(each: Each, fanout: FanOut, replay: ReplayState) -> dict[str, Any]:
     journal, total, failed, tolerate = replay.run.journal, fanout.total, fanout.failed, each.failures.tolerate
     output = {"total": total, "success": fanout.success, "failed": failed, "skipped": fanout.skipped}
     lists = {"results": Results(journal, fanout.id), "items": Rows(journal, fanout.id)}
-    left = fanout.pending + fanout.cancelled
+    left = fanout.has_work or fanout.cancelled
     if not (left or fanout.tally.stop) and failed <= (tolerate.of(total) if tolerate else 0):
         replay.warned |= bool(failed or fanout.tally.counts[State.WARNED])
         return each.output(output | lists) if each.output else output | lists
     replay.latest = max(replay.latest, fanout.tally.considered)  # it has failed anew, so its handlers run anew
     worst = fanout.causes[0]
     stopped = f", and {fanout.pending:,} were not started" if fanout.pending else ""
+    stopped += ", and the input was not read to its end" * fanout.tally.reading
     failure = Failure(
         f"{failed:,} of {total:,} items failed{stopped}. Item {worst.index}: {worst.message}",
         kind=f"items: {worst.step}: {worst.kind}",

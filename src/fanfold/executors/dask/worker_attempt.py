@@ -125,7 +125,7 @@ class WorkerAttempt:
         raise Halt(f"a task on a worker has no `context.{name}`. Give its TaskType `stays=True`.")
 
     def _notify(self, name: str, *args: Any, **kwargs: Any) -> None:
-        args = tuple(map(self._mirror.outward, args)) if self._call.inputs else args
+        args = tuple(changed(list(args), self._mirror.outward)) if self._call.inputs else args
         self._channel.send(messages.NOTICE, self._call.id, name, args, kwargs)
 
     @property

@@ -10,7 +10,7 @@ from fanfold.formats.definition import EachJob
 from fanfold.formats.fields import Fields
 from fanfold.formats.native.each import lower_fan_out
 from fanfold.formats.native.place import Place
-from fanfold.formats.native.sources import KINDS, lower_given, lower_source
+from fanfold.formats.native.sources import KINDS, lower_given, lower_source, lower_unread
 from fanfold.formats.native.steps import lower_step
 from fanfold.formats.native.workflow import Project
 from fanfold.plan import Plan, Reads, Sequence, Step
@@ -33,6 +33,8 @@ def lower_job(job: EachJob, project: Project) -> Plan:
     def read(separator: Any) -> Any:
         if job.source.keys() & KINDS:
             return lower_source(source, "each", place, separator)
+        if "unread" in job.source:
+            return lower_unread(source.map("each"), place)
         return lower_given(lambda scope: scope["inputs"]["items"], source.map("each"), place)
 
     def body(inside: Place) -> Sequence:

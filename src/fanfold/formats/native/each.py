@@ -16,7 +16,7 @@ from fanfold.formats.native.result_type import result_type
 from fanfold.formats.native.reuse import lower_reuse
 from fanfold.formats.native.sources import Source, lower_path, lower_source
 from fanfold.formats.native.task import lower_effect
-from fanfold.plan import Action, Batching, Each, Expr, Save, has_effects
+from fanfold.plan import Action, Batching, Each, Expr, FailurePolicy, Save, has_effects
 from fanfold.plan.builder import fan_out
 from fanfold.plan.options import EachOptions, Limits, declared
 from fanfold.storage.files import resolve
@@ -69,6 +69,7 @@ def lower_fan_out(
         fields = Fields({key: value for key, value in fields.source.items() if key != "rate"}, fields.at, fields.what)
     batch = fields.long_form("batch", "rows").only((*_BATCH_BY, "separator"))
     _check_combinations(fields)
+    _check_growth(fields, batch)
     read = lower_read(batch.get("separator"))
     inside = _inside(loop, place, batched="batch" in fields)
     options = _lower_options(fields, "run", place) | _lower_options(fields, "item", inside)
@@ -108,6 +109,23 @@ def _check_combinations(fields: Fields) -> None:
         raise fields.error("per", "'per' does not go with 'split_failed' or 'waves', which start items in groups.")
 
 
+def _check_growth(fields: Fields, batch: Fields) -> None:
+    """What cannot be done while the total grows."""
+    if "more" in fields and "batch" in fields:
+        raise fields.error("more", "'more' adds single items, so it does not go with 'batch'.")
+    grows = "stream" if fields.flag("stream") else "more" if "more" in fields else None
+    if grows and (share := fields.parsed("stop_after", units.share)) and share.percent:
+        raise fields.error("stop_after", f"with {grows!r} the total is not known, so give 'stop_after' a number.")
+    if grows != "stream":
+        return
+    if "partitions" in batch:
+        raise fields.error("stream", "with 'stream' the total is not known, so cut batches by rows or by bytes.")
+    if "batch" in fields and ("key" in fields or fields.get("reuse")):
+        raise fields.error("stream", "a stream's batches depend on timing, so they do not go with 'key' or 'reuse'.")
+    if fields.get("reuse") and "key" not in fields:
+        raise fields.error("reuse", "with 'stream', 'reuse' needs a 'key', as in item.id, to tell equal items apart.")
+
+
 def _inside(loop: Loop, place: Place, *, batched: bool) -> Place:
     inside = replace(
         place.noting(),
@@ -139,7 +157,7 @@ def _lower_options(fields: Fields, sees: str, outer: Place) -> dict[str, Any]:
                 lowered[name] = place.expression(fields, name)
             case "condition":
                 lowered[name] = place.condition(fields, name)
-        if sees == "result":
+        if sees == "result" and f"{name}_reads" in (*Each.__struct_fields__, *FailurePolicy.__struct_fields__):
             lowered[f"{name}_reads"] = place.notes.reads()
     return lowered
 

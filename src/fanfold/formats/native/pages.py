@@ -1,16 +1,20 @@
-"""`paginate`: a request that is repeated for each page. Every page is an effect of its own, so each is recorded."""
+"""`paginate`: a request that is repeated for each page. In a step, every page is a recorded effect of its own."""
 
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from fanfold import units
-from fanfold.errors import DataError
+from fanfold.errors import DataError, Failure, SourceError
 from fanfold.formats import lowering
 from fanfold.formats.fields import Fields
 from fanfold.formats.native.place import Place
-from fanfold.plan import Expr, Policy, Repeat, Sequence, Step, Task, Value
+from fanfold.formats.native.policy import lower_policy
+from fanfold.formats.native.task import lower_task, option_names
+from fanfold.plan import Expr, Feed, Fetch, Policy, Reads, Repeat, Sequence, Step, Task, Value
 from fanfold.tasks.http.links import find_link
 from fanfold.tasks.http.request import HttpOptions, at_url
 from fanfold.values import Scope, to_text, type_name
@@ -39,31 +43,63 @@ def take_paging(step: Fields) -> tuple[Fields, Fields | None]:
     return Fields(rest, step.at, step.what), paging.only(("link", "next", "cursor", "param", "items", "max_pages"))
 
 
-def paginated(step: Step, paging: Fields, place: Place) -> Step:
-    """Retry, time-out and rate apply to each page; the step's other keys to them all."""
-    ways = [way for way in ("link", "next", "cursor") if way in paging]
-    if len(ways) != 1:
-        raise paging.error("link", "'paginate' needs one of 'link: true', 'next' and 'cursor'.")
-    place, task, policy = place.seeing("page"), step.action, step.policy or Policy()
-    assert isinstance(task, Task)
-    find_next = _next_link if ways == ["link"] else place.expression(paging, ways[0])
-    find_items = place.expression(paging, "items") or _only_list
-    param = to_text(paging.get("param", "cursor")) if ways == ["cursor"] else None
+class _Paging:
+    """How to find a page's items, and the request for the next."""
 
-    def request(scope: Scope) -> HttpOptions:
-        return scope[_STATE].request or task.request(scope)  # type: ignore[no-any-return]
+    def __init__(self, paging: Fields, place: Place) -> None:
+        ways = [way for way in ("link", "next", "cursor") if way in paging]
+        if len(ways) != 1:
+            raise paging.error("link", "'paginate' needs one of 'link: true', 'next' and 'cursor'.")
+        place = place.seeing("page")
+        self._find_next = _next_link if ways == ["link"] else place.expression(paging, ways[0])
+        self._find_items = place.expression(paging, "items") or _only_list
+        self._param = to_text(paging.get("param", "cursor")) if ways == ["cursor"] else None
+        self.max_pages = paging.parsed("max_pages", units.count)
+
+    def turn(self, pages: _Pages, first: Expr, scope: Scope, page: dict[str, Any]) -> list[Any]:
+        """Gives the page's items. `first` renders the first request."""
+        assert self._find_next
+        scope = {"attempt": 1, "idempotency_key": "", **scope, "page": page}
+        sent = pages.request or first(scope)
+        if not isinstance(found := self._find_items(scope), list):
+            raise DataError(f"paginate: 'items' must give a list, not {type_name(found)}.", kind="paginate")
+        try:
+            following = to_text(self._find_next(scope) or None)
+        except DataError as error:
+            raise DataError(f"{error} If the last page lacks it, add '| default(none)'.", kind="paginate") from None
+        if following in pages.seen:
+            raise DataError(f"paginate: page {pages.count + 1} leads back to an earlier one.", kind="paginate")
+        pages.last, pages.count, pages.request = page, pages.count + 1, None
+        if following:
+            if len(pages.seen) >= MOST_PAGES:  # an endless source must not fill memory
+                pages.seen.clear()
+            pages.seen.add(following)
+            if self._param:
+                pages.request = replace(sent, query=sent.query | {self._param: following})
+            else:
+                pages.request = at_url(sent, following, base=page.get("url", sent.url))
+        return found
+
+
+def _for_next_page(task: Task) -> Task:
+    return replace(task, request=lambda scope: scope[_STATE].request or task.request(scope))
+
+
+def paginated(step: Step, fields: Fields, place: Place) -> Step:
+    """Retry, time-out and rate apply to each page; the step's other keys to them all."""
+    paging, task, policy = _Paging(fields, place), step.action, step.policy or Policy()
+    assert isinstance(task, Task)
 
     def turn(outer: Scope, scope: Scope, state: str, page: Any) -> None:
         if state != "failed":
-            seeing = {"attempt": 1, "idempotency_key": "", **scope, "page": page}
-            _turn(scope[_STATE], request(seeing), seeing, find_items, find_next, param)  # type: ignore[arg-type]
+            scope[_STATE].items += paging.turn(scope[_STATE], task.request, scope, page)
 
-    each_page = Policy(retry=policy.retry, timeout_seconds=policy.timeout_seconds, rate=policy.rate)
-    page = replace(step, action=replace(task, request=request), reads=None, policy=each_page, publish=turn)
-    most = lowering.constant(paging.parsed("max_pages", units.count) or MOST_PAGES)
+    each_page = Policy(retry=policy.retry, timeout_seconds=policy.timeout_seconds, rate=policy.rate, quota=policy.quota)
+    page = replace(step, action=_for_next_page(task), reads=None, policy=each_page, publish=turn)
+    most = lowering.constant(paging.max_pages or MOST_PAGES)
     loop = Repeat(body=Sequence((page,)), times=most, until=lambda scope: scope[_STATE].request is None)
     whole = Value(lambda scope: {**scope[_STATE].last, "items": scope[_STATE].items, "pages": scope[_STATE].count})
-    digest = lowering.digest([step.digest, paging.source])
+    digest = lowering.digest([step.digest, fields.source])
     parts = (
         Step(id=f"{step.id}.pages", at=step.at, numbered=step.numbered, action=loop, digest=digest),
         Step(id=f"{step.id}.items", at=step.at, numbered=step.numbered, action=whole, digest=digest),
@@ -71,28 +107,36 @@ def paginated(step: Step, paging: Fields, place: Place) -> Step:
     return replace(
         step,
         action=Sequence(parts),
-        policy=replace(policy, retry=None, timeout_seconds=None, rate=None),
+        policy=replace(policy, retry=None, timeout_seconds=None, rate=None, quota=None),
         enter=lambda scope, address: {**scope, "steps": dict(scope["steps"]), _STATE: _Pages()},
     )
 
 
-def _turn(pages: _Pages, sent: HttpOptions, scope: Scope, find_items: Expr, find_next: Expr, param: str | None) -> None:
-    if not isinstance(found := find_items(scope), list):
-        raise DataError(f"paginate: 'items' must give a list, not {type_name(found)}.", kind="paginate")
-    try:
-        following = to_text(find_next(scope) or None)
-    except DataError as error:
-        raise DataError(f"{error} If the last page lacks it, add '| default(none)'.", kind="paginate") from None
-    if following in pages.seen:
-        raise DataError(f"paginate: page {pages.count + 1} leads back to an earlier one.", kind="paginate")
-    pages.last, pages.count, pages.request = scope["page"], pages.count + 1, None
-    pages.items += found
-    if following:
-        pages.seen.add(following)
-        if param:
-            pages.request = replace(sent, query=sent.query | {param: following})
-        else:
-            pages.request = at_url(sent, following, base=pages.last.get("url", sent.url))
+def lower_paged_source(source: Fields, place: Place) -> Callable[[Scope, Any], Awaitable[Feed]]:
+    """`{http, paginate}` as a source. Its pages are read and not recorded, so their sum has no limit."""
+    request, fields = take_paging(source)
+    request.only(("http", "retry", "timeout", "rate", "quota", *option_names("http")))
+    if fields is None:
+        raise source.error("http", "an 'http' source needs 'paginate'. For one document, give its URL as the source.")
+    paging, task = _Paging(fields, place), lower_task("http", request, place)
+    policy = lower_policy(request, place, takes_rate=False)
+    step = Step(id="http", at=source.at, action=_for_next_page(task), policy=policy, reads=Reads())
+
+    async def read_pages(outer: Scope, fetch: Fetch) -> AsyncIterator[list[Any]]:
+        scope = {**outer, _STATE: (pages := _Pages())}
+        while pages.request or not pages.count:
+            try:
+                if pages.count == paging.max_pages:
+                    raise DataError("there are more pages than 'max_pages'.")
+                found = paging.turn(pages, task.request, scope, await fetch(step, scope))
+            except Failure as failure:
+                raise SourceError(f"page {pages.count + 1:,}: {failure.reason}", source.at) from None
+            yield found
+
+    async def read(scope: Scope, context: Any) -> Feed:
+        return Feed(pages=partial(read_pages, scope))
+
+    return read
 
 
 def _next_link(scope: Scope) -> str | None:

@@ -25,7 +25,7 @@ def lower_reuse(fields: Fields, written_steps: list[Any], loop: Loop, place: Pla
         return None
     project = place.project
     steps = [{key: value for key, value in step.items() if key not in _TUNING} for step in written_steps]
-    source = [steps, [fields.get(key) for key in _BODY_KEYS]]
+    source = [steps, [fields.get(key) for key in _BODY_KEYS], *([fields.get("more")] if "more" in fields else [])]
     called = sorted(project.reachable(loop.calls))
     written = [source, place.vars_in(source), [project.definition.texts[str(path)] for path in called]]
     text, named = repr(_plain(written)), Named(written, [place.folder, *(path.parent for path in called)])

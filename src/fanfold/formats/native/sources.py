@@ -15,6 +15,7 @@ from fanfold.formats import lowering
 from fanfold.formats.fields import Fields, boolean, one_of
 from fanfold.formats.files import shown
 from fanfold.formats.inputs import as_int
+from fanfold.formats.native.pages import lower_paged_source
 from fanfold.formats.native.place import Place
 from fanfold.formats.native.task import lower_effect
 from fanfold.formats.native.uploads import chosen_options
@@ -29,7 +30,8 @@ from fanfold.templates import Destination
 from fanfold.values import File, LazyList, Scope, to_text, type_name
 
 Source = Callable[[Scope, Context], Awaitable[Any]]
-Reader = Callable[[Scope, Context], Callable[[str | File], sources.Source]]  # of a path, a URI or a file
+Read = Callable[..., sources.Source]  # of a path, a URI, a file or a descriptor, and `stream`
+Reader = Callable[[Scope, Context], Read]
 
 _FILE_OPTIONS: dict[str, Callable[[Any], Any]] = {
     "format": lambda value: one_of(*sources.FORMATS, sources.AUTO)(value),
@@ -80,6 +82,16 @@ def lower_given(render: Expr, options: Fields, place: Place) -> Source:
     return _value(render, _reader(options.only(_FILE_OPTIONS), place, None), options.at)
 
 
+def lower_unread(options: Fields, place: Place) -> Source:
+    """A job's standard input or iterable, which it reads while it runs."""
+    reader = _reader(options.only(("unread", *_FILE_OPTIONS)), place, None)
+
+    async def source(scope: Scope, context: Context) -> Feed:
+        return _feed(reader(scope, context), 0) if options.get("unread") == "stdin" else Feed(once=True)
+
+    return source
+
+
 def lower_path(fields: Fields, key: str, place: Place) -> Expr:
     """A path in which data may fill a gap, but never leave the folder that the author named."""
     at = fields.position(key)
@@ -115,12 +127,13 @@ def _reader(fields: Fields, place: Place, short: str | None) -> Reader:
     given = {name: place.setting(fields, name, parser) for name, parser in _FILE_OPTIONS.items()}
     spelling = _spelling(place, fields.at, short)
 
-    def reader(scope: Scope, context: Context) -> Callable[[str | File], sources.Source]:
+    def reader(scope: Scope, context: Context) -> Read:
         chosen = {name: read(scope) for name, read in given.items() if read}
 
-        def read(file: str | File) -> sources.Source:
+        def read(file: str | File | int, stream: bool = False) -> sources.Source:
             known = _MIME_TYPES.get((file.mime_type or "").lower()) if isinstance(file, File) else None
-            options: dict[str, Any] = {"name": None if uri_of(file) else shown(Path(file)), "format": known}
+            shown_as = None if isinstance(file, int) or uri_of(file) else shown(Path(file))
+            options: dict[str, Any] = {"name": shown_as, "format": known, "stream": stream}
             for name, option in (_chosen_at_upload(file) | chosen).items():
                 options["path_in_json" if name == "path" else name] = option
             notify = partial(context.log, level="warning")
@@ -131,8 +144,9 @@ def _reader(fields: Fields, place: Place, short: str | None) -> Reader:
     return reader
 
 
-def _feed(read: Callable[[str | File], sources.Source], file: str | File) -> Feed:
-    return Feed(partial(read, file), file=without_credentials(str(file)))
+def _feed(read: Read, file: str | File | int) -> Feed:
+    name = "/dev/stdin" if isinstance(file, int) else without_credentials(str(file))
+    return Feed(partial(read, file), file=name, open_stream=partial(read, file, True), once=sources.is_pipe(name))
 
 
 def _spelling(place: Place, at: Position, short: str | None) -> Spelling | Spell:
@@ -195,7 +209,10 @@ def _glob(fields: Fields, place: Place) -> Source:
                 context.log(f"no file matches {written}", "warning")
 
         if wants_rows:
-            return Feed(partial(sources.read_rows, files(), reader(scope, context)), parts=parts)
+            read, read_rows = reader(scope, context), partial(sources.read_rows, files())
+            return Feed(
+                partial(read_rows, read), parts=parts, open_stream=partial(read_rows, partial(read, stream=True))
+            )
         return Feed(partial(sources.read_iterable, files()))
 
     return source
@@ -252,6 +269,7 @@ KINDS: dict[str, Callable[[Fields, Place], Source]] = {
     "glob": _glob,
     "range": _range,
     "product": _product,
+    "http": lower_paged_source,
     "sql": partial(_query, "sql"),
     "sparql": partial(_query, "sparql"),
 }
