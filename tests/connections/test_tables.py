@@ -2,6 +2,8 @@
 
 import datetime as dt
 import json
+import sqlite3
+from contextlib import closing
 from decimal import Decimal
 
 import pytest
@@ -86,6 +88,43 @@ def test_no_value_is_rounded_or_cut(opened, database, column, value):
     rejected = write(opened(database.url), ({"id": 1}, {column: value}), ({"id": 2}, {"n": 2.0, "price": "1.500"}))
     stored = dict(database.query(f"select id, {column} from t"))
     assert 2 in stored and (0 in rejected or str(stored[1]) == str(value))
+
+
+@pytest.mark.parametrize("value", [2**53 + 1, str(2**53 + 1), Decimal("12345678901234567.89")])
+def test_nor_by_a_column_of_floats(opened, database, value):
+    database.query("create table t (id int primary key, x double precision)")
+    good = [2**53, Decimal("19.90"), "0.1234567890123456789", None]
+    rejected = write(opened(database.url), *(({"id": id}, {"x": x}) for id, x in enumerate([value, *good])))
+    assert list(rejected) == [0] and f"would round {value}" in rejected[0]
+    assert database.query("select x from t order by id") == [(x and float(x),) for x in good]
+
+
+def test_sqlite_does_not_merge_keys_past_64_bits(opened, tmp_path):
+    with closing(sqlite3.connect(path := tmp_path / "t.db")) as connection:
+        connection.execute("create table t (id bigint primary key)")
+        rejected = write(opened(f"sqlite:{path}"), *(({"id": id}, {}) for id in (2**64 + 1, 2**64 + 2, 2**63 - 1)))
+        assert (list(rejected), connection.execute("select id from t").fetchall()) == ([0, 1], [(2**63 - 1,)])
+
+
+def test_a_new_table_keeps_a_long_number_beside_a_float(opened, database):
+    assert not write(opened(database.url), ({"id": 1}, {"x": 2**53 + 1}), ({"id": 2}, {"x": 0.5}))
+    assert database.query("select x from t order by id") == [(2**53 + 1,), (0.5,)]
+
+
+@pytest.mark.parametrize("given", [str, dt.datetime.fromisoformat])
+def test_a_time_stays_the_same_instant_in_a_column_without_a_zone(opened, database, given):
+    type = "datetime" if database.url.startswith("mysql") else "timestamp"
+    database.query(f"create table t (id int primary key, seen {type})")
+    assert not write(opened(database.url), ({"id": 1}, {"seen": given("2031-01-01T23:00:00-05:00")}))
+    stored = dt.datetime.fromisoformat(str(database.query("select seen from t")[0][0]))
+    assert stored.replace(tzinfo=stored.tzinfo or dt.UTC) == dt.datetime(2031, 1, 2, 4, tzinfo=dt.UTC)
+
+
+def test_values_of_the_source_are_one_key_if_the_table_takes_them_for_one(opened, database):
+    database.query("create table t (id int primary key, code varchar(9) unique)")
+    by_number, by_text = opened(database.url), opened(database.url, keys=("code",))
+    assert {by_number.key_of({"ID": id}) for id in (70, 70.0, "070", Decimal("70.00"))} == {"70"}
+    assert [by_text.key_of({"code": code}) for code in ("70", "070", None)] == ["70", "070", None]
 
 
 def test_rows_that_exist_are_updated_without_their_required_columns(opened, database):

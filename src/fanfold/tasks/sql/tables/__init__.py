@@ -12,7 +12,7 @@ from fanfold.tasks.base import Context, Options, TaskType
 from fanfold.tasks.sql import connection
 from fanfold.tasks.sql.tables.writer import TableWriter, check_connection
 from fanfold.tasks.threads import Threads
-from fanfold.values import OutputType, to_text
+from fanfold.values import OutputType
 
 T = TypeVar("T")
 
@@ -47,10 +47,7 @@ class TableSink:
                 await self._threads.submit(self._writer.close)
 
     def key_of(self, record: Any) -> str | None:
-        fields, keys = record if isinstance(record, dict) else {"item": record}, self._writer.keys
-        if len(keys) == 1:
-            return None if (value := fields.get(keys[0])) is None else str(value)
-        return None if None in (values := list(map(fields.get, keys))) else to_text(list(map(str, values)))
+        return self._writer.key_of(record if isinstance(record, dict) else {"item": record})
 
     async def check(self) -> None:
         if not self._is_checked:

@@ -12,12 +12,24 @@ from fanfold.errors import DataError, Failure
 from fanfold.tasks.sql.connection import Connection
 from fanfold.values import to_json, to_text
 
+_KINDS = {
+    **dict.fromkeys(("real", "float"), "single"),
+    "double": "double",
+    "numeric": "decimal",
+    **dict.fromkeys(("timestamp", "timestamp_s", "timestamp_ms", "timestamp_ns", "datetime"), "datetime"),
+}
+
 
 class Column(NamedTuple):
     name: str
     type: str
     is_required: bool  # it takes no null, and has no default
     scale: int | None  # the digits that it keeps after the point, if it would round to them
+    kind: str  # as `kind_of` gives it
+
+    @property
+    def holds_numbers(self) -> bool:
+        return self.scale is not None or self.kind not in ("datetime", "other")
 
 
 Block = dict[Column, list[Any]]  # some rows, as the values of each of their columns
@@ -53,6 +65,12 @@ class TableDriver(ABC):
     @abstractmethod
     def update_one(self, row: Block, keys: Sequence[Column]) -> bool:
         """Whether a row has that key."""
+
+    def kind_of(self, type: str) -> str:
+        """Of the types that change what they are given."""
+        first_word = type.lower().replace("(", " ").partition(" ")[0]
+        is_other = type.endswith("]") or "with time zone" in type.lower()
+        return "other" if is_other else _KINDS.get(first_word, "other")
 
     def execute(self, text: str, *values: Any) -> Any:
         return self.connection.execute(text, values)

@@ -2,7 +2,7 @@
 
 import datetime as dt
 from collections.abc import Iterable, Iterator, Sequence
-from decimal import Decimal, InvalidOperation
+from decimal import Decimal
 from itertools import count
 from operator import itemgetter
 from typing import Any
@@ -11,6 +11,7 @@ from fanfold.errors import DataError, suggest
 from fanfold.sinks.records import Records
 from fanfold.sinks.table import Maps
 from fanfold.tasks.sql.tables.base import Block, Column
+from fanfold.tasks.sql.tables.exactness import exact
 from fanfold.values import LazyList, to_text
 
 _KINDS: list[tuple[Any, str]] = [  # a boolean is an int, and a datetime a date
@@ -55,10 +56,7 @@ class ColumnMap:
         for key in self.keys:
             if None in block.get(key, [None]):
                 raise _refusal(f"neither the item nor its result has a value for {key.name!r}, the key to upsert by.")
-        for column, values in block.items():
-            if column.scale is not None and not set(map(type, values)) <= {int, type(None)}:
-                block[column] = [self._unrounded(value, column.name, column.scale) for value in values]
-        return self._without_repeats(block)
+        return self._without_repeats({column: exact(values, column) for column, values in block.items()})
 
     def _of_results(self, results: Maps, of_source: Block) -> Block:
         block: Block = {}
@@ -87,19 +85,6 @@ class ColumnMap:
         if len(last) == len(keys):
             return block
         return {column: [values[n] for n in last.values()] for column, values in block.items()}
-
-    def _unrounded(self, value: Any, name: str, scale: int) -> Any:
-        if isinstance(value, bool) or (isinstance(value, float) and scale):  # a float has no exact digits to keep
-            return value
-        try:
-            _, digits, exponent = (number := Decimal(value)).as_tuple()
-        except (InvalidOperation, TypeError, ValueError):  # no number, which is for the database to say
-            return value
-        if not isinstance(exponent, int) or exponent + scale >= 0:
-            return int(value) if isinstance(value, float) and value.is_integer() else value
-        if any(digits[exponent + scale :]):
-            raise _refusal(f"the column {name!r} would round {value}. Widen it, or round first.")
-        return value if scale else int(number)
 
     def _find(self, field: Any) -> Column | None:
         name = to_text(field)
@@ -151,7 +136,8 @@ def _kind(values: list[Any]) -> str:
     if len(kinds) == 1:
         return kinds.pop()
     if kinds and kinds <= {"integer", "float", "decimal"}:
-        return "decimal" if "decimal" in kinds else "float"
+        is_long = any(type(value) is int and value.bit_length() > 53 for value in values)  # for a float
+        return "decimal" if "decimal" in kinds or is_long else "float"
     return "json" if "json" in kinds else "text" if kinds else "null"
 
 

@@ -53,7 +53,7 @@ class Driver(TableDriver):
         return failure
 
     def describe(self) -> list[Column]:
-        return [Column(*row) for row in self._about(_COLUMNS)]
+        return [Column._make((*row, self.kind_of(row[1]))) for row in self._about(_COLUMNS)]
 
     def unique_keys(self) -> list[list[str]]:
         indexes = [[name.strip('"') for name in names] for (names,) in self._about(_INDEXES)]

@@ -68,7 +68,9 @@ class Driver(TableDriver):
 
     def describe(self) -> list[Column]:
         columns = self._about(_COLUMNS)
-        return [Column(name, type, bool(required), scale) for name, type, required, scale in columns]
+        return [
+            Column(name, type, bool(required), scale, self.kind_of(type)) for name, type, required, scale in columns
+        ]
 
     def unique_keys(self) -> list[list[str]]:
         return [[name for _, name in index] for _, index in groupby(self._about(_UNIQUE_KEYS), itemgetter(0))]

@@ -52,7 +52,7 @@ class Driver(TableDriver):
         return failure
 
     def describe(self) -> list[Column]:
-        return [Column(*row) for row in self.execute(_COLUMNS, self.quoted_table)]
+        return [Column._make((*row, self.kind_of(row[1]))) for row in self.execute(_COLUMNS, self.quoted_table)]
 
     def unique_keys(self) -> list[list[str]]:
         return [names for (names,) in self.execute(_UNIQUE_KEYS, self.quoted_table)]

@@ -9,6 +9,11 @@ from fanfold.tasks.sql.tables.base import Block, Column, TableDriver, changed_by
 
 _COLUMNS = """SELECT name, type, "notnull" AND dflt_value IS NULL AND NOT pk, pk FROM pragma_table_info(?, ?)"""
 _INDEXES = """SELECT name FROM pragma_index_list(?, ?) WHERE "unique" AND NOT partial"""
+_AFFINITIES = {
+    "INT": "integer or double",
+    **dict.fromkeys(("CHAR", "CLOB", "TEXT", "BLOB", "ANY"), "other"),
+    **dict.fromkeys(("REAL", "FLOA", "DOUB"), "double"),
+}
 
 
 class Driver(TableDriver):
@@ -30,7 +35,13 @@ class Driver(TableDriver):
         return sqlite.explain(error, self.on.path)
 
     def describe(self) -> list[Column]:
-        return [Column(name, type, bool(required), None) for name, type, required, _ in self._about(_COLUMNS)]
+        columns = self._about(_COLUMNS)
+        return [Column(name, type, bool(required), None, self.kind_of(type)) for name, type, required, _ in columns]
+
+    def kind_of(self, type: str) -> str:
+        """By SQLite's rules of affinity, which go by parts of the type's name."""
+        parts = (kind for part, kind in _AFFINITIES.items() if part in type.upper())
+        return next(parts, "integer or double") if type else "other"
 
     def unique_keys(self) -> list[list[str]]:
         columns = "SELECT name FROM pragma_index_info(?)"

@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from fanfold.errors import DataError, Failure
 from fanfold.sinks.records import Records
 from fanfold.tasks.sql import connection
 from fanfold.tasks.sql.tables.base import TableDriver
 from fanfold.tasks.sql.tables.columns import ColumnMap, columns_for
+from fanfold.tasks.sql.tables.exactness import key_text
+from fanfold.values import to_text
 
 _KINDS = ("duckdb", "postgres", "sqlite", "mysql")
 
@@ -46,6 +49,16 @@ class TableWriter:
                 return
             self._columns = ColumnMap(self._driver.table, columns, self.keys)
             self._driver.check_upsert(self._columns.keys)
+
+    def key_of(self, fields: dict[Any, Any]) -> str | None:
+        """What tells the row of this record of the source from others, if the source has the key."""
+        texts = []
+        for at, key in enumerate(self.keys):
+            name = key if key in fields else next((each for each in fields if str(each).lower() == key.lower()), key)
+            if (value := fields.get(name)) is None:
+                return None
+            texts.append(key_text(value, self._columns.keys[at] if self._columns else None))
+        return texts[0] if len(texts) == 1 else to_text(texts)
 
     def write(self, records: Records) -> dict[int, Failure]:
         """Commits the records of all items but those that it gives a failure for, by their place.
