@@ -156,6 +156,11 @@ def test_a_render_fault_quotes_the_expression_and_its_line(expression, message):
     assert message in str(caught.value)
 
 
+def test_a_column_read_from_a_file_points_to_rows(tmp_path):
+    with pytest.raises(DataError, match=r"item has no field 'text'\. .* set --rows"):
+        render("{{ item.text }}", item=File.at(tmp_path))
+
+
 @pytest.mark.parametrize(
     ("source", "message"),
     [

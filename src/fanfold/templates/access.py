@@ -15,6 +15,7 @@ MISSING: Any = object()
 # A larger map is a look-up table, not a record: searching it on each miss would make an item's cost grow with it.
 _WIDEST_RECORD = 1000
 _SEPARATORS = re.compile(r"[\s_-]+")
+_ROWS_ADVICE = " It is a file. For the rows of a glob's files, set --rows, or `rows: true` beside `glob`."
 _DATE = ("year", "month", "day")
 _TIME = ("hour", "minute", "second", "microsecond")
 _ATTRIBUTES: dict[type, tuple[str, ...]] = {
@@ -78,12 +79,12 @@ def field(value: Any, key: Any, label: str = "the value") -> Any:
         if isinstance(value, kind):
             if key in names:
                 return getattr(value, key)
-            raise no_field(label, key, names)
+            raise no_field(label, key, names, _ROWS_ADVICE if kind is File and label == "item" else "")
     raise Miss(lambda: f"{label} is {type_name(value)}, which has no field {key!r}.{_advice(value, key)}")
 
 
-def no_field(label: str, key: Any, known: Collection[Any]) -> Miss:
-    return Miss(lambda: f"{label} has no field {key!r}. {suggest(key, known, 'fields')}")
+def no_field(label: str, key: Any, known: Collection[Any], advice: str = "") -> Miss:
+    return Miss(lambda: f"{label} has no field {key!r}. {suggest(key, known, 'fields')}{advice}")
 
 
 def _advice(value: Any, key: Any) -> str:

@@ -3,7 +3,7 @@
 import datetime as dt
 import re
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from fanfold.sources.workbooks.sheet import number
@@ -39,6 +39,7 @@ def _duration(days: float) -> Any:
         return number(days)
 
 
+@lru_cache(maxsize=4096)  # a column repeats its days
 def _moment(from_1904: bool, shows_day: bool, days: float) -> Any:
     if 0 <= days < 1 and not (from_1904 and shows_day):
         return (_EPOCH + _duration(days)).time()
