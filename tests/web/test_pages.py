@@ -1,5 +1,6 @@
 import re
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -327,3 +328,25 @@ def test_an_outage_is_shown_while_the_run_waits_for_it(site, server):
     assert (f"{server.url} has been down since" in text, "Time left" in text) == (True, False)
     site.post(f"{path}/cancel")
     assert "Waiting out" not in site.text(path)
+
+
+def test_a_total_that_grows_has_no_percentage_until_its_input_ends(site, cli):
+    running = cli.start("each", "-", "--stream", "--", "true", "{{ item }}", stdin=subprocess.PIPE)
+    running.send(b"a\n")
+    path = f"/runs/{wait_until(api.runs)[0]['run']}"
+    wait_until(lambda: "1 of 1 items ended more may come" in site.text(path))
+    assert (site.steps(path)["each"], "1 so far" in site.text("/")) == ("running", True)
+    running.send(b"b\n")
+    wait_until(lambda: "2 of 2 items ended more may come" in site.text(path))
+    running.kill()
+    text = site.text(path)
+    assert ("its input has not ended" in text, "The rest needs its input" in text, "100%" in text) == (
+        True,
+        True,
+        False,
+    )
+
+
+def test_items_that_a_crawl_has_found_are_counted(site, flow):
+    run = flow("steps: [{each: [1], more: '[result + 1] if result < 3 else []', steps: [{set: '{{ item }}'}]}]")
+    assert "3 of 3 items ended · 2 found on the way 100%" in site.text(f"/runs/{run.id}")

@@ -55,6 +55,13 @@ def ahead(seconds: float) -> str:
     return f"in {wait // 86400:.0f} days" if wait >= 2 * 86400 else f"in {duration(max(1, round(wait)))}"
 
 
+def whole_size(*samples: dict[str, Any]) -> str:
+    """How many items the sources of these samples have, as far as that is known."""
+    known = {sample.get("of_is") for sample in samples}
+    prefix = "at least" if "minimum" in known else "about" if "estimate" in known else "all"
+    return f"{prefix} {counted(sum(sample['of'] for sample in samples), 'item')}"
+
+
 def options(given: dict[str, Any]) -> str:
     """A command's options, as they are typed."""
     flags = (

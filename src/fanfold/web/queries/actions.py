@@ -10,7 +10,7 @@ from fanfold.journal import FanOut
 from fanfold.server.service import whole_runs
 from fanfold.web.queries.sketches import Box
 from fanfold.web.queries.snapshot import RunSnapshot
-from fanfold.web.wording import counted
+from fanfold.web.wording import counted, whole_size
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,11 +78,10 @@ class Actions:
         """After a sample."""
         if not (samples := self._status["sample"]) or self._snapshot.live:
             return None
-        items = counted(sum(each["of"] for each in samples), "item")
         steps = sum(not box.inner for box in _all(self._snapshot.steps))
         return Action(
             path="whole",
-            label=f"Run all {items}",
+            label=f"Run {whole_size(*samples)}",
             runs=f"Starts a new run of {counted(steps, 'step')} with the same inputs",
             obstacle=whole_runs.obstacle(self._snapshot.run),
         )
@@ -140,8 +139,12 @@ class Actions:
         if items := sum(count for _, count in counts):
             most = max(self._steps_in(fanout) for fanout, count in counts if count)
             parts.append(f"{counted(items, noun)} ({'up to ' * (most > 1)}{counted(most, 'step')} each)")
-        if any(not fanout.tally.closed for fanout, _ in counts):
+        reading = [fanout for fanout, _ in counts if fanout.tally.reading]
+        if any(not fanout.shape.once for fanout in reading):
             parts.append("the rest of the input")
+        if any(fanout.shape.once for fanout in reading):
+            stored = f"Runs {parts[0]}" if parts else "Runs no item"
+            return f"{stored}. The rest needs its input: give the first command again, with --resume"
         if others := sum(box.state not in ("success", "warning", "skipped") for box in _leaves(self._snapshot.steps)):
             parts.append(f"up to {counted(others, 'other step' if parts else 'step')}")
         return f"Runs {' and '.join(parts) or 'what has not succeeded'}"

@@ -108,7 +108,7 @@ class Diagram:
         if fanout is None:
             box.lanes = [("", self.sketcher.lane(body, "pending"))]
             return outer
-        if fanout.pending or fanout.cancelled:  # the walk may have gone on without it
+        if fanout.has_work or fanout.cancelled:  # the walk may have gone on without it
             state = self._state if self._state not in _PASSED else "warning"
         else:
             state = ("failed" if outer == "failed" else "warning") if fanout.failed else "success"
