@@ -87,6 +87,35 @@ def test_a_failed_item_holds_back_its_value_after_a_resume_too(cli, server):
     assert "/a/1" not in server.paths
 
 
+IN_ORDER = """
+    steps:
+      - each: [a0, a1, a2, a3, b0, b1]
+        concurrency: 1
+        per: item[0]
+        per_concurrency: 1
+        steps: [{http: "{{ env('SERVER') }}/{{ item }}"}]
+"""
+
+
+def test_chosen_items_go_on_past_a_failure_that_stays_but_not_past_a_new_one(flow, server):
+    server.reply("/a[02]", 402)
+    run = flow(IN_ORDER)
+    assert any("stay pending: 3" in line.text for line in run.logs())
+    assert counts(fanfold.retry().status()) == {"success": 2, "failed": 1, "pending": 3}
+    run = fanfold.retry(where='state == "pending"')
+    assert (run.state, counts(run.status())) == ("failed", {"success": 3, "failed": 2, "pending": 1})
+    assert [path for path in server.paths if "a" in path] == ["/a0", "/a0", "/a1", "/a2"]
+
+
+def test_a_chosen_retry_leaves_a_killed_run_resumable_while_other_values_are_pending(cli, server):
+    server.reply("/a0", 404)
+    gate = server.hold("/b1")
+    crash(cli.start("run", write("flow.yaml", IN_ORDER)), gate)
+    assert fanfold.retry(cause=1).state == "interrupted"
+    assert counts(fanfold.resume().status()) == {"success": 2, "failed": 1, "pending": 3}
+    assert fanfold.retry(cause=1).state == "failed"
+
+
 def test_one_values_rate_limit_pauses_no_other(flow, server):
     server.reply("/a", lambda request: Reply(429, headers={"Retry-After": "0.5"}) if request.nth == 1 else 200)
     run = flow("""

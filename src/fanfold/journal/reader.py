@@ -214,8 +214,9 @@ class Reader:
             yield list(map(_row, zip(range(start, stop), items, names, results, errors, strict=False)))
             start = stop
 
-    def failed_rows(self, fanout: FanOut) -> Iterator[list[Row]]:
-        for ended in self.outcomes(fanout, only=f"state >= 4 AND state = {State.FAILED}"):  # the first uses the index
+    def failed_rows(self, fanout: FanOut, *, chosen_only: bool = False) -> Iterator[list[Row]]:
+        failed = f"state >= 4 AND state = {State.FAILED}"  # the first uses the index
+        for ended in self.outcomes(fanout, only=failed + " AND key IN (SELECT key FROM chosen)" * chosen_only):
             for index, _, error, result in ended:
                 yield [Row(index, next(self.items(fanout, index, index + 1)), "failed", result, error)]
 

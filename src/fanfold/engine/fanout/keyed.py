@@ -114,13 +114,20 @@ class KeyedQueue:
         if value := self.running.get(index):
             value.next_start = max(value.next_start, time.monotonic() + seconds)
 
+    def is_behind_failure(self, entry: Entry) -> bool:
+        try:
+            return self.stopped_at.get(self._value_of(entry[0], entry[1]), entry[0]) < entry[0]
+        except Failure:
+            return False
+
     def close(self) -> None:
         if self._timer:
             self._timer.cancel()
             self._timer = None
 
     def _find_failed(self) -> None:
-        for page in self._journal.failed_rows(self._fanout):
+        """Items that the user has chosen go on past the failed ones that were not."""
+        for page in self._journal.failed_rows(self._fanout, chosen_only=self._fanout.tally.chosen_only):
             for row in page:
                 try:
                     self.stopped_at.setdefault(self._value_of(row.index, row.item), row.index)

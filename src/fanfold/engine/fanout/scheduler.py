@@ -91,9 +91,13 @@ class Scheduler:
         self._changed: asyncio.Future[None] | None = None  # done when the last lane has ended, or an item has woken
 
     @property
-    def holds_some_back(self) -> bool:
-        """Whether failures are why items are still pending."""
-        return self.items.stopped() or bool(self._keyed and self._keyed.stopped_at)
+    def waits_for_failed(self) -> bool:
+        """Whether every item that is still pending follows a failed one of its `per` value."""
+        if not (self._keyed and self._keyed.stopped_at) or self.fanout.tally.reading:
+            return False
+        if not self.parent.run.settings.chooses:  # then all others have run
+            return True
+        return all(map(self._keyed.is_behind_failure, self._unfinished(0, self.fanout.total, fresh=False)))
 
     @property
     def backlog(self) -> int:

@@ -59,9 +59,11 @@ async def _run_each(each: Each, step: Step, intake: Intake, replay: ReplayState,
         run.sampled[path] = _project(scheduler, max(fanout.shape.sample_of, fanout.total), usage)
     elif each.save and target and not (run.settings.sample or fanout.tally.reading):
         await save(each.save, fanout, target, path, replay)
-    if fanout.has_work and not scheduler.holds_some_back:
-        others = f"{fanout.pending:,} others" if fanout.pending else "those that are still to be read"
-        raise ItemsLeft(f"the chosen items have run, and {others} of {fanout.shape.address} have not started yet")
+    if fanout.has_work and not scheduler.items.stopped():
+        if not scheduler.waits_for_failed:
+            others = f"{fanout.pending:,} others" if fanout.pending else "those that are still to be read"
+            raise ItemsLeft(f"the chosen items have run, and {others} of {fanout.shape.address} have not started yet")
+        replay.log("warning", path, f"items after a failed one of their `per` value stay pending: {fanout.pending:,}")
     return _judge(each, fanout, replay)
 
 
