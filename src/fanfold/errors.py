@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterable
 from importlib import import_module
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 
 class Position(NamedTuple):
@@ -73,6 +73,7 @@ Trouble = Literal[
     "unavailable",  # it is down, or the connection broke: the request may have arrived
     "denied",  # it refuses the caller, for its credentials or its credit
     "rejected",  # it refuses the request. If it does so to many with one message, the step is at fault
+    "unstorable",  # the work was done, and its result is lost
 ]
 
 
@@ -108,7 +109,11 @@ class Failure(FanfoldError):
     @property
     def concerns_item(self) -> bool:
         """Whether another item might have fared better."""
-        return self.trouble in (None, "rejected") and self.kind not in ("secret", "install")
+        return self.trouble in (None, "rejected", "unstorable") and self.kind not in ("secret", "install")
+
+    def unstorable(self) -> Self:
+        self.trouble = "unstorable"
+        return self
 
     def fields(self) -> dict[str, Any]:
         """The arguments that make it again, in another process or after a crash."""

@@ -39,6 +39,21 @@ def duration(value: object) -> float:
     raise ValueError(f"{value!r} is not a duration. Write it like 500ms, 30s, 1m30s or 2h.")
 
 
+def time_limit(value: object) -> float:
+    if not (seconds := duration(value)):
+        raise ValueError("nothing can end within 0s. For no limit, leave it out.")
+    return seconds
+
+
+def cache_age(value: object) -> float | None:
+    if (word := str(value).lower()) in ("true", "false"):
+        return float("inf") if word == "true" else None
+    try:
+        return duration(value)
+    except ValueError:
+        raise ValueError(f"{value!r} is neither true nor an age such as 12h or 7d.") from None
+
+
 def size(value: object) -> int:
     """Bytes, from a number or `200KB`. Units are powers of 1024."""
     found = re.fullmatch(rf"{_NUMBER}\s*([kmgt]?)(?:i?b)?", str(value).strip().lower())

@@ -57,6 +57,15 @@ class Gate:
         if self.closed and not self._inside:
             self._emptied.set()
 
+    def step_aside(self) -> None:
+        """A function waits for effects of its own. It keeps its slot, but `drain` waits only for those effects."""
+        self._inside -= 1
+        if self.closed and not self._inside:
+            self._emptied.set()
+
+    def step_back(self) -> None:
+        self._inside += 1
+
     def _free(self, depth: int) -> None:
         self._taken[depth] -= 1
         if self._waiting:
@@ -72,7 +81,8 @@ class Gate:
     async def drain(self) -> None:
         """Let no more effects in, and wait for those inside."""
         self.closed = True
-        if self._inside:
+        while self._inside:
+            self._emptied.clear()
             await self._emptied.wait()
 
 

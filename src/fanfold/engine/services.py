@@ -10,6 +10,7 @@ from fanfold.errors import Failure, Halt
 from fanfold.journal import FanOut, Journal
 
 REFUSALS_IN_A_ROW = 20
+UNSTORABLE_IN_A_ROW = 3
 ORIGINS_KEPT = 10_000  # a crawl may meet any number. Beyond so many, those without trouble are forgotten
 ORIGINS_STORED = 200
 
@@ -58,14 +59,16 @@ class Services:
 
     def item_failed(self, failure: Failure, fanout: FanOut) -> None:
         """Counts the items in a row that a service has refused for a reason that they all share."""
-        if failure.trouble not in ("denied", "rejected", "throttled"):
+        if failure.trouble not in ("denied", "rejected", "throttled", "unstorable"):
             self._refusals = self._refusals if failure.causes else 0  # an inner fan-out has counted its own
             return
         reason = str(failure) if failure.trouble == "rejected" else failure.trouble
         last_reason, last_fanout, successes = self._streak
         unbroken = reason == last_reason and fanout.success == (successes if fanout.id == last_fanout else 0)
         self._streak, self._refusals = (reason, fanout.id, fanout.success), self._refusals + 1 if unbroken else 1
-        if self._refusals >= REFUSALS_IN_A_ROW:
+        if reason == "unstorable" and self._refusals >= UNSTORABLE_IN_A_ROW:
+            self.refused = Halt(f"{self._refusals} items in a row did their work, but {failure}\nMend that and retry.")
+        elif self._refusals >= REFUSALS_IN_A_ROW:
             self.refused = Halt(
                 f"{REFUSALS_IN_A_ROW} items in a row were refused, the last with: {failure}\n"
                 "Mend that and retry. If such failures are expected, set `tolerate`."

@@ -78,7 +78,7 @@ class Traffic:
     def sends_again(self, failure: Failure) -> bool:
         """Only a request that has surely done nothing does. Raises Halt if the service refuses all for too long."""
         sent, self._sent = self._sent, 0
-        if not sent:
+        if not sent or failure.step:  # it is that of a step within this one, which has seen to all this
             return False
         breaker, services = self._breaker, self._replay.run.services
         if breaker and failure.trouble in ("unreachable", "unavailable"):
@@ -90,7 +90,7 @@ class Traffic:
         if failure.trouble == "throttled" and self._refusals < REFUSALS_PER_ATTEMPT and self._backs_off(failure, sent):
             self._refusals += 1
             return True
-        if not breaker:
+        if not breaker and failure.trouble != "unstorable":
             failure.trouble = None
         return False
 

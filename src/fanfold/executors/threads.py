@@ -45,12 +45,15 @@ async def _open_runtime() -> AsyncIterator[_Runtime]:
 
 
 class _LocalAttempt(Attempt):
-    __slots__ = ("_runtime", "ended", "requests")
+    __slots__ = ("_runtime", "requests")
 
     def __init__(self, context: Context, runtime: _Runtime, resource: Any = None) -> None:
         self.context, self._runtime, self.resource = context, runtime, resource
         self.requests: Requests | None = None
-        self.ended = False
+
+    @property
+    def run_loop(self) -> asyncio.AbstractEventLoop:
+        return self._runtime.loop
 
     def _request(self, handler: Handler[Any], args: tuple[Any, ...], *, blocking: bool) -> Future[Any]:
         if blocking and threading.get_ident() == self._runtime.thread:

@@ -30,7 +30,7 @@ NOTICE = 7  # a method of the context that gives nothing back, its args and kwar
 REQUEST = 8  # its number, what is wanted ("ask", "new_folder" or "flush"), and for "ask" the pickled handler
 
 
-NOTICES = ("log", "hide", "spend", "add")  # those methods
+NOTICES = ("log", "hide", "spend", "add", "tell_calls")  # those methods
 
 
 class Unloadable(Halt):

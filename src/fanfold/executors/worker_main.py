@@ -1,6 +1,5 @@
 """The inside of a worker process. It runs one call at a time, and sends each outcome before it starts the next."""
 
-import datetime as dt
 import os
 import pickle
 import select
@@ -9,7 +8,6 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextvars import copy_context
-from decimal import Decimal
 from functools import cache, partial
 from itertools import count
 from pathlib import Path
@@ -22,7 +20,8 @@ from fanfold.executors import wire
 from fanfold.tasks.current import Handler, call_has_ended
 from fanfold.tasks.python import loading, printing
 from fanfold.tasks.python.calling import UNFINISHED, Attempt, setup_failed
-from fanfold.values import SCALARS, Array, File, simplify
+from fanfold.tasks.python.plain import plain
+from fanfold.values import SCALARS
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -140,7 +139,7 @@ class WorkerContext:
         self.connection.send(wire.NOTICE, name, args, kwargs)
 
     def add(self, item: Any) -> None:
-        self._notify("add", _portable(item))
+        self._notify("add", plain(item))
 
     def new_folder(self) -> Path:
         return Path(self.connection.request("new_folder").result())
@@ -191,7 +190,7 @@ def serve() -> None:
                 run = attempt.run_with_copies if _REMOTE_FILES in sys.modules else attempt.run
                 kind, value = wire.RESULT, run(function, args, kwargs)
                 if type(value) not in SCALARS:
-                    value = _portable(value)
+                    value = plain(value)
             except Failure as failure:
                 kind, value = wire.FAILURE, _fields(failure)
             except FanfoldError as error:
@@ -228,36 +227,6 @@ def _runner() -> Any:
 
 def _fields(failure: Failure) -> Any:
     try:
-        return _portable(failure.fields())
+        return plain(failure.fields())
     except DataError as error:
         return error.fields()
-
-
-def _portable(value: Any) -> Any:
-    """The value without the user's own classes, which the coordinator may be unable to import."""
-    try:
-        return _simplified(value)
-    except Failure:
-        raise
-    except RecursionError:
-        raise DataError("the result is nested too deeply, or holds itself.") from None
-    except Exception as error:  # from a method of the user's own class
-        raise DataError(f"the result cannot be stored: {error}") from None
-
-
-def _simplified(value: Any) -> Any:
-    if type(value) in SCALARS:
-        return value
-    if type(value) is dict:
-        return {key if type(key) is str else _key(key): _simplified(member) for key, member in value.items()}
-    if type(value) is list:
-        return [_simplified(member) for member in value]
-    if isinstance(value, (Array, Decimal, File, dt.date, dt.time, dt.timedelta)):
-        return value
-    return _simplified(simplify(value))
-
-
-def _key(key: Any) -> Any:
-    if isinstance(simple := _simplified(key), (list, dict)):
-        raise DataError(f"a map with a key of type {type(key).__name__} cannot be stored. Use text or numbers as keys.")
-    return simple

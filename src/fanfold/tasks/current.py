@@ -1,5 +1,7 @@
 """The call that a user's function is running for."""
 
+import os
+import sys
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -42,15 +44,42 @@ class Current:
         raise NotImplementedError
 
 
-CURRENT: ContextVar[Current] = ContextVar("fanfold.tasks.current")
+class _NoRun:
+    """The context of a function that is called directly, as by a test. Each call is new work, and so has a new key."""
+
+    attempt, timeout = 1, None
+
+    def __init__(self) -> None:
+        self.idempotency_key = os.urandom(16).hex()
+
+    def log(self, text: str, level: str = "info") -> None:
+        print(text, file=sys.stderr)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("add", "hide", "spend"):
+            return lambda *args, **kwargs: None
+        raise AttributeError(f"outside a run, current() has no {name!r}")
+
+
+CURRENT: ContextVar[Current | None] = ContextVar("fanfold.tasks.current", default=None)
+RUNS: list[None] = []  # one for each in this process that calls functions
 
 
 def current() -> Current:
-    """The attempt that called this function, with its `idempotency_key`, `attempt`, `resource` and `log`."""
-    try:
-        return CURRENT.get()
-    except LookupError:
-        raise UsageError("current() works only inside a function that a run has called.") from None
+    """The attempt that called this function, with its `idempotency_key`, `attempt`, `resource` and `log`.
+
+    Outside a run it is a first attempt with a key of its own, so that a test can call the function directly.
+    """
+    if (attempt := CURRENT.get()) is not None:
+        return attempt
+    if RUNS:  # a made-up key could let a payment be made twice
+        raise UsageError(
+            "a run is going on, but this thread is not part of any of its calls. "
+            "Call current() in the run's function, and pass on what is needed."
+        )
+    attempt = Current()
+    attempt.context, attempt.resource = _NoRun(), None
+    return attempt
 
 
 def call_has_ended() -> UsageError:

@@ -18,7 +18,7 @@ from fanfold.executors.dask.messages import Call, Chunk, Inputs, Outputs, change
 from fanfold.executors.dask.mirror import Mirror
 from fanfold.executors.dask.session import STOPPING, Session
 from fanfold.storage.remote_file import RemoteFile, keeping_copies
-from fanfold.tasks.python.calling import describe
+from fanfold.tasks.python.exceptions import describe
 from fanfold.values import File
 
 Operation = Callable[[Any, Any], Awaitable[Any]]  # a call's options and its context, to its output

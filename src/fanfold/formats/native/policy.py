@@ -14,7 +14,7 @@ def lower_policy(step: Fields, place: Place, *, takes_rate: bool) -> Policy:
         raise step.error("quota", "'quota' names a shared rate, so it needs a 'rate' of requests beside it.")
     return Policy(
         when=place.condition(step, "when"),
-        timeout_seconds=place.noting().setting(step, "timeout", _time_limit),
+        timeout_seconds=place.noting().setting(step, "timeout", units.time_limit),
         rate=None if takes_rate else place.noting().shared_setting(step, "rate", units.rate),
         quota=None if takes_rate else step.parsed("quota", units.name),
         retry=_retry(step),
@@ -22,12 +22,6 @@ def lower_policy(step: Fields, place: Place, *, takes_rate: bool) -> Policy:
         allow_failure=step.flag("allow_failure"),
         detached=not step.flag("wait", True),
     )
-
-
-def _time_limit(value: Any) -> float:
-    if not (seconds := units.duration(value)):
-        raise ValueError("nothing can end within 0s. For no limit, leave it out.")
-    return seconds
 
 
 def _lock(step: Fields, place: Place) -> Lock:

@@ -1,6 +1,5 @@
 """A step whose action is a task, built in or from another package."""
 
-import math
 from typing import Any
 
 import msgspec
@@ -9,7 +8,7 @@ from msgspec.structs import replace
 from fanfold import tasks, units
 from fanfold.errors import DataError, WorkflowError
 from fanfold.formats import lowering
-from fanfold.formats.fields import Fields, boolean
+from fanfold.formats.fields import Fields
 from fanfold.formats.native.function_digest import function_digest
 from fanfold.formats.native.named import Named
 from fanfold.formats.native.place import Place
@@ -48,7 +47,7 @@ def lower_task(name: str, step: Fields, place: Place) -> Task:
         _note_code(fields.get("function"), place)
         _note_code(fields.get("setup"), place)
     task = lowering.task(kind, options, fields.at)
-    if (age := step.parsed("cache", _cache_age)) is None:
+    if (age := step.parsed("cache", units.cache_age)) is None:
         return task
     version = _code_version(name, fields, place) if kind.local else None
     return replace(task, cache=Cache(max_age_seconds=age, version=version, local=kind.local, on_hit=kind.on_cache_hit))
@@ -60,15 +59,6 @@ def _token_rate(step: Fields, place: Place) -> Any:
     for loop in loops:
         loop.counts_tokens = True
     return step.get("rate") if units.is_token_rate(step.get("rate")) else loops[-1].token_rate if loops else None
-
-
-def _cache_age(value: Any) -> float | None:
-    if str(value).lower() in ("true", "false"):
-        return math.inf if boolean(value) else None
-    try:
-        return units.duration(value)
-    except ValueError:
-        raise ValueError(f"{value!r} is neither true nor an age such as 12h or 7d.") from None
 
 
 def _code_version(name: str, fields: Fields, place: Place) -> Any:

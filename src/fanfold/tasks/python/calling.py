@@ -10,7 +10,10 @@ from typing import Any
 
 from fanfold.errors import Failure, Halt, JournalError
 from fanfold.tasks.current import CURRENT, Current
+from fanfold.tasks.python.annotations import types_of
+from fanfold.tasks.python.exceptions import failure_of
 from fanfold.tasks.python.printing import CAPTURE, Capture
+from fanfold.tasks.python.protocol import Unwound
 
 _OUR_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 
@@ -18,7 +21,16 @@ _OUR_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.
 class Attempt(Current):
     """Inside this block the user's code runs for `context`."""
 
-    __slots__ = ("_capture", "_outer_call", "_outer_capture")
+    function: Any = None
+    recorder: Any = None  # of its steps, once it has called one
+    failure: Failure | None = None  # that an exception has become
+    loops: tuple[Any, ...] = ()  # on which it is awaited
+    ended = False
+
+    @property
+    def run_loop(self) -> Any:
+        """None in a worker."""
+        return None
 
     def __enter__(self) -> None:
         self._capture: Capture | None = None
@@ -30,26 +42,48 @@ class Attempt(Current):
         CURRENT.reset(self._outer_call)
         if self._capture:
             self._capture.finish()
-        if error is None or isinstance(error, (Failure, Halt, JournalError)) or _is_cancellation(error):
+        if error is None or isinstance(error, (Halt, JournalError)) or _is_cancellation(error):
+            return
+        if isinstance(error, Unwound):
+            raise Failure("the function was left before its end", kind="unwound") from None
+        of_step = self.recorder and self.recorder.escaped(error)
+        if isinstance(error, Failure):
             return
         import traceback
 
         self.context.log("".join(traceback.format_exception(None, error, _users_part(trace))).rstrip(), "debug")
-        raise Failure(describe(error), kind=type(error).__name__) from error
+        self.failure = Failure(**of_step.fields() | {"output": None}) if of_step else failure_of(error)
+        raise self.failure from error
 
     def print_to_log(self, stream: str, data: bytes) -> None:
         self._capture = self._capture or Capture(self.context.log)  # only now, since most functions print nothing
         self._capture.print_to_log(stream, data)
 
     def call(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """With stored values, which become what its annotations ask for."""
+        if (types := types_of(function)).restores_arguments:
+            args, kwargs = types.arguments(args, kwargs)
+        return self.invoke(function, args, kwargs)
+
+    def invoke(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """A generator gives a list. What an async function gives is still to be passed to `finish`."""
+        self.function = function
         with self:
             result = function(*args, **kwargs)
             return list(result) if hasattr(type(result), "__next__") and not isinstance(result, IOBase) else result
 
     async def finish(self, started: Any) -> Any:
+        self.loops = (sys.modules["asyncio"].get_running_loop(),)
         with self:
-            return [member async for member in started] if isinstance(started, AsyncGeneratorType) else await started
+            try:
+                result = [each async for each in started] if isinstance(started, AsyncGeneratorType) else await started
+            except Exception:
+                if self.recorder:
+                    await self.recorder.wait()
+                raise
+            if self.recorder:
+                await self.recorder.wait()
+            return result
 
 
 UNFINISHED = (CoroutineType, AsyncGeneratorType)
@@ -57,10 +91,6 @@ UNFINISHED = (CoroutineType, AsyncGeneratorType)
 
 def setup_failed(failure: Exception) -> Halt:
     return Halt(f"setup failed: {failure}")
-
-
-def describe(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}".removesuffix(": ")
 
 
 def _is_cancellation(error: BaseException) -> bool:

@@ -13,7 +13,7 @@ from types import ModuleType
 from typing import Any
 
 from fanfold.errors import suggest
-from fanfold.tasks.python.calling import describe
+from fanfold.tasks.python.exceptions import describe
 
 _lock = threading.RLock()
 _imported: dict[Path, tuple[bytes, ModuleType]] = {}  # with the source that each was made from

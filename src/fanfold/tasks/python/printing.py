@@ -7,7 +7,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Protocol
 
+from fanfold.tasks.current import RUNS
 from fanfold.tasks.lines import Lines
+from fanfold.tasks.python.inheriting import let_threads_inherit
 
 
 class Printer(Protocol):
@@ -16,7 +18,6 @@ class Printer(Protocol):
 
 CAPTURE: ContextVar[Printer | None] = ContextVar("fanfold.tasks.printing", default=None)
 _lock = threading.Lock()
-_users = 0
 # print() in Python 3.11 holds no reference to sys.stdout while it writes, so a router must never be freed.
 _routers: dict[tuple[str, int], "_Router"] = {}
 
@@ -57,7 +58,7 @@ class _Router:
         self.routed_stream = stream
 
     def write(self, data: Any) -> Any:
-        if (capture := CAPTURE.get()) is None:
+        if (capture := CAPTURE.get()) is None or ("bdb" in sys.modules and _in_debugger()):
             return self.routed_stream.write(data)
         encoded = data.encode(errors="backslashreplace") if isinstance(data, str) else bytes(data)
         capture.print_to_log(self._name, encoded)
@@ -78,12 +79,20 @@ class _Router:
         return getattr(self.routed_stream, name)
 
 
+def _in_debugger() -> bool:
+    """As after `breakpoint()`. Its prompt, and what is printed at it, are for the terminal."""
+    frame = sys._getframe().f_back
+    while frame and frame.f_globals.get("__name__") != "bdb":
+        frame = frame.f_back
+    return frame is not None and frame.f_code.co_name.startswith("dispatch")
+
+
 @contextmanager
 def routed() -> Iterator[None]:
     """Make `Capture` work. Runs may overlap: the last one to end puts the streams back."""
-    global _users
+    let_threads_inherit()
     with _lock:
-        _users += 1
+        RUNS.append(None)
         for name in ("stdout", "stderr"):
             if (stream := getattr(sys, name)) is not None and not isinstance(stream, _Router):
                 setattr(sys, name, _routers.setdefault((name, id(stream)), _Router(name, stream)))
@@ -91,7 +100,7 @@ def routed() -> Iterator[None]:
         yield
     finally:
         with _lock:
-            _users -= 1
+            RUNS.pop()
             for name in ("stdout", "stderr"):
-                if not _users and isinstance(stream := getattr(sys, name), _Router):
+                if not RUNS and isinstance(stream := getattr(sys, name), _Router):
                     setattr(sys, name, stream.routed_stream)
