@@ -24,6 +24,8 @@ EARLY = 0.15  # the share of kills that are timed from the command's start, and 
 
 
 class Sweep:
+    jobs = JOBS
+
     def __init__(self, scratch: Path, server: Server, seed: int) -> None:
         self.scratch, self.server, self.random = scratch, server, random.Random(seed)
         self.warm = Warm(str(scratch))
@@ -37,13 +39,13 @@ class Sweep:
 
     def kill(self, name: str, kills: int) -> None:
         """Runs the job over and over, until that many kills have hit it."""
-        self._trial(JOBS[name], ())  # warms the caches, so that the next one tells the time
-        expected, needed, seconds, _ = self._trial(JOBS[name], ())
+        self._trial(job := self.jobs[name], ())  # warms the caches, so that the next one tells the time
+        expected, needed, seconds, _ = self._trial(job, ())
         assert needed, f"{name} makes no request: {expected}"
         while self.seen[name] < kills:
             moments = [self.random.random() * seconds / n for n in range(1, self.random.choice((2, 2, 3)))]
             try:
-                outcome, paths, _, landed = self._trial(JOBS[name], moments)
+                outcome, paths, _, landed = self._trial(job, moments)
             except fanfold.FanfoldError as error:
                 self.faults.append(f"{name}, killed after {moments} s: {error}")
                 self.seen.update([name, "kills", "runs"])
@@ -58,11 +60,21 @@ class Sweep:
             ]
             if set(paths) != set(needed):
                 wrong.append(f"the effects differ by {set(paths) ^ set(needed)}")
-            if again.total() > JOBS[name].window * landed or max(again.values(), default=0) > landed:
+            if again.total() > job.window * landed or max(again.values(), default=0) > landed:
                 wrong.append(f"{landed} kills repeated {dict(again)}")
             if late := [path for n, path in enumerate(paths) if path[:3] == "/a/" and f"/b/{path[3:]}" in paths[:n]]:
                 wrong.append(f"{late} ran again after the item had moved on")
             self.faults += [f"{name}, killed after {moments} s: {fault}" for fault in wrong]
+
+    def _command(self, first: tuple[str, ...], *, has_run: bool) -> tuple[str, ...]:
+        return ("resume",) if has_run else first
+
+    def _after_command(self, folder: Path) -> Path:
+        """After a kill, or the earlier run. Gives where the project is then."""
+        return folder
+
+    def _outcome(self, folder: Path) -> dict[str, Any]:
+        return _outcome(folder)
 
     def _trial(self, job: Job, moments: Iterable[float]) -> tuple[dict[str, Any], list[str], float, int]:
         """What came of it, the requests, the last command's time, and how many kills found it alive."""
@@ -70,20 +82,23 @@ class Sweep:
         folder, prefix = self.scratch / "job", f"/trial{self._trials}"
         shutil.rmtree(folder, ignore_errors=True)
         command = job.write(folder, self.server.url + prefix)
+        earlier = None
         if job.earlier:
-            self.warm.start(folder, *command, *job.earlier)
+            self.warm.start(folder, *self._command(command, has_run=False), *job.earlier)
             assert self.warm.wait() == 0
+            earlier = fanfold.get(home=folder / "home").id
+            folder = self._after_command(folder)
         self.server.requests.clear()
         landed, seconds = 0, 0.0
 
         def listed() -> list[dict[str, Any]]:
-            return fanfold.runs(home=folder / "home")[: -1 if job.earlier else None]
+            return [run for run in fanfold.runs(home=folder / "home") if run["run"] != earlier]
 
         for moment in (*moments, None):
             runs = listed()
             if runs and runs[0]["state"] != "interrupted":
                 break
-            pid = self.warm.start(folder, *(("resume",) if runs else command))
+            pid = self.warm.start(folder, *self._command(command, has_run=bool(runs)))
             if not runs and (moment is None or self.random.random() > EARLY):
                 wait_until(listed, "the run to be listed")
             began = time.monotonic()
@@ -92,15 +107,16 @@ class Sweep:
                 os.kill(pid, signal.SIGKILL)
             killed = self.warm.wait() == -signal.SIGKILL
             seconds = time.monotonic() - began
+            assert "Traceback" not in (folder / "stderr").read_text(), (folder / "stderr").read_text()
             if killed:
                 landed += 1
                 now = listed()
                 self.seen[f"left {now[0]['state'] if now else 'no run'}"] += 1
-            assert "Traceback" not in (folder / "stderr").read_text(), (folder / "stderr").read_text()
+                folder = self._after_command(folder)
         others = Cli(folder, self.scratch).processes
         wait_until(lambda: [process.pid for process in others()] == [self.warm.process.pid], "the children to end")
         paths = [path.replace(prefix, "") for path in self.server.paths if path.startswith(prefix + "/")]
-        return _outcome(folder), paths, seconds, landed
+        return self._outcome(folder), paths, seconds, landed
 
 
 def _outcome(folder: Path) -> dict[str, Any]:
@@ -123,16 +139,16 @@ def _outcome(folder: Path) -> dict[str, Any]:
     return {key: re.sub(varying, "", str(value)) for key, value in outcome.items()}
 
 
-def main(kills: str = "500", seed: str = "1", *names: str) -> int:
+def main(kills: str = "500", seed: str = "1", *names: str, kind: type[Sweep] = Sweep) -> int:
     os.environ["no_proxy"] = "127.0.0.1"
     with (
         tempfile.TemporaryDirectory() as scratch,
         closing(Server()) as server,
-        closing(Sweep(Path(scratch), server, int(seed))) as sweep,
+        closing(kind(Path(scratch), server, int(seed))) as sweep,
     ):
-        for name in names or JOBS:
+        for name in names or kind.jobs:
             known = len(sweep.faults)
-            sweep.kill(name, -(-int(kills) // len(names or JOBS)))
+            sweep.kill(name, -(-int(kills) // len(names or kind.jobs)))
             print(f"{name}: {sweep.seen[name]} kills", *sweep.faults[known:], sep="\n  ", flush=True)
         print(dict(sweep.seen), f"{len(sweep.faults)} faults")
     return bool(sweep.faults)

@@ -45,6 +45,12 @@ class Attempt:
         self.logs = []
         self.hide = run.hidden.add
 
+    def share(self, *record):
+        pass
+
+    def needs_file(self, name):
+        pass
+
     def new_folder(self):
         return Path(tempfile.mkdtemp(dir=self.run_folder))
 

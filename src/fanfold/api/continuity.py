@@ -64,6 +64,15 @@ def check_project(journal: Journal, folder: str, plan: Plan) -> None:
         raise UsageError(f"the run's folder {folder} is gone, so nothing was run. Give the command in its new place.")
 
 
+def check_files(journal: Journal) -> None:
+    for name in journal.metadata.needed_files:
+        if not journal.path.with_name(name).exists():
+            raise UsageError(
+                f"nothing was run, since the run's steps have filled the database {name}, and that is on another "
+                "machine's disk. Go on there, or start again from the first item with --fresh."
+            )
+
+
 def keep_variables(journal: Journal, definition: Definition, plan: Plan, *, accepts_new: bool) -> list[str]:
     """Refuses an environment that differs from the run's. Gives the variables whose new values are accepted."""
     of_tasks = (name for step in all_steps(plan) if isinstance(step.action, Task) for name in step.action.variables)

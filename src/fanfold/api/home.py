@@ -1,8 +1,10 @@
 """Finding, listing and removing the runs of a home."""
 
+import os
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from itertools import islice
 from typing import cast
 
 from fanfold import cache, units
@@ -49,14 +51,30 @@ def find(run: RunView | str | None, home: Home, state_store: Home) -> Run:
 
 
 def runs(
-    *, limit: int | None = None, state: str | None = None, labels: Mapping[str, str] | None = None, home: Home = None
+    *,
+    limit: int | None = None,
+    state: str | None = None,
+    labels: Mapping[str, str] | None = None,
+    home: Home = None,
+    state_store: Home = None,
 ) -> list[Status]:
     """The status of each run, without its outputs, the newest first."""
     catalogue = Catalogue(home)
-    statuses = (_status(catalogue, entry) for entry in catalogue.newest(None if state or labels else limit))
-    return [status for status in statuses if state in (None, status["state"]) and _labelled(status, labels or {})][
-        :limit
-    ]
+    if state_store:
+        statuses = _stored_statuses(state_store, catalogue)
+    else:
+        statuses = (_status(catalogue, entry) for entry in catalogue.newest(None if state or labels else limit))
+    wanted = (status for status in statuses if state in (None, status["state"]) and _labelled(status, labels or {}))
+    return list(islice(wanted, limit))
+
+
+def _stored_statuses(place: str | os.PathLike[str], catalogue: Catalogue) -> Iterator[Status]:
+    from fanfold.replication import runs
+
+    for folder in runs.all_of(place, catalogue):
+        run = Run(catalogue, folder.id)
+        run.live_elsewhere = runs.copy(folder, files=False)
+        yield run.status()
 
 
 def _labelled(status: Status, wanted: Mapping[str, str]) -> bool:
@@ -88,15 +106,21 @@ def prune(
     keep: int = 0,
     dry_run: bool = False,
     home: Home = None,
+    state_store: Home = None,
 ) -> list[str]:
     """Remove the runs named, or else those that succeeded (with `all`, any that is not live). Gives their ids."""
     catalogue = Catalogue(home)
-    chosen = [get(run, home=home).id for run in named]
+    chosen = [find(run, home, state_store).id for run in named]
     before = _ago(older_than)
-    old = [each for each in runs(home=home)[keep:] if (each["ended"] or each["started"]) <= before]
+    listed = [] if chosen else runs(home=home, state_store=state_store)
+    old = [each for each in listed[keep:] if (each["ended"] or each["started"]) <= before]
     unwanted = [each["run"] for each in old if is_done(each) or (all and each["state"] != "running")]
     if dry_run:
         return chosen or unwanted
+    if state_store:
+        from fanfold.replication.runs import remove
+
+        remove(state_store, chosen or unwanted)
     remove_runs(catalogue, chosen or unwanted)
     for folder in catalogue.unlisted():
         with suppress(BusyError, FileNotFoundError):

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from msgspec.structs import replace
 
-from fanfold.api.continuity import check_project, check_secrets, find_project, keep_variables
+from fanfold.api.continuity import check_files, check_project, check_secrets, find_project, keep_variables
 from fanfold.api.owner import Owner
 from fanfold.api.ownership import Ownership
 from fanfold.api.view import Home, RunView
@@ -168,10 +168,12 @@ def _stored_run(job: Job, stored: "StoredJob", catalogue: Catalogue, *, resume: 
     with ExitStack() as holding:
         ownership = Ownership(run.folder, holding)
         status = run.status(live=False)
-        if status["state"] == "interrupted" and not fresh:
-            if not resume:
-                raise _was_interrupted(run.id)
-            return _continue(run, ownership, replace(job.settings, action="resume"), job, {})
+        is_interrupted = status["state"] == "interrupted"
+        if is_interrupted and not (resume or fresh):
+            raise _was_interrupted(run.id)
+        is_unread = status["state"] == "failed" and any(fanout["reading"] for fanout in status["fanouts"])
+        if resume and (is_interrupted or is_unread):
+            return _continue(run, ownership, replace(job.settings, action="resume", update=is_unread), job, {})
         # A scheduler restarts a job that has failed. One with `reuse` is meant to be run again and again.
         reuses = any(isinstance(step.action, Each) and step.action.reuse for step in all_steps(job.plan))
         keeps_keys = status["state"] in ("failed", "cancelled") and _needs_its_keys(job.plan)
@@ -203,6 +205,8 @@ def _continue(
     journal.vault.give({**plan.secrets, **(job.all_secrets() if job else {})})
     journal.vault.elsewhere = plan.find_secret
     check_project(journal, definition.folder, plan)
+    if settings.action != "cancel":
+        check_files(journal)
     check_secrets(journal, definition, reloaded=settings.reloads)
     changed = keep_variables(journal, definition, plan, accepts_new=settings.reloads or job is not None)
     executor = holding.enter_context(_executor(settings, definition, run.function))

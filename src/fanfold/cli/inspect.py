@@ -23,10 +23,11 @@ STATES = ("running", "interrupted", "success", "warning", "failed", "cancelled")
 )
 @click.option("--state", type=click.Choice(STATES), help="Only runs in this state.")
 @options.label_filter
+@options.state_store
 @options.as_json
-def runs(limit: int, state: str | None, labels: dict[str, str], as_json: bool) -> None:
+def runs(limit: int, state: str | None, labels: dict[str, str], state_store: str | None, as_json: bool) -> None:
     """List runs, the newest first."""
-    statuses = api.runs(limit=limit or None, state=state, labels=labels)
+    statuses = api.runs(limit=limit or None, state=state, labels=labels, state_store=state_store)
     if as_json:
         print_json(statuses)
     elif statuses:
@@ -154,6 +155,7 @@ def cancel(run: str | None, state_store: str | None, as_json: bool) -> None:
 @click.option("--keep", type=click.IntRange(min=0), default=0, metavar="N", help="Spare the newest N runs.")
 @click.option("--cache", is_flag=True, help="Empty the cache of steps instead, and remove no run.")
 @click.option("-n", "--dry-run", is_flag=True, help="Only list them.")
+@options.state_store
 @options.as_json
 def prune(named: tuple[str, ...], as_json: bool, cache: bool, **given: Any) -> None:
     """Remove the runs that succeeded, or those named.
@@ -161,8 +163,10 @@ def prune(named: tuple[str, ...], as_json: bool, cache: bool, **given: Any) -> N
     Their results, logs and files go with them. Files that were saved elsewhere stay.
     """
     if cache:
-        if named or given["all"] or given["keep"]:
-            raise click.UsageError("--cache removes no runs, so it does not go with RUN, --all or --keep.")
+        if named or given["all"] or given["keep"] or given["state_store"]:
+            raise click.UsageError(
+                "--cache removes no runs, so it does not go with RUN, --all, --keep or --state-store."
+            )
         _prune_cache(given["older_than"], as_json, dry_run=given["dry_run"])
         return
     removed = api.prune(named, **given)
@@ -171,7 +175,7 @@ def prune(named: tuple[str, ...], as_json: bool, cache: bool, **given: Any) -> N
     elif given["dry_run"]:
         click.echo("".join(f"{id}\n" for id in removed), nl=False)
     else:
-        left = sum(each["state"] not in ("success", "running") for each in api.runs())
+        left = sum(each["state"] not in ("success", "running") for each in api.runs(state_store=given["state_store"]))
         hint = (
             f" Kept {left} that can be resumed or retried; --all removes those too."
             if left and not (given["all"] or named)

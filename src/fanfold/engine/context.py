@@ -14,7 +14,7 @@ from fanfold.engine.unwinding import Suspended
 from fanfold.errors import Halt
 from fanfold.templates import HOST
 from fanfold.units import Budget
-from fanfold.values import File, Scope, files_in, loaded
+from fanfold.values import MAX_VALUE_BYTES, File, Scope, files_in, loaded
 
 T = TypeVar("T")
 
@@ -50,6 +50,17 @@ class Attempt:
         self._scope = scope
         self.made: list[Path] = []
         self.found: list[Any] = []
+
+    def share(self, kind: str, key: Any, value: Any, expires: float | None = None) -> None:
+        if (journal := self.journal).replica:
+            digest = blake2b(journal.codec.pack(key), digest_size=16).digest()
+            journal.share(kind, digest, journal.codec.pack(value, 2 * MAX_VALUE_BYTES), expires)
+
+    def needs_file(self, name: str) -> None:
+        metadata = self.journal.metadata
+        if self.journal.replica and name not in metadata.needed_files:
+            metadata.needed_files = [*metadata.needed_files, name]
+            self.log(f"The state store does not get {name}, so no other machine can go on with this run.", "warning")
 
     def new_folder(self) -> Path:
         self._run.folder.files.mkdir(exist_ok=True)

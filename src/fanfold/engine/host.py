@@ -57,6 +57,9 @@ class Host:
     def keep(self, key: str, value: Any) -> None:
         self._set(f"memory:{key}", value)
 
+    def keep_files(self, folder: Path) -> None:
+        self._run.journal.keep_files(folder)
+
     def label(self, labels: Mapping[str, str], step: str = "") -> None:
         known = self._cached("labels") or {}
         self._set("labels", known | {step: {**known.get(step, {}), **labels}})

@@ -90,6 +90,9 @@ class RunMetadata:
     stale_effects = Entry[Literal["rerun", "keep"] | None]()  # what the user has chosen for that round
     history = Entry[list[Command]](list)
 
+    moves = Entry[int](int)  # how often it has gone on from its state store on another disk
+    needed_files = Entry[list[str]](list)  # in its folder, which its steps change and a state store does not get
+
     running = Entry[list[Any]](list)  # fan-out, index and start of the items that have been in flight the longest
     origins_answered = Entry[list[str]](list)
     outages = Entry[dict[str, float]](dict)  # since when each origin has been down, while the run is live

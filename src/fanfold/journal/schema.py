@@ -21,6 +21,7 @@ CREATE TABLE identities (
     content BLOB NOT NULL, earlier INTEGER, same INTEGER, PRIMARY KEY (lineage, name, nth)
 ) WITHOUT ROWID;
 CREATE INDEX identities_by_item ON identities (item);
+CREATE TABLE shared (kind TEXT NOT NULL, key BLOB NOT NULL, time REAL NOT NULL, expires REAL, value BLOB NOT NULL);
 """
 RUN = f"""
 CREATE TABLE metadata (name TEXT PRIMARY KEY, value BLOB NOT NULL);

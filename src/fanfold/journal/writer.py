@@ -54,6 +54,9 @@ class Replica(Protocol):
     def send(self) -> None:
         """Blocks until all that it has taken is there."""
 
+    def read_shared(self, kind: str, take: Callable[[Iterator[bytes]], None]) -> None:
+        """Blocks while `take` gets the latest value that any run has shared for each key. It may be called again."""
+
     def stop_waiting(self) -> None:
         """For a store that is down. From any thread."""
 
@@ -67,6 +70,7 @@ class Journal(Reader):
         self.before_commit: list[Callable[[], None]] = []  # they may write what has to be part of it
         self.before_sync: list[Callable[[], None]] = []  # they put other things on disk first, and may be on a thread
         widths = {"metadata": 2, "chunks": 3, "fanouts": 4, "items": 8, _CAUSELESS: 6, "checkpoints": 9, "logs": 5}
+        widths["shared"] = 5
         self._inserts = {table: Inserts(table, width) for table, width in widths.items()}
         self._causeless, self._checkpoints, self._logs = (
             self._inserts[name].cells for name in (_CAUSELESS, "checkpoints", "logs")
@@ -108,6 +112,10 @@ class Journal(Reader):
         sync_tree(folder)
         if self.replica:
             self.replica.keep_files(folder)
+
+    def share(self, kind: str, key: bytes, value: bytes, expires: float | None = None) -> None:
+        """A record for the later runs of its state store."""
+        self._add("shared", kind, key, time.time(), expires, value)
 
     def new_round(self) -> int:
         self.round = self.metadata.last_round = self.round + 1

@@ -160,6 +160,7 @@ class Sink(Protocol):
     """Takes successful results while a fan-out runs. Being given one again must leave it there once."""
 
     name: str
+    is_local: bool  # a file, which is lost with its machine
 
     def key_of(self, record: Any) -> str | None:
         """What it will know this record of the source by, if the source tells."""

@@ -7,7 +7,6 @@ Writing a page twice does no harm. So a snapshot may be newer than the commits t
 import os
 import sqlite3
 import struct
-import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from itertools import groupby
@@ -18,11 +17,7 @@ from typing import IO, NamedTuple
 import msgspec
 
 from fanfold.journal import schema
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
+from fanfold.replication.compression import zstd
 
 BLOCK_BYTES = 4 << 20
 _PACKING: dict[int, int] = {zstd.CompressionParameter.compression_level: 1, zstd.CompressionParameter.checksum_flag: 1}
@@ -41,10 +36,7 @@ class Block(NamedTuple):
 
     @classmethod
     def unpack(cls, packed: bytes) -> "Block":
-        try:
-            return cls(*msgspec.msgpack.decode(zstd.decompress(packed), type=tuple[list[int], memoryview]))
-        except zstd.ZstdError as error:
-            raise ValueError(error) from None
+        return cls(*msgspec.msgpack.decode(zstd.decompress(packed), type=tuple[list[int], memoryview]))
 
     def write(self, descriptor: int) -> None:
         size, done = len(self.data) // len(self.numbers), 0

@@ -13,6 +13,7 @@ from typing import TypeVar
 import msgspec
 
 from fanfold.errors import BusyError, Failure, UsageError
+from fanfold.replication.compression import zstd
 from fanfold.storage.store import Conflict, Entry, Missing, StorageError
 from fanfold.storage.uris import is_uri, open_store
 
@@ -61,7 +62,7 @@ class StateStore:
             yield
         except Failure as error:
             raise UsageError(f"the state store cannot be used: {error}") from None
-        except (ValueError, msgspec.DecodeError, TarError) as error:
+        except (ValueError, EOFError, msgspec.DecodeError, TarError, zstd.ZstdError) as error:
             raise UsageError(f"the state store {self.place} is damaged: {error}. Name another place.") from None
 
     def probe(self) -> float:

@@ -17,11 +17,12 @@ from typing import Any, Self
 
 from fanfold.errors import JournalError
 from fanfold.journal import Journal, RunFolder, schema
-from fanfold.replication import archives, pages
+from fanfold.replication import archives, pages, shared
 from fanfold.replication.lease import BEATS_A_LEASE, Lease
 from fanfold.replication.local_copy import restore_files
 from fanfold.replication.log import LARGE_BLOCKS_AT_ONCE, RunLog, Snapshot
 from fanfold.replication.place import in_parallel
+from fanfold.storage import key_values
 from fanfold.storage.store import StorageError
 
 # The log is compacted once it is dearer to fetch than the snapshot, so all snapshots together cost no more than it did.
@@ -55,8 +56,25 @@ class Replica:
         if self._compactor:
             self._compactor.join()
         with suppress(JournalError):  # the lease then runs out
+            if self._has_committed and not self._unsent:
+                self.publish()
             if self.lease.last.number:
                 self.lease.append(lease_seconds=0)
+
+    def publish(self) -> None:
+        """The journal's shared records, for other runs. The journal must be as the store has it."""
+        before = self.lease.last.published
+        with self._or_fail():
+            if (published := self.lease.patiently(shared.publish, self.log.store, self._folder, before)) != before:
+                self.lease.append(published=published)
+
+    def read_shared(self, kind: str, take: Callable[[Iterator[bytes]], None]) -> None:
+        def read() -> None:
+            with shared.merged(self.log.store, kind, self._folder.path) as values:
+                take(values)
+
+        with self._or_fail(), self.log.store.refusing():
+            self.lease.patiently(read)
 
     def stop_waiting(self) -> None:
         self.lease.impatient.set()
@@ -69,6 +87,9 @@ class Replica:
         """From before its first commit."""
         journal.replicate(self)
         journal.before_commit.append(self._between_commits)
+        if self.lease.last.disk != self._disk:
+            journal.metadata.moves += 1
+        self.read_shared(key_values.KIND, lambda values: key_values.fill(self._folder.path, _readable(values, journal)))
 
     def keep_files(self, folder: Path) -> None:
         self._unsent.append(folder)
@@ -184,3 +205,12 @@ class Replica:
                 with suppress(StorageError, JournalError):
                     if self.log.store.has(self.log.key("cancel")):
                         self._folder.request_cancel()
+
+
+def _readable(values: Iterator[bytes], journal: Journal) -> Iterator[Any]:
+    """Without those that hold a secret which this run is not given."""
+    for value in values:
+        try:
+            yield journal.codec.unpack(value)
+        except JournalError as error:
+            journal.log("warning", "", None, f"an entry of the key-value store is left out: {error}")

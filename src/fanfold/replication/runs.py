@@ -1,7 +1,7 @@
 """What is done with the runs of a state store: finding, copying, claiming, cancelling and removing one."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 
 from fanfold.errors import BusyError, UsageError
@@ -42,6 +42,13 @@ class StoredJob:
 
 def find(place: str | os.PathLike[str], text: str | None, catalogue: Catalogue) -> RunFolder:
     return folder_for(store := StateStore(place), named(store, text), catalogue)
+
+
+def all_of(place: str | os.PathLike[str], catalogue: Catalogue) -> Iterator[RunFolder]:
+    """The newest first."""
+    with (store := StateStore(place)).refusing():
+        listings = store.listings()
+    return (folder_for(store, listing, catalogue) for listing in listings)
 
 
 def named(store: StateStore, text: str | None) -> Listing:
@@ -94,6 +101,7 @@ def claimed(folder: RunFolder) -> Iterator[Replica]:
             log.store.delete([log.key("cancel")])
             restore_journal(log, replica.lease.last, folder, disk)
         _list(folder)
+        replica.publish()  # what a killed owner has left
         yield replica
 
 
@@ -103,13 +111,16 @@ def request_cancel(folder: RunFolder) -> None:
         log.store.put(log.key("cancel"), b"")
 
 
-def remove(store: StateStore, listing: Listing) -> None:
-    log = RunLog(store, listing.run)
+def remove(place: str | os.PathLike[str], ids: Collection[str]) -> None:
+    """Their shared records stay."""
+    store = StateStore(place)
     with store.refusing():
-        if log.head().is_live:
-            raise BusyError(f"run {listing.run} is still going. Wait for it, or cancel it.")
-        store.delete([listing.key])
-        log.delete()
+        for listing in (each for each in store.listings() if each.run in ids):
+            log = RunLog(store, listing.run)
+            if log.head().is_live:
+                raise BusyError(f"run {listing.run} is still going. Wait for it, or cancel it.")
+            store.delete([listing.key])
+            log.delete()
 
 
 def _log_of(folder: RunFolder) -> tuple[RunLog, str]:

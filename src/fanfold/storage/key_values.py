@@ -1,8 +1,11 @@
-"""The home's key-value store. It outlasts runs, and a change is on disk when its transaction ends."""
+"""The home's key-value store. It outlasts runs, and a change is on disk when its transaction ends.
+
+A run in a state store has a copy of that store's entries instead, and its journal gets each change.
+"""
 
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,6 +13,8 @@ from typing import Any, NamedTuple
 from fanfold.errors import DataError, Failure
 from fanfold.values import MAX_VALUE_BYTES, from_json, to_json
 
+KIND = "kv"  # of its shared records in a state store
+_FILE = "kv.db"
 _BUSY_SECONDS = 60
 _SCHEMA = """
 PRAGMA synchronous = EXTRA;
@@ -28,9 +33,18 @@ class Entry(NamedTuple):
     writer: str  # lets a step that runs again after a crash recognise its own write
 
 
+class Row(NamedTuple):
+    namespace: str
+    key: str
+    json: str | None  # None once it is deleted
+    expires: float | None
+    writer: str
+
+
 class Namespace:
     def __init__(self, database: sqlite3.Connection, name: str) -> None:
         self._database, self._name = database, name
+        self.changes: list[Row] = []
 
     def get(self, key: str) -> Entry | None:
         return next(self._select("AND key = ?", key), None)
@@ -43,14 +57,16 @@ class Namespace:
         if len(encoded := to_json(value)) > MAX_VALUE_BYTES:
             raise DataError(f"the value of {key!r} is over the limit of 64 MiB. Keep it in a file.", kind="kv")
         now = time.time()
-        row = (self._name, key, encoded.decode(), None if ttl_seconds is None else now + ttl_seconds, writer)
+        row = Row(self._name, key, encoded.decode(), None if ttl_seconds is None else now + ttl_seconds, writer)
         self._database.execute("DELETE FROM entries WHERE expires <= ?", (now,))
         self._database.execute("INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?, ?)", row)
+        self.changes.append(row)
 
     def delete(self, key: str) -> bool:
         """Whether it was there."""
         found = self.get(key)
         self._database.execute("DELETE FROM entries WHERE namespace = ? AND key = ?", (self._name, key))
+        self.changes.append(Row(self._name, key, None, None, ""))
         return found is not None
 
     def _select(self, condition: str, *values: str) -> Iterator[Entry]:
@@ -60,8 +76,8 @@ class Namespace:
 
 @contextmanager
 def transaction(run_folder: Path, namespace: str, *, writes: bool = True) -> Iterator[Namespace]:
-    """On the store of that run's home. It blocks, and other writers wait for its end."""
-    path = run_folder.parent.parent / "kv.db"
+    """It blocks, and other writers wait for its end."""
+    path = own if (own := run_folder / _FILE).exists() else run_folder.parent.parent / _FILE
     try:
         with closing(sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None)) as database, database:
             database.executescript(_SCHEMA)
@@ -69,3 +85,12 @@ def transaction(run_folder: Path, namespace: str, *, writes: bool = True) -> Ite
             yield Namespace(database, namespace)
     except sqlite3.Error as error:
         raise Failure(f"cannot use the key-value store {path}: {error}.", kind="kv") from None
+
+
+def fill(run_folder: Path, rows: Iterable[Any]) -> None:
+    """Gives the run a store of its own, with just these rows."""
+    for stale in run_folder.glob(f"{_FILE}*"):
+        stale.unlink()
+    with closing(sqlite3.connect(run_folder / _FILE)) as database, database:
+        database.executescript(_SCHEMA)
+        database.executemany("INSERT INTO entries VALUES (?, ?, ?, ?, ?)", (row for row in rows if Row(*row).json))

@@ -130,6 +130,12 @@ class Context(Protocol):
     def cancelled(self) -> bool:
         """The run is being cancelled. For a killed run, `perform` is then called only if it has a token."""
 
+    def share(self, kind: str, key: Any, value: Any, expires: float | None = None) -> None:
+        """A record for the later runs of the run's state store, if it has one. It commits with the step."""
+
+    def needs_file(self, name: str) -> None:
+        """The step has changed this file in the run's folder, so the run cannot go on where that is missing."""
+
     def new_folder(self) -> Path:
         """An empty folder that lasts as long as the run's records, for files that the output names."""
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from fanfold import units
 from fanfold.errors import DataError
-from fanfold.storage.key_values import Namespace, transaction
+from fanfold.storage.key_values import KIND, Namespace, transaction
 from fanfold.tasks.base import Context, Options, TaskType
 
 T = TypeVar("T")
@@ -34,7 +34,12 @@ async def transact(context: Context, namespace: str, work: Callable[[Namespace],
 
     def call() -> T:
         with transaction(context.run_folder, namespace, writes=writes) as store:
-            return work(store)
+            result = work(store)
+        for row in store.changes:  # from here, since an attempt that has timed out changes the store all the same
+            loop.call_soon_threadsafe(context.share, KIND, [row.namespace, row.key], list(row), row.expires)
+        return result
+
+    loop = asyncio.get_running_loop()
 
     # SQLite's writers wait for each other by sleeping, so a run's own take turns here.
     async with await context.shared(transact, lambda: nullcontext(asyncio.Lock())):

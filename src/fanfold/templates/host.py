@@ -39,6 +39,9 @@ class Host(Protocol):
     def keep(self, key: str, value: Any) -> None:
         """Put a value in that memory, or with None take it out. It commits with the step that does so."""
 
+    def keep_files(self, folder: Path) -> None:
+        """One that an expression has filled within the run's folder, and that records may name."""
+
     def label(self, labels: Mapping[str, str], step: str = "") -> None:
         """Add labels to the run, or to the children of one of its steps."""
 

@@ -9,7 +9,7 @@ import msgspec
 from fanfold import sinks, sources
 from fanfold.engine.replay import ReplayState
 from fanfold.errors import SourceError, UsageError
-from fanfold.journal import FanOut, Part, Reader
+from fanfold.journal import FanOut, Journal, Part, Reader
 from fanfold.plan import Save, Step
 from fanfold.storage.files import resolve
 from fanfold.storage.uris import is_uri
@@ -39,9 +39,8 @@ async def target_of(to: Save, step: Step, fanout: FanOut, replay: ReplayState, s
 async def save(to: Save, fanout: FanOut, target: str, path: str, replay: ReplayState) -> None:
     journal = replay.run.journal
     name = journal.roots.shorten(target)
-    if replay.recall_marker(path, Part.SAVED) == (
-        saved := [name, fanout.id, fanout.tally.revision, *fanout.tally.counts]
-    ):
+    saved = [name, fanout.id, fanout.tally.revision, *fanout.tally.counts]
+    if replay.recall_marker(path, Part.SAVED) == saved and not _was_lost(target, journal):
         return
     if replay.cancelling:
         raise asyncio.CancelledError
@@ -61,6 +60,11 @@ async def save(to: Save, fanout: FanOut, target: str, path: str, replay: ReplayS
     else:
         journal.metadata.altered = journal.metadata.altered | {name: notices}
         journal.metadata.saved = list(dict.fromkeys([*journal.metadata.saved, name]))
+
+
+def _was_lost(target: str, journal: Journal) -> bool:
+    """With the machine that saved it."""
+    return journal.metadata.moves > 0 and not is_uri(target) and not os.path.exists(target)
 
 
 def _check_writable(path: str) -> None:

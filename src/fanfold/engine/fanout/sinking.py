@@ -35,7 +35,9 @@ async def open_sink(
     if not each.sink or (not fanout.has_work and replay.cancelling):
         return None
     sink = await each.sink(scope, Attempt(replay, path, scope))
-    if not fanout.has_work and fanout.shape.sink == sink.name:
+    moves = replay.run.journal.metadata.moves if sink.is_local and replay.run.journal.replica else 0
+    known_as = f"{sink.name} on disk {moves}" if moves else sink.name
+    if not fanout.has_work and fanout.shape.sink == known_as:
         return None
     try:
         await sink.check()
@@ -48,9 +50,9 @@ async def open_sink(
         _check_keys(sink, fanout, replay)
     if replay.run.settings.sample:
         return None
-    if fanout.shape.sink != sink.name:
+    if fanout.shape.sink != known_as:
         await _write_earlier(sink, fanout, replay)
-        replay.run.journal.reshape(fanout, sink=sink.name)
+        replay.run.journal.reshape(fanout, sink=known_as)
     if not replay.fanout:
         metadata = replay.run.journal.metadata
         metadata.sinks = list(dict.fromkeys([*metadata.sinks, sink.name]))

@@ -35,6 +35,7 @@ def uri_of(scope: Scope, file: Path) -> str:
     if not copy.exists():
         with replacing(copy) as draft:
             shutil.copyfile(file, draft)
+        scope[HOST].keep_files(copy.parent)
     return storage.uri_of(scope, copy)
 
 

@@ -42,6 +42,15 @@ class TriggerContext(OutsideHost):
     def recall(self, key: str, default: Any = None) -> Any:
         return default
 
+    def share(self, kind: str, key: Any, value: Any, expires: float | None = None) -> None:
+        """A trigger has no state store."""
+
+    def needs_file(self, name: str) -> None:
+        """Nothing is resumed here."""
+
+    def keep_files(self, folder: Path) -> None:
+        """Nothing is resumed here."""
+
     def new_folder(self) -> Path:
         (files := self.run_folder / "files").mkdir(exist_ok=True)
         return Path(tempfile.mkdtemp(dir=files, prefix=""))

@@ -85,6 +85,9 @@ async def _execute(
     )
     take = Result.source if streams else Result.output
     output = await import_module(f"{__name__}.{on.kind}").execute(on, request, context, take)
+    path = on.located(context.folder, context.run_folder).path if on.is_file else None
+    if path and Path(path).parent == context.run_folder and not all(each.leaves_tables_alone for each in parsed):
+        context.needs_file(Path(path).name)
     return output | {"file": File.at(written)} if written else output
 
 

@@ -52,6 +52,11 @@ class Statement(NamedTuple):
     def is_select(self) -> bool:
         return self.keyword in ("SELECT", "WITH", "VALUES", "TABLE") and self.words.isdisjoint(_CHANGES)
 
+    @property
+    def leaves_tables_alone(self) -> bool:
+        exports = self.keyword == "COPY" and "TO" in self.words
+        return self.is_select or exports or self.keyword in ("FROM", "SET", "INSTALL", "LOAD", "DESCRIBE", "SUMMARIZE")
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Request:

@@ -32,7 +32,7 @@ async def open_sink(options: TableOptions, context: Context) -> "TableSink":
 
 class TableSink:
     def __init__(self, writer: TableWriter) -> None:
-        self.name = writer.name
+        self.name, self.is_local = writer.name, writer.is_local
         self._writer = writer
         self._threads = Threads()
         self._turn = asyncio.Lock()

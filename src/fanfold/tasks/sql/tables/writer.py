@@ -34,6 +34,7 @@ class TableWriter:
             check_connection(url := connection.resolve(on))
             found = connection.parse(url)
             self.name, self.keys = f"{table} of {found}", keys
+            self.is_local = found.is_file
             found = found.located(folder, run_folder)
             self._driver: TableDriver = import_module(f"{__package__}.{found.kind}").Driver(found, table)
         except ValueError as error:

@@ -1,0 +1,108 @@
+"""After the loss of the machine, each file of a run or its home comes back, or the run is refused."""
+
+import os
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from robust.losses import contents
+from support import crash, lines, write
+
+import fanfold
+from fanfold.errors import UsageError
+
+SECRET = "s3cr3t-of-sixteen-or-more"
+
+
+@pytest.fixture
+def lose_at_wait(cli, server, folder, lose_machine):
+    """Runs a workflow until it requests /wait."""
+
+    def lose(text):
+        gate = server.hold("/wait")
+        crash(cli.start("run", write("flow.yaml", text.replace("URL", server.url)), "--state-store", folder), gate)
+        lose_machine()
+
+    return lose
+
+
+def test_downloads_come_back_and_lost_files_and_tables_are_saved_again(lose_at_wait, server, folder):
+    lose_at_wait("""
+        steps:
+          - {id: got, http: URL/file, download: true}
+          - {each: [1, 2], steps: [{http: "URL/saved/{{ item }}"}], save: out.jsonl}
+          - each: [{id: 1}, {id: 2}]
+            steps: [{http: "URL/row/{{ item.id }}"}]
+            result: {seen: true}
+            save: {table: rows, on: "sqlite:rows.db", upsert: id}
+          - http: URL/wait
+          - {id: read, run: [cat, "{{ steps.got.file }}"]}
+        outputs: {text: "{{ steps.read.stdout }}"}
+    """)
+    for path in Path().glob("[or]*"):
+        path.unlink()
+    assert fanfold.resume(state_store=folder).outputs == {"text": '{"path": "/file"}'}
+    assert server.repeated() == {"/wait"} and len(lines("out.jsonl")) == 2
+    with closing(sqlite3.connect("rows.db")) as db:
+        assert db.execute("SELECT id, seen FROM rows ORDER BY id").fetchall() == [(1, 1), (2, 1)]
+
+
+@pytest.mark.parametrize("on", ["null", "'sqlite::memory:'"])
+def test_a_run_that_has_filled_a_database_of_its_own_goes_on_only_where_that_is(on, cli, server, folder, tmp_path):
+    text = f"""
+        steps:
+          - {{sql: "CREATE TABLE seen AS SELECT 7 AS n", on: {on}}}
+          - http: {server.url}/wait
+          - {{id: read, sql: "SELECT n FROM seen", on: {on}}}
+        outputs: {{n: "{{{{ steps.read.rows[0].n }}}}"}}
+    """.replace(", on: null", "")
+    gate = server.hold("/wait")
+    crash(cli.start("run", write("flow.yaml", text), "--state-store", folder), gate)
+    with pytest.raises(UsageError, match=r"filled the database .* another machine"):
+        fanfold.resume(state_store=folder, home=tmp_path / "second")
+    assert fanfold.resume(state_store=folder).outputs == {"n": 7}
+
+
+def test_one_that_only_reads_with_sql_goes_on_anywhere(lose_at_wait, folder):
+    lose_at_wait("steps: [{sql: SELECT 1}, {http: URL/wait}, {sql: SELECT 2}]")
+    assert fanfold.resume(state_store=folder).state == "success"
+
+
+def test_key_values_outlive_their_runs_and_hold_no_secret(flow, folder, lose_machine, monkeypatch):
+    monkeypatch.setenv("FANFOLD_SECRET_KEY", SECRET)
+    for night in range(11):  # enough for the objects to be merged
+        run = flow(
+            """
+            steps:
+              - {id: count, kv: {get: count, default: 0}}
+              - {id: token, kv: token}
+              - {id: gone, kv: gone}
+              - kv: {set: count, value: "{{ steps.count + 1 }}"}
+              - kv: {set: token, value: "{{ secret('KEY') }}"}
+              - kv: {set: gone, value: 1}
+              - kv: {delete: gone}
+            outputs: {seen: "{{ [steps.count, steps.token == secret('KEY'), steps.gone] }}"}
+            """,
+            state_store=folder,
+        )
+        assert run.outputs == {"seen": [night, night > 0, None]}
+        lose_machine()
+        fanfold.prune(state_store=folder)
+    assert fanfold.runs(state_store=folder) == [] and len(os.listdir(f"{folder}/shared/kv")) < 8
+    assert not any(SECRET.encode() in data for data in contents(folder))
+
+
+def test_a_credential_in_the_command_is_not_stored_and_is_taken_from_the_command_again(
+    cli, server, folder, lose_machine
+):
+    command = ["each", write("ids.txt", "1\n2\n"), "--http", server.url + "/{{ item }}", "--state-store", folder]
+    command += ["-H", f"Authorization: Bearer {SECRET}"]
+    gate = server.hold("/2")
+    crash(cli.start(*command), gate)
+    lose_machine()
+    with pytest.raises(fanfold.FanfoldError, match="secret"):
+        fanfold.resume(state_store=folder)
+    cli.run(*command, "--resume")
+    assert server.requests[-1].headers["Authorization"] == f"Bearer {SECRET}"
+    assert not any(SECRET.encode() in data for data in contents(folder))
