@@ -90,6 +90,22 @@ def each(
 
 
 def each_step(
+    source: Any,
+    action: Mapping[str, Any],
+    options: Mapping[str, Any],
+    *,
+    home: Home = None,
+    watcher: Watcher | None = None,
+    **how: Any,
+) -> Run:
+    """Run one action, written as in a native workflow, for every item. Takes the arguments of `each_job`."""
+    with each_job(source, action, options, home=home, **how) as job:
+        owner = launch(job, resume=bool(options.get("resume")), fresh=bool(options.get("fresh")), home=home)
+    return Run.of(owner.run_to_end(watcher))
+
+
+@contextmanager
+def each_job(
     source: FilePath | Iterable[Any] | AsyncIterable[Any] | Query | Product,
     action: Mapping[str, Any],
     options: Mapping[str, Any],
@@ -101,10 +117,10 @@ def each_step(
     flows: FilePath | None = None,
     trust_data: Sequence[str] = (),
     home: Home = None,
-    watcher: Watcher | None = None,
     notify: Callable[[str], object] = warnings.warn,
-) -> Run:
-    """Run one action, written as in a native workflow, for every item. `options` are those of `JobOptions`."""
+    reads_late: bool = False,
+) -> Iterator[Job]:
+    """`options` are those of `JobOptions`. Launch it inside the block, which holds the copy of a pipe."""
     check_known(options, JobOptions)
     if options.get("quota") and not options.get("rate"):
         raise UsageError("quota names a shared rate, so it needs a rate beside it.")
@@ -124,7 +140,7 @@ def each_step(
     elif save:
         of_each["save"] = os.fspath(save)
         _refuse_saving_over(source, save)
-    reads_late = bool(of_each.get("stream")) or ("sample" in starting and isinstance(source, Sized | os.PathLike))
+    reads_late |= bool(of_each.get("stream")) or ("sample" in starting and isinstance(source, Sized | os.PathLike))
     with _opened(source, read, home, reads_late, notify) as (written, mark, stage):
         is_pipe = stage or written.get("unread")
         arguments = EachJob(
@@ -141,7 +157,7 @@ def each_step(
         alike = None if function else [os.getcwd(), mark, read, action, of_each.get("batch"), of_each.get("result")]
         if alike and "more" in of_each:
             alike.append(of_each["more"])
-        job = Job(
+        yield Job(
             definition=definition,
             plan=load(definition, function),
             identity=["name", name] if name else alike,
@@ -150,8 +166,6 @@ def each_step(
             stage=stage and (lambda journal: ({"items": stage(journal)}, {})),
             function=function,
         )
-        owner = launch(job, resume="resume" in starting, fresh="fresh" in starting, home=home)
-    return Run.of(owner.run_to_end(watcher))
 
 
 def _with_function_options(

@@ -73,11 +73,15 @@ def check_files(journal: Journal) -> None:
             )
 
 
+def named_variables(definition: Definition, plan: Plan) -> set[str]:
+    of_tasks = (name for step in all_steps(plan) if isinstance(step.action, Task) for name in step.action.variables)
+    return set(variables_named(definition.written()).union(of_tasks))
+
+
 def keep_variables(journal: Journal, definition: Definition, plan: Plan, *, accepts_new: bool) -> list[str]:
     """Refuses an environment that differs from the run's. Gives the variables whose new values are accepted."""
-    of_tasks = (name for step in all_steps(plan) if isinstance(step.action, Task) for name in step.action.variables)
     before, salt = journal.metadata.variables, journal.path.parent.name
-    now = {name: _digest(salt, lasting_value(name)) for name in variables_named(definition.written()).union(of_tasks)}
+    now = {name: _digest(salt, lasting_value(name)) for name in named_variables(definition, plan)}
     if accepts_new:
         gone = [name for name in now if before.get(name) and not now[name]]
     else:

@@ -7,7 +7,8 @@ from typing import Any
 import click
 
 from fanfold.cli import check, each, inspect, serve, ui, workflows
-from fanfold.errors import BusyError, FanfoldError, JournalError
+from fanfold.cli.display import exit_status_of
+from fanfold.errors import FanfoldError
 
 EXAMPLES = """\b
 Examples:
@@ -55,5 +56,5 @@ def main() -> None:
         status = 130
     except FanfoldError as error:
         click.echo(f"{click.style('error:', fg='red', bold=True)} {error}", err=True)
-        status = 3 if isinstance(error, BusyError) else 1 if isinstance(error, JournalError) else 2
+        status = exit_status_of(error)
     sys.exit(status)

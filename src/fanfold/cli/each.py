@@ -12,6 +12,7 @@ import click
 from fanfold import api
 from fanfold.cli import options
 from fanfold.cli.display import Display
+from fanfold.cli.dry_run import print_dry_run
 from fanfold.errors import UsageError
 from fanfold.values import from_json, type_name
 
@@ -66,6 +67,7 @@ class _Each(click.Command):
 @options.declared(
     api.options.FunctionOptions, api.options.EachOptions, api.options.AttemptOptions, api.options.StartOptions
 )
+@options.dry_run
 @options.showing
 @options.starting
 @click.option("--sql", metavar="QUERY", help="Take the rows of a query instead of SOURCE.")
@@ -113,17 +115,12 @@ def each(source: str | None, **given: Any) -> int:
         chosen["batch"] = {"rows" if batch.isdigit() else "bytes": batch}
     if result := given["result"]:
         chosen["result"] = result if "{{" in result else "{{ " + result + " }}"
-    with Display(quiet=given["quiet"], as_json=given["as_json"]) as display:
-        run = api.each_step(
-            items,
-            action,
-            chosen,
-            read=read,
-            watcher=display,
-            notify=display.warn,
-            **{key: given[key] for key in ("labels", "flows", "trust_data")},
-        )
-        return display.close(run)
+    how: dict[str, Any] = {"read": read} | {key: given[key] for key in ("labels", "flows", "trust_data")}
+    if given["dry_run"]:
+        with api.each_job(items, action, chosen, reads_late=True, **how) as job:
+            return print_dry_run(job, as_json=given["as_json"])
+    with Display(**options.take_showing(given)) as display:
+        return display.close(api.each_step(items, action, chosen, watcher=display, notify=display.warn, **how))
 
 
 def _source(source: str | None, given: dict[str, Any]) -> str | api.Query | api.Product:

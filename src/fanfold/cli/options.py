@@ -83,9 +83,16 @@ def declared(*groups: type, only: str | None = None) -> Callable[[Any], Any]:
 
 exact = declared(api.options.EachOptions, only="exact")
 state_store = declared(api.options.RunOptions, only="state_store")
-showing: Callable[[Any], Any] = together(
-    click.option("-q", "--quiet", is_flag=True, help="Show no progress and no logs."), as_json
+log_format = click.option(
+    "--log-format", type=click.Choice(["text", "json"]), default="text", help="json: timed events on standard error."
 )
+showing: Callable[[Any], Any] = together(
+    click.option("-q", "--quiet", is_flag=True, help="Show no progress and no logs."),
+    as_json,
+    click.option("--live", is_flag=True, help="Print the commands' output line by line as it comes, in any order."),
+    log_format,
+)
+dry_run = click.option("--dry-run", is_flag=True, help="Print each command, request, query or prompt, and run none.")
 starting: Callable[[Any], Any] = together(
     trust_data,
     click.option("--label", "labels", multiple=True, metavar="KEY=VALUE", callback=_labels, help="Label the run."),
@@ -109,6 +116,13 @@ of_formats: Callable[[Any], Any] = together(
         for name, option in _OF_FORMATS.values()
     )
 )
+
+
+def take_showing(given: dict[str, Any]) -> dict[str, Any]:
+    """Take the options of `showing` out of a command's arguments."""
+    if given["live"] and given["as_json"]:
+        raise click.UsageError("--live and --json exclude each other, since both print on standard output.")
+    return {name: given.pop(name) for name in ("quiet", "as_json", "live", "log_format")}
 
 
 def take_format_options(given: dict[str, Any]) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from fanfold.cli import options
+from fanfold.cli.events import event_line
 from fanfold.errors import UsageError
 
 LOOPBACK = "127.0.0.1"
@@ -24,6 +25,7 @@ LOOPBACK = "127.0.0.1"
     "--keep", multiple=True, metavar="N|AGE", help="Prune served runs past a count or an age. Default: 10000 and 30d."
 )
 @click.option("-q", "--quiet", is_flag=True, help="Report only problems.")
+@options.log_format
 @options.flows
 @options.implement
 @options.of_formats
@@ -50,6 +52,7 @@ def _serve(
     max_runs: int | None = None,
     keep: Sequence[str] = (),
     quiet: bool = False,
+    log_format: str = "text",
     **how: Any,
 ) -> int:
     import logging
@@ -58,8 +61,13 @@ def _serve(
     from fanfold.server.service import Limits, Service, log
     from fanfold.web.app import PAGES
 
+    class AsEvent(logging.Formatter):
+        def format(self, record: logging.LogRecord) -> str:
+            return event_line("log", record.created, level=record.levelname.lower(), text=super().format(record))
+
     handler = logging.StreamHandler()
-    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)-7s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    text = logging.Formatter("%(asctime)s %(levelname)-7s %(message)s", "%Y-%m-%d %H:%M:%S")
+    handler.setFormatter(AsEvent() if log_format == "json" else text)
     log.addHandler(handler)
     log.setLevel(logging.WARNING if quiet else logging.INFO)
     log.propagate = False

@@ -1,5 +1,6 @@
 """Commands that run a workflow."""
 
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -7,6 +8,7 @@ import click
 from fanfold import api
 from fanfold.cli import options
 from fanfold.cli.display import Display
+from fanfold.cli.dry_run import print_dry_run
 from fanfold.cli.serve import serve_workflow
 from fanfold.cli.summary import print_json
 
@@ -21,12 +23,13 @@ from fanfold.cli.summary import print_json
 @click.option("-i", "--input", "inputs", multiple=True, metavar="NAME=VALUE", help="An input. VALUE may be @FILE.")
 @options.declared(api.options.StartOptions)
 @click.option("--rerun", "--no-save", "-a", is_flag=True, help="[digdag] The same as --fresh.")
+@options.dry_run
 @options.showing
 @options.starting
 @options.implement
 @options.from_format
 @options.of_formats
-def run(file: str, only: str | None, inputs: tuple[str, ...], quiet: bool, as_json: bool, **given: Any) -> int:
+def run(file: str, only: str | None, inputs: tuple[str, ...], **given: Any) -> int:
     """Run a workflow file. Its outputs are printed as JSON."""
     if only and not only.startswith("+"):
         raise click.UsageError(f"{only!r} is one argument too many. An input is given as -i NAME=VALUE.")
@@ -36,11 +39,18 @@ def run(file: str, only: str | None, inputs: tuple[str, ...], quiet: bool, as_js
         key: given.pop(key) for key in ("flows", "format", "trust_data", "implement")
     }
     values = {name: api.Argument(value) for name, value in options.pairs(inputs, "=", "-i", "NAME=VALUE").items()}
-    with Display(quiet=quiet, as_json=as_json) as display:
+    showing = options.take_showing(given)
+    if given.pop("dry_run"):
+        job = replace(
+            api.with_inputs(api.prepare(file, **how), values),
+            settings=api.settings("start", **api.options.chosen(given, api.options.StartOptions)),
+        )
+        return print_dry_run(job, as_json=showing["as_json"])
+    with Display(**showing) as display:
         job = api.prepare(file, **how)
         if values or not job.plan.serves_on:
             return display.close(api.run(job, values, watcher=display, **given))
-    return serve_workflow(file, job.plan.serves_on, quiet=quiet, **how)
+    return serve_workflow(file, job.plan.serves_on, quiet=showing["quiet"], log_format=showing["log_format"], **how)
 
 
 @click.command(epilog=options.examples("fanfold resume", "fanfold resume 3f9a1c --update -j 10 --rate 20/s"))
@@ -48,12 +58,12 @@ def run(file: str, only: str | None, inputs: tuple[str, ...], quiet: bool, as_js
 @options.declared(api.options.ResumeOptions)
 @options.implement
 @options.showing
-def resume(run: str | None, quiet: bool, as_json: bool, **given: Any) -> int:
+def resume(run: str | None, **given: Any) -> int:
     """Continue an interrupted or cancelled run.
 
     It goes on with the items and workflows that it began with. Recorded work is not repeated.
     """
-    with Display(quiet=quiet, as_json=as_json) as display:
+    with Display(**options.take_showing(given)) as display:
         return display.close(api.resume(run, watcher=display, **given))
 
 
@@ -68,13 +78,13 @@ def resume(run: str | None, quiet: bool, as_json: bool, **given: Any) -> int:
 @options.declared(api.options.RetryOptions)
 @options.implement
 @options.showing
-def retry(run: str | None, quiet: bool, as_json: bool, **given: Any) -> int:
+def retry(run: str | None, **given: Any) -> int:
     """Run again what did not succeed.
 
     It stays in the same run, and reloads the workflow and its code from disk. An effect that has succeeded runs again
     only if its step was edited or a value that it reads has changed.
     """
-    with Display(quiet=quiet, as_json=as_json) as display:
+    with Display(**options.take_showing(given)) as display:
         return display.close(api.retry(run, watcher=display, **given))
 
 

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -10,6 +11,7 @@ from fanfold.errors import DataError, Position, WorkflowError
 from fanfold.formats.credentials import without_credentials
 from fanfold.plan import Expr, Task
 from fanfold.tasks import TaskType
+from fanfold.tasks.descriptions import describe_options
 from fanfold.templates import Template
 from fanfold.values import Scope
 
@@ -76,6 +78,7 @@ def task(kind: TaskType, options: Mapping[str, Expr], at: Position) -> Task:
         variables=kind.variables,
         chunked=kind.chunked,
         concurrency=kind.concurrency,
+        describe=kind.describe or partial(describe_options, first=kind.short),
         origin=kind.origin or (lambda request: ""),
     )
 

@@ -73,6 +73,7 @@ class Task(Struct, frozen=True):
     cache: Cache | None = None
     # The service that a request goes to; "" for one of the step's own. Without it, only rate limits are waited out.
     origin: Callable[[Any], str] | None = None
+    describe: Callable[[Any], str] | None = None  # a request as a dry run prints it
 
 
 class Sequence(Struct, frozen=True):

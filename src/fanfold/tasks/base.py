@@ -174,6 +174,7 @@ class TaskType(Struct, frozen=True, kw_only=True):
     variables: tuple[str, ...] = ()  # environment variables that it reads. They must be the same on a resume
     concurrency: int | None = None  # the default of a fan-out whose only effect it is, if it joins items' requests
     local: bool = True  # for `cache`: its output may depend on the project's folder, and on files that its text names
+    describe: Callable[[Any], str] | None = None  # its options as a dry run prints them, if not one to a line
     on_cache_hit: Callable[[Any], Any] | None = None  # changes an output that comes from the cache
 
     def __post_init__(self) -> None:

@@ -15,6 +15,7 @@ from typing import Any, ClassVar
 from fanfold.errors import DataError, Failure
 from fanfold.storage import remote_file
 from fanfold.tasks.base import Context, Options, TaskType, portable
+from fanfold.tasks.descriptions import other_options
 from fanfold.tasks.limits import excerpt, too_large
 from fanfold.tasks.lines import Lines
 from fanfold.tasks.process.child import Child, describe_exit
@@ -223,7 +224,13 @@ def check(options: Mapping[str, Any], folder: Path) -> None:
         raise ValueError(f"the command {lacks_engine(getattr(container, 'image', container))}")
 
 
+def describe(options: RunOptions) -> str:
+    command = options.command
+    return (command if isinstance(command, str) else shlex.join(command)) + other_options(options, ["command"])
+
+
 TASK = TaskType(
+    describe=describe,
     options=NativeRunOptions,
     perform=perform,
     short="command",

@@ -8,6 +8,7 @@ from uuid import uuid4
 from fanfold.values import Scope
 
 HOST = "<host>"  # a key of the scope that is no valid name, so no template can read it
+DRY_RUN = "<dry run>"  # likewise. It is there if nothing may be changed
 
 
 class Host(Protocol):

@@ -27,6 +27,7 @@ from fanfold.storage.globs import is_glob
 from fanfold.storage.store import is_web, without_credentials
 from fanfold.tasks import Context
 from fanfold.templates import Destination
+from fanfold.templates.host import DRY_RUN
 from fanfold.values import File, LazyList, Scope, to_text, type_name
 
 Source = Callable[[Scope, Context], Awaitable[Any]]
@@ -258,6 +259,8 @@ def _query(language: str, fields: Fields, place: Place) -> Source:
     request = lower_effect(module.TASK, Fields(options, fields.at, fields.what), place).request
 
     async def source(scope: Scope, context: Context) -> Feed:
+        if DRY_RUN in scope and language == "sql":
+            module.check_only_reads(request(scope))
         opened = await module.open_source(request(scope), context)
         return Feed(lambda: opened)
 

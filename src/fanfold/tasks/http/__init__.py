@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 from fanfold.errors import Failure
 from fanfold.storage.remote_file import RemoteFile, fetch
 from fanfold.tasks.base import Context, TaskType
+from fanfold.tasks.descriptions import details
 from fanfold.tasks.http.auth import authorization
 from fanfold.tasks.http.failures import origin_of
-from fanfold.tasks.http.request import HttpOptions, check, prepare
+from fanfold.tasks.http.request import HttpOptions, check, prepare, without_userinfo
 
 if TYPE_CHECKING:
     from fanfold.tasks.http.client import Client
@@ -42,7 +43,15 @@ def _open_client() -> AbstractAsyncContextManager["Client"]:
     return Client()
 
 
+def describe(options: HttpOptions) -> str:
+    method, url, headers, body = prepare(options)
+    parts = {"body": body.decode(errors="replace") if isinstance(body, bytes) else body} if body is not None else {}
+    auth = {"auth": "***"} if options.auth else {}
+    return f"{method} {without_userinfo(url)}" + details(headers | auth | parts)
+
+
 TASK = TaskType(
+    describe=describe,
     options=HttpOptions,
     perform=perform,
     short="url",

@@ -9,6 +9,7 @@ from msgspec import Meta
 
 from fanfold.errors import DataError
 from fanfold.tasks.base import Context, Function, Options, TaskType
+from fanfold.tasks.descriptions import describe_options
 from fanfold.tasks.python import loading, printing
 from fanfold.tasks.python.calling import run_source
 
@@ -54,7 +55,15 @@ def _import(reference: str, folder: Path) -> None:
         loading.load(reference, folder)
 
 
+def describe(options: PythonOptions) -> str:
+    if options.source is not None:
+        return describe_options(options, "source")
+    arguments = [*map(repr, options.args), *(f"{name}={value!r}" for name, value in options.kwargs.items())]
+    return f"{options.function}({', '.join(arguments)})"
+
+
 TASK = TaskType(
+    describe=describe,
     options=PythonOptions,
     perform=perform,
     short="function",

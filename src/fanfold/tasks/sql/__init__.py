@@ -11,15 +11,18 @@ from msgspec import Meta
 from fanfold.errors import Failure, SourceError
 from fanfold.sources import Source
 from fanfold.tasks.base import Context, Options, TaskType
+from fanfold.tasks.descriptions import details, other_options
 from fanfold.tasks.sql import connection, statements
 from fanfold.tasks.sql.connection import Connection
 from fanfold.tasks.sql.result import Result, Rows
 from fanfold.tasks.sql.statements import Request
-from fanfold.values import File
+from fanfold.values import File, to_json
 
 __all__ = ["TASK", "Connection", "SqlOptions", "open_source", "perform", "perform_each"]
 
 _ON_AND_DATABASE = "give only one of `on` and `database`. A connection's URL names its database."
+_READING = ("SELECT", "WITH", "FROM", "VALUES", "TABLE", "SHOW", "DESCRIBE")
+_WRITING = {"INSERT", "UPDATE", "DELETE", "MERGE", "INTO", "NEXTVAL", "SETVAL"}
 
 
 class SqlOptions(Options):
@@ -110,7 +113,23 @@ def check(options: Mapping[str, Any], folder: Path) -> None:
             import_module(f"{__name__}.{connection.parse(on).kind}")  # its driver may be missing
 
 
+def describe(options: SqlOptions) -> str:
+    parsed = statements.parse(options.query, options.parameters)
+    texts = (
+        each.text().strip() + details({f"${n}": to_json(value).decode() for n, value in enumerate(each.values, 1)})
+        for each in parsed
+    )
+    return "\n".join(texts) + other_options(options, ["query", "parameters"])
+
+
+def check_only_reads(options: SqlOptions) -> None:
+    for statement in statements.parse(options.query, options.parameters):
+        if statement.keyword not in _READING or statement.words & _WRITING:
+            raise SourceError("a dry run has to run the source's query, and this one may change the database.")
+
+
 TASK = TaskType(
+    describe=describe,
     options=SqlOptions,
     perform=perform,
     short="query",
