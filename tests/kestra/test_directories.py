@@ -192,3 +192,23 @@ def test_an_archive_that_climbs_or_is_damaged_fails():
     """
     assert "is not a path inside" in str(run(text, {"f": "climbs.tar"}).error)
     assert "damaged" in str(run(text, {"f": "a.txt"}).error)
+
+
+def test_each_namespace_has_its_folder_under_namespaces():
+    write("all/shop.ops/a.txt", "own")
+    write("all/shared/a.txt", "{{ flow.id }}")
+    reads = (
+        "{{ read('a.txt') }} {{ read('a.txt', namespace='shared') }} {{ render(read('a.txt', namespace='shared')) }}"
+    )
+    text = f'tasks: [{{id: show, type: .log.Log, message: "{reads}"}}]'
+    assert said(text, options={"namespaces": "all"}) == ["own {{ flow.id }} main"]
+    with pytest.raises(fanfold.WorkflowError, match="Give --namespaces a folder that holds the folder shared"):
+        run(text)
+
+
+def test_check_names_a_namespace_file_that_is_not_there(cli):
+    write("here.sql", "")
+    message = "{{ read('here.sql') }} {{ read('sql/gone.sql') }}"
+    path = save("main", f'tasks: [{{id: show, type: .log.Log, message: "{message}"}}]')
+    (notice,) = cli.json("check", path)["notices"]
+    assert "main.yaml:3: there is no file 'sql/gone.sql'" in notice

@@ -105,7 +105,7 @@ def test_subflows_are_found_under_flows_and_other_files_need_not_be_valid():
         ("EMAIL", "a@example.com", '"a@example.com"'),
         ("FLOAT", "2", "2.0"),
         ("BOOLEAN", "TRUE", "true"),
-        ("BOOL", "yes", "false"),
+        ("BOOL", "false", "false"),
         ("DATE, after: 2024-01-01", "2024-03-01", '"2024-03-01"'),
         ("TIME", "08:30", '"08:30:00"'),
         ("DATETIME", "2024-03-01T09:00:00+01:00", '"2024-03-01T08:00:00Z"'),
@@ -313,3 +313,12 @@ def test_a_triggered_run_sees_the_shape_that_kestra_gives(trigger, seen):
 def test_the_example_runs(cli):
     example = Path(__file__).parents[2] / "examples" / "kestra" / "restock.yaml"
     assert cli.json("run", example)["outputs"] == {"units": 61}
+
+
+def test_yes_is_refused_from_a_person_but_is_false_from_a_flow():
+    declared = f"inputs: [{{id: ok, type: BOOLEAN}}]\n{SHOW}"
+    with pytest.raises(fanfold.UsageError, match="input 'ok': write true or false, not 'yes'"):
+        run(declared, {"ok": "yes"})
+    save("child", declared)
+    call = "{id: c, type: .flow.Subflow, namespace: shop.ops, flowId: child, inputs: {ok: 'yes'}}"
+    assert said(f"tasks: [{call}]") == ['{"ok":false}']

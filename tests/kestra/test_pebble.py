@@ -2,6 +2,7 @@ import datetime as dt
 import re
 import subprocess
 from decimal import Decimal
+from unittest.mock import Mock
 
 import pytest
 
@@ -45,7 +46,8 @@ class Host:
 
 def compiled(source, into=Destination.VALUE):
     return Compiler(
-        dialect({"read": Function(lambda path: path)}, lambda path, at: "{{ 1 + 1 }}"), variables=VARIABLES
+        dialect({"read": Function(lambda path: path)}, Mock(read_file=lambda path, namespace, at: "{{ 1 + 1 }}")),
+        variables=VARIABLES,
     ).template(source, Position("flow.yaml", 10), into)
 
 

@@ -8,6 +8,7 @@ from aiosmtpd.smtp import AuthResult
 from real.smtp import Smtp, smtp  # noqa: F401
 from support import files_holding, write
 
+import fanfold
 from fanfold.errors import WorkflowError
 
 
@@ -93,3 +94,15 @@ def test_starttls_checks_the_certificate_and_logs_in(send, home, monkeypatch):
         assert "535" in send(state="failed", **login | {"password": "wrong-horse"})
         send(**login)
     assert len(secure.envelopes) == 2
+
+
+def test_a_retry_keeps_the_message_id_only_for_the_same_words(smtp, home):  # noqa: F811
+    mail = {"host": "127.0.0.1", "port": smtp.port, "from": "a@example.com", "to": "b@example.com"}
+    mail = json.dumps(mail | {"text": "{{ error.message }}"})
+    write("why", "disk full")
+    run = fanfold.run(write("flow.yaml", f"steps: [{{run: 'cat why; exit 1'}}]\non_error: [{{mail: {mail}}}]"))
+    for why in ("disk full", "no network"):
+        write("why", why)
+        fanfold.retry(run.id)
+    ids = {message.get_content(): message["Message-ID"] for message in smtp.messages}
+    assert len(set(ids.values())) == len({message["Message-ID"] for message in smtp.messages}) == 2

@@ -19,7 +19,7 @@ class Argument(str):
 
 
 class Input(Struct, frozen=True, kw_only=True):
-    type: str  # "file" and "json" are read specially from outside
+    type: str  # "file", "json" and "boolean" are read specially from outside
     convert: Callable[[Any], Any]  # raises ValueError
     default: Callable[[], Any] | None = None
     required: bool = True
@@ -72,6 +72,8 @@ def _reason(error: Exception) -> str:
 def _admit(value: Any, type: str) -> Any:
     if type == "file" and isinstance(value, str | os.PathLike) and not isinstance(value, File):
         return find_file(os.path.expanduser(value.removeprefix("@") if isinstance(value, Argument) else value))
+    if type == "boolean" and value is not None and to_text(value).strip().lower() not in ("true", "false"):
+        raise ValueError(f"write true or false, not {to_text(value)[:80]!r}.")  # its format takes `yes` for false
     if not isinstance(value, Argument):
         return value
     text = str(value)

@@ -67,6 +67,7 @@ FORMATS = {
         (
             _LOCAL_SCRIPTS,
             Option("namespace_files", ("--namespace-files",), "Default: the flow's folder.", "DIR", is_path=True),
+            Option("namespaces", ("--namespaces",), "Holds a folder of files for each namespace.", "DIR", is_path=True),
             Option("first_iteration", ("--first-iteration",), "ForEachItem counts from 1 (default) or 0.", "N"),
         ),
     ),

@@ -11,6 +11,7 @@ from email.message import EmailMessage
 from email.utils import formatdate, quote
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
+from zlib import crc32
 
 import aiosmtplib
 import msgspec
@@ -76,8 +77,9 @@ async def perform(options: MailOptions, context: Context) -> dict[str, Any]:
     recipients = [*_mailboxes(options.to), *_mailboxes(options.cc), *_mailboxes(options.bcc)]
     if not (addresses := list(dict.fromkeys(each.address for each in recipients))):
         raise DataError("the mail has no recipient.", kind="mail")
-    # The same on every attempt, so that a receiver can tell a message that was sent twice.
-    message_id = f"<{context.idempotency_key}@{sender.address.rpartition('@')[2]}>"
+    # Receivers drop a message whose id they have seen, so the id stays only as long as the words do.
+    words = crc32(ascii([options.subject, options.text, options.html]).encode())
+    message_id = f"<{context.idempotency_key}.{words:08x}@{sender.address.rpartition('@')[2]}>"
     content = await asyncio.to_thread(_compose, options, message_id, context.folder)
     await _send(options, sender.address, addresses, content)
     return {"message_id": message_id, "recipients": addresses}

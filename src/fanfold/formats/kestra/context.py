@@ -14,6 +14,7 @@ LABELS = "<labels>"  # flat, as are the inputs; templates see both nested by the
 INPUTS = "<inputs>"
 CALL = "<call>"  # among a subflow's inputs: what it is told about its own execution
 NAMESPACE_FILES = "<namespace files>"  # their folder
+NAMESPACES = "<namespaces>"  # the folder that has one for each namespace, if there is such
 CORRELATION = "system.correlationId"  # the label that names the run
 NAMES = "flow task execution taskrun parent parents outputs tasks inputs vars trigger labels envs item".split()  # noqa: SIM905
 STATE = ".state"  # after a task's id, which has no dot: the key of its state in a ledger

@@ -15,16 +15,16 @@ from fanfold.templates.tree import Function
 from fanfold.values import Scope
 
 
-def _file(scope: Scope, path: Any, what: str) -> storage.Stored:
+def _file(scope: Scope, path: Any, what: str, owner: str | None = None) -> storage.Stored:
     if not isinstance(path, PurePath):  # so it is data
         return storage.find(scope, path, what)
-    file = namespace.existing(scope, path, what)
+    file = namespace.existing(scope, path, what, owner)
     return storage.Stored(str(path), str(file.parent), "", file.name)
 
 
-def _read(scope: Scope, path: Any) -> str:
-    content = (isinstance(path, str) and storage.lone_line(scope, path)) or _file(scope, path, "read").read()
-    return content.decode(errors="replace")
+def _read(scope: Scope, path: Any, *, namespace: str | None = None) -> str:
+    line = isinstance(path, str) and storage.lone_line(scope, path)
+    return (line or _file(scope, path, "read", namespace).read()).decode(errors="replace")
 
 
 def _file_size(scope: Scope, path: Any) -> int:
@@ -74,7 +74,7 @@ def _unknown(scope: Scope, name: str) -> NoReturn:
     access.unknown(dict.fromkeys(scope.keys() & NAMES), name)
 
 
-def dialect(read: pebble.Read) -> Dialect:
+def dialect(files: pebble.Files) -> Dialect:
     functions = {
         "read": Function(_read, scoped=True, takes_path=True),
         "fileSize": Function(_file_size, scoped=True, takes_path=True),
@@ -87,4 +87,4 @@ def dialect(read: pebble.Read) -> Dialect:
         "tasksWithState": Function(_tasks_with_state, scoped=True),
         "loopOutputs": Function(_loop_outputs),
     }
-    return replace(pebble.dialect(functions, read), unknown=_unknown)
+    return replace(pebble.dialect(functions, files), unknown=_unknown)

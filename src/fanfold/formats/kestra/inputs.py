@@ -18,6 +18,8 @@ from fanfold.plan import Expr, Policy, Step, Value
 from fanfold.tasks import Context
 from fanfold.values import File, Scope, loaded, unlocated
 
+_FROM_OUTSIDE = {"FILE": "file", "BOOLEAN": "boolean", "BOOL": "boolean"}
+
 
 class _Late(NamedTuple):
     """An input that is settled by templates, and so only once the execution has begun."""
@@ -63,9 +65,7 @@ class FlowInputs:
             raise spec.error(key, f"there are two inputs {name!r}. Rename one.")
         spec.what = f"input {name!r}"
         type, convert = lower_type(spec, "name", "defaults", "dependsOn", "prefill")
-        declared = Input(
-            type="file" if type == "FILE" else "text", convert=convert, required=spec.flag("required", True)
-        )
+        declared = Input(type=_FROM_OUTSIDE.get(type, "text"), convert=convert, required=spec.flag("required", True))
         default = spec.template(spec.get("defaults"), "defaults")
         written = loaded(default.render({})) if default.constant else None
         self.about[name] = {

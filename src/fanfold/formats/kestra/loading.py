@@ -13,11 +13,11 @@ from msgspec import Struct
 from fanfold.errors import Position
 from fanfold.formats.credentials import Credentials, place_of, written_credentials
 from fanfold.formats.definition import Definition
-from fanfold.formats.findings import Findings
+from fanfold.formats.findings import Findings, Unsupported
 from fanfold.formats.kestra import types
-from fanfold.formats.kestra.context import FAMILY, NAMESPACE_FILES
+from fanfold.formats.kestra.context import FAMILY, NAMESPACE_FILES, NAMESPACES
 from fanfold.formats.kestra.functions import dialect
-from fanfold.formats.kestra.namespace import beside
+from fanfold.formats.kestra.namespace import beside, missing
 from fanfold.formats.kestra.revisions import Revisions
 from fanfold.plan import Retry, Step
 from fanfold.templates import Compiler
@@ -72,7 +72,6 @@ class FlowState(ABC):
 
     def __init__(self, project: ProjectState, path: Path) -> None:
         self.project, self.path = project, path
-        self.files = Path(project.definition.options.get("namespace_files") or path.parent)
         self.variables: dict[str, Any] = {}
         self.defaults: list[Default] = []
         self.reruns: list[Retry] = []
@@ -85,15 +84,39 @@ class FlowState(ABC):
     def lower_tasks(self, sources: list[Any], at: Position, around: Around) -> tuple[Step, ...]: ...
 
     @cached_property
+    def namespaces(self) -> Path | None:
+        return Path(given) if (given := self.project.definition.options.get("namespaces")) else None
+
+    @cached_property
+    def files(self) -> Path:
+        given = self.project.definition.options.get("namespace_files")
+        return Path(given or (self.namespaces / self.namespace if self.namespaces else self.path.parent))
+
+    def read_file(self, path: str, namespace: str | None, at: Position) -> str:
+        return self.project.definition.read(beside(self._files_of(namespace, at), path), at)
+
+    def expect_file(self, path: str, namespace: str | None, at: Position) -> None:
+        """Only a notice, since a task may upload the file, or its reader may never run."""
+        if not beside(folder := self._files_of(namespace, at), path).exists():
+            self.project.findings.notice(at, missing(path, folder))
+
+    def _files_of(self, namespace: str | None, at: Position) -> Path:
+        if namespace is None or namespace == self.namespace:
+            return self.files
+        if not self.namespaces:
+            advice = f"Give --namespaces a folder that holds the folder {namespace}."
+            raise Unsupported(f"it reads a file of another namespace. {advice}", at, kind="a need for --namespaces")
+        return self.namespaces / namespace
+
+    @cached_property
     def constants(self) -> Scope:
         envs = {name[7:].lower(): value for name, value in os.environ.items() if name.startswith("KESTRA_")}
         flow = {"id": self.id, "namespace": self.namespace, "revision": self.revision}
-        return {"flow": flow, "envs": envs, FAMILY: ({}, []), NAMESPACE_FILES: self.files}
+        return {"flow": flow, "envs": envs, FAMILY: ({}, []), NAMESPACE_FILES: self.files, NAMESPACES: self.namespaces}
 
     def compiler(self, trusted: bool) -> Compiler:
         if trusted not in self._compilers:
-            pebble = dialect(lambda path, at: self.project.definition.read(beside(self.files, path), at))
-            self._compilers[trusted] = Compiler(pebble, variables=self.variables, trust_data=trusted)
+            self._compilers[trusted] = Compiler(dialect(self), variables=self.variables, trust_data=trusted)
         return self._compilers[trusted]
 
     def with_defaults(self, source: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Namespace files: those in the flow's folder, or in that of --namespace-files."""
+"""Namespace files: those in the flow's folder, or where --namespace-files or --namespaces says."""
 
 import os
 import re
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fanfold.errors import DataError
 from fanfold.formats.kestra import storage
-from fanfold.formats.kestra.context import NAMESPACE_FILES, short_id
+from fanfold.formats.kestra.context import NAMESPACE_FILES, NAMESPACES, short_id
 from fanfold.storage.atomic_write import replacing
 from fanfold.templates import HOST
 from fanfold.values import Scope
@@ -21,10 +21,19 @@ def beside(folder: Path, written: object) -> Path:
     return folder / str(written).removeprefix(SCHEME).lstrip("/")
 
 
-def existing(scope: Scope, written: object, what: str) -> Path:
+def missing(written: object, folder: Path) -> str:
+    return (
+        f"there is no file {str(written)!r} in {folder}. If it lies elsewhere, use --namespace-files."
+    )
+
+
+def existing(scope: Scope, written: object, what: str, namespace: str | None = None) -> Path:
     scope[HOST].observed()
-    if not (file := beside(scope[NAMESPACE_FILES], written)).is_file():
-        raise DataError(f"{what}: there is no file {str(written)!r} beside the flow, or under --namespace-files.")
+    folder = (
+        scope[NAMESPACE_FILES] if namespace in (None, scope["flow"]["namespace"]) else scope[NAMESPACES] / namespace
+    )
+    if not (file := beside(folder, written)).is_file():
+        raise DataError(f"{what}: {missing(written, folder)}")
     return file
 
 

@@ -1,9 +1,10 @@
 """Text and tags. Macros, blocks and `render` are expanded in place, so their text stays the author's own."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from math import inf
+from typing import Protocol
 
 from fanfold.errors import Position, suggest
 from fanfold.formats.kestra.pebble import operators
@@ -18,13 +19,19 @@ _TAGS = ("if", "for", "set", "raw", "verbatim", "filter", "macro", "block")
 _EXPANDED = ("render", "renderOnce", "block")
 
 
-Read = Callable[[str, Position], str]
+class Files(Protocol):
+    """The namespace files, at load. The namespace is None for the flow's own."""
+
+    def read_file(self, path: str, namespace: str | None, at: Position) -> str: ...
+
+    def expect_file(self, path: str, namespace: str | None, at: Position) -> None:
+        """A template will read this one."""
 
 
 class Parser(ExpressionParser):
-    def __init__(self, source: str, at: Position, functions: Mapping[str, Function], read: Read) -> None:
+    def __init__(self, source: str, at: Position, functions: Mapping[str, Function], files: Files) -> None:
         super().__init__(source, at, functions)
-        self._read = read
+        self._files = files
         # Found ahead, since a use may come before the definition.
         self._definitions = {(found[1], found[2]): found for found in _DEFINITION.finditer(source)}
         self._open: list[tuple[str, str]] = []
@@ -183,13 +190,30 @@ class Parser(ExpressionParser):
             self._close()
             return tree.Rendered(self._enclosed("endblock"))
 
+    def call(self, kind: str, known: Mapping[str, Function], name: str, arguments: Arguments) -> Call:
+        call = super().call(kind, known, name, arguments)
+        if name in ("read", "fileURI"):
+            namespace = self._namespace(call)
+            if call.arguments and isinstance(path := call.arguments[0], Const):
+                self._files.expect_file(str(path.value), namespace, self.site().at)
+            elif namespace:
+                self._files.expect_file("", namespace, self.site().at)
+        return call
+
+    def _namespace(self, call: Call) -> str | None:
+        if (given := dict(call.named).get("namespace")) is None:
+            return None
+        if not isinstance(given, Const):
+            raise self.fault("write the namespace of a file in quotes.")
+        return str(given.value)
+
     def _render(self, to_render: Expr, recursive: Expr | None = None) -> Expr:
         if isinstance(to_render, Const) and isinstance(to_render.value, str):
-            return tree.Rendered(Parser(to_render.value, self.site().at, self.functions, self._read).template())
+            return tree.Rendered(Parser(to_render.value, self.site().at, self.functions, self._files).template())
         match to_render:
-            case Call(function, (Const(path),)) if function is self.functions.get("read"):
-                text = self._read(str(path), self.site().at)
-                return tree.Rendered(Parser(text, Position(str(path), 1), self.functions, self._read).template())
+            case Call(function, (Const(path),)) as call if function is self.functions.get("read"):
+                text = self._files.read_file(str(path), self._namespace(call), self.site().at)
+                return tree.Rendered(Parser(text, Position(str(path), 1), self.functions, self._files).template())
         fully, once = tree.Expand(to_render, inf), tree.Expand(to_render, 1)
         if recursive is None or isinstance(recursive, Const):
             return fully if recursive is None or recursive.value else once

@@ -145,7 +145,7 @@ def upload_files(spec: Spec) -> Action:
         return {}
 
     spec.takes("namespace", "files", "filesMap", "destination", "conflict")
-    if not spec.flow.project.definition.options.get("namespace_files"):
+    if not spec.flow.project.definition.options.get("namespace_files") and not spec.flow.namespaces:
         raise spec.error("type", "UploadFiles could replace files beside the flow. Name a folder in --namespace-files.")
     given = {
         "namespace": _own_namespace(spec),
