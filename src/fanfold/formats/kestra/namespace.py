@@ -22,9 +22,7 @@ def beside(folder: Path, written: object) -> Path:
 
 
 def missing(written: object, folder: Path) -> str:
-    return (
-        f"there is no file {str(written)!r} in {folder}. If it lies elsewhere, use --namespace-files."
-    )
+    return f"there is no file {str(written)!r} in {folder}. If it lies elsewhere, use --namespace-files."
 
 
 def existing(scope: Scope, written: object, what: str, namespace: str | None = None) -> Path:

@@ -1,6 +1,7 @@
 """Chat completions, on the `llm` task. Every provider is asked through its OpenAI-compatible API."""
 
 import os
+import re
 from typing import Any
 
 from fanfold import units
@@ -88,6 +89,28 @@ def completion(spec: Spec) -> Action:
         "max_tokens": settings.setting("maxToken", units.count),
         "json": format.setting("type", lambda value: one_of("TEXT", "JSON")(value) == "JSON", False),
         "schema": format.setting("jsonSchema", properties.mapping),
+    }
+    return spec.effect(perform, given)
+
+
+def deepseek(spec: Spec) -> Action:
+    async def perform(given: dict[str, Any], scope: Scope, context: Context) -> dict[str, Any]:
+        schema = given.pop("schema")
+        if schema:  # the service binds a reply to JSON, but to no schema
+            rule = f"Reply with JSON alone, which fits this JSON Schema. Leave empty what you do not know.\n{schema}"
+            given["messages"] = [{"role": "system", "content": rule}, *given["messages"]]
+        reply = await llm.perform(llm.LlmOptions(json=bool(schema), **given), context)
+        # Its JSON mode prefers an object. Kestra makes that a list if any part of the schema is one.
+        wraps = schema and re.search(r'"type"\s*:\s*"array"', schema) and isinstance(reply["json"], dict)
+        return {"response": f"[{reply['text']}]" if wraps else reply["text"]}
+
+    spec.takes("apiKey", "modelName", "baseUrl", "messages", "jsonResponseSchema").need("apiKey")
+    given = {
+        "url": spec.text("baseUrl", _PROVIDERS["DeepSeek"]),
+        "api_key": spec.credential("apiKey"),
+        "model": spec.text("modelName", needed=True),
+        "messages": spec.setting("messages", _messages, needed=True),
+        "schema": spec.text("jsonResponseSchema"),
     }
     return spec.effect(perform, given)
 

@@ -80,7 +80,7 @@ def _on_server(spec: Spec, name: str, work: Work, own: Mapping[str, Expr], keys:
         place, _, query = given["url"].partition("?")
         settings = {key: value for key, value in parse_qsl(query) if key not in _JAVA_ONLY}
         user, password = settings.pop("user", ""), settings.pop("password", None)
-        (_postgres_settings if name == "postgresql" else _mysql_settings)(settings, given)
+        {"postgresql": _postgres_settings, "trino": _trino_settings}.get(name, _mysql_settings)(settings, given)
         user = quote(given["username"] or user, safe="")
         on = f"{name}://{user and user + '@'}{place}?{urlencode(settings, quote_via=quote)}"
         return await work(given | {"on": on, "password": given["password"] or password}, scope, context)
@@ -116,6 +116,13 @@ def _mysql_settings(settings: dict[str, str], given: Given) -> None:
         settings["ssl_mode"] = mariadb.get(mode.lower(), mode.lower())
     if settings.get("serverTimezone") == "UTC":
         del settings["serverTimezone"]
+
+
+def _trino_settings(settings: dict[str, str], given: Given) -> None:
+    if "SSL" in settings:
+        settings["ssl"] = settings.pop("SSL")
+    if settings.get("SSLVerification") in ("FULL", "NONE"):
+        settings["verify"] = str(settings.pop("SSLVerification") == "FULL")
 
 
 def _after(url: Any, scheme: str) -> str:

@@ -2,6 +2,8 @@
 
 import asyncio
 import os
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +16,13 @@ from fanfold.formats.kestra.pebble import to_text
 from fanfold.formats.kestra.spec import Spec
 from fanfold.formats.kestra.tasks.files import in_thread
 from fanfold.formats.kestra.tasks.workdir import inside
+from fanfold.json_parser import parse_json
 from fanfold.plan import Action, Expr
 from fanfold.tasks import Context, http
 from fanfold.tasks.base import Altered
 from fanfold.tasks.http.auth import Auth, Basic
 from fanfold.tasks.http.request import HttpOptions
+from fanfold.tasks.limits import excerpt
 from fanfold.templates import Destination
 from fanfold.values import File, Scope
 
@@ -138,6 +142,14 @@ async def _part(value: Any, scope: Scope, context: Context) -> Any:
     if not storage.is_uri(value):
         return to_text(value)
     return File.at(await in_thread(context, storage.find(scope, value, "formData").path))
+
+
+def json_field(reply: dict[str, Any], *path: str | int) -> Any:
+    """A part of the JSON reply that a service's API promises."""
+    try:
+        return reduce(getitem, path, parse_json(reply["text"]))
+    except (ValueError, LookupError, TypeError):
+        raise Failure(f"the reply is no JSON with {path[0]!r}: {excerpt(reply['text'])}", kind="http") from None
 
 
 def _head(reply: dict[str, Any]) -> dict[str, Any]:

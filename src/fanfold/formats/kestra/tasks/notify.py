@@ -1,6 +1,7 @@
 """Messages to people: a chat service's incoming webhook, and mail."""
 
 import re
+from base64 import b64encode
 from typing import Any
 
 from fanfold import units
@@ -13,11 +14,13 @@ from fanfold.formats.kestra.tasks.files import in_thread
 from fanfold.formats.kestra.tasks.http import IDLE_OPTIONS
 from fanfold.plan import Action
 from fanfold.tasks import Context, http
+from fanfold.tasks.http.auth import Auth
 from fanfold.tasks.http.request import HttpOptions
 from fanfold.templates import Destination
 from fanfold.values import File, Scope, from_json
 
 _MARKDOWN = {r"\*\*(.*?)\*\*": r"*\1*", r"__(.*?)__": r"_\1_", r"\[([^\[\]\n]*)\]\(([^()\n]*)\)": r"<\2|\1>"}
+SENDGRID = "https://api.sendgrid.com/v3/mail/send"
 _TLS = {"SMTPS": "implicit", "SMTP_TLS": "starttls", "SMTP": None}
 
 
@@ -80,6 +83,40 @@ def mail_send(spec: Spec) -> Action:
     }
     files = {key: spec.setting(key, _attachments, []) for key in ("attachments", "embeddedImages")}
     return spec.effect(perform, {"mail": lowering.together(options), **files})
+
+
+def sendgrid_mail_send(spec: Spec) -> Action:
+    async def attachment(about: dict[str, Any], disposition: str, scope: Scope, context: Context) -> dict[str, str]:
+        content = b64encode(await in_thread(context, storage.find(scope, about["uri"], "uri").read)).decode()
+        type = about.get("contentType", "application/octet-stream")
+        return {"content": content, "filename": to_text(about["name"]), "type": type, "disposition": disposition}
+
+    async def perform(given: dict[str, Any], scope: Scope, context: Context) -> dict[str, Any]:
+        attach = [await attachment(about, "attachment", scope, context) for about in given["attachments"]]
+        attach += [await attachment(about, "inline", scope, context) for about in given["embeddedImages"]]
+        recipients = {key: [{"email": each} for each in given[key]] for key in ("to", "cc") if given[key]}
+        mail = {
+            "from": {"email": given["from"]},
+            "personalizations": [recipients | {"subject": given["subject"]}],
+            "content": [{"type": type, "value": given[type]} for type in ("text/plain", "text/html") if given[type]],
+            **({"attachments": attach} if attach else {}),
+        }
+        reply = await http.perform(HttpOptions(url=SENDGRID, json=mail, auth=Auth(bearer=given["key"])), context)
+        return {"body": reply["text"], "headers": reply["headers"], "statusCode": reply["status"]}
+
+    files = {key: spec.setting(key, _attachments, []) for key in ("attachments", "embeddedImages")}
+    spec.takes("sendgridApiKey", "from", "to", "cc", "subject", "htmlContent", "textContent", *files)
+    spec.need("sendgridApiKey")
+    given = {
+        "key": spec.credential("sendgridApiKey"),
+        "from": spec.text("from", needed=True),
+        "to": spec.setting("to", properties.texts, needed=True),
+        "cc": spec.setting("cc", properties.texts),
+        "subject": spec.text("subject"),
+        "text/plain": spec.text("textContent"),
+        "text/html": spec.value("htmlContent", into=Destination.HTML),
+    }
+    return spec.effect(perform, given | files)
 
 
 def _addresses(value: Any) -> list[str]:

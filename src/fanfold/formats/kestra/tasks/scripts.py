@@ -1,11 +1,8 @@
 """Scripts and commands, in every language, on the `run` task."""
 
 import re
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Mapping
 from typing import Any, NamedTuple
-
-import msgspec
 
 from fanfold.errors import Failure
 from fanfold.formats import lowering
@@ -17,9 +14,9 @@ from fanfold.formats.kestra.spec import LONE, Spec
 from fanfold.formats.kestra.tasks import packages
 from fanfold.formats.kestra.tasks.containers import lower_container
 from fanfold.formats.kestra.tasks.core import kept_levels
+from fanfold.formats.kestra.tasks.printed import Printed
 from fanfold.formats.kestra.tasks.workdir import OWN, WorkingDir, in_working_dir, staged_files
-from fanfold.json_parser import parse_json
-from fanfold.plan import Action
+from fanfold.plan import Action, Expr
 from fanfold.tasks import Context, run
 from fanfold.tasks.base import Altered
 from fanfold.templates import Destination
@@ -39,8 +36,9 @@ class _Language(NamedTuple):
     into: Destination = Destination.CODE
 
 
+SHELL = _Language("", ".sh", Destination.SHELL)
 _LANGUAGES = {
-    "shell": _Language("", ".sh", Destination.SHELL),
+    "shell": SHELL,
     "python": _Language("python", ".py", Destination.PYTHON),
     "node": _Language("node", ".js"),
     "bun": _Language("bun run", ".ts"),
@@ -54,6 +52,16 @@ _LANGUAGES = {
     "r": _Language("Rscript", ".R"),
     "ruby": _Language("ruby", ".rb"),
 }
+
+
+class Tool(NamedTuple):
+    """What a task that wraps a tool adds to a script. Its commands are all that runs, with no `set -e`."""
+
+    shell: str = "/bin/sh"
+    env: Mapping[str, Expr] = {}  # a variable whose value is null is not set
+    files: Mapping[str, Expr] = {}  # the task's own input files replace them
+    code: Mapping[str, Destination] = {}  # the suffixes of the input files that are programs
+    printed: type[Printed] = Printed
 
 
 def commands(spec: Spec) -> Action:
@@ -100,21 +108,33 @@ def _old(spec: Spec, language: str, lines: list[Any], *own: str) -> Action:
     return lower(spec, lines, _LANGUAGES[language], spec.parsed("outputFiles", properties.texts) or [])
 
 
-def lower(spec: Spec, commands: list[Any], language: _Language, named_outputs: list[str] | None = None) -> Action:
+def lower(
+    spec: Spec,
+    commands: list[Any],
+    language: _Language,
+    named_outputs: list[str] | None = None,
+    tool: Tool | None = None,
+) -> Action:
     container, levels = lower_container(spec), kept_levels(spec)
     wanted = spec.setting("dependencies", properties.texts, [])
     # Kestra's own image has this package.
     implied = ["kestra"] if not container and re.search(r"(from|import) kestra\b", str(spec.source)) else []
     first = [packages.IN_CONTAINER] if container and "dependencies" in spec else []
-    words = [*(spec.list("interpreter") or ["/bin/sh", "-c"]), _joined(spec, first, commands)]
+    if tool is None:
+        tool, commands = Tool(), [*spec.list("beforeCommands"), *commands]
+        first = ["set -e"] * spec.flag("failFast", True) + first
+    words = [*(spec.list("interpreter") or [tool.shell, "-c"]), joined(spec, first, commands)]
 
     async def perform(given: dict[str, Any], scope: Scope, context: Context) -> dict[str, Any]:
-        folder, printed = WorkingDir(scope, context), _Printed(context.log, levels)
+        folder, printed = WorkingDir(scope, context), tool.printed(context.log, levels)
+        for name, content in given.get("tool_files", {}).items():
+            folder.write(name, content)
         await folder.add(given["files"])
         if given["script"] is not None:
             folder.write(f"{OWN}/script{language.suffix}", folder.localise(given["script"]))
         argv = [folder.localise(word) for word in given["argv"]]
         env = {"WORKING_DIR": str(folder.path), "OUTPUT_DIR": str(folder.path / _OUTPUT_DIR), "PYTHONUNBUFFERED": "1"}
+        env |= {name: value for name, value in given.get("tool_env", {}).items() if value is not None}
         if container:
             env |= packages.for_container(given["dependencies"], folder.path)
         else:
@@ -125,10 +145,10 @@ def lower(spec: Spec, commands: list[Any], language: _Language, named_outputs: l
                 await run.perform(run.RunOptions(command=argv, **how), Altered(context, log=printed.log))
             except Failure as failure:
                 if failure.output:
-                    failure.output = {"exitCode": failure.output["exit_code"], "vars": printed.vars, "outputFiles": {}}
+                    failure.output = {"exitCode": failure.output["exit_code"], **printed.outputs(), "outputFiles": {}}
                 raise
             files = await folder.store(folder.matching(given["outputFiles"]) | folder.under(_OUTPUT_DIR))
-        return {"exitCode": 0, "vars": printed.vars, "outputFiles": files}
+        return {"exitCode": 0, **printed.outputs(), "outputFiles": files}
 
     # A script that is data as a whole would be a string in Python, and do nothing.
     is_data = LONE.fullmatch(text := str(spec.get("script"))) and not re.search(r"render|vars\b", text)
@@ -139,49 +159,19 @@ def lower(spec: Spec, commands: list[Any], language: _Language, named_outputs: l
         "container": container or lowering.constant(None),
         "dependencies": wanted,
         "env": spec.setting("env", properties.mapping, {}),
-        "files": staged_files(spec, code={language.suffix: language.into}),
+        "files": staged_files(spec, code={language.suffix: language.into, **tool.code}),
         "outputFiles": spec.setting("outputFiles", properties.texts, []),
+    }
+    # Only a task that has them, since the request of any other is on record without them.
+    rendered |= {
+        key: lowering.together(each) for key, each in (("tool_env", tool.env), ("tool_files", tool.files)) if each
     }
     return in_working_dir(spec.effect(perform, rendered), named_outputs or (), outputDir=_OUTPUT_DIR)
 
 
-def _joined(spec: Spec, first: list[str], commands: list[Any]) -> Any:
+def joined(spec: Spec, first: list[str], lines: list[Any]) -> Any:
     """One script, which knows its line in the flow."""
-    lines = [*spec.list("beforeCommands"), *commands]
     if any(isinstance(line, dict | list) for line in lines):
         raise spec.error("commands", "a command must be text. Put quotes around one that holds ': ' or starts with {{.")
-    first, at = ["set -e"] * spec.flag("failFast", True) + first, where(lines[0] if lines else None, spec.at)
+    at = where(lines[0] if lines else None, spec.at)
     return located("\n".join(map(to_text, first + lines)), at._replace(line=at.line - len(first)))
-
-
-class _Printed:
-    """Logs what a script prints, but for the lines in which it speaks to Kestra."""
-
-    def __init__(self, log: Callable[[str, str], None], levels: dict[str, str]) -> None:
-        self._log, self._levels = log, levels
-        self.vars: dict[str, Any] = {}
-
-    def log(self, text: str, stream: str) -> None:
-        for place, piece in enumerate(re.split(r"(?m)^::(\{.*\})::\r?$\n?", text)):
-            if place % 2 and self._obeys(piece):
-                continue
-            if piece := f"::{piece}::" if place % 2 else piece.removesuffix("\n"):
-                self._write("INFO" if stream == "stdout" else "ERROR", piece)
-
-    def _obeys(self, line: str) -> bool:
-        with suppress(ValueError):
-            said = msgspec.convert(parse_json(line), _Said)
-            self.vars |= said.outputs or {}
-            for entry in said.logs or ():
-                self._write(str(entry.get("level", "INFO")).upper(), to_text(entry.get("message")))
-            return True
-        return False
-
-    def _write(self, level: str, text: str) -> None:
-        if level in self._levels:
-            self._log(text, self._levels[level])
-
-
-class _Said(msgspec.Struct):
-    outputs: dict[str, Any] | None = None
-    logs: list[dict[str, Any]] | None = None

@@ -1,0 +1,124 @@
+"""The tasks that are scripts around one command-line tool: AWS's and Ansible's."""
+
+from collections.abc import Callable
+from typing import Any
+
+from fanfold.formats import lowering
+from fanfold.formats.fields import one_of
+from fanfold.formats.kestra.spec import Spec
+from fanfold.formats.kestra.tasks import scripts
+from fanfold.formats.kestra.tasks.printed import Printed
+from fanfold.formats.kestra.tasks.workdir import OWN
+from fanfold.plan import Action
+from fanfold.templates import Destination
+
+_KEYS = ("commands", "env", "docker", "taskRunner", "containerImage", "namespaceFiles", "inputFiles", "outputFiles")
+_ANSIBLE_CONFIG = """\
+[defaults]
+callback_plugins = ./callback_plugins
+callbacks_enabled = kestra_logger
+"""
+_ANSIBLE_REQUIREMENTS = {
+    "autoInstallPythonRequirements": "[ ! -f requirements.txt ] || pip install -q --target $PIP -r requirements.txt",
+    "autoInstallGalaxyRequirements": "[ ! -f requirements.yml ] || ansible-galaxy install -r requirements.yml",
+}
+# Ansible evaluates the templates in all of these, so data must not add one.
+_ANSIBLE_CODE = dict.fromkeys((".yml", ".yaml", ".ini", ".j2"), Destination.CODE)
+# Runs inside Ansible. Flows name it in their own `ansibleConfig`.
+_CALLBACK = """\
+import json
+from datetime import datetime, timezone
+
+from ansible.plugins.callback import CallbackBase
+
+
+def now():
+    return datetime.now(timezone.utc).isoformat().replace("+00:00", "Z")
+
+
+class CallbackModule(CallbackBase):
+    CALLBACK_VERSION, CALLBACK_TYPE, CALLBACK_NAME = 2.0, "aggregate", "kestra_logger"
+
+    def __init__(self):
+        super().__init__()
+        self.results, self.plays = [], []
+
+    def v2_playbook_on_play_start(self, play):
+        self.plays.append({"name": play.get_name().strip(), "tasks": []})
+
+    def v2_playbook_on_task_start(self, task, is_conditional):
+        play, name = self.plays[-1], task.get_name().strip()
+        about = {"uid": play["name"] + " | " + name, "name": name, "startedAt": now(), "endedAt": now()}
+        play["tasks"].append(dict(about, hosts=[]))
+
+    def note(self, result, status):
+        host, values, task = result._host.get_name(), dict(result._result), self.plays[-1]["tasks"][-1]
+        self.results.append(values)
+        task["hosts"].append({"host": host, "status": status, "result": values})
+        task["endedAt"] = now()
+        if status in ("failed", "unreachable"):
+            self._display.display("%s: %s: %s" % (host, task["name"], values.get("msg")), stderr=True)
+
+    def v2_runner_on_ok(self, result):
+        self.note(result, "ok")
+
+    def v2_runner_on_failed(self, result, ignore_errors=False):
+        self.note(result, "failed")
+
+    def v2_runner_on_skipped(self, result):
+        self.note(result, "skipped")
+
+    def v2_runner_on_unreachable(self, result):
+        self.note(result, "unreachable")
+
+    def v2_playbook_on_stats(self, stats):
+        outputs = {"outputs": self.results, "playbooks": [{"plays": self.plays}]}
+        print("::%s::" % json.dumps({"outputs": outputs}, default=str), flush=True)
+"""
+
+
+def aws_cli(spec: Spec) -> Action:
+    access = ("accessKeyId", "secretKeyId", "sessionToken", "region", "endpointOverride")
+    spec.takes(*_KEYS, *access, "outputFormat").need("commands")
+    formats = one_of("JSON", "TEXT", "TABLE", "YAML")
+    env = {
+        "AWS_ACCESS_KEY_ID": spec.text("accessKeyId"),
+        "AWS_SECRET_ACCESS_KEY": spec.credential("secretKeyId"),
+        "AWS_SESSION_TOKEN": spec.credential("sessionToken"),
+        "AWS_DEFAULT_REGION": spec.text("region"),
+        "AWS_ENDPOINT_URL": spec.text("endpointOverride"),
+        "AWS_DEFAULT_OUTPUT": spec.setting("outputFormat", lambda value: formats(value).lower(), "json"),
+    }
+    return scripts.lower(spec, spec.list("commands"), scripts.SHELL, tool=scripts.Tool(env=env))
+
+
+def ansible_cli(spec: Spec) -> Action:
+    spec.takes(*_KEYS, "beforeCommands", "ansibleConfig", *_ANSIBLE_REQUIREMENTS).need("commands")
+    first = [
+        *spec.list("beforeCommands"),
+        *(line for key, line in _ANSIBLE_REQUIREMENTS.items() if spec.flag(key, True)),
+    ]
+    lines = [f"PIP={OWN}/pip", 'export PYTHONPATH="$WORKING_DIR/$PIP${PYTHONPATH:+:$PYTHONPATH}"']
+    for place, command in enumerate(spec.list("commands")):  # each has a shell of its own
+        lines += ["(", *(() if place else first), command, ") || exit"]
+    files = {
+        "ansible.cfg": spec.value("ansibleConfig", _ANSIBLE_CONFIG),
+        "callback_plugins/kestra_logger.py": lowering.constant(_CALLBACK),
+    }
+    tool = scripts.Tool(shell="/bin/bash", files=files, code=_ANSIBLE_CODE, printed=_Playbooks)
+    return scripts.lower(spec, lines, scripts.SHELL, tool=tool)
+
+
+class _Playbooks(Printed):
+    """The results of all the playbooks add up."""
+
+    def __init__(self, log: Callable[[str, str], None], levels: dict[str, str]) -> None:
+        super().__init__(log, levels)
+        self.vars = {"outputs": [], "playbooks": []}
+
+    def take(self, outputs: dict[str, Any]) -> None:
+        added = {name: self.vars[name] + outputs.get(name, []) for name in ("outputs", "playbooks")}
+        self.vars |= outputs | added
+
+    def outputs(self) -> dict[str, Any]:
+        return {"vars": self.vars, "playbooks": self.vars["playbooks"]}
