@@ -122,7 +122,9 @@ class Supervisor:
                 break
             if beat % 20 == 5 and (running := _running(run)) != shown:
                 run.journal.metadata.running = shown = running
-            if saving is None or (saving.done() and saving.result() is None):
+            if saving and saving.done():
+                saving.result()  # raises if the journal has failed
+            if run.journal.is_idle(BEAT_SECONDS / 2):  # else the commits of effects take it all along
                 saving = run.journal.committed()
             if (self._stop.is_set() or run.halt) and not drain:
                 run.interrupted = not run.cancelled

@@ -2,6 +2,7 @@
 
 A commit only writes to SQLite's log, and the log is synced apart from it. A quick sync runs on the event loop, since a
 thread would have to win the interpreter lock from a busy loop. A slow one runs on a thread, so that it blocks nothing.
+If effects take less time than such a sync, it waits for those that the last one released, or they would take turns.
 """
 
 import asyncio
@@ -19,6 +20,9 @@ from fanfold.journal.schema import guarded
 CALM_TURNS = 3
 GATHER_SECONDS = 0.002
 SLOW_SECONDS = 0.0015
+PATIENCE = 0.75  # of a slow sync's time, spent waiting for them
+LONGEST_HOLD_SECONDS = 0.05
+SYNCS_WITHOUT_PATIENCE = 16  # once they have not come
 
 Waiters = list[asyncio.Future[None]]
 
@@ -55,14 +59,26 @@ class GroupCommit:
         self._thread: Executor | None = None
         self.syncing = False
         self.may_stall = False  # a sync goes over the network, so a quick one says nothing of the next
+        self._holding: asyncio.TimerHandle | None = None  # the next sync, until `_expected` have joined it
+        self._expected = 0
+        self._last_commit = 0.0
+        self._impatient_syncs = 0
 
     def wait(self) -> asyncio.Future[None]:
         """Done once all that was written so far is on disk."""
         loop = self._waiters[0].get_loop() if self._waiters else asyncio.get_running_loop()  # which is a system call
-        if not (self._waiters or self.syncing):
-            loop.call_soon(self._gather, loop, time.monotonic() + GATHER_SECONDS, 0, 0)
         self._waiters.append(waiter := loop.create_future())
+        if self._holding:
+            if len(self._waiters) >= self._expected:
+                self._holding.cancel()
+                self._begin(loop)
+        elif len(self._waiters) == 1 and not self.syncing:
+            self._begin(loop)
         return waiter
+
+    def is_idle(self, seconds: float) -> bool:
+        """Whether nobody has asked for a commit for so long."""
+        return not (self._waiters or self.syncing) and time.monotonic() - self._last_commit > seconds
 
     def close(self) -> None:
         """Waits for a sync that is under way."""
@@ -70,13 +86,31 @@ class GroupCommit:
             self._thread.shutdown()
             self._thread = None
 
+    def _begin(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._holding = None
+        if self._waiters:
+            loop.call_soon(self._gather, loop, time.monotonic() + GATHER_SECONDS, 0, 0)
+
+    def _hold(self, loop: asyncio.AbstractEventLoop, released: int) -> None:
+        def give_up() -> None:
+            if self._expected - len(self._waiters) > released // 2:
+                self._impatient_syncs = SYNCS_WITHOUT_PATIENCE
+            self._begin(loop)
+
+        self._impatient_syncs -= 1
+        if self._impatient_syncs > 0:
+            self._begin(loop)
+        else:
+            self._expected = len(self._waiters) + released
+            self._holding = loop.call_later(min(self._sync_seconds * PATIENCE, LONGEST_HOLD_SECONDS), give_up)
+
     def _gather(self, loop: asyncio.AbstractEventLoop, deadline: float, seen: int, calm_turns: int) -> None:
         """Effects that have ended need a few turns of the loop to get here. An idle turn costs far less than a sync."""
         calm_turns = calm_turns + 1 if len(self._waiters) == seen else 0
         if calm_turns < CALM_TURNS and time.monotonic() < deadline:
             loop.call_soon(self._gather, loop, deadline, len(self._waiters), calm_turns)
             return
-        waiters, self._waiters = self._waiters, []
+        waiters, self._waiters, self._last_commit = self._waiters, [], time.monotonic()
         try:
             make_durable = self._commit()
         except JournalError as error:
@@ -97,8 +131,7 @@ class GroupCommit:
         def synced(outcome: asyncio.Future[JournalError | None]) -> None:
             self.syncing = False
             _release(waiters, outcome.result())
-            if self._waiters:
-                loop.call_soon(self._gather, loop, time.monotonic() + GATHER_SECONDS, 0, 0)
+            self._hold(loop, len(waiters))
 
         self._thread = self._thread or ThreadPoolExecutor(1, "fanfold-sync")
         self.syncing = True

@@ -83,7 +83,7 @@ class Journal(Reader):
         self._backlog = 0
         self._broken: JournalError | None = None
         self._log, self._commits = WriteAheadLog(path), GroupCommit(self._commit)
-        self.committed = self._commits.wait
+        self.committed, self.is_idle = self._commits.wait, self._commits.is_idle
         self._syncing_needed_commit = False
         super().__init__(path, vault, migrations.open_to_write(path))
         self.query("PRAGMA synchronous = NORMAL")  # `_log` is synced in its place
