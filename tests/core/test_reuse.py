@@ -1,6 +1,10 @@
 """Doing only what is new."""
 
+import importlib
 import os
+import re
+import shutil
+import sys
 from datetime import date
 from decimal import Decimal
 from pathlib import Path
@@ -9,7 +13,8 @@ import pytest
 from support import counts, crash, write
 
 import fanfold
-from fanfold.formats.native.function_digest import function_digest
+from fanfold.cli.summary import summary
+from fanfold.tasks.python.source import function_version
 
 FLOW = """
     inputs: {rows: json, suffix: {default: a}, unread: {default: a}}
@@ -144,7 +149,7 @@ def test_the_nightly_example_converts_only_what_is_new_and_alerts_once(cli, serv
     gate.release()
     assert counts(second.wait(1).json) == {"success": 1, "skipped": 1, "failed": 2}
     [alert] = server.requests
-    assert alert.json["causes"][0]["count"] == 2
+    assert sum(cause["count"] for cause in alert.json["causes"]) == 2
     assert sorted(os.listdir("archive")) == ["a b.json.gz", "c.json.gz"]
 
 
@@ -179,6 +184,7 @@ SETTINGS = [
     "class C:\n def __init__(self, v): self.v = v\n def go(self, x): return str(self.v)\nf = C(V).go",
     "class C:\n v = V\n def __call__(self, x): return str(self.v)\nf = C()",
     "import dataclasses\n@dataclasses.dataclass(slots=True)\nclass C: v: object\nc = C(V)\ndef f(x): return str(c)",
+    "class C: model_name = V\ndef f(x): return str(C.model_name)",
     "L = [V]\ndef f(x): return str(L.copy().pop())",
 ]
 
@@ -192,29 +198,52 @@ def test_a_function_runs_again_when_a_value_that_it_reads_has_changed(home, monk
 
 @pytest.mark.parametrize("make", [str, float, Decimal, lambda n: Path(str(n)), lambda n: {"a": {n}}])
 def test_each_kind_of_plain_value_counts(make):
-    first, same, other = (function_digest(function_of("def f(x): return V", V=make(n))) for n in (1, 1, 2))
+    first, same, other = (function_version(function_of("def f(x): return V", V=make(n))) for n in (1, 1, 2))
     assert first == same != other
 
 
 @pytest.mark.parametrize(
     "source",
     [
-        "seen = []\ndef f(x): seen.append(x); return len(seen)",
-        "n = 0\ndef f(x):\n global n; n += 1",
-        "def make():\n n = 0\n def f(x):\n  nonlocal n; n += 1\n return f\nf = make()",
-        "calls = {1: 0}\ndef f(x): calls[x] += 1",
-        "def f(x, seen=[]): seen.append(x)",
-        "seen = set()\ndef note(x): seen.add(x)\ndef f(x): note(x); return len(seen)",
-        "class C:\n def __init__(self): self.n, self.seen = 0, []\n def go(self, x): self.n += 1; self.seen.append(x)\n"
-        "c = C()\ndef f(x): c.go(x)",
-        "class C: seen = []\ndef f(x): C.seen.append(x)",
         "import threading, logging\nlock, log = threading.Lock(), logging.root\ndef f(x):\n with lock: log.info(x)",
-        "f = [].append",
+        "import asyncio, re\nlimit, word = asyncio.Semaphore(), re.compile('a')\ndef f(x): limit; word.match('a')",
+        "from random import choice\nfrom math import sqrt\nfrom json import dumps\ndef f(x): dumps(choice([sqrt(x)]))",
+        "import string\nreal = string.Template('a')\ndef f(x): return x.real",
+        "import os\nAPI_KEY = os.urandom(16).hex()\ndef f(x): return len(API_KEY)",
     ],
 )
-def test_what_a_function_changes_does_not_defeat_reuse(home, source):
-    function = function_of(source)
-    assert [states(fanfold.each([1], function, reuse=True)) for _ in "ab"] == [["success"], ["skipped"]]
+def test_what_bears_on_no_result_does_not_defeat_reuse(home, source):
+    assert [states(fanfold.each([1], function_of(source), reuse=True)) for _ in "ab"] == [["success"], ["skipped"]]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import pydantic\nclass A(pydantic.BaseModel):\n n: int = N\ndef f(x): return A().n",
+        "import pydantic\nclass A(pydantic.BaseModel):\n n: int = pydantic.Field(0, description='N')\n"
+        "class B(pydantic.BaseModel):\n a: list[A] | None = None\ndef f(x): B()",
+        "import pydantic\nclass A(pydantic.BaseModel):\n n: int\n @pydantic.field_validator('n')\n @classmethod\n"
+        " def v(cls, n): return n * N\ndef f(x): return A(n=x).n",
+        "import typing\nclass A(typing.TypedDict):\n a: typing.Literal[N]\ndef f(x) -> 'A': pass",
+        "import typing\nclass A(typing.NamedTuple):\n a: int = N\ndef f(x): return A().a",
+        "import dataclasses as d\n@d.dataclass\nclass A:\n"
+        " a: list = d.field(default_factory=lambda: [N])\ndef f(x): A()",
+        "import enum\nclass A(enum.Enum):\n a = N\ndef f(x): return A.a.value",
+        "import functools\ndef twice(g):\n @functools.wraps(g)\n def h(x): return g(x) * N\n return h\n"
+        "@twice\ndef f(x): return x",
+    ],
+)
+def test_an_edited_class_or_decorator_of_a_notebook_is_seen(home, source):
+    runs = [fanfold.each([1], function_of(re.sub(r"\bN\b", n, source)), reuse=True) for n in "112"]
+    assert [states(run) for run in runs] == [["success"], ["skipped"], ["success"]]
+
+
+def test_a_function_that_reads_another_object_needs_a_version(home):
+    function = function_of("import string\nPROMPT = string.Template('$x')\ndef f(x): return PROMPT.substitute(x=x)")
+    with pytest.raises(fanfold.UsageError, match=r"reads PROMPT \(string.Template\).*version"):
+        fanfold.each([1], function, reuse=True)
+    runs = [fanfold.each([1], function, reuse=True, version=version) for version in "112"]
+    assert [states(run) for run in runs] == [["success"], ["skipped"], ["success"]]
 
 
 def test_the_functions_of_one_program_keep_records_of_their_own(home):
@@ -227,7 +256,9 @@ def once(flow, step):
     return states(flow(f"steps:\n- each: [1]\n  reuse: true\n  steps:\n  - {step}"))[0]
 
 
-@pytest.mark.parametrize("command", ["echo a >> load.sql", "echo a | tee -a load.sql", "date +%N > a; cp a out/a.py"])
+@pytest.mark.parametrize(
+    "command", ["echo a >> load.sql", "echo a | tee -a load.sql", "date +%N > a; cp a out/a.py", "mktemp -u | tee log"]
+)
 def test_a_script_that_the_command_writes_does_not_defeat_reuse(flow, command):
     Path("out").mkdir()
     assert [once(flow, f"run: {command}") for _ in "abc"] == ["success", "skipped", "skipped"]
@@ -243,6 +274,9 @@ def test_a_script_that_the_command_writes_does_not_defeat_reuse(flow, command):
         ('run: "true\\ncat query.sql"', "query.sql"),
         ("run: cat < query.sql > out.sql", "query.sql"),
         ("run: {command: sh a.sh, cwd: sub}", "sub/a.sh"),
+        ("run: grep -c --file=words /dev/null || true", "words"),
+        ("run: [cat, price list.csv]", "price list.csv"),
+        ("run: cat data/*.txt", "data/a.txt"),
     ],
 )
 def test_a_script_counts_as_the_program_or_as_an_argument(flow, step, script):
@@ -271,3 +305,84 @@ def test_a_file_that_sql_reads_counts_and_one_that_it_writes_does_not(flow, tabl
     assert [once(flow, step) for _ in "ab"] == ["success", "skipped"]
     write("data.csv", "n\n1\n2\n")
     assert once(flow, step) == "success"
+
+
+@pytest.mark.parametrize("how", ["true", "key"])
+def test_version_and_depends_on_are_compared(flow, how):
+    def night(version, prices):
+        write("data/prices.csv", prices)
+        options = f"reuse: {how}, version: {version}, depends_on: ['data/*']"
+        return states(flow(f"steps: [{{each: [1], {options}, steps: [{{set: 1}}]}}]"))[0]
+
+    nights = [night(1, "a"), night(1, "a"), night(2, "a"), night(2, "b"), night(2, "b")]
+    assert nights == ["success", "skipped", "success", "success", "skipped"]
+
+
+def test_options_that_would_have_no_effect_are_refused(flow, cli):
+    with pytest.raises(fanfold.UsageError, match="'version' is compared by 'reuse'"):
+        flow("steps: [{each: [1], version: 1, steps: [{set: 1}]}]")
+    job = ("each", write("a.txt", "a"), "--reuse", "--depends-on", "a.txt", "--depends-on", "b.txt")
+    assert "no file matches b.txt" in cli.run(*job, "--", "echo", "{{ item }}", code=2).stderr
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_result_that_the_user_has_rejected_is_not_reused(flow, server, nested):
+    each = """{each: [a, b], reuse: true, steps: [{http: "{{ env('SERVER') }}/{{ item }}"}]}"""
+    text = f"steps: [{{each: [x], steps: [{each}]}}]" if nested else f"steps: [{each}]"
+    server.reply("/b", lambda request: 400 if request.nth == 2 else 200)
+    flow(text)
+    flow(text)
+    assert fanfold.retry(where="item != 'a'").state == "failed"
+    assert flow(text).state == "success"
+    assert server.hits["/b"] == 3
+
+
+def test_a_file_that_a_killed_run_has_written_does_not_defeat_reuse(cli, server):
+    steps = [{"run": "echo {{ item }} | tee -a log"}, {"http": server.url + "/{{ item }}"}]
+    path = write("flow.yaml", f"steps: [{{each: [a, b], concurrency: 1, reuse: true, steps: {steps}}}]")
+    gate = server.hold("/b")
+    crash(cli.start("run", path), gate)
+    assert states(fanfold.run(path, fresh=True)) == ["skipped", "success"]
+
+
+def test_the_summary_says_what_was_reused_and_how_to_redo_it(flow, server):
+    first, run = flow(FLOW, {"rows": ROWS}), flow(FLOW, {"rows": ROWS})
+    said = summary(run.status())
+    assert "rows: 3 items, 3 reused\n" in said
+    assert f"rows reused results of run {first.id}, made since " in said
+    assert "3 of 3 succeeded (3 reused)" in repr(run)
+    assert fanfold.retry(where=re.search("--where '(.*)'", said)[1]).counts.success == 3
+
+
+@pytest.mark.parametrize("home_inside", [False, True])
+def test_records_move_with_their_project_but_are_not_shared_with_another(tmp_path, monkeypatch, home_inside):
+    def night(folder):
+        monkeypatch.chdir(tmp_path / folder)
+        home = ".fanfold" if home_inside else tmp_path / "home"
+        runs = fanfold.run("flows/a.yaml", home=home), fanfold.each("in/*", work, reuse=True, home=home)
+        rows = [next(run.results()) for run in runs]
+        assert rows[0].result.path.startswith(str(tmp_path / folder))
+        return {row.state for row in rows}
+
+    work = function_of("def f(file): return file.name")
+    write(tmp_path / "old/in/1.txt", "a")
+    body = "steps: [{run: 'cat {{ item }} ../in/1.txt'}], result: '{{ item }}'"
+    write(tmp_path / "old/flows/a.yaml", f"steps: [{{each: '../in/*', reuse: true, {body}}}]")
+    assert night("old") == {"success"}
+    shutil.move(tmp_path / "old", tmp_path / "new")
+    assert night("new") == {"skipped"}
+    shutil.copytree(tmp_path / "new", tmp_path / "other")
+    assert night("other") == {"skipped" if home_inside else "success"}
+
+
+@pytest.mark.parametrize("how", ["import helpers\ndef f(x): return helpers.N", "def f(x):\n import helpers"])
+def test_an_edited_module_of_the_users_is_seen(home, monkeypatch, how):
+    monkeypatch.syspath_prepend(".")
+    seen = []
+    for text in ("N = 1", "N = 1", "N = 22"):
+        write("helpers.py", text)
+        monkeypatch.delitem(sys.modules, "helpers", raising=False)
+        importlib.invalidate_caches()
+        seen += states(fanfold.each([1], function_of(how), reuse=True))
+    sys.modules.pop("helpers")
+    assert seen == ["success", "skipped", "success"]

@@ -49,7 +49,11 @@ def test_a_failure_is_not_cached_nor_shared(server, for_each):
 
 def test_a_secret_counts_by_its_name_and_is_not_stored(server, for_each, home, monkeypatch):
     server.reply(".*", lambda request: request.headers["X-Key"])
-    for name, value, requests in [("a", "first-secret-0123456", 1), ("a", "short-2", 1), ("b", "short-3", 2)]:
+    for name, value, requests in [
+        ("a", "first-secret-0123", 1),
+        ("a", "second-secret-012", 1),
+        ("b", "third-secret-0123", 2),
+    ]:
         monkeypatch.setenv(f"FANFOLD_SECRET_{name.upper()}", value)
         for_each("x", GET | {"headers": {"X-Key": f"{{{{ secret('{name}') }}}}"}})
         assert len(server.requests) == requests

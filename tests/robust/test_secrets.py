@@ -372,3 +372,41 @@ def test_every_way_out_says_that_a_long_secret_is_masked(cli, monkeypatch):
         assert "*** where a value held the text of a secret" in result.stderr
     with pytest.warns(UserWarning, match="text of a secret"):
         assert next(fanfold.get().results()).result["stdout"] == "***\n"
+
+
+def test_data_is_never_altered_for_a_short_secret_and_only_logs_and_reports_mask_it(cli, monkeypatch):
+    monkeypatch.setenv("FANFOLD_SECRET_DB", "admin")
+    ran = cli.run("each", "-", "--", "echo", "{{ item }}", stdin="badminton@x.org\n")
+    assert ran.stdout == cli.results()[0]["result"]["stdout"] == "badminton@x.org\n"
+    assert "***" not in ran.stderr
+    assert "badminton" not in cli.run("logs").stdout + report(fanfold.get())
+
+
+def test_a_new_short_secret_changes_no_input_and_repeats_no_effect(flow, server):
+    text = """
+        inputs: {user: string}
+        steps:
+          - each: [1]
+            steps:
+              - {id: who, http: "{{ env('SERVER') }}/who/{{ inputs.user }}"}
+              - {id: charge, http: "{{ env('SERVER') }}/charge/{{ steps.who.json.path[5:] }}"}
+              - {id: last, http: "{{ env('SERVER') }}/last/{{ inputs.user }}", auth: {bearer: PASSWORD}}
+    """
+    server.reply("/last/.*", lambda request: 400 if request.nth == 1 else 200)
+    flow(text.replace("PASSWORD", "postgres"), {"user": "postgres"})
+    write("flow.yaml", text.replace("PASSWORD", "s3cret"))
+    assert fanfold.retry().state == "success"
+    assert server.paths == ["/who/postgres", "/charge/postgres", "/last/postgres", "/last/postgres"]
+
+
+def test_a_parameter_of_digdag_is_a_secret_and_a_new_one_reaches_a_resume(cli, server, home):
+    dig = write("flow.dig", f"+a: {{http>: '{server.url}/a', headers: [{{X-Key: '${{db.password}}'}}]}}")
+    gate = server.hold("/a")
+    crash(cli.start("run", dig, "-p", "db.password=hunter2pw"), gate)
+    assert {path.name for path in files_holding(home, "hunter2pw")} == {"secrets.json"}
+    cli.run("run", dig, "-p", "db.password=hunter3pw", "--resume")
+    assert ([request.headers["X-Key"] for request in server.requests], len(fanfold.runs())) == (
+        ["hunter2pw", "hunter3pw"],
+        1,
+    )
+    assert files_holding(home, "hunter") == []

@@ -41,6 +41,9 @@ class FakeHost:
             raise DataError(f"no secret {name}", kind="secret")
         return "hush"
 
+    def note_read(self, path):
+        pass
+
     def observed(self):
         self.observations += 1
 

@@ -5,7 +5,7 @@ import shutil
 import sys
 import warnings
 from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping, Sequence, Sized
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from hashlib import file_digest, sha256
@@ -23,7 +23,7 @@ from fanfold.api.launch import Job, launch
 from fanfold.api.owner import Watcher
 from fanfold.api.view import Home
 from fanfold.api.workflows import FilePath
-from fanfold.engine import check_disk
+from fanfold.engine import check_disk, refuse_replacing
 from fanfold.engine.fanout.intake import PIPE_HINT, PIPE_HINT_SECONDS
 from fanfold.errors import SourceError, UsageError
 from fanfold.formats import Definition, EachJob, load
@@ -133,13 +133,16 @@ def each_job(
         of_each["rate"] = starting.pop("rate")
     if isinstance(batch := of_each.get("batch"), Mapping):
         of_each["batch"] = dict(batch)
+    if globs := of_each.pop("depends_on", None):
+        of_each["depends_on"] = list(map(str, [globs] if isinstance(globs, str | os.PathLike) else globs))
     if isinstance(save := of_each.get("save"), Table):
         of_each["save"] = save._asdict() | {
             "upsert": save.upsert if isinstance(save.upsert, str) else list(save.upsert)
         }
     elif save:
         of_each["save"] = os.fspath(save)
-        _refuse_saving_over(source, save)
+        if isinstance(source, str | os.PathLike):  # before there is a run, which would not know standard input's file
+            refuse_replacing(of_each["save"], ["/dev/stdin" if source == "-" else os.fspath(source)])
     reads_late |= bool(of_each.get("stream")) or ("sample" in starting and isinstance(source, Sized | os.PathLike))
     with _opened(source, read, home, reads_late, notify) as (written, mark, stage):
         is_pipe = stage or written.get("unread")
@@ -181,17 +184,6 @@ def _with_function_options(
         raise UsageError(f"setup takes a function, not {type_name(setup)}.")
     written = action["python"]
     return {"python": (written if isinstance(written, dict) else {"function": written}) | options}, function
-
-
-def _refuse_saving_over(source: Any, save: FilePath) -> None:
-    """The engine sees to all other cases, but only once there is a run."""
-    with suppress(OSError):
-        if (
-            isinstance(source, str | os.PathLike)
-            and not uri_of(source)
-            and os.path.samestat(os.stat(0 if source == "-" else source), os.stat(save))
-        ):
-            raise UsageError(f"{save} is the source, and results never replace that. Choose another name.")
 
 
 Stage = Callable[[Journal], Any]

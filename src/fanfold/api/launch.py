@@ -27,6 +27,7 @@ from fanfold.formats.definition import WithSetup
 from fanfold.journal import Catalogue, Journal, Vault
 from fanfold.journal.metadata import About, Ending
 from fanfold.journal.paths import describe_project
+from fanfold.journal.vault import MASK
 from fanfold.plan import Each, Plan, all_steps
 from fanfold.plan.identity import keep_ids
 from fanfold.plan.outline import outline
@@ -235,14 +236,14 @@ def _load(
     try:
         stored = msgspec.convert(metadata.definition, Definition).moved(stored.folder)
     except JournalError:  # the credentials in it are gone once the run has succeeded, but a file brings its own
-        if not (settings.reloads and stored.entry):
+        if not (settings.reloads and stored.entry) or MASK in repr(stored.options):
             raise
     stored = stored.moved(job.definition.folder if job and journal.replica else find_project(journal, stored))
     if os.path.isdir(stored.folder):
         journal.set_project(describe_project(stored.folder, run.catalogue.home, metadata.project))
     if metadata.migrated:
         _learn_steps(journal, stored, run.function)
-    definition = replace(stored, job=job.definition.job) if job else stored
+    definition = replace(stored, job=job.definition.job, options=job.definition.options) if job else stored
     definition = replace(definition, implement={**definition.implement, **implement})
     definition = definition.reloaded() if settings.reloads else definition
     plan, metadata.known_steps = keep_ids(load(definition, run.function), metadata.known_steps)
@@ -318,6 +319,8 @@ def _record(run: RunView, journal: Journal, definition: Definition, plan: Plan, 
     metadata.definition, metadata.outline, versions = definition.as_map(), outline(plan), metadata.versions
     if (version := _version(definition)) not in versions[-1:]:
         metadata.versions = versions = [*versions, version]
+    metadata.workflow_files = list(map(journal.roots.shorten, definition.texts))
+    metadata.files_named = list(map(journal.roots.shorten, plan.files_named))
     journal.version = len(versions)
     run.folder.keep_secrets(journal.vault.given)
     journal.commit()

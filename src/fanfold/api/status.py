@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple, TypedDict
 
-from fanfold.journal import FanOut, Reader
+from fanfold.journal import FanOut, Reader, State
 from fanfold.journal.metadata import Halted
 from fanfold.values import loaded
 
@@ -28,6 +28,7 @@ class FanOutStatus(TypedDict):
     skipped: int
     cancelled: int
     pending: int
+    reused: int  # of the skipped ones
     suspended: int  # of the pending ones, while the run is live
     blocked: int  # of the pending ones, those that wait for the limits of their `per` value
     closed: bool  # whether its input has ended, so that the total is final
@@ -60,6 +61,7 @@ class Status(TypedDict):
     versions: list[str]
     saved: list[str]
     altered: list[str]  # what the saved files could not hold as it was
+    reused_from: dict[str, list[str]]  # by fan-out, the oldest and the newest run whose results it has taken
     sinks: list[str]  # the tables that results are written to
     labels: dict[str, str]
     child_labels: dict[str, dict[str, str]]
@@ -99,6 +101,7 @@ def read_status(id: str, reader: Reader, *, live: bool, outputs: bool) -> Status
         halt=metadata.halt,
         sample=list(map(_forecast, metadata.sample)),
         versions=metadata.versions,
+        reused_from=metadata.reused,
         sinks=metadata.sinks,
         saved=list(map(reader.roots.expand, metadata.saved)),
         altered=[notice for notices in metadata.altered.values() for notice in notices],
@@ -126,6 +129,7 @@ def _of_fanout(fanout: FanOut, first_cause: int, *, live: bool) -> FanOutStatus:
         skipped=fanout.skipped,
         cancelled=fanout.cancelled,
         pending=fanout.pending,
+        reused=fanout.tally.counts[State.REUSED],
         suspended=fanout.tally.suspended if live else 0,
         blocked=fanout.tally.blocked if live else 0,
         closed=fanout.tally.closed,

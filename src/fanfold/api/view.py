@@ -35,7 +35,10 @@ class RunView:
 
     def __repr__(self) -> str:
         status = self.status()
-        counts = "".join(f", {each['success']} of {each['total']} succeeded" for each in status["fanouts"])
+        counts = ""
+        for each in status["fanouts"]:
+            reused = f" ({each['reused']} reused)" if each["reused"] else ""
+            counts += f", {each['success'] + each['reused']} of {each['total']} succeeded{reused}"
         return f"<Run {self.id} of {status['workflow']}: {status['state']}{counts}>"
 
     @property

@@ -73,6 +73,7 @@ def declared(*groups: type, only: str | None = None) -> Callable[[Any], Any]:
                 is_flag=option.metavar is None,
                 type=click.Path() if option.metavar == "FILE" else None,
                 help=option.help,
+                multiple=option.repeats,
                 **_if_bare(option.bare),
             )
             for name, option in api.options.declared(*groups).items()

@@ -58,12 +58,11 @@ def elapsed(seconds: float) -> str:
 
 
 def counts(fanout: FanOutStatus) -> str:
-    others = (
-        f", {count:,} {state}"
-        for state, count in fanout.items()
-        if state in ("failed", "skipped", "cancelled", "pending") and count
-    )
-    return f"{fanout['success']:,} succeeded{''.join(others)}"
+    reused = fanout.get("reused", 0)  # a status that is kept in the catalogue may be older
+    numbers = {"succeeded": fanout["success"], "reused": reused, "failed": fanout["failed"]}
+    numbers |= {"skipped": fanout["skipped"] - reused, "cancelled": fanout["cancelled"], "pending": fanout["pending"]}
+    shown = (name for name, count in numbers.items() if count or (name == "succeeded" and not reused))
+    return ", ".join(f"{numbers[name]:,} {name}" for name in shown)
 
 
 def summary(status: Status, seconds: float | None = None) -> str:
@@ -97,6 +96,9 @@ def summary(status: Status, seconds: float | None = None) -> str:
         lines.append(f"  Used {usage(status['usage'])}")
     if hits := status["cache_hits"]:
         lines.append(f"  {hits:,} output{'s' * (hits != 1)} came from the cache")
+    for step, (oldest, newest) in status["reused_from"].items():
+        runs = f"run {oldest}" if oldest == newest else f"the runs from {oldest} to {newest}"
+        lines.append(f"  {step} reused results of {runs}, made since {_started(oldest)}")
     if status["halt"]:
         lines.append(f"  Stopped: {harmless(status['halt']['message'])}".replace("\n", "\n    "))
     for sample in status["sample"]:
@@ -134,6 +136,10 @@ def _growth(fanout: FanOutStatus) -> Iterator[str]:
         yield f"    passed over {duplicates:,} record{'s' * (duplicates != 1)} whose key was stored already"
     if fanout.get("reading"):
         yield "    its input has not ended, so there may be more"
+
+
+def _started(run_id: str) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.strptime(run_id[:15], "%Y%m%d-%H%M%S"))
 
 
 def _first_line(cause: dict[str, Any]) -> str:
@@ -198,6 +204,11 @@ def _next_steps(status: Status) -> list[tuple[str, str]]:
     if status["stale"] or any(_has_stale(each["causes"]) for each in status["fanouts"]):
         steps.append((f"fanfold retry {run} --downstream", "run the stale steps again"))
         steps.append((f"fanfold retry {run} --keep-stale", "or keep their results"))
+    if status["reused_from"] and status["fanouts"] and state != "running":
+        reusing = next((each for each in status["fanouts"] if each["reused"]), status["fanouts"][-1])
+        step = f" --step {reusing['step']}" if len(status["fanouts"]) > 1 else ""
+        where = "'state == \"skipped\"'" if reusing["reused"] else "true"
+        steps.append((f"fanfold retry {run}{step} --where {where}", "redo what was reused"))
     return steps
 
 

@@ -85,8 +85,8 @@ class Attempt:
     def files(self) -> list[File]:
         return list(files_in(self._scope))
 
-    def hide(self, credential: str) -> None:
-        self._run.journal.vault.hide(credential)
+    def hide(self, credential: str, made: bool = True) -> None:
+        self._run.journal.vault.hide(credential, made=made)
 
     @property
     def usage(self) -> Mapping[str, float]:

@@ -3,15 +3,17 @@
 import asyncio
 import threading
 import time
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import msgspec
 
+from fanfold.cache import ReuseRecords
 from fanfold.engine.limits import Gate, RateLimiter, forever
 from fanfold.engine.quotas import Quota
 from fanfold.engine.services import Services
 from fanfold.errors import Halt
-from fanfold.journal import Journal, ReuseRecords, RunFolder
+from fanfold.journal import Journal, RunFolder
 from fanfold.plan import Plan
 from fanfold.tasks.base import Executor
 from fanfold.tasks.resources import Resources
@@ -91,6 +93,9 @@ class Execution:
 
         self.memory: dict[str, Any] = {}
         self.reuse: ReuseRecords | None = None
+        self.files_opened: set[str] = set()  # the real paths of those that templates have read
+        self.files_to_save: set[str] = set()  # by the fan-outs that are at work
+        self.source_files: dict[int, Sequence[int]] = {}  # by fan-out, their sorted hashes
         self.usage = metadata.usage
         self.secrets_read = metadata.secrets_read
         self.observations = 0  # of the time, random numbers, the environment or a file

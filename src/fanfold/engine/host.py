@@ -1,11 +1,14 @@
 """The run's side of `templates.Host`."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from fanfold.engine.execution import Execution
 from fanfold.journal import SHORTEST_SECRET, Vault
+
+FILES_NOTED = 50_000  # so that memory stays flat
 
 
 class Host:
@@ -46,6 +49,11 @@ class Host:
             vault.give({f"given.{len(vault.given)}": secret})
             self._run.folder.keep_secrets(vault.given)
 
+    def note_read(self, path: Path) -> None:
+        run, real = self._run, os.path.realpath(path)
+        if len(run.files_opened) < FILES_NOTED or real in run.files_to_save:
+            run.files_opened.add(real)
+
     def observed(self) -> None:
         self._run.journal.needs_commit = True
         self._run.observations += 1
@@ -80,6 +88,9 @@ class OutsideHost:
     def __init__(self, vault: Vault) -> None:
         self.folder = Path.cwd()
         self.secret = vault.read
+
+    def note_read(self, path: Path) -> None:
+        """Nothing is saved here."""
 
     def observed(self) -> None:
         """Nothing is recorded here."""

@@ -368,14 +368,15 @@ class ReplayState:
 
     def flush(self) -> None:
         """Steps without effects are written only once an effect or a commit follows them."""
-        unwritten, pack = self.unwritten, self.run.journal.codec.pack
+        unwritten, codec = self.unwritten, self.run.journal.codec
         written = 0
         try:
             for path, part, state, round, step, read, value in unwritten:
                 written += 1
-                self._write(
-                    path, part, state, round, step, 0 if read is MISSING else self._digest(read), 0, pack(value)
-                )
+                if read is MISSING:
+                    self._write(path, part, state, round, step, 0, 0, codec.pack(value))
+                else:
+                    self._write(path, part, state, round, step, self._digest(read), 0, codec.pack_private(value))
         finally:
             del unwritten[:written]
 

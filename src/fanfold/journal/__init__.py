@@ -17,7 +17,7 @@ from fanfold.journal.records import (
     Tally,
     item_key,
 )
-from fanfold.journal.reuse import ReuseRecords, repeats
+from fanfold.journal.repeats import repeats
 from fanfold.journal.vault import SHORTEST_SECRET, Vault
 from fanfold.journal.views import Results, Rows, StoredList
 from fanfold.journal.writer import Journal
@@ -36,7 +36,6 @@ __all__ = [
     "Part",
     "Reader",
     "Results",
-    "ReuseRecords",
     "Rows",
     "RunFolder",
     "Shape",

@@ -69,7 +69,7 @@ class Codec:
         self.unpack: Callable[[bytes], Any] = msgspec.msgpack.Decoder(ext_hook=self._restore).decode
 
     def pack(
-        self, value: Any, limit: int = MAX_VALUE_BYTES, seal: bool = True, is_private: IsPrivate | None = bool
+        self, value: Any, limit: int = MAX_VALUE_BYTES, seal: bool = True, is_private: IsPrivate | None = _none
     ) -> bytes:
         self.extended = self._met_compound = False
         try:

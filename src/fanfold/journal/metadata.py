@@ -100,6 +100,9 @@ class RunMetadata:
     cache_hits = Entry[int](int)  # outputs that came from the home's cache
     saved = Entry[list[Any]](list)
     altered = Entry[dict[Any, list[str]]](dict)  # by saved file, what it could not hold as it was
+    workflow_files = Entry[list[str]](list)
+    files_named = Entry[list[str]](list)  # as in `Plan`
+    reused = Entry[dict[str, list[str]]](dict)  # by fan-out, the oldest and the newest run whose results it has taken
     sinks = Entry[list[str]](list)
     sample = Entry[list[dict[str, Any]]](list)
     halt = Entry[Halted | None]()

@@ -17,6 +17,7 @@ class Option(NamedTuple):
     form: Literal["value", "setting", "template", "expression", "condition"] = "value"
     bare: str | None = None  # its value on the command line, if it is given without one
     sees: Literal["run", "item", "result"] = "run"
+    repeats: bool = False  # its flag may be given several times
 
 
 class Table(NamedTuple):
@@ -113,6 +114,13 @@ class EachOptions(TypedDict, total=False):
     split_failed: Annotated[bool, Option("Halve a failed batch until the bad rows stand alone.")]
     key: Annotated[str | None, Option("An item's identity, as in item.id.", "EXPR", form="expression", sees="item")]
     reuse: Annotated[bool | Literal["key"], Option("Take the results of earlier runs for items that have not changed.")]
+    version: Annotated[
+        str | int | None, Option("With --reuse: change it, and all items run again.", "TEXT", form="setting")
+    ]
+    depends_on: Annotated[
+        str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None,
+        Option("With --reuse: if these files change, all items run again.", "GLOB", form="setting", repeats=True),
+    ]
     skip: Annotated[
         str | None, Option("Skip the items for which this holds.", "CONDITION", form="condition", sees="item")
     ]

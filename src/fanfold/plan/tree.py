@@ -143,9 +143,14 @@ class Reuse(Struct, frozen=True, kw_only=True):
     """Take the result of an earlier run's success. `within` and `body` are asked once, in the fan-out's scope."""
 
     name: str  # records are shared by fan-outs of the same name
+    folder: str  # in the same folder, even after that has moved
     within: Expr  # and for which this is the same: the enclosing items
     body: Expr  # all that a result depends on, other than the item
-    files: Callable[[], dict[str, Any]]  # by path, the state of those that the body may either read or write
+    files: Callable[[Scope], list[str]]  # paths and globs that the body may either read or write
+    version: Expr | None
+    depends_on: Callable[[Scope], list[str]]  # globs
+    workflow_folder: Path  # where those start
+    format_1: Callable[[Scope], tuple[str, list[Any], dict[str, Any]]]  # the name, body and files of older records
     reads_index: bool = False
     by_key_alone: bool = False
 
@@ -155,6 +160,7 @@ class Save(Struct, frozen=True, kw_only=True):
     digest: int = 0  # of how the path is written
     reads: Reads | None = None
     exact: bool = False
+    spares: tuple[str, ...] = ()  # paths and globs that the fan-out, or a query before it, is seen to read
 
 
 class Sink(Protocol):
@@ -325,6 +331,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     labels: Mapping[str, str] = {}
     notices: tuple[str, ...] = ()  # what was accepted but has no effect here
     needs_trust: tuple[str, ...] = ()  # the steps that use data as code, which may need --trust-data
+    files_named: tuple[str, ...] = ()  # paths and globs that its queries and commands may read
     includes: tuple[str, ...] = ()  # files that are parts of its workflows, and no workflows themselves
     triggers: tuple[Trigger, ...] = ()
     serves_on: int | None = None  # running it means answering its routes, on this port

@@ -95,8 +95,8 @@ class Context(Protocol):
     def files(self) -> list[File]:
         """The file values that the step can see."""
 
-    def hide(self, credential: str) -> None:
-        """Mask a credential that the task has made or fetched, wherever it turns up. It is never stored."""
+    def hide(self, credential: str, made: bool = True) -> None:
+        """Mask a credential wherever it turns up. Data keeps a short one that the task has not `made` or fetched."""
 
     @property
     def usage(self) -> Mapping[str, float]:

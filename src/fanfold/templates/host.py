@@ -49,6 +49,9 @@ class Host(Protocol):
     def hide(self, secret: str) -> None:
         """Treat a credential that came another way as a secret from now on."""
 
+    def note_read(self, path: Path) -> None:
+        """Results must never replace this file."""
+
     def observed(self) -> None:
         """Note that a value came from the clock, randomness, the environment or a file."""
 

@@ -83,7 +83,7 @@ class ItemRunner:
                 return State.SKIPPED, packed, None
             if self.reuser:
                 identity = self.reuser.identify(scope)
-                if (earlier := self.reuser.find(identity, replay.found)) is not None:
+                if (earlier := self.reuser.find(identity, scope, replay.found)) is not None:
                     if self.batching:
                         self._note_if_uneven(self.journal.codec.unpack(earlier), scope)
                     if replay.found:

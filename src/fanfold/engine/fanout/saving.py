@@ -3,10 +3,13 @@
 import asyncio
 import os
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 
 import msgspec
 
 from fanfold import sinks, sources
+from fanfold.engine.fanout import targets
 from fanfold.engine.replay import ReplayState
 from fanfold.errors import SourceError, UsageError
 from fanfold.journal import FanOut, Journal, Part, Reader
@@ -15,7 +18,9 @@ from fanfold.storage.files import resolve
 from fanfold.storage.uris import is_uri
 from fanfold.tasks.threads import Threads
 from fanfold.templates import HOST
-from fanfold.values import File, Row, Scope
+from fanfold.values import Row, Scope
+
+Pages = Callable[[], Iterator[list[Row]]]
 
 
 def layout_of(fanout: FanOut) -> sources.Layout:
@@ -28,11 +33,12 @@ async def target_of(to: Save, step: Step, fanout: FanOut, replay: ReplayState, s
     latest = replay.latest
     target = resolve(replay.decide(replay.prefix + step.id, Part.SAVE_PATH, own, to.path, scope), scope[HOST].folder)
     replay.latest = latest
-    if not is_uri(target):
-        _check_writable(target)
-    elif fanout.has_work:
-        await asyncio.to_thread(_check_writable, target)
-    _check_not_source(replay.run.journal, fanout, target)
+    with _as_source_error():
+        if not is_uri(target):
+            sinks.check_target(target)
+        elif fanout.has_work:
+            await asyncio.to_thread(sinks.check_target, target)
+        targets.claim(replay.run, fanout, target, to.spares)
     return target
 
 
@@ -45,21 +51,29 @@ async def save(to: Save, fanout: FanOut, target: str, path: str, replay: ReplayS
     if replay.cancelling:
         raise asyncio.CancelledError
 
-    def write() -> sinks.Changes:
-        with Reader(journal.path) as reader:  # without a vault, so secrets are masked
-            return export_rows(reader, fanout, target, exact=to.exact)
+    def write(place: str) -> tuple[sinks.Changes, str | None]:
+        with Reader(journal.path) as reader, _as_source_error():  # without a vault, so secrets are masked
+            return _write(reader, fanout, place, partial(reader.rows, fanout), to.exact), targets.stamp_of(place)
 
     await journal.committed()
     async with Threads() as thread:
-        changes = await thread.submit(write)
+        for place, stamp in targets.candidates(replay.run, target):
+            if await thread.submit(targets.may_replace, place, stamp):
+                break
+        changes, stamp = await thread.submit(write, place)
+    targets.note_written(replay.run, fanout, target, place, stamp)
     replay.mark(path, Part.SAVED, saved)
-    notices = changes.notices(os.path.basename(target))
+    name, notices = journal.roots.shorten(place), changes.notices(os.path.basename(place))
+    if place != target:
+        why = "the run has read it" if targets.was_read(replay.run, target) else "it has changed since the run saved it"
+        notices.append(f"{os.path.basename(target)} was kept, since {why}. The results are in {name}.")
     if replay.fanout:  # the summary lists only the files of the outermost fan-outs
         for notice in notices:
             replay.log("warning", path, notice)
     else:
         journal.metadata.altered = journal.metadata.altered | {name: notices}
-        journal.metadata.saved = list(dict.fromkeys([*journal.metadata.saved, name]))
+        others = (each for each in journal.metadata.saved if place == target or each != saved[0])
+        journal.metadata.saved = list(dict.fromkeys([*others, name]))
 
 
 def _was_lost(target: str, journal: Journal) -> bool:
@@ -67,21 +81,12 @@ def _was_lost(target: str, journal: Journal) -> bool:
     return journal.metadata.moves > 0 and not is_uri(target) and not os.path.exists(target)
 
 
-def _check_writable(path: str) -> None:
+@contextmanager
+def _as_source_error() -> Iterator[None]:
     try:
-        sinks.check_target(path)
+        yield
     except UsageError as error:
         raise SourceError(str(error)) from None
-
-
-def _check_not_source(reader: Reader, fanout: FanOut, path: str) -> None:
-    if is_uri(path):
-        is_source = path in _source_files(reader, fanout)
-    else:
-        existing = filter(os.path.exists, _source_files(reader, fanout)) if os.path.exists(path) else ()
-        is_source = any(os.path.samefile(source, path) for source in existing)
-    if is_source:
-        raise SourceError(f"{path} is part of the source, and results never replace that. Choose another name.")
 
 
 def export_rows(
@@ -91,16 +96,22 @@ def export_rows(
     *,
     exact: bool = False,
     failed: bool = False,
-    pages: Callable[[], Iterator[list[Row]]] | None = None,
+    pages: Pages | None = None,
 ) -> sinks.Changes:
     """`pages` gives the rows, if they are neither all nor the failed ones."""
-    _check_writable(path)
-    _check_not_source(reader, fanout, path)
+    with _as_source_error():
+        sinks.check_target(path)
+        targets.check_export(reader, fanout, path)
     read: Callable[[FanOut], Iterator[list[Row]]] = reader.failed_rows if failed else reader.rows
+    return _write(reader, fanout, path, pages or partial(read, fanout), exact)
+
+
+def _write(reader: Reader, fanout: FanOut, path: str, pages: Pages, exact: bool) -> sinks.Changes:
+    reader.codec.has_masked = False
     batched = fanout.shape.records is not None
     changes = sinks.write_results(
         path,
-        pages or (lambda: read(fanout)),
+        pages,
         layout_of(fanout),
         batched=batched,
         exact=exact,
@@ -108,15 +119,3 @@ def export_rows(
     )
     changes.masked = reader.codec.has_masked
     return changes
-
-
-def _source_files(reader: Reader, fanout: FanOut) -> Iterator[str]:
-    if fanout.shape.file:
-        yield reader.roots.expand(fanout.shape.file)
-    if fanout.shape.parts:
-        yield from map(reader.roots.expand, reader.stored_list(fanout.shape.parts))
-    for item in reader.items(fanout, 0, fanout.total):
-        for record in [item] if fanout.shape.records is None else item:
-            if not isinstance(record, File):
-                return
-            yield record.path

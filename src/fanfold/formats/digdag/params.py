@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fanfold.errors import UsageError
+from fanfold.formats.credentials import input_credentials
 from fanfold.formats.definition import Definition
 from fanfold.formats.digdag import config
 from fanfold.formats.digdag.files import Files
@@ -27,7 +28,9 @@ def given(definition: Definition, files: Files) -> Variables:
         raise UsageError(f"-p takes NAME=VALUE, not {faulty[0]!r}.")
     from_file = files.document(Path(options["params_file"])) if "params_file" in options else {}
     typed = dict(text.split("=", 1) for text in options.get("params", ()))
-    layers = (nested(definition.look_up("params", configured)), unlocated(from_file), nested(typed))
+    from_config = definition.look_up("params", configured)
+    files.credentials.update(input_credentials(from_config, "config") | input_credentials(typed, "params"))
+    layers = (nested(from_config), unlocated(from_file), nested(typed))
     return dict(reduce(merge, layers))
 
 

@@ -42,13 +42,14 @@ def lower_job(job: EachJob, project: Project) -> Plan:
 
     each = lower_fan_out(options, place, read, body, [step])
     project.definition.check_trusted({ONLY_STEP, *project.ids}, "step")
-    return plan_of(
+    plan = plan_of(
         Step(id=ONLY_STEP, at=_NOWHERE, action=each, reads=Reads()),
         id=project.entry_id,
         folder=folder,
         workflows=project.workflows,
         secrets=project.credentials,
     )
+    return replace(plan, files_named=project.files_named())
 
 
 def _verbatim(value: Any) -> Any:

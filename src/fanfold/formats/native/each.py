@@ -1,5 +1,6 @@
 """The `each` step."""
 
+import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -11,9 +12,10 @@ from fanfold.errors import Position, UsageError, WorkflowError
 from fanfold.formats import lowering
 from fanfold.formats.fields import Fields, boolean
 from fanfold.formats.native.call import lower_call
+from fanfold.formats.native.named import Named
 from fanfold.formats.native.place import Loop, Place
 from fanfold.formats.native.result_type import result_type
-from fanfold.formats.native.reuse import lower_reuse
+from fanfold.formats.native.reuse import files_of_commands, lower_reuse
 from fanfold.formats.native.sources import Source, lower_path, lower_source
 from fanfold.formats.native.task import lower_effect
 from fanfold.plan import Action, Batching, Each, Expr, FailurePolicy, Save, has_effects
@@ -33,7 +35,7 @@ EACH_KEYS = (
 )
 _RESERVED = ("inputs", "steps", "vars", "index", "batch", "parent", "error", "result", "attempt", "iteration")
 _BATCH_BY: dict[Any, Callable[[Any], int]] = {"rows": units.count, "bytes": units.size, "partitions": units.count}
-_STRUCTURED = ("batch", "split_failed", "reuse", "save", "exact")  # these go together, into parts of their own
+_STRUCTURED = ("batch", "split_failed", "reuse", "version", "depends_on", "save", "exact")  # these become parts
 
 LowerSteps = Callable[[Fields, str, Place], Action]
 
@@ -87,7 +89,7 @@ def lower_fan_out(
         "columns": _columns(loop, batched="batch" in fields),
         "batching": _batching(batch, loop, place, fields.flag("split_failed")) if "batch" in fields else None,
         "reuse": lower_reuse(fields, steps, loop, place),
-        **_destination(fields, place.noting()),
+        **_destination(fields, loop, steps, place.noting()),
     }
     each = fan_out(read, body, options)
     if not has_effects(each):  # then it is worked out again, whole, if anything that it reads has changed
@@ -195,19 +197,19 @@ def _batching(batch: Fields, loop: Loop, place: Place, split_failed: bool) -> Ba
     return Batching(by=by, amount=amount, as_file=loop.reads_batch_file, split_failed=split_failed)
 
 
-def _destination(step: Fields, place: Place) -> dict[str, Any]:
+def _destination(step: Fields, loop: Loop, steps: list[Any], place: Place) -> dict[str, Any]:
     if "save" not in step:
         return {}
     fields = step.long_form("save", "file")
     if "file" in fields or not fields.source.keys() & {"table", "on", "upsert"}:
-        return {"save": _save(fields, step, place)}
+        return {"save": _save(fields, step, _files_read(loop, [steps, step.source], place), place)}
     from fanfold.tasks.sql import tables
 
     request = lower_effect(tables.TASK, fields, place).request
     return {"sink": lambda scope, context: tables.open_sink(request(scope), context)}
 
 
-def _save(fields: Fields, step: Fields, place: Place) -> Save:
+def _save(fields: Fields, step: Fields, spares: list[str], place: Place) -> Save:
     path = fields.only(("file", "exact")).need("file")
     if isinstance(path, str) and (type(path) is Verbatim or "{" not in path):
         from fanfold.sinks import check_target
@@ -216,9 +218,33 @@ def _save(fields: Fields, step: Fields, place: Place) -> Save:
             check_target(resolve(path, place.folder), reach=False)
         except UsageError as error:
             raise WorkflowError(str(error), fields.at) from None
+    _check_saved_once(fields, place)
     return Save(
+        spares=tuple(spares),
         path=lower_path(fields, "file", place),
         digest=lowering.digest([path, place.vars_in(path)]),
         reads=place.notes.reads(),
         exact=fields.flag("exact", step.flag("exact")),
     )
+
+
+def _files_read(loop: Loop, written: Any, place: Place) -> list[str]:
+    project = place.project
+    called = [project.definition.texts[str(path)] for path in project.reachable(loop.calls)]
+    named = Named([written, place.vars_in(written), called], [place.folder])
+    return [*project.tables, *named.data_files(), *files_of_commands(loop, place)]
+
+
+def _check_saved_once(fields: Fields, place: Place) -> None:
+    """Where that is sure from the text. The engine sees to the other cases."""
+    written, at, saves = fields.get("file"), fields.position("file"), place.project.saves
+    template = place.template(written, at)
+    if place.certain and place.loops and template.constant:
+        hint = "Put the outer item in its name, as in 'out/{{ item.id }}.csv', or save in the outer fan-out."
+        raise WorkflowError(f"every item of the outer fan-out would save {written}, over the others. {hint}", at)
+    is_fixed = "(" not in str(written) and all(read.path[0] == "inputs" for read in template.reads)
+    if place.certain and is_fixed and not place.loops and place.workflow == place.project.definition.path:
+        name = os.path.realpath(resolve(str(template.render({}) if template.constant else written), place.folder))
+        if name in saves:
+            raise WorkflowError(f"{saves[name]} saves {written} too. Give each fan-out its own name.", at)
+        saves[name] = at

@@ -1,14 +1,15 @@
-"""The files and environment variables that the text of a fan-out's body names, for `reuse`."""
+"""The files and environment variables that the text of a fan-out's body names, for `reuse` and `save`."""
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from glob import glob
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+from fanfold.storage.files import resolve
 from fanfold.values import File
 
 _LARGEST_SCRIPT = 1 << 20  # a larger file counts by its size and date
@@ -25,6 +26,11 @@ _IN_SQL = re.compile(
 )
 _IN_TEMPLATE = re.compile(r"""\b(env|read|exists|file)\(\s*\\?["']+([^"'\\]+)""")
 _VARIABLE = re.compile(r"\$\{?(?!(?:PWD|OLDPWD|SHLVL)\b)([A-Za-z]\w*)")  # a shell sets those three itself
+_TEMPLATE = re.compile(r"\{\{.*?\}\}|\{%.*?%\}", re.DOTALL)
+_QUOTED = re.compile(r"""(?:'([^'\n]+)'|"([^"\n]+)")""")
+_WORD = re.compile(r"""[^\s"'`<>|;&()=,@:]+""")
+_TARGET = re.compile(r""">[|&]?\s*("[^"]*"|'[^']*'|[^\s;&|)]+)""")
+_LONGEST_PATH = 1000
 
 
 class Named:
@@ -36,12 +42,11 @@ class Named:
             return sorted({os.path.join(folder, os.path.expanduser(name)) for folder in folders for name in names})
 
         in_templates = _IN_TEMPLATE.findall(text)
-        in_sql = [name for names in _IN_SQL.findall(text) for name in re.findall(r"""[^"',\s][^"']*""", names)]
         written = set(_REDIRECTED.findall(text))
         others = {word for word in re.findall(_PATH, text) if "/" in word or _SCRIPT.fullmatch(word)}
         self._variables = {*_VARIABLE.findall(text), *(name for kind, name in in_templates if kind == "env")}
         self._data = paths(name for kind, name in in_templates if kind != "env")
-        self._tables = paths(in_sql)
+        self._tables = paths(_in_sql(text))
         self._programs = paths(set(_PROGRAM.findall(text)) - written)
         self._interpreted = paths(set(_INTERPRETED.findall(text)) - written)
         self._arguments = paths(others - written)
@@ -58,9 +63,48 @@ class Named:
             [File.at(path) for path in data if os.path.isfile(path)],
         ]
 
-    def arguments(self) -> dict[str, Any]:
-        """The state of every script that is named, which a command may write rather than read."""
+    def data_files(self) -> list[str]:
+        """The paths and globs that templates and queries name."""
+        return [*self._data, *self._tables]
+
+    def scripts(self) -> dict[str, Any]:
+        """The state of every script that is named, as format 1 compared it."""
         return {path: _content(path) for path in self._arguments if _SCRIPT.fullmatch(path) or _is_tool(path)}
+
+
+def files_in_command(command: Any, cwd: Any, variables: Any, folder: Path) -> list[str]:
+    """Each word that could be a path or a glob, but for the target of `>`. One that holds data is left out."""
+    parts = [_TEMPLATE.sub("\0", part) for part in (*_texts(command), *_texts(variables))]
+    script = "\n".join(parts)
+    targets = {target.strip("'\"") for target in _TARGET.findall(script)}
+    quoted = [single or double for single, double in _QUOTED.findall(script)]
+    words = {word for word in (*parts, *quoted, *_WORD.findall(script)) if may_be_path(word)} - targets
+    folder = folder / cwd if isinstance(cwd, str) else folder
+    folders = [folder, *(folder / inner for inner in _FOLDER.findall(script))]
+    return sorted({os.path.normpath(each / os.path.expanduser(word)) for each in folders for word in words})
+
+
+def tables_in(query: Any, folder: Path) -> list[str]:
+    """The paths and globs that SQL reads."""
+    return [resolve(name, folder) for name in _in_sql(_flat(query))]
+
+
+def _in_sql(text: str) -> list[str]:
+    return [name for names in _IN_SQL.findall(text) for name in re.findall(r"""[^"',\s][^"']*""", names)]
+
+
+def may_be_path(word: str) -> bool:
+    """A bare `*` is mostly no glob, and one under the root would walk the whole disk."""
+    is_text = re.search(r"[\0\n$]|^-|^/+\*|//", word) or not re.search(r"\w", word)
+    return len(word) < _LONGEST_PATH and not is_text
+
+
+def _texts(source: Any) -> Iterator[str]:
+    if isinstance(source, dict | list):
+        for member in source.values() if isinstance(source, dict) else source:
+            yield from _texts(member)
+    elif isinstance(source, str):
+        yield source
 
 
 def _is_tool(path: str) -> bool:

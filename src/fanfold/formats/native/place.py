@@ -49,7 +49,8 @@ class Loop(Struct):
     reads_batch_file: bool = False
     reads: set[tuple[str, ...]] = set()
     calls: list[Path] = []
-    code: list[str] = []  # digests of its Python functions
+    functions: list[Any] = []
+    command_files: list[str] = []  # paths and globs that its commands may name
     token_rate: Any = None  # for the steps in it that ask a model
     counts_tokens: bool = False  # there is such a step
 

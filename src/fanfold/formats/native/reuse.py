@@ -1,17 +1,19 @@
 """`reuse`: everything besides its item that a result depends on. If any of it changes, the item runs again."""
 
 import os
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 from fanfold.formats.fields import Fields
-from fanfold.formats.native.function_digest import function_name
-from fanfold.formats.native.named import Named
+from fanfold.formats.native.named import Named, may_be_path
 from fanfold.formats.native.place import Loop, Place
 from fanfold.plan import Reuse
 from fanfold.storage.files import content_identity
 from fanfold.storage.remote_file import RemoteFile
 from fanfold.templates import find_field
-from fanfold.values import File, Scope
+from fanfold.values import File, Scope, to_text
 
 _BODY_KEYS = ("call", "inputs", "as", "result", "succeeds_when")
 _TUNING = ("retry", "timeout", "rate", "quota", "concurrency", "description")  # these change no result
@@ -22,37 +24,99 @@ def lower_reuse(fields: Fields, written_steps: list[Any], loop: Loop, place: Pla
     if fields.get("reuse") not in (None, False, True, "key"):
         raise fields.error("reuse", "'reuse' is true, false or key.")
     if not fields.get("reuse"):
+        for key in filter(fields.__contains__, ("version", "depends_on")):
+            raise fields.error(key, f"{key!r} is compared by 'reuse', which is not on. Turn that on, or remove this.")
         return None
-    project = place.project
+    project, entry = place.project, place.project.definition.entry
     steps = [{key: value for key, value in step.items() if key not in _TUNING} for step in written_steps]
     source = [steps, [fields.get(key) for key in _BODY_KEYS], *([fields.get("more")] if "more" in fields else [])]
     called = sorted(project.reachable(loop.calls))
     written = [source, place.vars_in(source), [project.definition.texts[str(path)] for path in called]]
-    text, named = repr(_plain(written)), Named(written, [place.folder, *(path.parent for path in called)])
-    code = [*loop.code, *(digest for path in called for digest in project.code[path])]
+    named = Named(written, [place.folder, *(path.parent for path in called)])
+    functions = [*loop.functions, *(function for path in called for function in project.functions[path])]
+    commands = files_of_commands(loop, place)
     reads = sorted(path for path in loop.reads if path[0] not in (loop.name, "index", "slot", "batch"))
+    text, code = repr(_plain(written, _function_name)), _versions(functions, fields)
 
-    def body(scope: Scope) -> list[Any]:
-        return [text, code, named.read(), [_at(scope, path) for path in reads]]
+    def files(scope: Scope) -> list[str]:
+        texts = (_at(scope, path) for path in reads if commands and path[0] == "inputs")
+        paths = (os.path.join(place.folder, text) for text in texts if isinstance(text, str) and may_be_path(text))
+        return [*commands, *filter(os.path.isfile, paths)]
 
-    # Without a file there is no name to go by, so each action keeps records of its own.
-    name = project.definition.entry and f"{project.definition.entry}:{place.workflow}:{fields.get('id')}"
+    @cache
+    def as_in_format_1() -> tuple[str, str, list[str]]:
+        from fanfold.formats.native import reuse_format_1
+
+        text = repr(_plain(written, reuse_format_1.function_name))
+        of_job = f"{place.folder}:{project.entry_id}:{text if project.entry_id == 'each' else ''}"
+        name = f"{entry}:{place.workflow}:{fields.get('id')}" if entry else of_job
+        return name, text, list(map(reuse_format_1.digest, functions))
+
+    def format_1(scope: Scope) -> tuple[str, list[Any], dict[str, Any]]:
+        name, text, code = as_in_format_1()
+        return name, [text, code, named.read(), [_at(scope, path) for path in reads]], named.scripts()
+
+    folder = os.path.dirname(entry) if entry else str(place.folder)
+    if entry:
+        name = f"{os.path.basename(entry)}:{os.path.relpath(place.workflow, folder)}:{fields.get('id')}"
+    else:  # without a name to go by, each action keeps records of its own
+        name = f":{project.entry_id}:{text if project.entry_id == 'each' else ''}"
     return Reuse(
-        name=name or f"{place.folder}:{project.entry_id}:{text if project.entry_id == 'each' else ''}",
+        name=name,
+        folder=folder,
+        workflow_folder=Path(place.folder),
         within=lambda scope: _enclosing(scope.get("parent")),
-        body=body,
-        files=named.arguments,
+        body=lambda scope: [text, code, named.read(), [_at(scope, path) for path in reads]],
+        files=files,
+        version=place.noting().setting(fields, "version", to_text),
+        depends_on=place.noting().setting(fields, "depends_on", _globs, has_parts=True) or (lambda scope: []),
+        format_1=format_1,
         reads_index=any(path[0] == "index" for path in loop.reads),
         by_key_alone=fields.get("reuse") == "key",
     )
 
 
-def _plain(source: Any) -> Any:
+def files_of_commands(loop: Loop, place: Place) -> list[str]:
+    """The paths and globs that the commands of a fan-out's body name, or may name."""
+    called = (place.project.command_files[path] for path in place.project.reachable(loop.calls))
+    return sorted(set(loop.command_files).union(*called))
+
+
+def _versions(functions: list[Any], fields: Fields) -> list[str]:
+    if not functions:
+        return []
+    from fanfold.tasks.python.source import function_version
+
+    versions = list(map(function_version, functions))
+    unknown = [name for version in versions for name in version.unknown]
+    if unknown and "version" not in fields and fields.get("reuse") != "key":
+        raise fields.error(
+            "reuse",
+            f"the function reads {', '.join(unknown[:3])}, and 'reuse' cannot tell whether that has changed. Give a "
+            "'version' (--version 1, or version=\"1\"), and change it whenever earlier results must not be reused.",
+        )
+    return [version.digest for version in versions]
+
+
+def _function_name(function: Any) -> str:
+    from fanfold.tasks.python.source import function_name
+
+    return function_name(function)
+
+
+def _globs(value: Any) -> list[str]:
+    globs = value if isinstance(value, list | tuple) else [value]
+    if not all(isinstance(each, str | File) and each for each in globs):
+        raise ValueError("it takes a path or a glob, or a list of them.")
+    return list(map(to_text, globs))
+
+
+def _plain(source: Any, name_of: Callable[[Any], str]) -> Any:
     if isinstance(source, dict):
-        return sorted((str(key), _plain(value)) for key, value in source.items())
+        return sorted((str(key), _plain(value, name_of)) for key, value in source.items())
     if isinstance(source, list):
-        return list(map(_plain, source))
-    return function_name(source) if callable(source) else source
+        return [_plain(member, name_of) for member in source]
+    return name_of(source) if callable(source) else source
 
 
 def _at(value: Any, path: tuple[str, ...]) -> Any:

@@ -15,6 +15,7 @@ from fanfold.formats import lowering
 from fanfold.formats.fields import Fields, boolean, one_of
 from fanfold.formats.files import shown
 from fanfold.formats.inputs import as_int
+from fanfold.formats.native.named import tables_in
 from fanfold.formats.native.pages import lower_paged_source
 from fanfold.formats.native.place import Place
 from fanfold.formats.native.task import lower_effect
@@ -261,10 +262,17 @@ def _query(language: str, fields: Fields, place: Place) -> Source:
     async def source(scope: Scope, context: Context) -> Feed:
         if DRY_RUN in scope and language == "sql":
             module.check_only_reads(request(scope))
-        opened = await module.open_source(request(scope), context)
-        return Feed(lambda: opened)
+        opened = await module.open_source(options := request(scope), context)
+        return Feed(lambda: opened, parts=_files_of(options.query, context.folder) if language == "sql" else None)
 
     return source
+
+
+def _files_of(query: Any, folder: Path) -> list[str]:
+    """Data that is spliced into a query travels beside its text, and may be a path too."""
+    values = (value for value in getattr(query, "params", ()) if isinstance(value, str | File))
+    paths = (resolve(value, folder) for value in values)
+    return [*tables_in(getattr(query, "text", query), folder), *filter(os.path.isfile, paths)]
 
 
 KINDS: dict[str, Callable[[Fields, Place], Source]] = {

@@ -9,8 +9,7 @@ from fanfold import tasks, units
 from fanfold.errors import DataError, WorkflowError
 from fanfold.formats import lowering
 from fanfold.formats.fields import Fields
-from fanfold.formats.native.function_digest import function_digest
-from fanfold.formats.native.named import Named
+from fanfold.formats.native.named import Named, files_in_command, tables_in
 from fanfold.formats.native.place import Place
 from fanfold.plan import Cache, Expr, Task
 from fanfold.templates import Destination
@@ -46,6 +45,10 @@ def lower_task(name: str, step: Fields, place: Place) -> Task:
         options |= _arguments(options, place)
         _note_code(fields.get("function"), place)
         _note_code(fields.get("setup"), place)
+    elif name == "run":
+        _note_command(fields, place)
+    elif name == "sql":
+        place.project.tables += tables_in([fields.get("query"), place.vars_in(fields.get("query"))], place.folder)
     task = lowering.task(kind, options, fields.at)
     if (age := step.parsed("cache", units.cache_age)) is None:
         return task
@@ -68,7 +71,9 @@ def _code_version(name: str, fields: Fields, place: Place) -> Any:
         return [scripts, data]
     if (function := _loaded(fields.get("function"), place)) is None:
         raise fields.error("function", "with 'cache', the function cannot be a template: its code is part of the key.")
-    return function_digest(function)
+    from fanfold.tasks.python.source import function_version
+
+    return function_version(function).digest
 
 
 def lower_effect(kind: tasks.TaskType, fields: Fields, place: Place) -> Task:
@@ -126,10 +131,15 @@ def _note_code(written: Any, place: Place) -> None:
     from fanfold.tasks.python.source import source_digest
 
     place.notes.code.append(source_digest(function))
-    if place.project.reuses:
-        digest = function_digest(function)
-        for code in (place.project.code[place.workflow], *(loop.code for loop in place.loops)):
-            code.append(digest)
+    for functions in (place.project.functions[place.workflow], *(loop.functions for loop in place.loops)):
+        functions.append(function)
+
+
+def _note_command(fields: Fields, place: Place) -> None:
+    written = [fields.get("command"), fields.get("input_files")]
+    paths = files_in_command(written, fields.get("cwd"), place.vars_in(written), place.folder)
+    for named in (place.project.command_files[place.workflow], *(loop.command_files for loop in place.loops)):
+        named += paths
 
 
 def _arguments(options: dict[str, Expr], place: Place) -> dict[str, Expr]:

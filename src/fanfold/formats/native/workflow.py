@@ -1,5 +1,6 @@
 """A workflow file's top level, and the workflows that it calls."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import partial
@@ -41,7 +42,10 @@ class Project:
         self.credentials = Credentials()  # that are written out, and are secrets like any other
         self.ids: set[str] = set()  # of all steps met so far
         self.calls: dict[Path, list[Path]] = defaultdict(list)  # by file, the files that it calls
-        self.code: dict[Path, list[str]] = defaultdict(list)  # by file, digests of its Python functions
+        self.functions: dict[Path, list[Any]] = defaultdict(list)  # by file
+        self.command_files: dict[Path, list[str]] = defaultdict(list)  # by file, those that its commands may name
+        self.tables: list[str] = []  # the files that the queries so far read
+        self.saves: dict[str, Position] = {}  # the files that are surely saved so far
         self.entry_id = ""
         self._places: list[Place] = []  # the top of each workflow that is being lowered
         self._triggers: tuple[Trigger, ...] = ()
@@ -62,6 +66,7 @@ class Project:
             workflows=self.workflows,
             secrets=self.credentials,
             secret_inputs=secret_inputs,
+            files_named=self.files_named(),
             labels={str(key): to_text(value) for key, value in fields.map("labels").source.items()},
             triggers=self._triggers,
             about={
@@ -70,10 +75,10 @@ class Project:
             },
         )
 
-    @property
-    def reuses(self) -> bool:
-        job = self.definition.job
-        return bool(job and job.options.get("reuse")) or any("reuse" in text for text in self.definition.texts.values())
+    def files_named(self) -> tuple[str, ...]:
+        """Those that are there before the run. The others are its own work, or no files at all."""
+        in_commands = (path for paths in self.command_files.values() for path in paths if os.path.isfile(path))
+        return tuple(dict.fromkeys([*self.tables, *in_commands]))
 
     def enter(self, path: Path, fields: Fields, inputs: Iterable[str], vars: dict[str, Any]) -> Place:
         """The top of a workflow that is about to be lowered."""

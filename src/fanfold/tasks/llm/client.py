@@ -107,7 +107,7 @@ class Client:
 
     async def send(self, request: HttpOptions, api_key: str | None, context: Context) -> dict[str, Any]:
         if key := self.server.key(api_key):
-            context.hide(key)
+            context.hide(key, made=False)
         request.headers = self.server.headers(key)
         try:
             async with asyncio.timeout(None if context.timeout else DEFAULT_TIMEOUT_SECONDS):

@@ -82,7 +82,8 @@ def _exists(scope: Scope, path: Any) -> bool:
 def _read(scope: Scope, file: Any, /, encoding: str = "utf-8") -> str:
     if isinstance(file, str):
         raise DataError("text from data is never taken for a path. To read the file that it names: read(file(...)).")
-    return content_of(_path(scope, file)).decode(encoding)
+    scope[HOST].note_read(path := _path(scope, file))
+    return content_of(path).decode(encoding)
 
 
 def content_of(file: os.PathLike[str]) -> bytes:

@@ -138,6 +138,8 @@ class RunSnapshot:
             display, place = Display(item := self._item(fanout, cause.index)), fanout.tally.causes.index(cause)
             number = self.cause_number(fanout, place) or described["cause"]
             texts = {"item": display.line(item), "message": display.text(cause.message)}
+            inner = _innermost(described)[:CAUSES_SHOWN]
+            described["inner"] = [each | {"message": display.text(each["message"])} for each in inner]
             shown.append(described | texts | {"cause": number, "place": place})
         return shown
 
@@ -258,3 +260,8 @@ class RunSnapshot:
             return None
         value = self.reader.codec.unpack(trace.value)
         return value["output"] if trace.state == State.FAILED else value
+
+
+def _innermost(cause: dict[str, Any]) -> list[dict[str, Any]]:
+    """The causes of the fan-outs inside."""
+    return [deepest for inner in cause.get("inner", ()) for deepest in _innermost(inner) or [inner]]

@@ -66,7 +66,7 @@ def _connection(name: str, place: CompileContext) -> str:
 
 async def _perform(shape: Shape, most: int, as_list: bool, options: sql.SqlOptions, context: Context) -> Any:
     for password in written_credentials(options.on):
-        context.hide(password)
+        context.hide(password, made=False)
     outputs = []
     for result in await sql.perform_each(options, context) if as_list else [await sql.perform(options, context)]:
         if len(result["rows"]) > most:
