@@ -51,6 +51,13 @@ def test_a_warning_exits_with_0(cli):
     assert cli.json("each", "-", "--tolerate", 1, "--", "false", stdin="a\n")["state"] == "warning"
 
 
+def test_an_allowed_failure_points_to_the_logs_and_not_to_a_retry(cli):
+    shown = cli("run", write("flow.yaml", "steps: [{run: exit 3, allow_failure: true}]")).stderr
+    assert "fanfold logs" in shown
+    assert "fanfold retry" not in shown
+    assert "status 3" in cli("logs").stdout
+
+
 def test_the_summary_groups_failures_and_its_next_commands_work(cli):
     result = cli.run("run", write("flow.yaml", MIXED), code=1)
     assert result.stdout == ""

@@ -195,6 +195,8 @@ def _next_steps(status: Status) -> list[tuple[str, str]]:
         steps.append((f"fanfold resume {run}", "continue where it stopped"))
         if failing:
             steps.append((f"fanfold retry {run}", "or continue, and run again what failed"))
+    elif state == "warning" and not failing:  # what was allowed is settled, so a retry would run nothing
+        steps.append((f"fanfold logs {run}", "see why it warns"))
     elif state in ("failed", "warning"):
         steps.append((f"fanfold retry {run}", "run again what did not succeed"))
         if failing and failing["pending"]:
