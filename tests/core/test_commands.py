@@ -52,10 +52,10 @@ def test_a_warning_exits_with_0(cli):
 
 
 def test_an_allowed_failure_points_to_the_logs_and_not_to_a_retry(cli):
-    shown = cli("run", write("flow.yaml", "steps: [{run: exit 3, allow_failure: true}]")).stderr
+    shown = cli.run("run", write("flow.yaml", "steps: [{run: exit 3, allow_failure: true}]")).stderr
     assert "fanfold logs" in shown
     assert "fanfold retry" not in shown
-    assert "status 3" in cli("logs").stdout
+    assert "status 3" in cli.run("logs").stdout
 
 
 def test_the_summary_groups_failures_and_its_next_commands_work(cli):
