@@ -72,6 +72,15 @@ def test_ctrl_c_that_also_ends_the_writer_is_not_the_end_of_the_input(cli):
     assert not Path("out.csv").exists()
 
 
+def test_a_retry_of_the_step_does_not_take_the_rest_of_a_pipe_for_all_of_it(cli):
+    fails_once = "{run: 'test -e seen || { touch seen; false; }'}"
+    options = "stream: true, key: item, stop_after: 1, retry: {times: 1, delay: 0}"
+    write("flow.yaml", f"steps: [{{each: {{file: /dev/stdin}}, {options}, steps: [{fails_once}]}}]")
+    running = cli.start("run", "flow.yaml", stdin=subprocess.PIPE)
+    running.send(b"a\n")
+    assert "give it again" in running.wait(1).stderr
+
+
 def test_a_pipe_that_stays_open_names_the_flag(cli):
     running = cli.start("each", "-", "--", "echo", "{{ item }}", stdin=subprocess.PIPE)
     running.send(b"a\n")

@@ -104,6 +104,7 @@ class Execution:
         self.interrupted = False
         self.cancelled = settings.action == "cancel"
         self.has_effects = False
+        self.pipes_read: set[str] = set()  # by the address of their fan-out. Another reading would miss their start
         self.repeated = 0
         self.sampled: dict[str, dict[str, Any]] = {}
         self.stale: list[str] = []

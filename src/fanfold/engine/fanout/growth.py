@@ -58,9 +58,9 @@ class GrowingLog:
         fanout, codec = self.fanout, self.journal.codec
         if self.each.source.batching:
             raise DataError("no item can be added to a fan-out that has 'batch'.", kind="more")
-        found = codec.unpack(codec.pack(loaded(found)))
+        found = codec.unpack(codec.pack(found))
         try:
-            new = self._new(list(map(self.name_of, found)), found)
+            new = self._new(list(map(self.name_of if self.each.source.key else self.content_of, found)), found)
         except SourceError as error:
             raise DataError(f"an item that it found {error.reason}", kind="more") from None
         if new and self._sample:
@@ -192,10 +192,11 @@ class GrowingLog:
         return None
 
     def _new(self, names: list[bytes], items: list[Any]) -> dict[bytes, Any]:
-        known, new = self.names.among(names), dict[bytes, Any]()
-        for name, item in zip(names, items, strict=False):
-            if name not in known:
-                new.setdefault(name, item)
+        known = self.names.among(names)
+        new: dict[bytes, Any] = {}
+        for place, name in enumerate(names):
+            if name not in known and name not in new:
+                new[name] = items[place]
         return new
 
     def _path_of(self, value: Any) -> Any:
@@ -212,4 +213,5 @@ def _filled(digests: Iterable[bytes]) -> DigestSet:
 
 
 def _digest(data: bytes) -> bytes:
-    return blake2b(data, digest_size=16).digest()
+    """What is short stands for itself, which is quicker."""
+    return data if len(data) <= 32 else blake2b(data, digest_size=16).digest()

@@ -138,9 +138,12 @@ class Intake:
     async def _open(self, feed: Feed) -> Reading:
         replay, source = self._replay, self._each.source
         as_it_comes = bool(source.stream or (self._sample and feed.once))
-        if feed.once and as_it_comes and not replay.run.settings.has_input:
-            raise _input_needed(replay.address(self._path))
-        if feed.once and not as_it_comes:
+        if feed.once and as_it_comes:
+            address = replay.address(self._path)
+            if address in replay.run.pipes_read or not replay.run.settings.has_input:
+                raise _input_needed(address)
+            replay.run.pipes_read.add(address)
+        elif feed.once:
             hint = PIPE_HINT.format("stream: true")
             self._hint = replay.run.loop.call_later(PIPE_HINT_SECONDS, replay.log, "warning", self._path, hint)
         fetch = fetcher(self._path, replay)

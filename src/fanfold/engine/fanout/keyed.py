@@ -58,7 +58,8 @@ class KeyedQueue:
         self._order = count()
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due = 0.0
-        self._room = max(64, HELD_BYTES // (fanout.shape.item_bytes + 400))
+        self._room = self._capacity = 0
+        self.fit_room()
         self._is_pausing = False
         self.stopped_at: dict[str, int] = {}  # by value, the failed item that its later ones stay pending behind
         fanout.tally.blocked = 0
@@ -98,6 +99,11 @@ class KeyedQueue:
                 break
         self._journal.touch(self._fanout)
         raise StopIteration
+
+    def fit_room(self) -> None:
+        """To the size of the items, which a growing log learns as they come."""
+        capacity = max(64, HELD_BYTES // (self._fanout.shape.item_bytes + 400))
+        self._room, self._capacity = self._room + capacity - self._capacity, capacity
 
     def end(self, index: int, *, failed: bool) -> None:
         if value := self.running.pop(index, None):

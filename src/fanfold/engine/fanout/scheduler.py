@@ -150,7 +150,8 @@ class Scheduler:
         self._growing_log().add_found(items)
 
     def _grown(self, added: int) -> None:
-        self.items.set_stop()
+        if self.each.failures.stop_after:
+            self.items.set_stop()
         if self._follows_workers and self._group and not self._next_resize and self.fanout.pending > self.concurrency:
             self._resize(only_calls_functions(self.each))
         if not self._group:
@@ -160,6 +161,8 @@ class Scheduler:
 
     def _appended(self, start: int, stop: int) -> Iterator[Entry]:
         self._growing_log().flush()
+        if self._keyed:
+            self._keyed.fit_room()
         if self._stream:
             self._stream.room.set()
         return self._unfinished(start, stop, fresh=self.fanout.shape.lineage is None)

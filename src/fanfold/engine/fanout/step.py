@@ -107,7 +107,7 @@ def _reopen(fanout: FanOut, each: Each, path: str, replay: ReplayState) -> FanOu
     journal, tally = replay.run.journal, fanout.tally
     if fanout.shape.address != replay.address(path):  # its item has another index since the source was read again
         journal.reshape(fanout, address=replay.address(path))
-    if not (replay.fanout or tally.reading) and (changed := _changed_source(fanout.shape, replay)):
+    if not (replay.fanout or tally.reading or fanout.shape.once) and (changed := _changed_source(fanout.shape, replay)):
         replay.log("warning", path, f"{changed} has changed. This run keeps its items; a new run reads today's.")
     if replay.cancelling:
         return fanout
