@@ -144,6 +144,12 @@ def test_a_sample_whose_secret_is_gone_is_not_run_with_a_mask_in_its_place(site,
     assert (site.post(f"/runs/{run.id}/whole").status_code, len(api.runs())) == (422, 1)
 
 
+def test_a_sample_of_a_pipe_cannot_be_run_whole(site, cli):
+    run = cli.json("each", "-", "--sample", 1, "--", "true", "{{ item }}", stdin="a\nb\n")["run"]
+    assert "its items came from a pipe" in site.text(f"/runs/{run}")
+    assert (site.post(f"/runs/{run}/whole").status_code, len(api.runs())) == (422, 1)
+
+
 def test_a_run_says_what_started_it_and_links_to_its_workflow(site, flow):
     write("hook.yaml", "id: hook\ntriggers: [{id: order, webhook: /order, wait: true}]\nsteps: [{set: 1}]")
     site.offer("hook")

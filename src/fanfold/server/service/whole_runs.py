@@ -18,7 +18,7 @@ from fanfold.values import File, LazyList
 def obstacle(sample: RunView) -> str | None:
     definition = sample.definition()
     with sample.reader() as reader:
-        if definition.job and (reader.metadata.given or "given" in definition.job.source):
+        if definition.job and (reader.metadata.given or definition.job.source.get("unread")):
             return "its items came from a pipe or from Python. Give that command again, without the sample."
         _ = reader.metadata.given, definition.job and reader.metadata.definition
         if reader.codec.has_masked:
