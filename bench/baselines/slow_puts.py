@@ -1,10 +1,10 @@
-"""The command line, with so many seconds added to each put to a folder, as a cloud's store would take."""
+"""The command line, with so many seconds added to each put to a bucket, as a cloud's would take."""
 
 import sys
 import time
 
 from fanfold.__main__ import main
-from fanfold.storage.folder import FolderStore
+from fanfold.storage.bucket import Bucket
 
 SECONDS = float(sys.argv.pop(1))
 
@@ -17,5 +17,5 @@ def slowed(put):
     return call
 
 
-FolderStore.put, FolderStore.put_if = slowed(FolderStore.put), slowed(FolderStore.put_if)
+Bucket.put, Bucket.put_if = slowed(Bucket.put), slowed(Bucket.put_if)
 main()

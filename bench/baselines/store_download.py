@@ -11,4 +11,3 @@ keys = [entry["path"] for page in store.list() for entry in page]
 Path("objects").mkdir()
 with ThreadPoolExecutor(16) as threads:
     list(threads.map(lambda key: Path("objects", key.replace("/", "-")).write_bytes(store.get(key).bytes()), keys))
-print(len(keys))
