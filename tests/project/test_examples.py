@@ -25,6 +25,7 @@ SAMPLES = Path(__file__).with_name("samples")  # for the reader's own files, and
 NEEDS = {
     "connections.md": ["shop", "parks", "scans"],
     "remote-data.md": ["shop", "lake"],
+    "kubernetes.md": ["lake"],
     "llm.md": ["model"],
     "scaling.md": ["scheduler"],
 }

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 import msgspec
 
-from fanfold.errors import BusyError, Failure, UsageError
+from fanfold.errors import BusyError, Failure, JournalError, UsageError
 from fanfold.replication.compression import zstd
 from fanfold.storage.store import Conflict, Entry, Missing, StorageError
 from fanfold.storage.uris import is_uri, open_store
@@ -61,7 +61,8 @@ class StateStore:
         try:
             yield
         except Failure as error:
-            raise UsageError(f"the state store cannot be used: {error}") from None
+            may_pass = isinstance(error, StorageError) and error.retryable  # so a scheduler should try again
+            raise (JournalError if may_pass else UsageError)(f"the state store cannot be used: {error}") from None
         except (ValueError, EOFError, msgspec.DecodeError, TarError, zstd.ZstdError) as error:
             raise UsageError(f"the state store {self.place} is damaged: {error}. Name another place.") from None
 
