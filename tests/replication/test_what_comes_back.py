@@ -106,3 +106,35 @@ def test_a_credential_in_the_command_is_not_stored_and_is_taken_from_the_command
     cli.run(*command, "--resume")
     assert server.requests[-1].headers["Authorization"] == f"Bearer {SECRET}"
     assert not any(SECRET.encode() in data for data in contents(folder))
+
+
+NIGHTLY = """
+    steps:
+      - id: notes
+        each: {glob: "notes/*.txt"}
+        reuse: true
+        concurrency: 1
+        steps: [{id: send, http: "{{ env('SERVER') }}/{{ read(item) }}"}]
+        result: "{{ steps.send.json.path }}"
+"""
+
+
+def test_a_nightly_job_on_an_empty_disk_does_only_what_is_new(flow, server, place, lose_machine):
+    for notes, new in [("ab", "ab"), ("abc", "c"), ("abc", ""), ("xbcd", "xd")]:
+        for number, text in enumerate(notes):
+            os.utime(write(f"notes/{number}.txt", text), (ord(text), ord(text)))
+        server.requests.clear()
+        run = flow(NIGHTLY, state_store=place, resume=True)
+        assert [row.result for row in run.results()] == [f"/{text}" for text in notes]
+        assert server.paths == [f"/{text}" for text in new]
+        lose_machine()
+
+
+def test_the_records_of_a_night_that_was_killed_count_too(cli, server, folder, lose_machine):
+    for text in "abc":
+        write(f"notes/{text}.txt", text)
+    gate = server.hold("/c")
+    crash(cli.start("run", write("flow.yaml", NIGHTLY), "--state-store", folder), gate)
+    lose_machine()
+    assert fanfold.run("flow.yaml", state_store=folder, fresh=True).state == "success"
+    assert server.repeated() <= {"/b", "/c"}  # the row of the last one to succeed may be a commit behind

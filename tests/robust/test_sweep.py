@@ -19,7 +19,7 @@ def test_a_kill_at_any_moment_changes_no_result_and_repeats_only_effects_in_flig
     assert sweep.faults == []
 
 
-@pytest.mark.parametrize("job", ["kestra", "kept"])
+@pytest.mark.parametrize("job", ["reuse", "kestra", "kept"])
 def test_so_does_the_loss_of_the_machine_with_a_state_store(job, server, tmp_path, monkeypatch):
     for name, value in ENVIRONMENT.items():
         monkeypatch.setenv(name, value)

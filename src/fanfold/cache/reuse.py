@@ -1,18 +1,23 @@
 """A home's latest result for each item of each job. The records outlive their runs, so `prune` loses none.
 
 A job is known by its name and its folder. If that folder is gone, it has moved to where that name next turns up.
+A run in a state store first fetches its jobs' records from there, and its journal gets each new one.
 """
 
 import os
 import sqlite3
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing
+from functools import partial
+from hashlib import blake2b
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+import msgspec
+
 from fanfold.cache.named_files import NamedFile, content_of, signature_of
-from fanfold.journal import schema
+from fanfold.journal import Journal, schema
 from fanfold.journal.commits import WriteAheadLog
 
 FILE = "reuse.db"
@@ -27,6 +32,7 @@ CREATE TABLE IF NOT EXISTS records (
     result BLOB NOT NULL, UNIQUE (job, key)
 );
 """
+_KEEP = "INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?, ?, ?)"
 _WRITTEN = b"written"  # in place of the content of a file that runs change
 
 
@@ -36,8 +42,9 @@ class Job(NamedTuple):
 
 
 class ReuseRecords:
-    def __init__(self, home: Path) -> None:
-        self._home, self._path = home, home / FILE
+    def __init__(self, home: Path, journal: Journal) -> None:
+        self._home, self._path, self._journal = home, home / FILE, journal
+        self._kinds: dict[int, str] = {}  # by job, what its records are called in the state store
         with schema.guarded(self._path):
             self._path.touch(0o600)
             self._db = schema.connect(self._path, SCHEMA)
@@ -75,6 +82,10 @@ class ReuseRecords:
             stored = os.path.relpath(folder, self._home) if self._home.is_relative_to(root) else folder
             id, above = self._register(name, os.fsencode(stored), os.fsencode(os.path.relpath(root, folder)))
             self.jobs[name, folder] = Job(id, os.path.normpath(os.path.join(folder, os.fsdecode(above))))
+            if replica := self._journal.replica:
+                known_as = blake2b(name + os.fsencode(os.path.relpath(folder, root)), digest_size=16)
+                self._kinds[id] = f"reuse-{known_as.hexdigest()}"
+                replica.read_shared(self._kinds[id], partial(self._take_shared, id))
         return self.jobs[name, folder]
 
     def find(self, job: int, key: bytes) -> Any:
@@ -113,8 +124,10 @@ class ReuseRecords:
             if self._new:
                 self._db.execute("BEGIN IMMEDIATE")
                 self._new.sort(key=lambda record: record[1])  # stable, so the last for a key stays
-                self._db.executemany("INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?, ?, ?)", self._new)
+                self._db.executemany(_KEEP, self._new)
                 self._db.commit()
+                for record in self._new if self._kinds else ():
+                    self._journal.share(self._kinds[record[0]], record[1], msgspec.msgpack.encode(record[1:]))
                 self._new.clear()
                 self._unsynced = True
 
@@ -122,6 +135,11 @@ class ReuseRecords:
         if self._unsynced:
             self._unsynced = False
             self._log.sync()
+
+    def _take_shared(self, job: int, records: Iterator[bytes]) -> None:
+        with schema.guarded(self._path), self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            self._db.executemany(_KEEP, ((job, *msgspec.msgpack.decode(record)) for record in records))
 
     def _watch_files(self) -> None:
         began = time.monotonic()

@@ -31,7 +31,7 @@ class Reuser:
         self._run = run = parent.run
         journal, home = run.journal, run.folder.home
         if run.reuse is None:
-            run.reuse = run.resources.enter_context(ReuseRecords(home))
+            run.reuse = run.resources.enter_context(ReuseRecords(home, journal))
             run.resources.callback(journal.before_commit.remove, run.reuse.commit)
             journal.before_commit.append(run.reuse.commit)  # so that a finished item is never without its record
             journal.before_sync.append(run.reuse.sync)
