@@ -8,6 +8,7 @@ from support import write
 import fanfold
 from fanfold.cli.summary import summary
 from fanfold.journal.causes import MOST_CAUSES, fixed_part
+from fanfold.web.rendering import report
 
 
 def causes(run):
@@ -82,6 +83,7 @@ def test_the_causes_of_inner_fanouts_are_named(flow):
     [cause] = causes(run)
     assert [(each["step"], each["count"]) for each in cause["inner"]] == [("price", 4), ("stock", 2)]
     assert "2 items of lines, at stock: " in summary(run.status())
+    assert "2 inner items at <b>stock</b>" in report(run)
     assert causes(fanfold.retry(cause=1)) == [cause]
 
 

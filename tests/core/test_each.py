@@ -237,7 +237,7 @@ def test_a_saved_table_has_the_sources_columns_the_results_fields_state_and_erro
 def test_results_never_replace_the_source(cli, target):
     before = lines(write_ids("users.csv", 2))
     os.symlink("users.csv", "link.csv")
-    assert "source" in cli.run("each", "users.csv", "-o", target, "--", "touch", "ran", code=2).stderr
+    assert "never replace" in cli.run("each", "users.csv", "-o", target, "--", "touch", "ran", code=2).stderr
     assert lines("users.csv") == before
     assert not Path("ran").exists()
 

@@ -135,7 +135,7 @@ def test_a_config_file_takes_the_place_of_the_usual_one(dig, home):
 
 
 def test_written_credentials_reach_the_server_but_no_record(dig, server, home):
-    write("keys.yml", "api_key: included-key")
+    write("keys.yml", "api_key: included-long-key")
     server.reply(".*", lambda request: 400 if len(server.requests) == 1 else dict(request.headers))
     ran = dig(
         f"""
@@ -144,7 +144,7 @@ def test_written_credentials_reach_the_server_but_no_record(dig, server, home):
         +ask:
           _secrets: {{token: elsewhere}}
           http>: {server.url}
-          headers: [Authorization: Bearer written-token, X-Key: "${{api_key}}"]
+          headers: [Authorization: Bearer written-long-token, X-Key: "${{api_key}}"]
           store_content: true
         +say: {{echo>: "${{api_key}} elsewhere"}}
         """,
@@ -152,9 +152,13 @@ def test_written_credentials_reach_the_server_but_no_record(dig, server, home):
     )
     again = fanfold.retry(ran.run)
     sent = server.requests[1].headers
-    assert (again.state, sent["Authorization"], sent["X-Key"]) == ("success", "Bearer written-token", "included-key")
+    assert (again.state, sent["Authorization"], sent["X-Key"]) == (
+        "success",
+        "Bearer written-long-token",
+        "included-long-key",
+    )
     assert [line.text for line in again.logs()][-1] == "*** elsewhere"
-    assert files_holding(home, "written-token") + files_holding(home, "included-key") == []
+    assert files_holding(home, "written-long-token") + files_holding(home, "included-long-key") == []
     assert fanfold.retry(again).state == "success"
 
 
@@ -176,7 +180,7 @@ def test_secrets_may_give_the_url_and_the_authorization(dig, server, monkeypatch
 
 
 def test_a_script_gets_variables_and_secrets_in_its_environment(dig, home):
-    write(home.parent / "digdag/config", "# mine\nsecrets.prod.token = hunter\\\n   2-token\nparams.a.b: c")
+    write(home.parent / "digdag/config", "# mine\nsecrets.prod.token = hunter\\\n   2-long-token\nparams.a.b: c")
     ran = dig("""
         +a:
           _secrets: {api: prod}
@@ -184,8 +188,8 @@ def test_a_script_gets_variables_and_secrets_in_its_environment(dig, home):
           _env: {TOKEN: "${secret:api.token}"}
           sh>: echo "$a" $TOKEN; test "$TOKEN" = ${secret:api.token}; printf %s $TOKEN | wc -c
         """)
-    assert [line.strip() for line in ran.said] == ['{"b":"c"} ***', "13"]
-    assert files_holding(home, "hunter2-token") == []
+    assert [line.strip() for line in ran.said] == ['{"b":"c"} ***', "18"]
+    assert files_holding(home, "hunter2-long-token") == []
     assert "the secret 'none' is not set" in dig("+a:\n  sh>: echo ${secret:none}", "failed").error
 
 

@@ -98,8 +98,8 @@ def test_a_global_is_an_input_or_a_secret_and_is_needed_before_anything_runs(cli
     path = pipeline(generate('"{{ global.base-url }}"'))
     assert cli.json("run", path, "-i", "global.base-url=007")["outputs"] == "007"
     assert "-i global.base-url=VALUE" in cli.run("run", path, code=2).stderr
-    assert cli.json("run", path, env={"FANFOLD_SECRET_GLOBAL_BASE_URL": "hush-hush-1"})["state"] == "success"
-    assert not files_holding(home, "hush-hush-1")
+    assert cli.json("run", path, env={"FANFOLD_SECRET_GLOBAL_BASE_URL": "hush-hush-hush-hush"})["state"] == "success"
+    assert not files_holding(home, "hush-hush-hush-hush")
 
 
 @pytest.mark.parametrize(

@@ -190,11 +190,11 @@ def test_an_unknown_model_or_key_interrupts_only_a_run_that_has_had_no_answer(mo
 
 
 def test_the_key_is_sent_and_never_stored(model, ask, home, monkeypatch):
-    monkeypatch.setenv("FANFOLD_SECRET_LLM_API_KEY", "key-5f3a9c")
+    monkeypatch.setenv("FANFOLD_SECRET_LLM_API_KEY", "key-5f3a9c-0b7d41")
     model.reply(".*", lambda request: Reply(400, f"bad {request.headers['Authorization']}"))
     assert "bad Bearer ***" in only(ask()).error
-    assert model.requests[0].headers["Authorization"] == "Bearer key-5f3a9c"
-    assert not files_holding(home, "key-5f3a9c")
+    assert model.requests[0].headers["Authorization"] == "Bearer key-5f3a9c-0b7d41"
+    assert not files_holding(home, "key-5f3a9c-0b7d41")
 
 
 def test_a_providers_own_key_goes_to_no_other_server(model, ask, monkeypatch):

@@ -133,8 +133,9 @@ def test_a_job_without_a_file_is_found_and_resumed_by_the_same_command(cli, serv
         ("each", "in/*", "--reuse", "--http", "{{ env('SERVER') }}/{{ item.name }}"),
         ("each", "in/*", "--reuse", "--", "sh", "in/1.sh"),
         ("each", "in/1.sh", "--reuse", "--python", "work.py:work"),
+        ("each", "in/1.sh", "--reuse", "--http", "{{ env('SERVER') }}/{{ item }}", "-H", "X-Api-Key: written-out"),
     ],
-    ids=["workflow", "request", "command", "function"],
+    ids=["workflow", "request", "command", "function", "credential"],
 )
 def test_reuse_records_still_match(cli, server, release, job):
     write("in/1.sh", "echo")

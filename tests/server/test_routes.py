@@ -174,6 +174,7 @@ def test_credentials_in_a_request_are_not_stored(serve, home):
     }
     request = seen(api.anonymous.post("/shops/a?access_token=long-token-number-four", headers=headers))
     assert (request["headers"]["authorization"], request["query"]) == ("Basic ***", {"access_token": ["***"]})
+    assert api.anonymous.post("/shops/a", headers=headers).headers["Fanfold-Masked"] == "true"
     assert "authorization" not in seen(api.post("/shops/a"))["headers"]
     for secret in (
         "c2VjcmV0LW51bWJlci0x",
