@@ -283,6 +283,15 @@ def test_a_page_is_backed_off_and_tried_again(flow, server, streams):
     assert [row.result for row in fanfold.retry(run).results()] == list(range(8))
 
 
+@pytest.mark.parametrize("rows", ["true", "false"])
+def test_results_replace_no_file_that_a_streamed_glob_has_read(flow, rows):
+    write("a.csv", "id\n1\n")
+    write("b.csv", "id\n2\n")
+    run = flow(f"steps: [{{each: {{glob: '*.csv', rows: {rows}}}, stream: true, save: b.csv, steps: [{{set: 1}}]}}]")
+    assert "results never replace that" in run.error
+    assert lines("b.csv") == ["id", "2"]
+
+
 def test_reuse_of_a_stream_goes_by_its_key(flow, server):
     for ids in ([1, 2], [2, 3, 1]):
         write("a.jsonl", records(ids))

@@ -38,8 +38,13 @@ async def target_of(to: Save, step: Step, fanout: FanOut, replay: ReplayState, s
             sinks.check_target(target)
         elif fanout.has_work:
             await asyncio.to_thread(sinks.check_target, target)
-        targets.claim(replay.run, fanout, target, to.spares)
+    claim_target(to, fanout, target, replay)
     return target
+
+
+def claim_target(to: Save, fanout: FanOut, target: str, replay: ReplayState) -> None:
+    with _as_source_error():
+        targets.claim(replay.run, fanout, target, to.spares)
 
 
 async def save(to: Save, fanout: FanOut, target: str, path: str, replay: ReplayState) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 from fanfold.engine.dispatch import runs
 from fanfold.engine.fanout.identities import inherit
 from fanfold.engine.fanout.intake import Intake
-from fanfold.engine.fanout.saving import save, target_of
+from fanfold.engine.fanout.saving import claim_target, save, target_of
 from fanfold.engine.fanout.scheduler import Scheduler
 from fanfold.engine.fanout.sinking import open_sink
 from fanfold.engine.fanout.stream import Stream
@@ -58,6 +58,8 @@ async def _run_each(each: Each, step: Step, intake: Intake, replay: ReplayState,
     if fanout.shape.sample_of is not None:
         run.sampled[path] = _project(scheduler, max(fanout.shape.sample_of, fanout.total), usage)
     elif each.save and target and not (run.settings.sample or fanout.tally.reading):
+        if stream or fanout.tally.found:  # an item that came later may be that very file
+            claim_target(each.save, fanout, target, replay)
         await save(each.save, fanout, target, path, replay)
     if fanout.has_work and not scheduler.items.stopped():
         if not scheduler.waits_for_failed:
@@ -97,10 +99,10 @@ async def _end_stream(stream: Stream, intake: Intake, fanout: FanOut, scheduler:
     await intake.close()
     if scheduler.parent.cancelling:
         raise asyncio.CancelledError
-    if stream.error:
-        raise stream.error
     if parts := await intake.store_parts():
         scheduler.journal.reshape(fanout, parts=parts)
+    if stream.error:
+        raise stream.error
 
 
 def _reopen(fanout: FanOut, each: Each, path: str, replay: ReplayState) -> FanOut:
