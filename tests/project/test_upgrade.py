@@ -145,6 +145,17 @@ def test_reuse_records_still_match(cli, server, release, job):
     assert counts(cli.json(*job)) == {"skipped": 1}
 
 
+@pytest.mark.parametrize("edited", [False, True])
+def test_a_saved_file_is_rewritten_unless_it_has_been_edited(cli, release, edited):
+    cli.run("each", write("a.txt", "ok\n"), "-o", "out.csv", "--", "test", "-e", "{{ item }}", env=release, code=1)
+    write("ok", "")
+    if edited:
+        later = os.path.getmtime(write("out.csv", "mine\n")) + 60
+        os.utime("out.csv", (later, later))
+    [saved] = cli.json("retry")["saved"]
+    assert (saved.endswith("/out.csv"), lines("out.csv") == ["mine"]) == (not edited, edited)
+
+
 def test_a_trigger_keeps_its_position(home, release):
     script = """if True:
         from fanfold.journal.triggers import ServedHome, TriggerRecords

@@ -77,8 +77,8 @@ async def save(to: Save, fanout: FanOut, target: str, path: str, replay: ReplayS
             replay.log("warning", path, notice)
     else:
         journal.metadata.altered = journal.metadata.altered | {name: notices}
-        others = (each for each in journal.metadata.saved if place == target or each != saved[0])
-        journal.metadata.saved = list(dict.fromkeys([*others, name]))
+        others = (each for each in journal.metadata.saved if journal.roots.expand(each) not in (target, place))
+        journal.metadata.saved = [*others, name]
 
 
 def _was_lost(target: str, journal: Journal) -> bool:

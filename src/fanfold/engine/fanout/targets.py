@@ -42,7 +42,7 @@ def claim(run: Execution, fanout: FanOut, target: str, named: Iterable[str]) -> 
     journal = run.journal
     earlier = _claim_of(journal, target)
     _refuse_sharing(earlier, fanout, target)
-    if not (earlier and earlier["stamp"]) and journal.roots.shorten(target) not in journal.metadata.saved:
+    if not (earlier and earlier["stamp"]) and not _is_listed(journal, target):
         opened = [target] if was_read(run, target) else []
         others = (_sources(journal, each) for each in journal.outermost_fanouts() if _may_hold(run, each, target))
         own = _sources(journal, fanout)
@@ -109,9 +109,12 @@ def stamp_of(place: str) -> str | None:
 
 def _changed_since_format_1(run: Execution, target: str) -> bool:
     """That kept no stamp, so the time tells."""
-    journal, last_active = run.journal, time.time() - (time.monotonic() - run.last_active)
-    was_saved = journal.roots.shorten(target) in journal.metadata.saved
-    return was_saved and os.path.exists(target) and os.path.getmtime(target) > last_active + 0.1
+    last_active = time.time() - (time.monotonic() - run.last_active)
+    return _is_listed(run.journal, target) and os.path.exists(target) and os.path.getmtime(target) > last_active + 0.1
+
+
+def _is_listed(reader: Reader, target: str) -> bool:
+    return target in map(reader.roots.expand, reader.metadata.saved)
 
 
 def _refuse_sharing(earlier: Claim | None, fanout: FanOut, target: str) -> None:

@@ -7,22 +7,18 @@ such as a class or a list that the function changes, the descriptions differ, an
 import dis
 import os
 import re
-import sys
 from hashlib import sha256
 from pathlib import Path
 from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from fanfold.tasks.python.source import PLAIN, attributes, is_library, nested, unwrapped
+from fanfold.tasks.python import source
+from fanfold.tasks.python.source import PLAIN, attributes, is_library, nested
 from fanfold.values import SECRET_PREFIX
 
 
 def function_name(function: Any) -> str:
-    named = unwrapped(function)
-    named = named if hasattr(named, "__qualname__") else type(named)
-    module = getattr(named, "__module__", None) or ""
-    body = _bytecode(named.__code__) if named.__name__ == "<lambda>" else ""
-    return f"{getattr(sys.modules.get(module), '__file__', module)}:{named.__qualname__}{body}"
+    return source.function_name(function, _bytecode)
 
 
 def digest(value: Any) -> str:

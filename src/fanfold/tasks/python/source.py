@@ -16,7 +16,7 @@ import sysconfig
 import textwrap
 import typing
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from enum import Enum
 from functools import cached_property, partial
@@ -56,12 +56,12 @@ def function_version(function: Any) -> Version:
     return _Walk(function, all_values=True).version()
 
 
-def function_name(function: Any) -> str:
+def function_name(function: Any, of_lambda: Callable[[CodeType], str] | None = None) -> str:
     """What tells it from the other functions of a program, and outlasts an edit."""
     named = unwrapped(function)
     named = named if hasattr(named, "__qualname__") else type(named)
     module = getattr(named, "__module__", None) or ""
-    body = _source(named.__code__) if named.__name__ == "<lambda>" else ""
+    body = (of_lambda or _source)(named.__code__) if named.__name__ == "<lambda>" else ""
     return f"{getattr(sys.modules.get(module), '__file__', module)}:{named.__qualname__}{body}"
 
 
