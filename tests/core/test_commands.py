@@ -207,3 +207,10 @@ def test_every_commands_help_has_an_example_and_explains_every_option(command):
     assert f"fanfold {command}" in text.partition("Examples:")[2]
     options = [each for each in group.commands[command].params if each.param_type_name == "option"]
     assert [option.name for option in options if not option.help] == []
+
+
+def test_the_help_of_each_has_every_option_once_under_a_heading():
+    text = CliRunner().invoke(group, ["each", "--help"]).output.partition("\nAction")[2]
+    flags = [flag for each in group.commands["each"].params for flag in each.opts if flag.startswith("--")]
+    assert sorted(re.findall(r"(?m)^  (?:-\w, )?(--[\w-]+)", text)) == sorted([*flags, "--help"])
+    assert re.search(r"(?m)^Failures:\n  --retry", text)

@@ -22,10 +22,10 @@ from fanfold.errors import UsageError
 @options.as_json
 @options.of_formats
 def check(paths: tuple[str, ...], as_json: bool, flows: str | None, **given: Any) -> int:
-    """Load and validate workflows, and run nothing.
+    """Validate workflows without running them.
 
-    It lists every obstacle of a file, and the tasks that need --trust-data. For a folder it ranks the obstacles by
-    how many files each blocks.
+    It lists everything that stops a file from running, and the tasks that need --trust-data. For a folder, it ranks
+    those obstacles by how many files each blocks.
     """
     given["options"] = options.take_format_options(given)
     reports = []

@@ -28,6 +28,23 @@ _READ_OPTIONS = (
     *("sheet", "path", "min_age", "rows", "subtotals", "hidden"),
 )
 
+# The headings of --help. An option that is not listed comes last.
+_SECTIONS = {
+    "Action (give one, or a command after --)": "--http --python --llm --embed --flow",
+    "Options of the action": "--method --header --body --input --trust-data --flows",
+    "Language models": "--model --system --schema --attach --max-tokens --mode --budget",
+    "Items": "--sql --on --arg --rows --min-age --stream --batch --key --skip --more --max-items",
+    "Reading the source": "--format --encoding --delimiter --separator --null --no-header --skip-rows --header-rows "
+    "--skip-footer --subtotals --quotes --ragged --sheet --hidden --path",
+    "Results": "--output --exact --result --into --into-on --upsert",
+    "Concurrency and rate limits": "--concurrency --rate --per --per-concurrency --per-rate --quota --waves",
+    "Failures": "--retry --timeout --succeeds-when --split-failed --stop-after --stop-now --tolerate",
+    "Reuse and caching": "--reuse --version --depends-on --cache",
+    "Workers": "--workers --cluster --setup --max-items-per-worker",
+    "Starting and resuming": "--dry-run --sample --resume --fresh --state-store --label",
+    "Display": "--quiet --json --live --log-format",
+}
+
 # How xargs, GNU parallel and Python's format strings mark the item's place.
 _IN_COMMAND = re.compile(r"(?<!\$)\{(?:\d*(?:\.|/|//|/\.)?|[#%]|(?:item|index)\b[\w.]*)\}")
 _IN_TEXT = re.compile(r"\{[\w.]*\}")
@@ -43,64 +60,72 @@ class _Each(click.Command):
             ctx.fail(f"{rest[0]!r} is one argument too many. Put quotes around a glob, and -- before a command.")
         return rest
 
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        rows = {max(each.opts, key=len): row for each in self.get_params(ctx) if (row := each.get_help_record(ctx))}
+        for title, flags in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([rows.pop(flag) for flag in flags.split()])
+        with formatter.section("Other options"):
+            formatter.write_dl(list(rows.values()))
+
     def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
         return ["SOURCE [OPTIONS] (-- CMD ARG... | --http URL | --python FUNCTION | --llm PROMPT | --flow FILE)"]
 
 
 @click.command(cls=_Each, epilog=EXAMPLES, context_settings={"allow_extra_args": True})
 @click.argument("source", required=False, type=click.Path(allow_dash=True, readable=False))
-@click.option("--http", "url", metavar="URL", help="Send a request for each item.")
-@click.option("-X", "--method", metavar="METHOD", help="Its method. Default: GET, or POST with a body.")
-@click.option("-H", "--header", "headers", multiple=True, metavar="'NAME: VALUE'", help="One of its headers.")
-@click.option("--body", metavar="TEXT", help="Its body. '{{ item }}' sends the item as JSON.")
+@click.option("--http", "url", metavar="URL", help="Send an HTTP request for each item.")
+@click.option("-X", "--method", metavar="METHOD", help="The HTTP method. Default: GET, or POST with a body.")
+@click.option("-H", "--header", "headers", multiple=True, metavar="'NAME: VALUE'", help="An HTTP header. Repeatable.")
+@click.option("--body", metavar="TEXT", help="The request body. '{{ item }}' sends the item as JSON.")
 @click.option("--python", "function", metavar="FILE_OR_MODULE:FUNCTION", help="Call a function with each item.")
 @click.option("--llm", "prompt", metavar="PROMPT", help="Ask a language model about each item.")
-@click.option("--system", metavar="TEXT", help="Its system message.")
-@click.option("--schema", metavar="FILE_OR_JSON", help="A JSON Schema that its answer must fit.")
-@click.option("--attach", multiple=True, metavar="FILE", help="An image or a PDF for it, such as '{{ item }}'.")
-@click.option("--max-tokens", type=click.IntRange(min=1), metavar="N", help="The limit of its answer.")
-@click.option("--embed", metavar="TEXT", help="Turn a text of each item into a vector.")
+@click.option("--system", metavar="TEXT", help="The system message.")
+@click.option("--schema", metavar="FILE_OR_JSON", help="A JSON Schema that the answer must match.")
+@click.option("--attach", multiple=True, metavar="FILE", help="Attach an image or a PDF, such as '{{ item }}'.")
+@click.option("--max-tokens", type=click.IntRange(min=1), metavar="N", help="The maximum length of the answer.")
+@click.option("--embed", metavar="TEXT", help="Compute an embedding of this text for each item.")
 @click.option("--mode", type=click.Choice(["direct", "batch"]), help="'batch' costs half, and may take a day.")
-@click.option("--model", metavar="NAME", help="Which model. The server is $FANFOLD_LLM_URL, or a local Ollama.")
+@click.option("--model", metavar="NAME", help="The model. The server is $FANFOLD_LLM_URL, or a local Ollama.")
 @click.option("--flow", type=click.Path(), metavar="FILE", help="Run a workflow for each item.")
-@click.option("-i", "--input", "inputs", multiple=True, metavar="NAME=VALUE", help="One of its inputs.")
+@click.option("-i", "--input", "inputs", multiple=True, metavar="NAME=VALUE", help="An input of --flow. Repeatable.")
 @options.declared(
     api.options.FunctionOptions, api.options.EachOptions, api.options.AttemptOptions, api.options.StartOptions
 )
 @options.dry_run
 @options.showing
 @options.starting
-@click.option("--sql", metavar="QUERY", help="Take the rows of a query instead of SOURCE.")
-@click.option("--on", metavar="CONNECTION", help="Its database, by name or URL. Default: DuckDB.")
-@click.option("--arg", "arguments", multiple=True, metavar="NAME=A,B", help="Take every combination instead of SOURCE.")
-@click.option("--into", metavar="TABLE", help="Upsert the successful rows into this table, in place of -o.")
-@click.option("--into-on", metavar="CONNECTION", help="Its database, by name or URL.")
-@click.option("--upsert", multiple=True, metavar="COLUMN", help="The column that tells its rows apart, or one of them.")
-@click.option("--rows", is_flag=True, default=None, help="Take the records of a glob's files, and not the files.")
-@click.option("--min-age", metavar="1m", help="Leave out the files of a glob that changed more recently.")
+@click.option("--sql", metavar="QUERY", help="Use the rows of a query instead of SOURCE.")
+@click.option("--on", metavar="CONNECTION", help="The database of --sql, by name or URL. Default: DuckDB.")
+@click.option("--arg", "arguments", multiple=True, metavar="NAME=A,B", help="Use all combinations instead of SOURCE.")
+@click.option("--into", metavar="TABLE", help="Upsert the successful rows into this table, instead of -o.")
+@click.option("--into-on", metavar="CONNECTION", help="The database of --into, by name or URL.")
+@click.option("--upsert", multiple=True, metavar="COLUMN", help="The key column of --into. Repeatable.")
+@click.option("--rows", is_flag=True, default=None, help="Use the records in a glob's files as the items.")
+@click.option("--min-age", metavar="1m", help="Skip a glob's files that changed within this time.")
 @click.option(
-    "--format", type=click.Choice([*api.SOURCE_FORMATS, "auto"]), help="The source's format. Default: by its name."
+    "--format", type=click.Choice([*api.SOURCE_FORMATS, "auto"]), help="The source's format. Default: by suffix."
 )
 @click.option("--no-header", is_flag=True, help="The table's first row is data; items are lists.")
 @click.option("--encoding", metavar="NAME", help="The source's encoding. Default: UTF-8.")
-@click.option("--delimiter", metavar="CHAR", help="What stands between cells.")
-@click.option("--separator", metavar="TEXT", help="What stands between items of plain text. Default: a line end.")
-@click.option("-0", "--null", is_flag=True, help="SOURCE has names of files that end in NUL, as from find -print0.")
-@click.option("--skip-rows", type=click.IntRange(min=0), metavar="N", help="Rows above the table's header.")
-@click.option("--header-rows", type=click.IntRange(min=1), metavar="N", help="Rows of its header; the first has names.")
-@click.option("--skip-footer", type=click.IntRange(min=0), metavar="N", help="Rows at its end that are no items.")
-@click.option("--subtotals", is_flag=True, default=None, help="Take its rows of subtotals as items.")
-@click.option("--quotes/--no-quotes", default=None, help="Whether a cell may be in quotes, or they are plain text.")
-@click.option("--ragged", is_flag=True, default=None, help="Fill short rows, and keep columns that have no name.")
+@click.option("--delimiter", metavar="CHAR", help="The cell delimiter. Default: detected.")
+@click.option("--separator", metavar="TEXT", help="The item separator of plain text. Default: a line break.")
+@click.option("-0", "--null", is_flag=True, help="SOURCE has NUL-separated file names, as from find -print0.")
+@click.option("--skip-rows", type=click.IntRange(min=0), metavar="N", help="Skip N rows above the header.")
+@click.option("--header-rows", type=click.IntRange(min=1), metavar="N", help="Header rows. The first has the names.")
+@click.option("--skip-footer", type=click.IntRange(min=0), metavar="N", help="Skip N rows at the end.")
+@click.option("--subtotals", is_flag=True, default=None, help="Accept subtotal rows as items.")
+@click.option("--quotes/--no-quotes", default=None, help="With --no-quotes, a double quote is plain text.")
+@click.option("--ragged", is_flag=True, default=None, help="Pad short rows, and keep unnamed columns.")
 @click.option("--sheet", metavar="NAME", help="The workbook's sheet.")
-@click.option("--hidden", type=click.Choice(api.HIDDEN_CHOICES), help="What to do with its hidden rows and columns.")
-@click.option("--path", metavar="A.B", help="Where the array is in a JSON document.")
+@click.option("--hidden", type=click.Choice(api.HIDDEN_CHOICES), help="What to do with hidden rows and columns.")
+@click.option("--path", metavar="A.B", help="The path to the array in a JSON document.")
 def each(source: str | None, **given: Any) -> int:
     """Run a command, request, function or workflow for every item.
 
     SOURCE is a file (CSV, TSV, JSON, JSON Lines, Ion, Parquet, a workbook or lines, also compressed), a quoted glob,
-    or - for standard input. The action's arguments are templates that see `item` and `index`. Without -o or --json,
-    the items' output is printed in input order.
+    or - for standard input. The action's arguments are templates that can use {{ item }} and {{ index }}.
+    Without -o or --json, the items' output is printed in input order.
     """
     items, read = _source(source, given), _read_options(given)
     action = _action(click.get_current_context().meta["command"], given)

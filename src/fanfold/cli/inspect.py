@@ -43,7 +43,7 @@ def runs(limit: int, state: str | None, labels: dict[str, str], state_store: str
 def status(run: str | None, state_store: str | None, as_json: bool) -> None:
     """Show a run's counts and its failures by cause.
 
-    RUN is an id, either end of one, or a workflow's name. The default is the latest run.
+    RUN is an id, a prefix or suffix of one, or a workflow's name. The default is the latest run.
     """
     _show(api.get(run, state_store=state_store, files=False), as_json)
 
@@ -51,11 +51,11 @@ def status(run: str | None, state_store: str | None, as_json: bool) -> None:
 @click.command(epilog=options.examples("fanfold logs --item 17", "fanfold logs 3f9a1c --follow"))
 @options.run_argument
 @click.option("--item", type=click.IntRange(min=0), metavar="N", help="Only the item with this index.")
-@click.option("-f", "--follow", is_flag=True, help="Go on until the run ends.")
+@click.option("-f", "--follow", is_flag=True, help="Keep printing until the run ends.")
 @options.state_store
 @options.as_json
 def logs(run: str | None, item: int | None, follow: bool, state_store: str | None, as_json: bool) -> None:
-    """Print what a run and its children logged or printed."""
+    """Print a run's log, including the output of its items."""
     found, last = api.get(run, state_store=state_store, files=False), 0
     if item is not None and item >= (total := max((each["total"] for each in found.status()["fanouts"]), default=0)):
         raise UsageError(f"the run has no item {item}. It has {total:,}, counted from 0.")
@@ -119,12 +119,14 @@ def results(
     ),
 )
 @options.run_argument
-@click.option("--pause", metavar="NAME", help="Its id, or its step, if several are paused.")
-@click.option("-i", "--input", "inputs", multiple=True, metavar="NAME=VALUE", help="A value that it asks for.")
-@click.option("--all", is_flag=True, help="Answer all that are paused, or all that --pause names.")
+@click.option("--pause", metavar="NAME", help="Which pause, by id or step, if there are several.")
+@click.option(
+    "-i", "--input", "inputs", multiple=True, metavar="NAME=VALUE", help="A value for one of the pause's inputs."
+)
+@click.option("--all", is_flag=True, help="Answer all pauses, or all that match --pause.")
 @click.option("--reject", is_flag=True, help="Fail the step instead.")
 def continue_(run: str | None, pause: str | None, inputs: tuple[str, ...], all: bool, reject: bool) -> None:
-    """Let a paused step go on. `fanfold status` lists them."""
+    """Answer a paused step. `fanfold status` lists them."""
     found = api.get(run)
     values = {name: api.Argument(value) for name, value in options.pairs(inputs, "=", "-i", "NAME=VALUE").items()}
     answered = found.answer(pause, values, all=all, reject=reject)
@@ -138,7 +140,7 @@ def continue_(run: str | None, pause: str | None, inputs: tuple[str, ...], all: 
 @options.state_store
 @options.as_json
 def cancel(run: str | None, state_store: str | None, as_json: bool) -> None:
-    """End a run and all its children."""
+    """Cancel a run, and stop its commands."""
     found = api.get(run, state_store=state_store, files=False)
     if found.state not in ("running", "interrupted"):
         click.echo("The run had ended already.", err=True)
@@ -151,16 +153,16 @@ def cancel(run: str | None, state_store: str | None, as_json: bool) -> None:
 )
 @click.argument("named", nargs=-1, metavar="[RUN]...")
 @click.option("--all", is_flag=True, help="Also runs that could still be resumed or retried.")
-@click.option("--older-than", default="0", metavar="7d", help="Only runs that ended longer ago.")
-@click.option("--keep", type=click.IntRange(min=0), default=0, metavar="N", help="Spare the newest N runs.")
-@click.option("--cache", is_flag=True, help="Empty the cache of steps instead, and remove no run.")
+@click.option("--older-than", default="0", metavar="7d", help="Only runs that ended longer ago than this.")
+@click.option("--keep", type=click.IntRange(min=0), default=0, metavar="N", help="Keep the newest N runs.")
+@click.option("--cache", is_flag=True, help="Empty the step cache instead of removing runs.")
 @click.option("-n", "--dry-run", is_flag=True, help="Only list them.")
 @options.state_store
 @options.as_json
 def prune(named: tuple[str, ...], as_json: bool, cache: bool, **given: Any) -> None:
     """Remove the runs that succeeded, or those named.
 
-    Their results, logs and files go with them. Files that were saved elsewhere stay.
+    This deletes their results, logs and stored files. Files saved outside the home are kept.
     """
     if cache:
         if named or given["all"] or given["keep"] or given["state_store"]:
@@ -196,7 +198,7 @@ def _prune_cache(older_than: str, as_json: bool, *, dry_run: bool) -> None:
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 @click.pass_context
 def completion(context: click.Context, shell: str) -> None:
-    """Print the script that gives a shell its tab completion."""
+    """Print a shell's tab completion script."""
     if completer := get_completion_class(shell):
         click.echo(completer(context.find_root().command, {}, "fanfold", "_FANFOLD_COMPLETE").source())
 

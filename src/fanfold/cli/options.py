@@ -45,16 +45,16 @@ def _run_ids(context: click.Context, parameter: click.Parameter, typed: str) -> 
 run_argument = click.argument("run", required=False, shell_complete=_run_ids)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document, and nothing else.")
 flows = click.option("--flows", type=click.Path(), metavar="DIR", help="Also find sub-workflows under this folder.")
-trust_data = click.option("--trust-data", multiple=True, metavar="STEP", help="Let data become code in this step.")
+trust_data = click.option("--trust-data", multiple=True, metavar="STEP", help="Do not escape data in this step.")
 implement = click.option(
     "--implement",
     multiple=True,
     metavar="TYPE=FILE:FUNCTION",
     callback=lambda context, parameter, given: pairs(given, "=", "--implement", "TYPE=FILE:FUNCTION"),
-    help="Your Python function stands in for this task type.",
+    help="Implement this task type with a Python function.",
 )
 from_format = click.option(
-    "--from", "format", type=click.Choice(list(api.FORMATS)), help="The file's format. Default: by its content."
+    "--from", "format", type=click.Choice(list(api.FORMATS)), help="The file's format. Default: detected."
 )
 
 
@@ -85,15 +85,15 @@ def declared(*groups: type, only: str | None = None) -> Callable[[Any], Any]:
 exact = declared(api.options.EachOptions, only="exact")
 state_store = declared(api.options.RunOptions, only="state_store")
 log_format = click.option(
-    "--log-format", type=click.Choice(["text", "json"]), default="text", help="json: timed events on standard error."
+    "--log-format", type=click.Choice(["text", "json"]), default="text", help="With json, log one JSON event a line."
 )
 showing: Callable[[Any], Any] = together(
     click.option("-q", "--quiet", is_flag=True, help="Show no progress and no logs."),
     as_json,
-    click.option("--live", is_flag=True, help="Print the commands' output line by line as it comes, in any order."),
+    click.option("--live", is_flag=True, help="Print output line by line as it comes, not in input order."),
     log_format,
 )
-dry_run = click.option("--dry-run", is_flag=True, help="Print each command, request, query or prompt, and run none.")
+dry_run = click.option("--dry-run", is_flag=True, help="Print each command, request, query or prompt; run nothing.")
 starting: Callable[[Any], Any] = together(
     trust_data,
     click.option("--label", "labels", multiple=True, metavar="KEY=VALUE", callback=_labels, help="Label the run."),
@@ -103,18 +103,18 @@ label_filter = click.option(
     "--label", "labels", multiple=True, metavar="KEY=VALUE", callback=_labels, help="Only runs with this label."
 )
 
-_OF_FORMATS = {option.name: (name, option) for name, format in api.FORMATS.items() for option in format.options}
+_OF_FORMATS = {option.name: option for format in api.FORMATS.values() for option in format.options}
 of_formats: Callable[[Any], Any] = together(
     *(
         click.option(
             *option.flags,
             option.name,
-            help=f"[{name}] {option.help}",
+            help=f"[{', '.join(name for name, each in api.FORMATS.items() if option in each.options)}] {option.help}",
             metavar=option.value,
             multiple=option.repeats,
             is_flag=not option.value,
         )
-        for name, option in _OF_FORMATS.values()
+        for option in _OF_FORMATS.values()
     )
 )
 
@@ -131,7 +131,7 @@ def take_format_options(given: dict[str, Any]) -> dict[str, Any]:
     used = {name: value for name in _OF_FORMATS if (value := given.pop(name))}
     return {
         name: os.path.abspath(value)
-        if _OF_FORMATS[name][1].is_path
+        if _OF_FORMATS[name].is_path
         else list(value)
         if isinstance(value, tuple)
         else value

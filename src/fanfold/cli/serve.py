@@ -17,12 +17,15 @@ LOOPBACK = "127.0.0.1"
     epilog=options.examples("fanfold serve flows/", "fanfold serve orders.yaml --port 9000 --keep 7d --keep 500")
 )
 @click.argument("paths", nargs=-1, type=click.Path(), metavar="[FILE_OR_DIR]...")
-@click.option("--port", type=click.IntRange(0, 65535), metavar="N", help="Default: 8080, or a lone workflow's own.")
-@click.option("--host", default=LOOPBACK, metavar="ADDRESS", help="Listen here. Default: this machine only.")
-@click.option("--allow-host", "names", multiple=True, metavar="NAME", help="A name that clients reach the server by.")
-@click.option("--max-runs", type=click.IntRange(min=1), metavar="N", help="Runs at once; more get 429. Default: 64.")
+@click.option("--port", type=click.IntRange(0, 65535), metavar="N", help="Default: 8080, or the workflow's own port.")
+@click.option("--host", default=LOOPBACK, metavar="ADDRESS", help="The address to bind. Default: loopback.")
+@click.option("--allow-host", "names", multiple=True, metavar="NAME", help="Accept this host name in requests.")
+@click.option("--max-runs", type=click.IntRange(min=1), metavar="N", help="Concurrent runs; more get 429. Default: 64.")
 @click.option(
-    "--keep", multiple=True, metavar="N|AGE", help="Prune served runs past a count or an age. Default: 10000 and 30d."
+    "--keep",
+    multiple=True,
+    metavar="N|AGE",
+    help="Delete served runs beyond a count or an age. Default: 10000 and 30d.",
 )
 @click.option("-q", "--quiet", is_flag=True, help="Report only problems.")
 @options.log_format
@@ -30,10 +33,10 @@ LOOPBACK = "127.0.0.1"
 @options.implement
 @options.of_formats
 def serve(paths: tuple[str, ...], **given: Any) -> int:
-    """Serve workflows: fire their triggers, answer their routes, and offer a JSON API.
+    """Serve workflows: schedules, webhooks, a JSON API and web pages.
 
-    The default is the current folder. Edits are picked up, and runs that a stop cut short are resumed. The API needs
-    the token in $FANFOLD_TOKEN, or else the one that is made in the home.
+    The default is the current folder. Edited files are reloaded, and interrupted runs are resumed. The API needs
+    the token in $FANFOLD_TOKEN, or else the one in the home's file `token`.
     """
     return _serve(paths or ["."], options=options.take_format_options(given), **given)
 

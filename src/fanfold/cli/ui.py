@@ -15,12 +15,12 @@ from fanfold.errors import UsageError
 
 @click.command(epilog=options.examples("fanfold ui", "fanfold ui enrich --port 8700 --no-browser"))
 @options.run_argument
-@click.option("--port", type=click.IntRange(0, 65535), default=0, metavar="N", help="Default: any that is free.")
+@click.option("--port", type=click.IntRange(0, 65535), default=0, metavar="N", help="Default: a free port.")
 @click.option("--no-browser", is_flag=True, help="Only print the link.")
 def ui(run: str | None, port: int, no_browser: bool) -> int:
-    """Watch and repair the runs of this home in the browser.
+    """Watch, resume and retry runs in the browser.
 
-    It opens on RUN, or else on the list of runs. It listens on this machine only, and fires no triggers.
+    It opens on RUN, or else on the list of runs. It listens only on loopback, and runs no triggers.
     """
     import webbrowser
 

@@ -61,7 +61,7 @@ def run(file: str, only: str | None, inputs: tuple[str, ...], **given: Any) -> i
 def resume(run: str | None, **given: Any) -> int:
     """Continue an interrupted or cancelled run.
 
-    It goes on with the items and workflows that it began with. Recorded work is not repeated.
+    The run keeps its original items and workflow files. Steps that have a checkpoint do not run again.
     """
     with Display(**options.take_showing(given)) as display:
         return display.close(api.resume(run, watcher=display, **given))
@@ -79,10 +79,10 @@ def resume(run: str | None, **given: Any) -> int:
 @options.implement
 @options.showing
 def retry(run: str | None, **given: Any) -> int:
-    """Run again what did not succeed.
+    """Run the failed, cancelled and pending items again.
 
-    It stays in the same run, and reloads the workflow and its code from disk. An effect that has succeeded runs again
-    only if its step was edited or a value that it reads has changed.
+    A retry is part of the same run, and reloads the workflow and its code from disk. A step that has succeeded runs
+    again only if it was edited or a value that it reads has changed.
     """
     with Display(**options.take_showing(given)) as display:
         return display.close(api.retry(run, watcher=display, **given))

@@ -34,7 +34,7 @@ def _is_kestra(document: Document) -> bool:
     return "namespace" in document or any(name.startswith("io.kestra") for name in types)
 
 
-_LOCAL_SCRIPTS = Option("local_scripts", ("--local-scripts",), "Run scripts here even if they name a container image.")
+_LOCAL_SCRIPTS = Option("local_scripts", ("--local-scripts",), "Run scripts locally, not in their container image.")
 
 # The first that recognises a file gets it.
 FORMATS = {
@@ -47,7 +47,7 @@ FORMATS = {
         (
             Option("params", ("-p", "--param"), "A variable.", "K=V", repeats=True),
             Option("params_file", ("-P", "--params-file"), "Variables from a YAML or JSON map.", "FILE", is_path=True),
-            Option("session", ("-t", "--session"), "Its time: a date, daily, hourly, schedule or last.", "WHEN"),
+            Option("session", ("-t", "--session"), "Session time: a date, daily, hourly, schedule or last.", "WHEN"),
             Option("project", ("--project",), "The root that FILE is relative to.", "DIR", is_path=True),
             Option("config", ("-c", "--config"), "A file with secrets and params.", "FILE", is_path=True),
             Option("td_on", ("--td-on",), "Send td operators to this connection instead.", "CONNECTION"),
@@ -66,8 +66,16 @@ FORMATS = {
         _is_kestra,
         (
             _LOCAL_SCRIPTS,
-            Option("namespace_files", ("--namespace-files",), "Default: the flow's folder.", "DIR", is_path=True),
-            Option("namespaces", ("--namespaces",), "Holds a folder of files for each namespace.", "DIR", is_path=True),
+            Option(
+                "namespace_files",
+                ("--namespace-files",),
+                "Namespace files. Default: the flow's folder.",
+                "DIR",
+                is_path=True,
+            ),
+            Option(
+                "namespaces", ("--namespaces",), "A folder with a subfolder for each namespace.", "DIR", is_path=True
+            ),
             Option("first_iteration", ("--first-iteration",), "ForEachItem counts from 1 (default) or 0.", "N"),
         ),
     ),
