@@ -47,6 +47,10 @@ KEPT = Job(  # secrets, downloaded files and key-values
     window=2,
     arguments=("-i", f"api_token={TOKEN}"),
 )
+LONG = Job(  # its log is compacted several times
+    {"flow.yaml": 'steps: [{each: {range: 500}, concurrency: 1, steps: [{http: "URL/a/{{ item }}"}], result: 1}]'},
+    window=1,
+)
 
 
 def contents(place: str) -> Iterator[bytes]:
@@ -61,7 +65,7 @@ def contents(place: str) -> Iterator[bytes]:
 
 
 class Losses(Sweep):
-    jobs = JOBS | {"kept": KEPT}
+    jobs = JOBS | {"kept": KEPT, "long": LONG}
 
     def __init__(self, scratch: Path, server: Server, seed: int) -> None:
         self._store = os.environ.get("SWEEP_STORE") or str(scratch / "store")
@@ -72,7 +76,16 @@ class Losses(Sweep):
         return f"{self._store}/{self.scratch.name}-{self._trials}"
 
     def _command(self, first: tuple[str, ...], *, has_run: bool) -> tuple[str, ...]:
+        if self._has_second_run_that_ended():  # with `reuse`, the command would rightly start a third
+            return ("status", "--state-store", self._place)
         return (*first, "--state-store", self._place, "--resume")
+
+    def _has_second_run_that_ended(self) -> bool:
+        if len(StateStore(self._place).listings()) < 2:
+            return False
+        return (
+            fanfold.get(home=self.scratch / "looking", state_store=self._place).status(live=False)["ended"] is not None
+        )
 
     def _after_command(self, folder: Path) -> Path:
         shutil.rmtree(folder / "home", ignore_errors=True)
