@@ -3,20 +3,28 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from fanfold.errors import BusyError, Failure, FanfoldError, JournalError, SourceError, UsageError, WorkflowError
+from fanfold.errors import BusyError, Failure, FanfoldError, Halt, JournalError, SourceError, UsageError, WorkflowError
 
 if TYPE_CHECKING:
-    from fanfold.api import Counts, Product, Query, Run, Table, check, each, get, prune, resume, retry, run, runs
+    from fanfold.api import Counts, Product, Query, Run, Table, check, get, prune, resume, retry, run, runs
+    from fanfold.api.functions import each, start
+    from fanfold.api.models import llm, llm_async
     from fanfold.tasks import current
+    from fanfold.tasks.python.steps import step
     from fanfold.values import File, Row
 else:
+    _MODULES = {"each": "api.functions", "start": "api.functions", "llm": "api.models", "llm_async": "api.models"}
+    _MODULES |= {"current": "tasks", "step": "tasks.python.steps", "File": "values", "Row": "values"}
 
     def __getattr__(name: str) -> object:
         # Worker processes import this package too, and need almost none of it.
         if name not in __all__:
             raise AttributeError(f"module 'fanfold' has no attribute {name!r}")
-        module = {"current": "tasks", "File": "values", "Row": "values"}.get(name, "api")
-        return getattr(import_module(f"fanfold.{module}"), name)
+        globals()[name] = found = getattr(import_module(f"fanfold.{_MODULES.get(name, 'api')}"), name)
+        return found
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
 
 
 __all__ = [
@@ -25,6 +33,7 @@ __all__ = [
     "Failure",
     "FanfoldError",
     "File",
+    "Halt",
     "JournalError",
     "Product",
     "Query",
@@ -38,9 +47,13 @@ __all__ = [
     "current",
     "each",
     "get",
+    "llm",
+    "llm_async",
     "prune",
     "resume",
     "retry",
     "run",
     "runs",
+    "start",
+    "step",
 ]

@@ -49,6 +49,8 @@ class JournalError(FanfoldError):
 class Halt(FanfoldError):
     """No item can get anywhere until the user acts. It interrupts the run and fails no item."""
 
+    run: Any = None  # the `Run`, once it is raised to the program that has started that
+
 
 class InputNeeded(Halt):
     """A stream's input has not ended, and the command that took the run up does not give it."""

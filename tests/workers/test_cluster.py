@@ -243,9 +243,10 @@ def test_a_frozen_scheduler_interrupts_the_run(home, new_cluster, monkeypatch):
     with new_cluster() as dask:
         dask.add_worker()
         scheduler = dask.scheduler.pid
-        run = fanfold.each([1], lambda _: os.kill(scheduler, signal.SIGSTOP), cluster=dask.address)
+        with pytest.raises(fanfold.Halt, match="does not answer"):
+            fanfold.each([1], lambda _: os.kill(scheduler, signal.SIGSTOP), cluster=dask.address)
+    run = fanfold.get()
     assert (run.state, run.counts.pending) == ("interrupted", 1)
-    assert "does not answer" in run.status()["halt"]["message"]
 
 
 def test_an_unreachable_cluster_is_refused_before_anything_is_stored(home, monkeypatch):

@@ -59,9 +59,10 @@ def test_a_closure_and_its_setup_share_their_variables_and_processes_are_replace
 
 
 def test_a_setup_that_fails_interrupts_the_run_and_fails_no_item(anywhere):
-    run = fanfold.each(range(3), abs, setup=lambda: 1 / 0, **anywhere)
+    with pytest.raises(fanfold.Halt, match="setup failed: ZeroDivisionError"):
+        fanfold.each(range(3), abs, setup=lambda: 1 / 0, **anywhere)
+    run = fanfold.get()
     assert (run.state, run.counts.pending) == ("interrupted", 3)
-    assert "setup failed: ZeroDivisionError" in run.status()["halt"]["message"]
 
 
 @pytest.mark.parametrize("workers", [None, 1])

@@ -1,6 +1,6 @@
 """The one facade. The command line calls nothing else, and `fanfold` itself offers its main parts."""
 
-from fanfold.api.adhoc import Product, Query, each, each_job, each_step
+from fanfold.api.adhoc import Product, Query, each_job, each_step
 from fanfold.api.arguments import settings
 from fanfold.api.handle import Run
 from fanfold.api.home import get, prune, prune_cache, runs
@@ -38,7 +38,6 @@ __all__ = [
     "Table",
     "Watcher",
     "check",
-    "each",
     "each_job",
     "each_step",
     "get",

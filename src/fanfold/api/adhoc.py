@@ -1,5 +1,6 @@
 """A job without a workflow file: one function or one step, for every item."""
 
+import dataclasses
 import os
 import shutil
 import sys
@@ -11,23 +12,22 @@ from functools import partial
 from hashlib import file_digest, sha256
 from pathlib import Path
 from threading import Timer
-from typing import Any, Unpack
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from fanfold import sources, units
-from fanfold.api.arguments import settings, takes
+from fanfold.api.arguments import settings
 from fanfold.api.handle import Run
-from fanfold.api.home import prune
 from fanfold.api.launch import Job, launch
 from fanfold.api.owner import Watcher
 from fanfold.api.view import Home
 from fanfold.api.workflows import FilePath
 from fanfold.engine import check_disk, refuse_replacing
 from fanfold.engine.fanout.intake import PIPE_HINT, PIPE_HINT_SECONDS
-from fanfold.errors import SourceError, UsageError
+from fanfold.errors import UsageError
 from fanfold.formats import Definition, EachJob, load
-from fanfold.formats.definition import WithSetup
+from fanfold.formats.definition import CALLABLE_OPTIONS, WithSetup
 from fanfold.journal import Catalogue, Journal, sync_tree
 from fanfold.plan.options import (
     AttemptOptions,
@@ -61,34 +61,6 @@ class Product:
     lists: Mapping[str, Sequence[Any]]
 
 
-@takes(JobOptions)
-def each(
-    source: FilePath | Iterable[Any] | AsyncIterable[Any] | Query | Product,
-    function: Callable[[Any], Any],
-    *,
-    read: Mapping[str, Any] | None = None,
-    name: str | None = None,
-    home: Home = None,
-    watcher: Watcher | None = None,
-    **options: Unpack[JobOptions],
-) -> Run:
-    """Call a plain or async function for every item of a file, a glob, a data frame or any iterable.
-
-    Items that fail do not raise: look at the run's `state`, `counts` and `results()`. `read` has a file's options,
-    such as `sheet` or `encoding`. With a `name`, the interrupted run of that name is continued, on its stored items
-    and with this function, unless `fresh` is set.
-    """
-    if not callable(function):
-        raise UsageError(f"each takes a function to call for every item, not {type_name(function)}.")
-    options.setdefault("resume", not options.get("fresh"))
-    action = {"python": {"function": _address(function)}}
-    run = each_step(source, action, options, read=read, name=name, function=function, home=home, watcher=watcher)
-    if (status := run.status())["refused"]:
-        prune([run], home=home)
-        raise SourceError(status["error"] or "")
-    return run
-
-
 def each_step(
     source: Any,
     action: Mapping[str, Any],
@@ -104,23 +76,65 @@ def each_step(
     return Run.of(owner.run_to_end(watcher))
 
 
+class Described(NamedTuple):
+    """A job before it is loaded."""
+
+    arguments: EachJob
+    function: Any
+    starting: dict[str, Any]  # the options of the whole run
+    mark: Any  # tells its source from others. None for a Python iterable
+    identity: Any
+    stage: "Stage | None"
+    unread: Any  # an iterable that the engine is to read
+
+
 @contextmanager
 def each_job(
-    source: FilePath | Iterable[Any] | AsyncIterable[Any] | Query | Product,
+    source: Any,
     action: Mapping[str, Any],
+    options: Mapping[str, Any],
+    *,
+    labels: Mapping[str, str] | None = None,
+    flows: FilePath | None = None,
+    trust_data: Sequence[str] = (),
+    **how: Any,
+) -> Iterator[Job]:
+    """Takes the arguments of `described`. Launch it inside the block, which holds the copy of a pipe."""
+    with described(source, action, options, **how) as parts:
+        job = job_of(parts, flows=os.path.abspath(flows) if flows else None, trust_data=list(trust_data))
+        yield dataclasses.replace(job, labels=labels or {})
+
+
+def job_of(parts: Described, **of_definition: Any) -> Job:
+    definition, stage = Definition(folder=os.getcwd(), job=parts.arguments, **of_definition), parts.stage
+    return Job(
+        definition=definition,
+        plan=load(definition, parts.function),
+        identity=parts.identity,
+        settings=replace(settings("start", **parts.starting), items=parts.unread),
+        stage=stage and (lambda journal: ({"items": stage(journal)}, {})),
+        function=parts.function,
+    )
+
+
+@contextmanager
+def described(
+    source: FilePath | Iterable[Any] | AsyncIterable[Any] | Query | Product,
+    action: Mapping[str, Any] | None,
     options: Mapping[str, Any],
     *,
     read: Mapping[str, Any] | None = None,
     name: str | None = None,
     function: Callable[[Any], Any] | None = None,
-    labels: Mapping[str, str] | None = None,
-    flows: FilePath | None = None,
-    trust_data: Sequence[str] = (),
     home: Home = None,
     notify: Callable[[str], object] = warnings.warn,
     reads_late: bool = False,
-) -> Iterator[Job]:
-    """`options` are those of `JobOptions`. Launch it inside the block, which holds the copy of a pipe."""
+) -> Iterator[Described]:
+    """`options` are those of `JobOptions`. Without an action, it is `function` that is called."""
+    if action is None:
+        if not callable(function):
+            raise UsageError(f"each takes a function to call for every item, not {type_name(function)}.")
+        action = {"python": {"function": _address(function)}}
     check_known(options, JobOptions)
     if options.get("quota") and not options.get("rate"):
         raise UsageError("quota names a shared rate, so it needs a rate beside it.")
@@ -129,6 +143,9 @@ def each_job(
     )
     read = {key: value for key, value in (read or {}).items() if value is not None}
     of_each, starting = chosen(options, EachOptions), chosen(options, StartOptions)
+    if callables := {name: given for name in CALLABLE_OPTIONS if callable(given := of_each.get(name))}:
+        of_each |= {name: {"function": _address(given)} for name, given in callables.items()}
+        function = WithSetup(*WithSetup.split(function), callables)
     if units.is_token_rate(starting.get("rate")):  # not a rate of items
         of_each["rate"] = starting.pop("rate")
     if isinstance(batch := of_each.get("batch"), Mapping):
@@ -154,21 +171,12 @@ def each_job(
             options=of_each,
             from_python=function is not None,
         )
-        flows = os.path.abspath(flows) if flows else None
-        definition = Definition(folder=os.getcwd(), job=arguments, flows=flows, trust_data=list(trust_data))
         # How hard it tries and where it saves may change from one command to the next; it is still the same job.
         alike = None if function else [os.getcwd(), mark, read, action, of_each.get("batch"), of_each.get("result")]
         if alike and "more" in of_each:
             alike.append(of_each["more"])
-        yield Job(
-            definition=definition,
-            plan=load(definition, function),
-            identity=["name", name] if name else alike,
-            settings=replace(settings("start", **starting), items=source if written.get("unread") == "items" else None),
-            labels=labels or {},
-            stage=stage and (lambda journal: ({"items": stage(journal)}, {})),
-            function=function,
-        )
+        unread = source if written.get("unread") == "items" else None
+        yield Described(arguments, function, starting, mark, ["name", name] if name else alike, stage, unread)
 
 
 def _with_function_options(

@@ -1,5 +1,6 @@
 """From the options of a call to the engine's settings."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any, Literal, TypeVar
 
@@ -30,11 +31,15 @@ def settings(
 
 
 def takes(*groups: type) -> Callable[[F], F]:
-    """Lists these options in the function's help."""
+    """Lists these options in the function's help and its signature."""
 
     def document(function: F) -> F:
         lines = (f"    {name}: {option.help}" for name, option in declared(*groups).items())
         function.__doc__ = "\n".join([(function.__doc__ or "").rstrip(), "", *lines])
+        signature = inspect.signature(function)
+        named = [each for each in signature.parameters.values() if each.kind is not each.VAR_KEYWORD]
+        named += (inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None) for name in declared(*groups))
+        function.__signature__ = signature.replace(parameters=named)  # type: ignore[attr-defined]
         return function
 
     return document

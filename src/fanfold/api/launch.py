@@ -98,7 +98,7 @@ def launch(job: Job, *, resume: bool = False, fresh: bool = False, home: Home = 
                 "Continue it without --state-store, or add --fresh to start again from the first item."
             )
         if not resume:
-            raise _was_interrupted(earlier)
+            raise _was_interrupted(earlier, job)
         return take_up(RunView(catalogue, earlier, job.function), replace(job.settings, action="resume"), job=job)
     elif resume and (earlier := _ended_unfinished(catalogue, fingerprints)):
         ended = RunView(catalogue, earlier, job.function)
@@ -147,10 +147,11 @@ def launch(job: Job, *, resume: bool = False, fresh: bool = False, home: Home = 
         return Owner(run, holding.pop_all(), supervisor)
 
 
-def _was_interrupted(run: str) -> UsageError:
+def _was_interrupted(run: str, job: Job) -> UsageError:
+    resume, fresh = ("resume=True", "fresh=True") if job.function else ("--resume", "--fresh")
     return UsageError(
         f"run {run} of this same job was interrupted, so nothing was started. "
-        "Add --resume to continue it, or --fresh to start again from the first item."
+        f"Add {resume} to continue it, or {fresh} to start again from the first item."
     )
 
 
@@ -171,7 +172,7 @@ def _stored_run(job: Job, stored: "StoredJob", catalogue: Catalogue, *, resume: 
         status = run.status(live=False)
         is_interrupted = status["state"] == "interrupted"
         if is_interrupted and not (resume or fresh):
-            raise _was_interrupted(run.id)
+            raise _was_interrupted(run.id, job)
         is_unread = status["state"] == "failed" and any(fanout["reading"] for fanout in status["fanouts"])
         if resume and (is_interrupted or is_unread):
             return _continue(run, ownership, replace(job.settings, action="resume", update=is_unread), job, {})
@@ -241,6 +242,11 @@ def _load(
     stored = stored.moved(job.definition.folder if job and journal.replica else find_project(journal, stored))
     if os.path.isdir(stored.folder):
         journal.set_project(describe_project(stored.folder, run.catalogue.home, metadata.project))
+    if job and job.definition.job and stored.job and stored.job.items not in (None, job.definition.job.items):
+        raise UsageError(
+            f"run {run.id} of this job has other items, and has not ended, so nothing was started. Add fresh=True to "
+            f"start on these, or go on with its own: fanfold.resume({run.id!r}, function=...)"
+        )
     if metadata.migrated:
         _learn_steps(journal, stored, run.function)
     definition = replace(stored, job=job.definition.job, options=job.definition.options) if job else stored
@@ -269,7 +275,7 @@ def _executor(settings: Settings, definition: Definition, function: Any) -> Abst
     replaces_workers = job and job.from_python and job.step["python"].get("max_items_per_worker")
     if function and (settings.workers or settings.cluster or replaces_workers):
         check_sendable(*WithSetup.split(function))
-    return open_executor(settings.workers, settings.cluster)
+    return open_executor(settings.workers, settings.cluster, settings.caller)
 
 
 def _interrupted(catalogue: Catalogue, fingerprints: list[str]) -> str | None:

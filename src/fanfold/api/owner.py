@@ -1,16 +1,17 @@
-"""Being a run's owner. The engine gets a thread and a loop of its own, so that it works beside any loop of the
-caller's, and a slow terminal holds up no item. The calling thread is free to watch, and to take the signals."""
+"""Being a run's owner. The engine runs on another thread and another loop than the caller's, so that it works
+beside that, and a slow terminal holds up no item. The calling thread is free to watch, and to take the signals."""
 
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future, wait
 from contextlib import ExitStack, contextmanager
 from contextvars import copy_context
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
 import uvloop
 
+from fanfold.api.shared_loop import is_on_shared_loop, run_shared
 from fanfold.api.status import Status, is_done
 from fanfold.api.view import RunView
 from fanfold.engine import Supervisor
@@ -35,12 +36,16 @@ class Owner:
     def __init__(self, run: RunView, holding: ExitStack, supervisor: Supervisor | None) -> None:
         self.run = run
         self.ended: Future[Status] = Future()  # its last status, once the lock is free
+        self.signals: list[int] = []  # that have come while it ran to its end
         self._holding = holding
         self._supervisor = supervisor
         self.ended.set_running_or_notify_cancel()
 
-    def start(self) -> Self:
-        threading.Thread(target=copy_context().run, args=[self._work], name="fanfold").start()
+    def start(self, *, shared: bool = False) -> Self:
+        """On the process's shared loop, or else on one of its own."""
+        threading.Thread(
+            target=copy_context().run, args=[self._work, run_shared if shared else uvloop.run], name="fanfold"
+        ).start()
         return self
 
     def interrupt(self) -> None:
@@ -49,7 +54,7 @@ class Owner:
             self._supervisor.interrupt()
 
     def run_to_end(self, watcher: Watcher | None = None) -> RunView:
-        received: list[int] = []
+        received = self.signals
 
         def on_signal(number: int) -> None:
             received.append(number)
@@ -58,7 +63,7 @@ class Owner:
         if watcher:
             watcher.started(self.run)
         with _signals(on_signal):
-            self.start()
+            self.start(shared=not is_on_shared_loop())
             told = 0
             try:
                 while not wait([self.ended], WATCH_SECONDS).done:
@@ -75,12 +80,12 @@ class Owner:
             signal.raise_signal(received[0])
         return self.run
 
-    def _work(self) -> None:
+    def _work(self, run_on_loop: Callable[[Coroutine[Any, Any, None]], None]) -> None:
         run = self.run
         try:
             with self._holding:
                 if self._supervisor:
-                    uvloop.run(self._supervisor.run())
+                    run_on_loop(self._supervisor.run())
                 status = run.status(live=False)
                 if is_done(status):
                     run.folder.keep_secrets({})

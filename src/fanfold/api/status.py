@@ -52,6 +52,7 @@ class Status(TypedDict):
     refused: bool  # it came to nothing but its source's refusal
     stale: list[str]
     repeated: int  # effects that had succeeded, and that the latest command ran again
+    unused_calls: int  # recorded calls of Python steps that the latest command's replays did not make
     changed_variables: list[str]  # of the environment, whose new values the latest command accepted
     usage: dict[str, float]
     cache_hits: int
@@ -94,6 +95,7 @@ def read_status(id: str, reader: Reader, *, live: bool, outputs: bool) -> Status
         refused=bad_input and not (fanouts or (end and end["effects"])) and metadata.round == 1,
         stale=end.get("stale", []) if end else [],
         repeated=history[-1]["repeated"] if history else 0,
+        unused_calls=history[-1].get("unused_calls", 0) if history else 0,
         changed_variables=history[-1]["changed_variables"] if history else [],
         usage=metadata.usage,
         cache_hits=metadata.cache_hits,

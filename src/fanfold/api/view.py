@@ -49,7 +49,7 @@ class RunView:
     @property
     def outputs(self) -> Any:
         status = self.status(outputs=True)
-        self._note_masks(status["masked"])
+        self.note_masks(status["masked"])
         return status["outputs"]
 
     @property
@@ -116,7 +116,7 @@ class RunView:
                 for page in reader.outcomes(fanout, start):
                     settled = [outcome for at, outcome in enumerate(page, start) if outcome[0] == at] if live else page
                     start = settled[-1][0] + 1 if settled else start
-                    self._note_masks(reader.codec.has_masked)
+                    self.note_masks(reader.codec.has_masked)
                     yield start, [result for _, state, _, result in settled if state <= State.REUSED]
                     if len(settled) < len(page):
                         return
@@ -157,10 +157,10 @@ class RunView:
 
     def _rows(self, reader: Reader, fanout: FanOut, start: int = 0, *, failed: bool) -> Iterator[list[Row]]:
         for page in reader.failed_rows(fanout) if failed else reader.rows(fanout, start):
-            self._note_masks(reader.codec.has_masked)
+            self.note_masks(reader.codec.has_masked)
             yield page
 
-    def _note_masks(self, found: bool) -> None:
+    def note_masks(self, found: bool) -> None:
         if found and not self.has_masked:
             self.has_masked = True
             self.on_masked(MASKED)

@@ -10,15 +10,20 @@ from fanfold.api.handle import Run
 from fanfold.api.home import find
 from fanfold.api.launch import Job, launch, take_up
 from fanfold.api.owner import Watcher
+from fanfold.api.reporting import Reporter, run_in_foreground
+from fanfold.api.results import R, T
 from fanfold.api.view import Home
+from fanfold.engine import Settings
 from fanfold.errors import DataError, UsageError
 from fanfold.formats import Definition, load
 from fanfold.formats.definition import WithSetup
 from fanfold.formats.implementations import references
 from fanfold.journal import Catalogue
 from fanfold.plan.options import ResumeOptions, RetryOptions, StartOptions
+from fanfold.tasks.python.loading import newest
 
 FilePath = str | os.PathLike[str]
+OfItem = Callable[[Any], Any] | None
 Implementations = Mapping[str, str | Callable[[dict[str, Any]], Any]]  # by task type; text is FILE:FUNCTION
 
 
@@ -98,44 +103,60 @@ def run(
 
 @takes(ResumeOptions)
 def resume(
-    run: Run | str | None = None,
+    run: Run[T, R] | str | None = None,
     *,
     function: Callable[[Any], Any] | None = None,
     setup: Callable[[], Any] | None = None,
+    key: OfItem = None,
+    per: OfItem = None,
+    skip: OfItem = None,
     implement: Implementations | None = None,
+    progress: bool = True,
     home: Home = None,
     watcher: Watcher | None = None,
     **given: Unpack[ResumeOptions],
-) -> Run:
+) -> Run[T, R]:
     """Continue an interrupted or cancelled run."""
     how = settings("resume", **given)
-    owner = take_up(
-        _with(find(run, home, how.state_store), function, setup), how, implement=references(implement or {})
-    )
-    return Run.of(owner.run_to_end(watcher))
+    again = _with(find(run, home, how.state_store), function, setup, {"key": key, "per": per, "skip": skip})
+    return _go_on(again, how, implement, watcher, progress)
 
 
 @takes(RetryOptions)
 def retry(
-    run: Run | str | None = None,
+    run: Run[T, R] | str | None = None,
     *,
     function: Callable[[Any], Any] | None = None,
     setup: Callable[[], Any] | None = None,
+    key: OfItem = None,
+    per: OfItem = None,
+    skip: OfItem = None,
     implement: Implementations | None = None,
+    progress: bool = True,
     home: Home = None,
     watcher: Watcher | None = None,
     **given: Unpack[RetryOptions],
-) -> Run:
+) -> Run[T, R]:
     """Run again what did not succeed, in the same run. The workflow is reloaded from disk."""
     how = settings("retry", **given)
-    owner = take_up(
-        _with(find(run, home, how.state_store), function, setup), how, implement=references(implement or {})
-    )
-    return Run.of(owner.run_to_end(watcher))
+    again = _with(find(run, home, how.state_store), function, setup, {"key": key, "per": per, "skip": skip})
+    return _go_on(again, how, implement, watcher, progress)
 
 
-def _with(run: Run, function: Callable[[Any], Any] | None, setup: Callable[[], Any] | None) -> Run:
-    """What is not given stays as the run has it."""
-    its_function, its_setup = WithSetup.split(run.function)
-    function, setup = function or its_function, setup or its_setup
-    return Run(run.catalogue, run.id, WithSetup(function, setup) if setup else function)
+def _go_on(run: Run, how: Settings, implement: Implementations | None, watcher: Watcher | None, progress: bool) -> Run:
+    owner = take_up(run, how, implement=references(implement or {}))
+    if watcher or not ((job := run.definition().job) and job.from_python):
+        owner.run_to_end(watcher)
+    else:
+        run_in_foreground(owner, run, Reporter() if progress else None)
+    return run
+
+
+def _with(run: Run, function: Any, setup: Any, options: Mapping[str, OfItem]) -> Run:
+    """What is not given is what the run has, as it is defined by now."""
+    its = run.function if isinstance(run.function, WithSetup) else WithSetup(run.function, None)
+    function, setup = function or newest(its.function), setup or newest(its.setup)
+    given = {name: newest(each) for name, each in its.options.items()} | {name: f for name, f in options.items() if f}
+    again: Run = Run(run.catalogue, run.id, WithSetup(function, setup, given) if setup or given else function)
+    again.ordered, again.source_index = run.ordered, run.source_index
+    return again

@@ -10,9 +10,10 @@ from typing import Self
 import click
 
 from fanfold.api import MASKED, LogLine, Run, RunView, Status, printed, prune, result_lines
+from fanfold.api.progress import Progress
+from fanfold.api.summary import harmless
 from fanfold.cli.events import ProgressEvents, emit
-from fanfold.cli.progress import Progress
-from fanfold.cli.summary import format_log, harmless, print_json, summary
+from fanfold.cli.summary import format_log, print_json, summary
 from fanfold.errors import BusyError, FanfoldError, JournalError
 from fanfold.values import OutputType
 

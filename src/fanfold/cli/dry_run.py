@@ -6,7 +6,7 @@ import sys
 import click
 
 from fanfold import api
-from fanfold.cli.summary import harmless
+from fanfold.api.summary import harmless
 from fanfold.values import to_json
 
 

@@ -23,7 +23,15 @@ class Withdrawn(Halt):
     """Its turn came only after the run was interrupted, so it does not start."""
 
 
+def idempotency_key(run: str, identity: str) -> str:
+    return blake2b(f"{run}/{identity}".encode(), digest_size=16).hexdigest()
+
+
 class Attempt:
+    depth = 0  # how many functions wait for it
+    ended = False
+    made_calls: Any = None
+
     def __init__(
         self,
         replay: ReplayState,
@@ -37,7 +45,7 @@ class Attempt:
         self._replay, self._path = replay, path
         self._address = replay.address(path)
         self._item = replay.outermost_index
-        self.idempotency_key = blake2b(f"{run.folder.id}/{replay.identity(path)}".encode(), digest_size=16).hexdigest()
+        self.idempotency_key = idempotency_key(run.folder.id, replay.identity(path))
         self.attempt = attempt
         self.timeout = timeout
         self.token = token
@@ -47,7 +55,7 @@ class Attempt:
         self.isolated = replay.isolated
         self.executor = run.executor
         self.limit: asyncio.Timeout | None = None
-        self._scope = scope
+        self.replay, self.path, self.scope = replay, path, scope
         self.made: list[Path] = []
         self.found: list[Any] = []
 
@@ -76,6 +84,24 @@ class Attempt:
     def add(self, item: Any) -> None:
         self.found.append(loaded(item))  # a copy, since the function may go on changing it
 
+    @property
+    def owner(self) -> object:
+        """The same for all attempts until the run is taken up again."""
+        return self._run.owner
+
+    @property
+    def calls(self) -> Any:
+        """The `engine.calls.Calls` of a function's steps."""
+        self.made_calls = self.made_calls or self._run.new_calls(self)
+        return self.made_calls
+
+    def tell_calls(self, method: str, *args: Any) -> None:
+        """From any thread."""
+        if threading.get_ident() == self._run.thread:
+            getattr(self.calls, method)(*args)
+        else:
+            self._run.loop.call_soon_threadsafe(self.tell_calls, method, *args)
+
     def clock(self, *, running: bool) -> None:
         if running and self._run.gate.closed:
             raise Withdrawn("the run is stopping")
@@ -83,7 +109,7 @@ class Attempt:
             self.limit.reschedule(self._run.loop.time() + self.timeout if running else None)
 
     def files(self) -> list[File]:
-        return list(files_in(self._scope))
+        return list(files_in(self.scope))
 
     def hide(self, credential: str, made: bool = True) -> None:
         self._run.journal.vault.hide(credential, made=made)

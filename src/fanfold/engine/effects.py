@@ -15,7 +15,7 @@ from fanfold.engine.context import Attempt, Withdrawn
 from fanfold.engine.dispatch import runs
 from fanfold.engine.limits import RateLimiter, forever
 from fanfold.engine.quotas import Quota
-from fanfold.engine.replay import MISSING, ReplayState
+from fanfold.engine.replay import MISSING, ReplayState, unused_calls
 from fanfold.engine.traffic import Held, Traffic
 from fanfold.engine.unwinding import SampleEnded, Suspended
 from fanfold.errors import DataError, Failure, Halt, JournalError, timed_out
@@ -93,6 +93,7 @@ async def _run_effect(task: Task, step: Step, replay: ReplayState, scope: Scope,
             try:
                 timeout = policy.timeout_seconds(scope) if policy and policy.timeout_seconds else None
                 context = Attempt(replay, path, scope, attempt, timeout, token)
+                context.depth = depth
                 request = _render(task, context, scope)
                 traffic.admit(request)
                 asked = _asked(task, step, request, journal)
@@ -177,10 +178,21 @@ def _request_today(task: Task, path: str, replay: ReplayState, scope: Scope, att
 
 async def _perform(task: Task, request: Any, context: Attempt) -> Any:
     try:
-        if context.timeout is None:
-            output = await task.perform(request, context)
-        else:
-            output = await _within(context.timeout, context, task.perform(request, context))
+        try:
+            if context.timeout is None:
+                output = await task.perform(request, context)
+            else:
+                output = await _within(context.timeout, context, task.perform(request, context))
+        except BaseException as error:
+            context.ended = True
+            if context.made_calls:
+                await context.calls.close(error)
+            raise
+        context.ended = True
+        if context.made_calls:
+            await context.calls.close(None)
+        elif task.chunked and (replay := context.replay).checkpoints:
+            replay.run.unused_calls += unused_calls(replay.checkpoints, f"{context.path}.", lambda path: False)
     except (Failure, JournalError, Halt):
         raise
     except (Exception, asyncio.CancelledError) as error:

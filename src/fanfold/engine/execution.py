@@ -3,7 +3,7 @@
 import asyncio
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import msgspec
@@ -14,7 +14,7 @@ from fanfold.engine.quotas import Quota
 from fanfold.engine.services import Services
 from fanfold.errors import Halt
 from fanfold.journal import Journal, RunFolder
-from fanfold.plan import Plan
+from fanfold.plan import Plan, Step
 from fanfold.tasks.base import Executor
 from fanfold.tasks.resources import Resources
 
@@ -43,6 +43,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     has_input: bool = False  # the command is the job's own, so a pipe that it names is the job's input
     items: Any = None  # the iterable of a job that reads it while it runs
     items_loop: asyncio.AbstractEventLoop | None = None  # that an async one belongs to
+    caller: Any = None  # the `CallerLoop` on which async functions run, if not on the run's own
 
     @property
     def reloads(self) -> bool:
@@ -63,6 +64,7 @@ class Execution:
         settings: Settings,
         executor: Executor,
         idle_seconds: float,
+        new_calls: Callable[[Any], Any],
     ) -> None:
         metadata = journal.metadata
         self.plan = plan
@@ -91,6 +93,10 @@ class Execution:
         self._quotas: dict[str, Quota] = {}
         self.locks: dict[str, asyncio.Semaphore] = {}
 
+        self.owner = object()
+        self.new_calls = new_calls  # handed in, since those are steps, and steps have contexts
+        self.called_steps: dict[Any, Step] = {}
+
         self.memory: dict[str, Any] = {}
         self.reuse: ReuseRecords | None = None
         self.files_opened: set[str] = set()  # the real paths of those that templates have read
@@ -105,7 +111,7 @@ class Execution:
         self.cancelled = settings.action == "cancel"
         self.has_effects = False
         self.pipes_read: set[str] = set()  # by the address of their fan-out. Another reading would miss their start
-        self.repeated = 0
+        self.repeated = self.unused_calls = 0
         self.sampled: dict[str, dict[str, Any]] = {}
         self.stale: list[str] = []
         journal.before_commit.append(self._write_checkpoints)

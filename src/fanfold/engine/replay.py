@@ -12,7 +12,6 @@ and one of the values that it read, and stands while both are the same. Three ru
 import asyncio
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from copy import copy
 from typing import Any, NamedTuple
 from zlib import crc32
 
@@ -33,6 +32,7 @@ NO_CHECKPOINTS: Checkpoints = {}
 _NO_EFFECT = ("", MISSING)
 _NOTHING_READ = 1  # a digest of 0 is one that format 1 did not store
 _TRAIL = 1 << 32
+CALL_MARK = "#"  # in the path of a call that a function has made, between its name and the digest of its arguments
 
 
 class Rerun(NamedTuple):
@@ -102,9 +102,22 @@ class ReplayState:
 
     def fork(self) -> "ReplayState":
         self.flush()
-        branch = copy(self)
+        branch = self._copy()
         branch.unwritten = []
         return branch
+
+    def for_call(self, path: str, checkpoints: Checkpoints) -> "ReplayState":
+        """For a call that a function makes. All that it reads is in its path, so no other can make it stale."""
+        call = self._copy()
+        call.prefix, call.checkpoints, call.unwritten, call.detached, call._reruns = path, checkpoints, [], [], {}
+        return call
+
+    def _copy(self) -> "ReplayState":
+        """Several times quicker than `copy.copy`."""
+        copy = ReplayState.__new__(ReplayState)
+        for name in self.__slots__:
+            setattr(copy, name, getattr(self, name))
+        return copy
 
     def join(self, branch: "ReplayState") -> None:
         self._trail = crc32(branch.trail().to_bytes(8), self.trail())
@@ -258,7 +271,10 @@ class ReplayState:
     ) -> Any:
         """Write its output and the items that it has found, and give the output back as a replay would."""
         journal, state = self.run.journal, State.SUCCESS
-        packed = journal.codec.pack(output)
+        try:
+            packed = journal.codec.pack(output)
+        except DataError as error:
+            raise error.unstorable() from None
         earlier = self.checkpoints.get((path, Part.OUTPUT)) if self.checkpoints else None
         if found or (earlier and (path, Part.FOUND) in self.checkpoints):
             if not self.fanout:
@@ -480,6 +496,23 @@ class ReplayState:
         if value is not None and part <= Part.UNTIL:
             self._trail = crc32(checkpoint.value, self.trail())
         return value
+
+
+def unused_calls(checkpoints: Checkpoints, prefix: str, was_made: Callable[[str], bool]) -> int:
+    """How many recorded calls of the function under this prefix it has not made this time."""
+    return sum(
+        part in (Part.OUTPUT, Part.FANOUT) and checkpoint.state not in (State.FAILED, Standing.VOID)
+        for (path, part), checkpoint in checkpoints.items()
+        if path.startswith(prefix) and path.count(CALL_MARK, len(prefix)) == 1 and not was_made(path)
+    )
+
+
+def recall_to_debug(checkpoints: Checkpoints, path: str, version: int) -> Checkpoint | None:
+    """What a retry would replay of a function's call: a success, or a failure that it has caught."""
+    checkpoint, allowed = checkpoints.get((path, Part.OUTPUT)), checkpoints.get((path, Part.ALLOWED))
+    if checkpoint is None or checkpoint.step != version:
+        return None
+    return checkpoint if checkpoint.state != State.FAILED or (allowed and allowed.state == State.SUCCESS) else None
 
 
 def _values_read(step: Step, scope: Scope) -> list[Any] | None:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from fanfold.engine.execution import Settings
 from fanfold.engine.host import OutsideHost
+from fanfold.engine.replay import CALL_MARK
 from fanfold.errors import Failure, Position, UsageError
 from fanfold.journal import FanOut, Journal, State, find_fanout
 from fanfold.plan import Each, Expand, Plan, all_steps
@@ -54,6 +55,8 @@ def _check_fit(plan: Plan, fanouts: list[FanOut]) -> None:
         return
     for fanout in fanouts:
         shape = fanout.shape
+        if CALL_MARK in shape.address:  # a function has made it
+            continue
         same = [step.action for step in steps if step.id and f".{shape.address}".endswith(f".{step.id}")]
         form = (shape.records is not None, shape.cuts is not None)
         if not any(isinstance(each, Each) and _form(each) == form for each in same):

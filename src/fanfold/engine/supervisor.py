@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from fanfold.engine.calls import Calls
 from fanfold.engine.execution import Execution, Settings
 from fanfold.engine.flow import run_workflow
 from fanfold.engine.limits import Gate
@@ -28,6 +29,10 @@ _LASTING = ("concurrency", "rate", "sample", "budget")  # what was given once ho
 _CHOICES = ("update", "cause", "where", "step", "downstream", "keep_stale")
 COMMANDS_KEPT = 100
 BEAT_SECONDS = 0.05  # how long what nobody waits for stays uncommitted, and how soon a cancel request is seen
+
+
+class _ChosenHaveRun(Halt):
+    """A retry has done all that it was asked to."""
 
 
 class Supervisor:
@@ -73,7 +78,7 @@ class Supervisor:
             self._replica.stop_waiting()
 
     async def run(self) -> None:
-        run = Execution(*self._parts)
+        run = Execution(*self._parts, Calls)
         self._gate = run.gate
         run.gate.closed |= self._stop.is_set()
         for notice in run.plan.notices:
@@ -99,6 +104,8 @@ class Supervisor:
                 halt["unit"] = run.halt.unit
             if isinstance(run.halt, InputChanged):
                 halt["bad_input"] = True
+            if isinstance(run.halt, _ChosenHaveRun):
+                halt["as_asked"] = True
             metadata.halt = halt
         if not walk.cancelled():
             metadata.end = {
@@ -109,7 +116,7 @@ class Supervisor:
             }
         elif not run.interrupted:
             metadata.end = Ending(state="cancelled", time=time.time())
-        self._history[-1].update({"ended": time.time(), "repeated": run.repeated})
+        self._history[-1].update({"ended": time.time(), "repeated": run.repeated, "unused_calls": run.unused_calls})
         metadata.history = self._history
 
     async def _watch(self, run: Execution, walk: asyncio.Task[Any]) -> None:
@@ -164,7 +171,7 @@ async def _outcome(run: Execution, replay: ReplayState) -> Ending:
         journal.log("warning", "", None, f"A sample ends before the step {str(stop)!r}, which has effects.")
         return Ending(state="failed" if any(sample["failed"] for sample in run.sampled.values()) else "success")
     except ItemsLeft as left:
-        await run.stop(Halt(str(left)))
+        await run.stop(_ChosenHaveRun(str(left)))
     except Failure as failure:
         metadata.outputs = failure.details.get("outputs", {})
         state = "cancelled" if failure.kind == "cancelled" else "failed"

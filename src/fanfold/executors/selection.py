@@ -7,7 +7,9 @@ from fanfold.errors import Halt, UsageError
 from fanfold.tasks.base import Executor
 
 
-def open_executor(workers: int | None = None, cluster: Any = None) -> AbstractContextManager[Executor]:
+def open_executor(
+    workers: int | None = None, cluster: Any = None, caller: Any = None
+) -> AbstractContextManager[Executor]:
     """For one owner of one run. `cluster` is a scheduler's address, a Dask cluster, or a client, which stays open."""
     if cluster:
         from fanfold.executors.dask.executor import connected
@@ -19,7 +21,7 @@ def open_executor(workers: int | None = None, cluster: Any = None) -> AbstractCo
         return nullcontext(ProcessExecutor(workers))
     from fanfold.executors.threads import ThreadExecutor
 
-    return nullcontext(ThreadExecutor())
+    return nullcontext(ThreadExecutor(caller))
 
 
 def check_sendable(function: Any, setup: Any) -> None:

@@ -6,12 +6,13 @@ A plain function that may have to be ended, for its time-out or since it is susp
 import asyncio
 import inspect
 import threading
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from fanfold.errors import Failure, UsageError
+from fanfold.executors.caller_loop import CallerLoop
 from fanfold.executors.requests import Requests
 from fanfold.executors.shipping import Shipments, name_of
 from fanfold.executors.wire import Unloadable
@@ -83,7 +84,8 @@ class ThreadExecutor:
     window = least_window = 0
     cluster = None
 
-    def __init__(self) -> None:
+    def __init__(self, caller: CallerLoop | None = None) -> None:
+        self._caller = caller
         self._runtime: _Runtime | None = None
         self._functions = Shipments(_Prepared)
         self._processes: Executor | None = None
@@ -106,7 +108,7 @@ class ThreadExecutor:
             prepared.has_name = False
             context.clock(running=True)
         if not prepared.is_set_up:
-            prepared.resource, prepared.is_set_up = await _set_up(function.setup, context, runtime), True
+            prepared.resource, prepared.is_set_up = await _set_up(function.setup, context, runtime, self._caller), True
         attempt = _LocalAttempt(context, runtime, prepared.resource)
         try:
             if prepared.is_async:
@@ -115,7 +117,7 @@ class ThreadExecutor:
                 result = await _to_its_end(runtime.threads.submit(attempt.call, target, args, kwargs), attempt)
             else:
                 result = await runtime.threads.submit(attempt.call, target, args, kwargs)
-            return await attempt.finish(result) if type(result) in UNFINISHED else result
+            return await _finish(attempt, result, self._caller) if type(result) in UNFINISHED else result
         finally:
             attempt.ended = True
             if attempt.requests:
@@ -126,6 +128,10 @@ class ThreadExecutor:
 
         self._processes = self._processes or ProcessExecutor(_A_PROCESS_FOR_EACH_CALL)
         return await self._processes.call(function, args, kwargs, context)
+
+
+def _finish(attempt: _LocalAttempt, started: Any, caller: CallerLoop | None) -> Awaitable[Any]:
+    return caller.run(attempt.finish(started), started) if caller else attempt.finish(started)
 
 
 async def _to_its_end(future: asyncio.Future[Any], attempt: _LocalAttempt) -> Any:
@@ -152,14 +158,14 @@ async def _load(function: Any, context: Context, runtime: _Runtime) -> Callable[
     return await runtime.threads.submit(_LocalAttempt(context, runtime).call, load, (), {})  # type: ignore[no-any-return]
 
 
-async def _set_up(setup: Any, context: Context, runtime: _Runtime) -> Any:
+async def _set_up(setup: Any, context: Context, runtime: _Runtime, caller: CallerLoop | None) -> Any:
     """Once for all calls, and outside their time-outs."""
 
     async def run() -> Any:
         attempt = _LocalAttempt(context, runtime)
         try:
             result = await runtime.threads.submit(attempt.call, function, (), {})
-            return await attempt.finish(result) if type(result) in UNFINISHED else result
+            return await _finish(attempt, result, caller) if type(result) in UNFINISHED else result
         except Failure as failure:
             raise setup_failed(failure) from None
 

@@ -30,9 +30,6 @@ NOTICE = 7  # a method of the context that gives nothing back, its args and kwar
 REQUEST = 8  # its number, what is wanted ("ask", "new_folder" or "flush"), and for "ask" the pickled handler
 
 
-NOTICES = ("log", "hide", "spend", "add", "tell_calls")  # those methods
-
-
 class Unloadable(Halt):
     """A worker cannot import the function, so it was not called."""
 

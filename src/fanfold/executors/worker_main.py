@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from fanfold.errors import DataError, Failure, FanfoldError, UsageError
 from fanfold.executors import wire
-from fanfold.tasks.current import Handler, call_has_ended
+from fanfold.tasks.current import NOTICES, Handler, call_has_ended
 from fanfold.tasks.python import loading, printing
 from fanfold.tasks.python.calling import UNFINISHED, Attempt, setup_failed
 from fanfold.tasks.python.plain import plain
@@ -129,7 +129,7 @@ class WorkerContext:
         self.ended = False
 
     def __getattr__(self, name: str) -> Any:
-        if name in wire.NOTICES:
+        if name in NOTICES:
             return partial(self._notify, name)
         if name in ("folder", "run_folder"):
             return getattr(self.definition, name)

@@ -1,7 +1,7 @@
 """A workflow as a run keeps it: the text of every file that it was loaded from."""
 
 import os
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
@@ -15,6 +15,8 @@ from fanfold.formats.implementations import Implementation, find_implementation
 from fanfold.formats.registry import FORMATS, recognise
 from fanfold.plan import Plan
 
+CALLABLE_OPTIONS = ("key", "per", "skip")  # a program may give a function of the item for these
+
 
 class EachJob(msgspec.Struct, kw_only=True):
     """The arguments of a job without a workflow file."""
@@ -25,6 +27,7 @@ class EachJob(msgspec.Struct, kw_only=True):
     step: dict[str, Any]  # the action, with its options and how it is tried
     options: dict[str, Any]  # those of `plan.options.EachOptions`
     from_python: bool = False
+    items: str | None = None  # tells the items that a program has given from others
 
     @property
     def action(self) -> str:
@@ -104,10 +107,11 @@ class Definition(msgspec.Struct, kw_only=True):
 
 
 class WithSetup(msgspec.Struct, frozen=True):
-    """A function and its `setup`, which go together wherever a run holds the function."""
+    """A function, its `setup` and the options that are functions, which go together wherever a run holds them."""
 
     function: Any  # None: the one that the run has stored
-    setup: Callable[[], Any]
+    setup: Callable[[], Any] | None
+    options: Mapping[str, Callable[[Any], Any]] = {}
 
     def __call__(self, item: Any) -> Any:
         return self.function(item)
@@ -122,13 +126,18 @@ def load(definition: Definition, function: Callable[[Any], Any] | None = None) -
     if (job := definition.job) and job.from_python:
         given = zip(("function", "setup"), WithSetup.split(function), strict=True)
         options = job.step["python"] | {name: value for name, value in given if value is not None}
-        if missing := ", ".join(f"{name}=..." for name, value in options.items() if value is None):
+        named = {
+            name: job.options[name]["function"] for name in CALLABLE_OPTIONS if type(job.options.get(name)) is dict
+        }
+        named |= function.options if isinstance(function, WithSetup) else {}
+        if missing := ", ".join(f"{name}=..." for name, value in (options | named).items() if value is None):
             raise UsageError(
                 "this run calls a function of the Python program that started it. From there, call "
                 f"fanfold.resume(RUN, {missing}) or fanfold.retry(RUN, {missing})."
             )
-        step = job.step | {"python": options}
-        definition = msgspec.structs.replace(definition, job=msgspec.structs.replace(job, step=step))
+        of_each = job.options | {name: {"function": value} for name, value in named.items()}
+        job = msgspec.structs.replace(job, step=job.step | {"python": options}, options=of_each)
+        definition = msgspec.structs.replace(definition, job=job)
     if definition.flows and not definition.texts and not os.path.isdir(definition.flows):
         raise UsageError(f"--flows: there is no folder {definition.flows}.")
     if definition.format is None:

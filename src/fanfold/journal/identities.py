@@ -7,6 +7,7 @@ reading, and so its idempotency keys. Nothing is stored here for a source that i
 from collections.abc import Iterable
 from itertools import islice
 
+from fanfold.journal.reader import Reader
 from fanfold.journal.records import Carry, FanOut, State, item_key
 from fanfold.journal.writer import Journal
 
@@ -68,7 +69,7 @@ def carry_over(journal: Journal, fanout: FanOut, carry: Carry, start: int = 0) -
         journal.touch(fanout)
 
 
-def serial_of(journal: Journal, fanout: FanOut, index: int) -> int:
+def serial_of(journal: Reader, fanout: FanOut, index: int) -> int:
     if fanout.shape.lineage is None:
         return index
     return int(journal.query("SELECT serial FROM identities WHERE item = ?", item_key(fanout.id, index))[0][0])

@@ -32,6 +32,7 @@ class Command(TypedDict):
     began: float
     ended: float | None  # None while it is live, or if it was killed
     repeated: int  # effects that had succeeded, and ran again
+    unused_calls: NotRequired[int]  # recorded calls of functions that their replay did not make
     changed_variables: list[str]  # of the environment, whose new values it accepted
 
 
@@ -50,6 +51,7 @@ class Halted(TypedDict):
     budget: bool
     unit: NotRequired[str]  # of that budget
     bad_input: NotRequired[bool]  # a stream's input is not the one that the run began with
+    as_asked: NotRequired[bool]  # nothing is wrong: a retry has run the items that were chosen
 
 
 class Entry(Generic[T]):

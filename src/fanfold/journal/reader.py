@@ -125,6 +125,11 @@ class Reader:
             for key, version, began, ended, state in self.query(sql, base + start, base + stop)
         }
 
+    def end_times(self, fanout: FanOut, start: int, stop: int, limit: int) -> list[tuple[int, float]]:
+        """The first indexes from `start` to `stop` that have ended, and when."""
+        sql = "SELECT key - ?1, ended FROM items WHERE key >= ?1 + ?2 AND key < ?1 + ?3 ORDER BY key LIMIT ?4"
+        return self.query(sql, item_key(fanout.id), start, stop, limit)
+
     def whole_list_bytes(self, stored: StoredList) -> int:
         """The size of a stored list, or 0 if this is only a stretch of one."""
         sql = "SELECT sum(count), sum(length(data)) FROM chunks WHERE key >= ? AND key < ?"

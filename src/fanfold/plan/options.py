@@ -112,7 +112,10 @@ class EachOptions(TypedDict, total=False):
         int | str | Mapping[str, int | str] | None, Option("Items are lists of N rows, or of a size such as 10MB.", "N")
     ]
     split_failed: Annotated[bool, Option("Halve a failed batch until the bad rows stand alone.")]
-    key: Annotated[str | None, Option("An item's identity, as in item.id.", "EXPR", form="expression", sees="item")]
+    key: Annotated[
+        str | Callable[[Any], Any] | None,
+        Option("An item's identity, as in item.id.", "EXPR", form="expression", sees="item"),
+    ]
     reuse: Annotated[bool | Literal["key"], Option("Take the results of earlier runs for items that have not changed.")]
     version: Annotated[
         str | int | None, Option("With --reuse: change it, and all items run again.", "TEXT", form="setting")
@@ -122,7 +125,8 @@ class EachOptions(TypedDict, total=False):
         Option("With --reuse: if these files change, all items run again.", "GLOB", form="setting", repeats=True),
     ]
     skip: Annotated[
-        str | None, Option("Skip the items for which this holds.", "CONDITION", form="condition", sees="item")
+        str | Callable[[Any], Any] | None,
+        Option("Skip the items for which this holds.", "CONDITION", form="condition", sees="item"),
     ]
     result: Annotated[
         str | None,
@@ -141,7 +145,8 @@ class EachOptions(TypedDict, total=False):
         Option("Stop before added items pass this total. Default: 1 million.", "N", units.count, form="setting"),
     ]
     per: Annotated[
-        str | None, Option("Limit items by this value, as in item.customer.", "EXPR", form="expression", sees="item")
+        str | Callable[[Any], Any] | None,
+        Option("Limit items by this value, as in item.customer.", "EXPR", form="expression", sees="item"),
     ]
     per_concurrency: Annotated[
         int | None, Option("Items at once for each value. With 1, they run in order.", "N", units.count, form="setting")

@@ -14,6 +14,9 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Handler = Callable[..., Awaitable[T]]
 
+# The methods of a context that give nothing back, and so reach the run from a worker too.
+NOTICES = ("log", "hide", "spend", "add", "tell_calls")
+
 
 class Current:
     """What a function sees of its attempt: the members of its `Context`, its `resource`, and a way to the run."""
@@ -56,7 +59,7 @@ class _NoRun:
         print(text, file=sys.stderr)
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("add", "hide", "spend"):
+        if name in NOTICES:
             return lambda *args, **kwargs: None
         raise AttributeError(f"outside a run, current() has no {name!r}")
 

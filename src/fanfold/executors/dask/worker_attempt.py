@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from fanfold.errors import Failure, Halt, JournalError, timed_out
-from fanfold.executors import wire
 from fanfold.executors.dask import file_transfer, messages
 from fanfold.executors.dask.messages import Call, Chunk, Inputs, Outputs, changed, is_local, leaves
 from fanfold.executors.dask.mirror import Mirror
 from fanfold.executors.dask.session import STOPPING, Session
 from fanfold.storage.remote_file import RemoteFile, keeping_copies
+from fanfold.tasks.current import NOTICES
 from fanfold.tasks.python.exceptions import describe
 from fanfold.values import File
 
@@ -120,7 +120,7 @@ class WorkerAttempt:
         return self._channel.request(self._call.id, wanted, payload)
 
     def __getattr__(self, name: str) -> Any:
-        if name in wire.NOTICES:
+        if name in NOTICES:
             return partial(self._notify, name)
         raise Halt(f"a task on a worker has no `context.{name}`. Give its TaskType `stays=True`.")
 

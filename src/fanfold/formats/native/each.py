@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from fanfold import units
-from fanfold.errors import Position, UsageError, WorkflowError
+from fanfold.errors import DataError, Position, UsageError, WorkflowError
 from fanfold.formats import lowering
 from fanfold.formats.fields import Fields, boolean
 from fanfold.formats.native.call import lower_call
@@ -22,7 +22,7 @@ from fanfold.plan import Action, Batching, Each, Expr, FailurePolicy, Save, has_
 from fanfold.plan.builder import fan_out
 from fanfold.plan.options import EachOptions, Limits, declared
 from fanfold.storage.files import resolve
-from fanfold.values import Verbatim
+from fanfold.values import Scope, Verbatim, loaded
 
 _OPTIONS = declared(Limits, EachOptions)
 EACH_KEYS = (
@@ -155,6 +155,8 @@ def _lower_options(fields: Fields, sees: str, outer: Place) -> dict[str, Any]:
                 lowered[name] = place.setting(fields, name, parse)
             case "template":
                 lowered[name] = place.record(fields.source[name], fields.position(name))
+            case "expression" | "condition" if place.project.definition.job and type(fields.get(name)) is dict:
+                lowered[name] = _of_item(name, fields.get(name)["function"], place)
             case "expression":
                 lowered[name] = place.expression(fields, name)
             case "condition":
@@ -162,6 +164,25 @@ def _lower_options(fields: Fields, sees: str, outer: Place) -> dict[str, Any]:
         if sees == "result" and f"{name}_reads" in (*Each.__struct_fields__, *FailurePolicy.__struct_fields__):
             lowered[f"{name}_reads"] = place.notes.reads()
     return lowered
+
+
+def _of_item(option: str, given: Any, place: Place) -> Expr:
+    """A program's function in place of an expression."""
+    from fanfold.tasks.python import annotations, exceptions, loading
+
+    try:
+        function = given if callable(given) else loading.load(given, place.folder)
+    except ValueError as error:
+        raise UsageError(f"{option}: {error}") from None
+    types, item = annotations.types_of(function), place.item or ""
+
+    def call(scope: Scope) -> Any:
+        try:
+            return function(*types.arguments([loaded(scope[item])], {})[0])
+        except Exception as error:
+            raise DataError(f"{option}: {exceptions.describe(error)}") from None
+
+    return call
 
 
 def _columns(loop: Loop, *, batched: bool) -> dict[str, Position]:

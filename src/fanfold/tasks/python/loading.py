@@ -2,12 +2,13 @@
 
 import importlib
 import importlib.util
+import inspect
 import os
 import sys
 import threading
 import zlib
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -57,6 +58,15 @@ def reference_to(function: Callable[..., Any]) -> str | None:
         lambda owner, part: getattr(owner, part, None), name.split("."), sys.modules.get(str(module))
     )
     return f"{module}:{name}" if found is function else None
+
+
+def newest(function: Any) -> Any:
+    """What its name means by now. A notebook's cell may have defined it anew."""
+    if isinstance(function, partial):
+        return partial(newest(function.func), *function.args, **function.keywords)
+    name, inner = getattr(function, "__qualname__", ""), inspect.unwrap(function)
+    found = getattr(inner, "__globals__", {}).get(name)
+    return found if getattr(found, "__qualname__", None) == name else function
 
 
 def _import_module(name: str, folder: Path) -> ModuleType:

@@ -5,8 +5,8 @@ import time
 from collections import deque
 from typing import TYPE_CHECKING
 
-from fanfold.api import FanOutStatus, Status
-from fanfold.cli.summary import counts, elapsed, usage
+from fanfold.api.status import FanOutStatus, Status
+from fanfold.api.summary import counts, elapsed, usage
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -18,7 +18,8 @@ BAR_AFTER_SECONDS = 0.3  # a short run ends before a bar is worth drawing
 
 
 class Progress:
-    def __init__(self) -> None:
+    def __init__(self, *, draws_bars: bool = True) -> None:
+        self.has_shown, self._draws_bars = False, draws_bars
         self._began = self._last_line = time.monotonic()
         self._samples: dict[str, deque[tuple[float, int]]] = {}
         self._live: Live | None = None
@@ -29,16 +30,26 @@ class Progress:
         speeds = [self._speed(fanout, now) for fanout in fanouts]
         if status["usage"] and speeds:
             speeds[-1] += f", {usage(status['usage'])}"
-        if sys.stderr.isatty():
+        if self._draws_bars and sys.stderr.isatty():
             if now - self._began > BAR_AFTER_SECONDS:
+                self.has_shown = True
                 self._draw(self._bars(status, fanouts, speeds, now))
         elif now - self._last_line > min(max(LINE_SECONDS, (now - self._began) / 10), 60):
-            self._last_line = now
+            self._last_line, self.has_shown = now, True
             for fanout, speed in zip(fanouts, speeds, strict=True):
                 print(
                     f"{fanout['step']}: {_share(fanout)}, {counts(fanout)}, {speed}",
                     file=sys.stderr,
                 )
+
+    def measure(self, status: Status) -> list[tuple[int, int, str]]:
+        """For another kind of bar: how many items of each fan-out have ended, of how many, and all that in words."""
+        spent = f", {usage(status['usage'])}" if status["usage"] else ""
+        bars = []
+        for fanout in status["fanouts"][-5:]:
+            now = self._speed(fanout, time.monotonic()) if status["state"] == "running" else status["state"]
+            bars.append((_done(fanout), fanout["total"], f"{_share(fanout)}, {counts(fanout)}, {now}{spent}"))
+        return bars
 
     def hide(self) -> None:
         if self._live:
