@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,10 @@ from support import crash, wait_until, write
 
 import fanfold
 from fanfold.errors import BusyError, UsageError
+from fanfold.replication.lease import Lease
+from fanfold.replication.log import RunLog
+from fanfold.replication.place import StateStore
+from fanfold.replication.replica import Replica
 
 FLOW = """
     steps:
@@ -113,3 +118,21 @@ def test_a_run_that_began_without_the_store_is_not_started_again_in_it(cli, serv
     crash(cli.start("run", write("flow.yaml", FLOW)), gate)
     with pytest.raises(UsageError, match="is not in that state store"):
         fanfold.run("flow.yaml", state_store=folder, resume=True)
+
+
+def test_an_owner_that_has_been_silent_for_long_starts_no_effect_before_it_has_asked(home, folder, monkeypatch):
+    """As after a freeze, but here no heartbeat can be the first to notice the takeover."""
+    monkeypatch.setattr(Replica, "_beat", lambda self: None)
+    started = []
+
+    def take_over():
+        log = RunLog(StateStore(folder), fanfold.get().id)
+        Lease(log, "another").claim(log.store.probe() + 60)
+
+    def work(number):
+        started.append(number)
+        threading.Timer(0.5, take_over if number == 1 else list).start()
+
+    with pytest.raises(BusyError, match="taken over"):
+        fanfold.each([1, 2], work, rate="1/s", state_store=folder)
+    assert started == [1]

@@ -45,6 +45,10 @@ _CAUSELESS = "items (key, state, version, began, ended, result)"
 class Replica(Protocol):
     """A copy elsewhere, which a commit has to reach in place of the disk."""
 
+    @property
+    def is_overdue(self) -> bool:
+        """Another may have taken the run over by now. Only a write can tell."""
+
     def keep_files(self, folder: Path) -> None:
         """They go with the next commit."""
 
@@ -102,6 +106,8 @@ class Journal(Reader):
     @property
     def awaits_commit(self) -> bool:
         """Whether an effect has to wait for `committed` before it starts."""
+        if self.replica and self.replica.is_overdue:
+            return True
         return self.needs_commit or (self._syncing_needed_commit and self._commits.syncing)
 
     def replicate(self, replica: Replica) -> None:
@@ -330,7 +336,7 @@ class Journal(Reader):
         self._write()
         self._syncing_needed_commit, self.needs_commit = self.needs_commit, False
         if not self._db.in_transaction:
-            return None
+            return self._sync if self.replica and self.replica.is_overdue else None
         try:
             self._db.execute("COMMIT")
         except sqlite3.Error as error:

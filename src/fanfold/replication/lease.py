@@ -28,10 +28,15 @@ class Lease:
         self.log, self._disk = log, disk
         self.seconds = _lease_seconds()
         self.last = Record(owner=f"{disk}-{os.urandom(4).hex()}", lease_seconds=self.seconds, disk=disk)
-        self.written = time.monotonic()
+        self._written = _now()
         self.failure: JournalError | None = None  # after which nothing more is written
         self.impatient = threading.Event()  # once it is set, a request that fails is not made again
         self._appending = threading.Lock()
+
+    @property
+    def silence(self) -> float:
+        """Seconds since its last record was sent. Only the wall clock counts a machine's sleep."""
+        return max(time.monotonic() - self._written[0], time.time() - self._written[1])
 
     def claim(self, store_time: float) -> None:
         """For the holder of the local run's lock. Raises BusyError if the run's owner is heard from."""
@@ -44,24 +49,26 @@ class Lease:
                 time.sleep(last.lease_seconds / 100)
         claim = replace(last, number=last.number + 1, owner=self.last.owner, lease_seconds=self.seconds)
         claim = replace(claim, fences=last.fences + (claim.number,) * bool(last.lease_seconds), blocks=(), pages=b"")
+        sent = _now()
         # Compaction frees old numbers, so a claim that was slow to arrive counts only if it is the last record.
         if not log.append(claim) or log.head().record.number != claim.number:
             raise BusyError(
                 f"run {log.run} is still going elsewhere. Wait for it, or end it: "
                 f"fanfold cancel {log.run} --state-store {log.store.place}"
             )
-        self.last, self.written = claim, time.monotonic()
+        self.last, self._written = claim, sent
 
     def append(self, *, blocks: tuple[str, ...] = (), pages: bytes = b"", **changes: Any) -> None:
         with self._appending:
             record = replace(self.last, number=self.last.number + 1, blocks=blocks, pages=pages, **changes)
+            sent = _now()
             if not self.patiently(self.log.append, record):
                 self.failure = TakenOver(
                     f"run {self.log.run} has been taken over by another process, which had not heard from this one "
                     f"for {self.seconds:g} s. Nothing more is recorded here."
                 )
                 raise self.failure
-            self.last, self.written = record, time.monotonic()
+            self.last, self._written = record, sent
 
     def patiently(self, request: Callable[..., T], *arguments: Any) -> T:
         """Trouble that lasts raises JournalError, which interrupts the run."""
@@ -84,6 +91,10 @@ class Lease:
 
 class TakenOver(JournalError, BusyError):
     """The run goes on elsewhere."""
+
+
+def _now() -> tuple[float, float]:
+    return time.monotonic(), time.time()
 
 
 def _lease_seconds() -> float:

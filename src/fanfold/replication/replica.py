@@ -6,7 +6,6 @@ commit goes on before that. Heartbeats and compaction have a thread each.
 
 import sqlite3
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -76,6 +75,10 @@ class Replica:
         with self._or_fail(), self.log.store.refusing():
             self.lease.patiently(read)
 
+    @property
+    def is_overdue(self) -> bool:
+        return self.lease.silence > self.lease.seconds / 2
+
     def stop_waiting(self) -> None:
         self.lease.impatient.set()
 
@@ -134,7 +137,7 @@ class Replica:
             blocks = chain.from_iterable(frames.blocks() for frames in commits)
             changes |= self._pages(blocks) | {"database_bytes": commits[-1].database_bytes, "disk": self._disk}
             self._has_committed = True
-        if changes:
+        if changes or (self._has_committed and self.is_overdue):
             self.lease.append(**changes)
         self._compact_if_due(has_new_snapshot=snapshot is not None)
 
@@ -195,7 +198,7 @@ class Replica:
         lease, seconds = self.lease, self.lease.seconds / BEATS_A_LEASE
         with suppress(JournalError):  # the next commit raises it again
             while not self._closing.wait(seconds / 2):
-                if lease.last.number and time.monotonic() - lease.written > seconds / 2:
+                if lease.last.number and lease.silence > seconds / 2:
                     lease.append()
                     if self._sending.acquire(blocking=False):
                         try:
