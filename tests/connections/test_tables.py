@@ -5,6 +5,7 @@ import json
 import sqlite3
 from contextlib import closing
 from decimal import Decimal
+from pathlib import Path
 
 import pytest
 
@@ -185,3 +186,12 @@ def test_a_pooler_and_generated_columns_are_no_obstacle(opened, pgbouncer):
     )
     assert not write(opened(pgbouncer.url), ({"id": 4, "twice": 0}, {"tags": ["a", "b,c"], "x": float("inf")}))
     assert pgbouncer.query("table t") == [(4, ["a", "b,c"], float("inf"), 8)]
+
+
+def test_a_key_that_neither_a_row_nor_a_command_can_have_is_refused_before_any_item_starts(flow):
+    Path("rows.csv").write_text("id\n1\n")
+    run = flow(
+        "steps: [{each: rows.csv, steps: [{run: [touch, ran]}], save: {table: t, on: 'sqlite:x.db', upsert: idd}}]"
+    )
+    assert "have 'idd', the key to upsert by. Did you mean 'id'?" in run.error
+    assert not Path("ran").exists()

@@ -233,3 +233,12 @@ def test_local_parts_and_folders(cli):
         == "2\n4\n"
     )
     assert cli.run("each", "days/*/", "-j", 1, "--", "echo", "{{ item.name }}").stdout == "1\n2\n"
+
+
+def test_a_save_keeps_an_object_that_has_changed_since_the_run_wrote_it(flow, server, lake):
+    server.reply("/2", lambda request: 500 if request.nth == 1 else {})
+    flow(f"steps: [{{each: [1, 2], steps: [{{http: '{server.url}/{{{{ item }}}}'}}], save: '{lake.uri}/out.jsonl'}}]")
+    lake.put("out.jsonl", "edited")
+    (saved,) = fanfold.retry().status()["saved"]
+    assert lake.get("out.jsonl") == b"edited"
+    assert lake.get(saved.removeprefix(f"{lake.uri}/")).count(b'"success"') == 2

@@ -172,6 +172,9 @@ class Sink(Protocol):
     def key_of(self, record: Any) -> str | None:
         """What it will know this record of the source by, if the source tells."""
 
+    def check_fields(self, fields: list[str]) -> None:
+        """Raises Failure if records with no fields but these could not be told apart."""
+
     async def check(self) -> None:
         """Raises Failure if it could take no result."""
 

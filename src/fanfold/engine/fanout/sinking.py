@@ -41,6 +41,9 @@ async def open_sink(
         return None
     try:
         await sink.check()
+        # Any other result may bring the key.
+        if each.result_type == "command" and (columns := fanout.shape.layout.get("columns")):
+            sink.check_fields([*columns, "stdout", "result.stdout"])
     except Failure as failure:
         message = f"the results cannot be saved to {sink.name}: {failure}"
         if not fresh:

@@ -10,6 +10,7 @@ from fanfold.errors import Failure
 from fanfold.sinks.records import records_of
 from fanfold.tasks.base import Context, Options, TaskType
 from fanfold.tasks.sql import connection
+from fanfold.tasks.sql.tables.columns import check_keys
 from fanfold.tasks.sql.tables.writer import TableWriter, check_connection
 from fanfold.tasks.threads import Threads
 from fanfold.values import OutputType
@@ -48,6 +49,9 @@ class TableSink:
 
     def key_of(self, record: Any) -> str | None:
         return self._writer.key_of(record if isinstance(record, dict) else {"item": record})
+
+    def check_fields(self, fields: Sequence[str]) -> None:
+        check_keys(self._writer.keys, fields)
 
     async def check(self) -> None:
         if not self._is_checked:

@@ -116,11 +116,15 @@ def columns_for(records: Records, keys: Sequence[str]) -> tuple[dict[str, str], 
         elif name.lower() not in wanted or not _read_the_same(values, columns[in_source[name.lower()]]):
             columns[f"result.{name}"] = values
     named = {name.lower(): name for name in columns}
-    for key in keys:
-        if key.lower() not in named:
-            hint = suggest(key, columns, "fields")
-            raise _refusal(f"neither the items nor their results have {key!r}, the key to upsert by. {hint}")
+    check_keys(keys, list(columns))
     return {name: _kind(values) for name, values in columns.items()}, [named[key.lower()] for key in keys]
+
+
+def check_keys(keys: Sequence[str], fields: Sequence[str]) -> None:
+    for key in keys:
+        if key.lower() not in map(str.lower, fields):
+            hint = suggest(key, fields, "fields")
+            raise _refusal(f"neither the items nor their results have {key!r}, the key to upsert by. {hint}")
 
 
 def _values(maps: Iterable[dict[Any, Any]]) -> dict[Any, list[Any]]:
