@@ -16,9 +16,9 @@ from fanfold.storage.store import StorageError
 from fanfold.values import File
 
 
-def matches(pattern: str, folder: Path) -> Iterator[File]:
+def matches(pattern: str, folder: Path, *, as_parts: bool = False) -> Iterator[File]:
     try:
-        yield from globs.matches(pattern, folder)
+        yield from globs.matches(pattern, folder, as_parts=as_parts)
     except StorageError as error:
         raise SourceError(str(error)) from None
 

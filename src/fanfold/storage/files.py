@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from fanfold.storage import atomic_write
-from fanfold.storage.remote_file import FOLDER, RemoteFile, name_in
+from fanfold.storage.remote_file import FOLDER, RemoteFile, RemotePart, name_in
 from fanfold.storage.store import PART_BYTES, Download, Entry, Missing, changed, is_web
 from fanfold.storage.uris import is_uri, locate, open_store, open_uri
 from fanfold.values import File
@@ -100,7 +100,7 @@ def _open_remote(uri: str, download: Download) -> Iterator[OpenFile]:
             raise changed(uri) from None
 
 
-class _Prefetched(RemoteFile):
+class _Prefetched(RemotePart):
     __slots__ = ("download",)
     download: "Future[Download]"
 

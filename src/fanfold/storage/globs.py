@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from fanfold.storage.remote_file import FOLDER, RemoteFile
+from fanfold.storage.remote_file import FOLDER, RemoteFile, RemotePart
 from fanfold.storage.store import Entry, StorageError, is_web
 from fanfold.storage.uris import is_uri, locate
 from fanfold.values import File
@@ -25,9 +25,9 @@ def is_glob(text: str) -> bool:
     return not is_web(text) and ("*" in text or "?" in text)
 
 
-def matches(pattern: str, folder: Path) -> Iterator[File]:
+def matches(pattern: str, folder: Path, *, as_parts: bool = False) -> Iterator[File]:
     """A pattern that ends in `/` gives folders. As in a shell, no wildcard matches the dot that starts a name."""
-    return _remote(pattern) if is_uri(pattern) else _local(pattern, folder)
+    return _remote(pattern, RemotePart if as_parts else RemoteFile) if is_uri(pattern) else _local(pattern, folder)
 
 
 def _fixed(pattern: str) -> str:
@@ -55,7 +55,7 @@ def _local(pattern: str, folder: Path) -> Iterator[File]:
             yield File(path, found.st_size, dt.datetime.fromtimestamp(found.st_mtime, dt.UTC), kind, root)
 
 
-def _remote(pattern: str) -> Iterator[File]:
+def _remote(pattern: str, kind: type[RemoteFile]) -> Iterator[File]:
     bucket, written = locate(pattern)
     wants_folders, written = written.endswith("/"), written.rstrip("/")
     prefix = _fixed(written)
@@ -71,7 +71,7 @@ def _remote(pattern: str) -> Iterator[File]:
         if isinstance(entry, str) or entry.key.endswith("/"):  # a folder, or the empty object that marks one
             continue
         if _fits(entry.key.removeprefix(above).split("/"), matchers):
-            yield RemoteFile.of(bucket.uri(entry.key), entry, root)
+            yield kind.of(bucket.uri(entry.key), entry, root)
 
 
 def _folders(listing: Iterator[Entry | str], above: str) -> Iterator[str]:

@@ -35,6 +35,7 @@ class RemoteFile(File):
 
     __slots__ = ("_copies", "version")
     ever_made: ClassVar = False  # until then, items need not be searched for one
+    is_value: ClassVar = True
 
     def __init__(
         self,
@@ -48,7 +49,7 @@ class RemoteFile(File):
         super().__init__(path, size, modified, mime_type, root)
         self.version = version  # its ETag; empty if a change would not show
         self._copies: Copies | None = None
-        RemoteFile.ever_made = True
+        RemoteFile.ever_made |= self.is_value
 
     @classmethod
     def of(cls, uri: str, entry: Entry, root: str | None = None) -> "RemoteFile":
@@ -95,6 +96,13 @@ class RemoteFile(File):
 
     def _owner(self) -> "Copies":
         return self._copies or _current.get() or _of_the_process(os.getpid())
+
+
+class RemotePart(RemoteFile):
+    """One whose records are the items. No step sees it, so it costs them nothing."""
+
+    __slots__ = ()
+    is_value: ClassVar = False
 
 
 class Copies:

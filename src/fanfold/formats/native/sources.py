@@ -202,7 +202,7 @@ def _glob(fields: Fields, place: Place) -> Source:
 
         def files() -> Iterator[File]:
             file = None
-            for file in matches(written, context.folder):
+            for file in matches(written, context.folder, as_parts=bool(wants_rows)):
                 if file.modified.timestamp() <= before:  # a younger one may still be being written
                     if wants_rows:
                         parts.append(file.path)
