@@ -111,6 +111,21 @@ def test_a_replayed_function_adds_its_items_again(cli, server):
     assert sorted(lines("calls")) == list("1234567")
 
 
+def test_a_replayed_step_of_a_function_adds_its_items_again(home):
+    calls = []
+
+    @fanfold.step
+    def look(item):
+        calls.append(item)
+        fanfold.current().add("found")
+
+    def visit(item):
+        look(item)
+        assert fanfold.current().attempt == 2
+
+    assert items(fanfold.each(["seed"], visit, retry=1)) == calls == ["seed", "found"]
+
+
 def test_an_attempt_that_fails_adds_nothing(home):
     def visit(item):
         if item == "seed":

@@ -68,7 +68,7 @@ def test_ctrl_c_that_also_ends_the_writer_is_not_the_end_of_the_input(cli):
     wait_until(Path("first").exists)
     running.signal(signal.SIGINT)
     running.popen.stdin.close()
-    assert "has not ended" in running.wait(130).stderr
+    assert "the same command with --resume" in running.wait(130).stderr
     assert not Path("out.csv").exists()
 
 
@@ -150,6 +150,40 @@ def test_a_generator_gives_its_next_item_only_after_the_last_has_run(home):
 
     run = fanfold.each(numbers(), lambda number: ran[number].set(), stream=True)
     assert (run.state, items(run)) == ("success", [0, 1, 2])
+
+
+def test_an_async_generator_runs_on_the_callers_loop_and_gets_each_row_back_before_the_next(home):
+    async def main():
+        queue, rows = asyncio.Queue(), []
+
+        async def numbers():
+            while (number := await queue.get()) < 3:
+                yield number
+
+        queue.put_nowait(0)
+        async for row in fanfold.start(numbers(), str, stream=True):
+            rows.append(row.result)
+            queue.put_nowait(len(rows))
+        return rows
+
+    assert asyncio.run(main()) == ["0", "1", "2"]
+
+
+def test_a_generator_is_given_again_with_resume(home):
+    seen = []
+
+    def numbers(fails):
+        yield from ({"n": n} for n in range(3))
+        assert not fails
+        yield {"n": 3}
+
+    def work(row):
+        seen.append(row["n"])
+
+    options = {"stream": True, "key": lambda row: row["n"], "concurrency": 1}
+    first = stopped(lambda: fanfold.each(numbers(fails=True), work, **options))
+    run = fanfold.each(numbers(fails=False), work, resume=True, **options)
+    assert (run.id, run.state, seen) == (first.id, "success", [0, 1, 2, 3])
 
 
 def test_an_async_generator_streams(home):

@@ -33,6 +33,7 @@ class FanOutStatus(TypedDict):
     blocked: int  # of the pending ones, those that wait for the limits of their `per` value
     closed: bool  # whether its input has ended, so that the total is final
     reading: bool  # it is a stream whose input has not ended
+    needs_input: bool  # and that is a pipe or a generator, which has to be given again
     found: int  # of the total, those that items have added
     duplicates: int  # records of a stream that were passed over, since their key was stored
     causes: list[dict[str, Any]]  # one that is an inner fan-out lists that fan-out's causes under `inner`
@@ -136,6 +137,7 @@ def _of_fanout(fanout: FanOut, first_cause: int, *, live: bool) -> FanOutStatus:
         blocked=fanout.tally.blocked if live else 0,
         closed=fanout.tally.closed,
         reading=fanout.tally.reading,
+        needs_input=fanout.tally.reading and fanout.shape.once,
         found=fanout.tally.found,
         duplicates=fanout.tally.duplicates,
         causes=fanout.describe_causes(first_cause),

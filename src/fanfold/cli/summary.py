@@ -63,10 +63,14 @@ def _next_steps(status: Status) -> list[tuple[str, str]]:
         step = f" --step {failing['step']}" if len(status["fanouts"]) > 1 else ""
         steps.append((f"fanfold logs {run} --item {failing['causes'][0]['index']}", "see why one failed"))
         steps.append((f"fanfold results {run}{step} --failed", "list all that failed"))
+    if needs_input := state != "running" and any(fanout.get("needs_input") for fanout in status["fanouts"]):
+        steps.append(("the same command with --resume", "give the input again, and continue"))
     if status["halt"] and status["halt"]["budget"]:
         steps.append((f"fanfold resume {run} --budget N", "continue up to a higher budget"))
     elif state in ("interrupted", "cancelled"):
-        steps.append((f"fanfold resume {run}", "continue where it stopped"))
+        steps.append(
+            (f"fanfold resume {run}", "finish the stored items" if needs_input else "continue where it stopped")
+        )
         if failing:
             steps.append((f"fanfold retry {run}", "or continue, and run again what failed"))
     elif state == "warning" and not failing:  # what was allowed is settled, so a retry would run nothing
