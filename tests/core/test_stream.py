@@ -216,9 +216,12 @@ def test_a_generator_that_raises_keeps_what_it_gave(home):
         yield from range(3)
         raise OSError("lost")
 
-    run = stopped(lambda: fanfold.each(numbers(), str, stream=True))
-    assert (run.state, run.counts.success) == ("failed", 3)
-    assert "OSError: lost" in run.error
+    rows = []
+    with pytest.raises(FanfoldError, match="OSError: lost"):
+        rows.extend(row.result for row in fanfold.start(numbers(), str, stream=True))
+    assert (fanfold.get().state, rows) == ("failed", ["0", "1", "2"])
+    with pytest.raises(FanfoldError, match="OSError: lost"):
+        fanfold.each(numbers(), str, stream=True)
 
 
 def test_a_slow_stream_gets_a_partial_batch(home, monkeypatch):

@@ -119,9 +119,10 @@ def conclude(owner: Owner, run: RunView, reporter: Reporter | None, check: Check
         reporter.close(run, status, raises=is_stuck)
     if halt and is_stuck:
         command = "retry" if any(fanout["failed"] for fanout in status["fanouts"]) else "resume"
-        error = Halt(
-            f"{halt['message']}\nWhat has ended is kept. To go on: fanfold.{command}({run.id!r}, function=...)"
-        )
+        how = f"fanfold.{command}({run.id!r}, function=...)"
+        if any(fanout["needs_input"] for fanout in status["fanouts"]):
+            how = "the same call with resume=True"
+        error = Halt(f"{halt['message']}\nWhat has ended is kept. To go on: {how}")
         error.run = run
         raise error
 
