@@ -105,7 +105,7 @@ def each(
     owner = _launch(source, function, read, name, home, options, None)
     run = Run[Any, Any].of(owner.run)
     run.ordered, run.source_index = ordered, index_of(source)
-    run_in_foreground(owner, run, Reporter() if progress else None, _raise_for_bad_source)
+    run_in_foreground(owner, run, Reporter() if progress else None, _refuse_if_empty_handed)
     return run
 
 
@@ -139,7 +139,7 @@ def start(
         caller.decide(use=True)
     launching = partial(_launch, source, function, read, name, home, options, caller)
     reporter = Reporter(draws_bars=False) if progress else None  # a bar would be drawn over what the caller prints
-    run = StartedRun[Any, Any](Live(launching, reporter, caller, _raise_for_bad_source))
+    run = StartedRun[Any, Any](Live(launching, reporter, caller, _refuse_if_empty_handed))
     run.ordered, run.source_index = ordered, index_of(source)
     return run
 
@@ -193,13 +193,11 @@ def _is_in_memory(source: Any) -> bool:
     return is_frame or (isinstance(source, Iterable) and not isinstance(source, (str, bytes, os.PathLike)))
 
 
-def _raise_for_bad_source(owner: Owner) -> None:
-    """A run that has come to nothing but that is removed, or it would pass for the latest."""
+def _refuse_if_empty_handed(owner: Owner) -> None:
+    """A run that has come to nothing but its source's refusal would pass for the latest."""
     if (status := owner.ended.result())["refused"]:
         prune([owner.run], home=owner.run.catalogue.home)
         raise SourceError(status["error"] or "")
-    if status["bad_input"] and any(fanout["reading"] for fanout in status["fanouts"]):  # or its end would go unseen
-        raise SourceError(f"{status['error']}\nWhat has ended is kept. To go on: the same call with resume=True")
 
 
 def _nested(

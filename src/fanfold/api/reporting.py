@@ -114,15 +114,17 @@ def conclude(owner: Owner, run: RunView, reporter: Reporter | None, check: Check
     if check:
         check(owner)
     halt = (status := owner.ended.result())["halt"]
-    is_stuck = bool(halt and not (halt["budget"] or halt.get("as_asked") or owner.signals))
+    why = halt["message"] if halt and not (halt["budget"] or halt.get("as_asked") or owner.signals) else None
+    if status["bad_input"] and any(fanout["reading"] for fanout in status["fanouts"]):
+        why = status["error"]  # or a loop over its rows would end as if the input had
     if reporter:
-        reporter.close(run, status, raises=is_stuck)
-    if halt and is_stuck:
-        command = "retry" if any(fanout["failed"] for fanout in status["fanouts"]) else "resume"
+        reporter.close(run, status, raises=bool(why))
+    if why:
+        command = "retry" if not halt or any(fanout["failed"] for fanout in status["fanouts"]) else "resume"
         how = f"fanfold.{command}({run.id!r}, function=...)"
         if any(fanout["needs_input"] for fanout in status["fanouts"]):
             how = "the same call with resume=True"
-        error = Halt(f"{halt['message']}\nWhat has ended is kept. To go on: {how}")
+        error = Halt(f"{why}\nWhat has ended is kept. To go on: {how}")
         error.run = run
         raise error
 
