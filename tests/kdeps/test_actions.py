@@ -170,7 +170,7 @@ def test_a_model_server_that_is_not_there_is_named_once(nowhere, once, monkeypat
     run = once(action("chat", prompt="{{item}}") | {"items": list("abcdefghijk")})
     assert [entry["success"] for entry in run.outputs["data"]] == [False] * 11
     assert sum("ollama serve" in line.text for line in run.logs()) == 1
-    assert "ollama serve" in run.status()["fanouts"][0]["causes"][0]["message"]
+    assert sum("ollama serve" in cause["message"] for cause in run.status()["fanouts"][0]["causes"]) == 1
 
 
 @pytest.mark.parametrize(("follows", "status"), [({}, 200), ({"followRedirects": False}, 302)])

@@ -7,6 +7,7 @@ from support import lines, write
 import fanfold
 from fanfold import api
 from fanfold.errors import WorkflowError
+from fanfold.formats import workflow_files
 
 HEAD = "apiVersion: kdeps.io/v1\nkind: Workflow\nmetadata: {name: tally, version: 2.1.0, targetActionId: last}\n"
 
@@ -60,7 +61,7 @@ def test_wrapped_resources_and_older_names_load_from_the_folder(once):
     assert once(HEAD, n=4).outputs["data"] == {"twice": 8, "b": 2, "version": "2.1.0"}
     codes = [once(HEAD, n=n).outputs["error"]["code"] for n in (400, 1.5, 0)]
     assert codes == ["PREFLIGHT_FAILED", "VALIDATION_ERROR", "INTERNAL_ERROR"]
-    assert api.workflow_files(api.prepare("workflow.yaml").plan.entry.folder)[0].name == "workflow.yaml"
+    assert workflow_files(api.prepare("workflow.yaml").plan.entry.folder)[0].name == "workflow.yaml"
 
 
 @pytest.mark.parametrize(

@@ -58,5 +58,4 @@ __all__ = [
     "settings",
     "take_up",
     "with_inputs",
-    "workflow_files",
 ]

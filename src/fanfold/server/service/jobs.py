@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from fanfold.api.launch import Job
-from fanfold.errors import Failure, Position, UsageError
+from fanfold.errors import Failure, FanfoldError, Position, UsageError
 from fanfold.formats import Argument
 from fanfold.formats.native.uploads import media_type_with
 from fanfold.journal import Journal, Vault, schema, sync_tree
@@ -39,7 +39,10 @@ class Text(str):
 
 def _takes_file(plan: Plan, name: str) -> bool:
     """Whether the plan would take text for a path there. It is asked with a path of our own."""
-    return any(isinstance(value, File) for value in plan.admit({name: "/"}).values())
+    try:
+        return any(isinstance(value, File) for value in plan.admit({name: "/"}).values())
+    except FanfoldError:  # it takes no such text at all
+        return False
 
 
 def requested(job: Job, values: Mapping[str, Any]) -> Job:
