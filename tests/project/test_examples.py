@@ -27,6 +27,7 @@ NEEDS = {
     "remote-data.md": ["shop", "lake"],
     "kubernetes.md": ["lake"],
     "llm.md": ["model"],
+    "python.md": ["model"],
     "scaling.md": ["scheduler"],
 }
 PATIENCE_SECONDS = 280

@@ -14,6 +14,7 @@ import openai
 import pydantic
 import pytest
 import requests
+from llm.batch_standin import batches  # noqa: F401
 from llm.standin import completion, nowhere, prompt_of, refusal  # noqa: F401
 
 import fanfold
@@ -171,3 +172,17 @@ def test_outside_a_run_llm_is_a_plain_call(model):
         fanfold.llm("a", sytem="tiny")
     with pytest.raises(fanfold.Failure, match=r"Path\(name\)"):
         fanfold.llm("a", attach="a.png")
+
+
+@pytest.mark.parametrize("options", [{}, {"workers": 1}])
+def test_all_items_share_one_batch_of_the_provider_also_from_within_steps_and_fan_outs(model, batches, options):  # noqa: F811
+    @fanfold.step
+    def ask(word):
+        return fanfold.llm(word, model="tiny", mode="batch")
+
+    def work(words):
+        return fanfold.each(words, ask).values()
+
+    run = fanfold.each([[f"a{n}", f"b{n}"] for n in range(5)], work, concurrency=2, **options)
+    assert run.values() == [[f"A{n}", f"B{n}"] for n in range(5)]
+    assert (list(map(len, batches.prompts)), run.status()["unused_calls"]) == ([10], 0)

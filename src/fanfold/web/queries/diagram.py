@@ -10,12 +10,14 @@ from collections import Counter
 from collections.abc import Container
 from typing import Any
 
+from fanfold.engine.replay import CALL_MARK
 from fanfold.journal import Part, State
 from fanfold.journal.insight import InsightReader
 from fanfold.plan.outline import Node, arm_label
 from fanfold.web.queries.sketches import Box, Lanes, Sketcher, inner_nodes
 
 PASSES_SHOWN = 3
+CALLS_SHOWN = 100
 _PASSED = ("success", "warning", "skipped", "")
 
 
@@ -30,6 +32,8 @@ class Diagram:
         traces = reader.traces(key).items()
         self._traces = {at: each for at, each in traces if each.state != State.FAILED or each.round >= round}
         self._paths = dict.fromkeys(path for path, _ in self._traces)
+        for path in [path for path in self._paths if CALL_MARK in path]:  # its callers have been reached too
+            self._paths |= dict.fromkeys(path[: dot.start()] for dot in re.finditer(r"\.", path))
 
     def draw(self, nodes: list[Node] | None, prefix: str = "") -> list[Box]:
         """Where the steps were generated at run time, they are those that have records."""
@@ -98,6 +102,9 @@ class Diagram:
             case "sleep" if isinstance(record, float) and record > time.time():
                 return unfinished
             case _:
+                if calls := [each for each in self._recorded(f"{path}.") if CALL_MARK in each["id"]]:
+                    box.lanes = [("", [self._box(each, f"{path}.", outer) for each in calls[:CALLS_SHOWN]])]
+                    box.calls = f"the first {CALLS_SHOWN} of {len(calls):,} steps" if calls[CALLS_SHOWN:] else ""
                 return "success" if box.trace or self._has_logged(node, prefix) else unfinished
         states = {each.state for each in box.inner}
         worst = next((state for state in ("running", "failed", "interrupted", "cancelled") if state in states), None)
@@ -155,11 +162,14 @@ class Diagram:
         return self.sketcher.callee(node) or max(filter(fit, candidates), key=fit, default=None)
 
     def _recorded(self, prefix: str) -> list[Node]:
-        kinds = {
-            path.removeprefix(prefix): "each" if part == Part.FANOUT else "step"
-            for path, part in self._traces
-            if path.startswith(prefix) and part in (Part.OUTPUT, Part.FANOUT)
-        }
+        kinds: dict[str, str] = {}
+        for path, part in self._traces:
+            if path.startswith(prefix) and part in (Part.OUTPUT, Part.FANOUT):
+                id = path.removeprefix(prefix)
+                if CALL_MARK in id and "." in id:  # the function that has made it may have no record yet
+                    kinds.setdefault(id.partition(".")[0], "step")
+                else:
+                    kinds[id] = "each" if part == Part.FANOUT else "step"
         return [{"id": id, "kind": kind, "at": "", "lanes": [], "handlers": []} for id, kind in kinds.items()]
 
     def _reached(self, node: Node, prefix: str) -> bool:

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass, field
 
+from fanfold.engine.replay import CALL_MARK
 from fanfold.journal import FanOut
 from fanfold.journal.insight import Trace
 from fanfold.plan.outline import Node
@@ -33,7 +34,7 @@ class Box:
 
     @classmethod
     def of(cls, node: Node, state: str = "") -> "Box":
-        name = node["id"].partition("^")[0] or node["id"]
+        name = node["id"].partition("^")[0].partition(CALL_MARK)[0] or node["id"]
         return cls(name, node.get("task") or node["kind"], node["at"], state, node.get("title", ""))
 
     @property
