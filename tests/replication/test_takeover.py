@@ -2,6 +2,8 @@
 
 import os
 import signal
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -89,7 +91,8 @@ def test_resume_starts_nothing_once_the_run_has_ended(cli, server, folder, lose_
     server.reply("/7", 500)
     first = fanfold.run(write("flow.yaml", FLOW), state_store=folder, resume=True).id
     lose_machine()
-    assert cli.json("run", "flow.yaml", "--state-store", folder, "--resume", code=1)["run"] == first
+    said = cli.run("run", "flow.yaml", "--state-store", folder, "--resume", code=1).stderr
+    assert f"fanfold retry {first} --state-store {folder}" in said
     assert len(server.requests) == 12
     lose_machine()
     server.reply("/7", {"path": "/7"})
@@ -136,3 +139,38 @@ def test_an_owner_that_has_been_silent_for_long_starts_no_effect_before_it_has_a
     with pytest.raises(BusyError, match="taken over"):
         fanfold.each([1, 2], work, rate="1/s", state_store=folder)
     assert started == [1]
+
+
+SCRIPT = """
+    import sys, urllib.request, fanfold
+
+    @fanfold.step
+    def get(path):
+        return urllib.request.urlopen(sys.argv[1] + path).status
+
+    def work(row):
+        return get(f"/a/{row['id']}") + get(f"/b/{row['id']}")
+
+    print(fanfold.each("ids.csv", work, concurrency=1, state_store=sys.argv[2], resume=True).values())
+"""
+
+
+def test_a_script_goes_on_from_a_new_checkout(server, folder, lose_machine):
+    write("ids.csv", "id\n1\n2\n")
+    command, gate = [sys.executable, write("script.py", SCRIPT), server.url, folder], server.hold("/b/2")
+    with subprocess.Popen(command) as first:
+        crash(first, gate)
+    lose_machine()
+    os.utime("ids.csv", (0, 0))
+    assert subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout == "[400, 400]\n"
+    assert server.repeated() == {"/b/2"}
+
+
+def test_a_stream_goes_on_when_it_is_given_its_input_again(cli, server, folder, lose_machine):
+    command = ["each", "-", "--stream", "--format", "lines", "-j", 1, "--state-store", folder, "--resume"]
+    command += ["--http", f"{server.url}{os.getcwd()}/{{{{ item }}}}"]  # only by chance the project's folder
+    gate = server.hold(".*/b")
+    in_flight = crash(cli.start(*command, stdin="a\nb\n"), gate)
+    lose_machine()
+    cli.run(*command, stdin="a\nb\n")
+    assert len(server.hits) == 2 and server.repeated() == in_flight

@@ -156,7 +156,7 @@ def _launch(
     fresh, index = bool(options.get("fresh")), index_of(source)
     resume = bool(options.get("resume", name and not fresh))
     with ExitStack() as closing:
-        mark = file_mark(source)
+        mark = file_mark(source, by_content=bool(options.get("state_store")))
         if _is_in_memory(source) and not options.get("stream") and (name or not options.get("sample")):
             source, mark = read_ahead(source, Catalogue(home).home, closing)
         parts = closing.enter_context(

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack, suppress
@@ -72,13 +73,23 @@ class Job:
         """
         if not self.identity:
             return [os.urandom(16).hex()]
-        given = sorted((name, self.bound.get(name, value)) for name, value in self.inputs.items())
-        alike = to_json([self.identity, self.definition.options, self.settings.sample, given]).decode()
-        folder, texts = self.definition.folder, []
+        alike, folder, texts = self._alike(), self.definition.folder, []
         for text in dict.fromkeys([Vault(self.all_secrets()).mask(alike), Vault().mask(alike)]):
             texts += [text.replace(to_json(folder).decode()[1:-1], ".")] if home.is_relative_to(folder) else []
             texts.append(text)
         return [sha256(text.encode()).hexdigest() for text in texts]
+
+    def fingerprint_anywhere(self) -> str:
+        """For a state store. On another machine, both the project and the home may be elsewhere."""
+        if not self.identity:
+            return os.urandom(16).hex()
+        folder = re.escape(to_json(self.definition.folder).decode()[1:-1])  # but not where it is part of a URL
+        text = re.sub(rf"(?<![\w./-]){folder}(?![\w.-])", ".", Vault(self.all_secrets()).mask(self._alike()))
+        return sha256(text.encode()).hexdigest()
+
+    def _alike(self) -> str:
+        given = sorted((name, self.bound.get(name, value)) for name, value in self.inputs.items())
+        return to_json([self.identity, self.definition.options, self.settings.sample, given]).decode()
 
 
 def launch(job: Job, *, resume: bool = False, fresh: bool = False, home: Home = None) -> Owner:
@@ -160,8 +171,7 @@ def _stored_job(job: Job) -> "StoredJob | None":
         return None
     from fanfold.replication.runs import StoredJob
 
-    # On another machine both the project and the home may be elsewhere.
-    return StoredJob(job.settings.state_store, job.fingerprints(Path(job.definition.folder))[0])
+    return StoredJob(job.settings.state_store, job.fingerprint_anywhere())
 
 
 def _stored_run(job: Job, stored: "StoredJob", catalogue: Catalogue, *, resume: bool, fresh: bool) -> Owner | None:

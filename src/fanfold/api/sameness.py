@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
-from hashlib import sha256
+from hashlib import file_digest, sha256
 from itertools import islice
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
@@ -30,9 +30,13 @@ def function_mark(function: Any) -> list[Any]:
     ]
 
 
-def file_mark(path: Any) -> str | None:
+def file_mark(path: Any, *, by_content: bool) -> str | None:
+    """Only its content stays the same on another machine."""
     with suppress(OSError, TypeError, ValueError):
         if os.path.isfile(path := os.path.expanduser(path)):
+            if by_content:
+                with open(path, "rb") as file:
+                    return file_digest(file, "sha256").hexdigest()
             found = os.stat(path)
             return f"{os.path.basename(path)} {found.st_size} {found.st_mtime_ns}"
     return None

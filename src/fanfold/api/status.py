@@ -68,13 +68,14 @@ class Status(TypedDict):
     labels: dict[str, str]
     child_labels: dict[str, dict[str, str]]
     source: str | None
+    state_store: str | None
     served: bool
     trigger: str | None  # the id of the one that started it
     started: float
     ended: float | None
 
 
-def read_status(id: str, reader: Reader, *, live: bool, outputs: bool) -> Status:
+def read_status(id: str, reader: Reader, *, live: bool, outputs: bool, state_store: str | None) -> Status:
     metadata = reader.metadata
     values = loaded(metadata.outputs) if outputs and not live else {}
     masked = reader.codec.has_masked
@@ -111,6 +112,7 @@ def read_status(id: str, reader: Reader, *, live: bool, outputs: bool) -> Status
         labels=labels.pop(""),
         child_labels=labels,
         source=about["source"],
+        state_store=state_store,
         served=about["served"],
         trigger=about.get("trigger"),
         started=about["started"],

@@ -67,8 +67,9 @@ class RunView:
         """The document that `--json` prints. `outputs` may be large, so they are read only on request."""
         # Asked first, so that a run that ends in between is not taken for interrupted.
         live = (self.live_elsewhere or self.folder.is_live()) if live is None else live
+        place = origin.place if (origin := self.folder.origin()) else None
         with self.reader() as reader:
-            return read_status(self.id, reader, live=live, outputs=outputs)
+            return read_status(self.id, reader, live=live, outputs=outputs, state_store=place)
 
     def results(self, step: str | None = None, *, failed: bool = False) -> Iterator[Row]:
         """A row for every item, in input order."""

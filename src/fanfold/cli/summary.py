@@ -1,5 +1,6 @@
 """A run's status and logs as text."""
 
+import shlex
 import sys
 import time
 from itertools import islice
@@ -59,6 +60,8 @@ def _labels(labels: dict[str, str]) -> str:
 
 def _next_steps(status: Status) -> list[tuple[str, str]]:
     run, state, steps = status["run"], status["state"], []
+    if place := status.get("state_store"):  # these may be read on another machine
+        run += f" --state-store {shlex.quote(place)}"
     if failing := next((fanout for fanout in status["fanouts"] if fanout["causes"]), None):
         step = f" --step {failing['step']}" if len(status["fanouts"]) > 1 else ""
         steps.append((f"fanfold logs {run} --item {failing['causes'][0]['index']}", "see why one failed"))

@@ -91,7 +91,7 @@ class Supervisor:
                 if not walk.done():  # the journal has failed
                     run.interrupted = True
                     walk.cancel()
-                    await asyncio.gather(walk, return_exceptions=True)
+                await asyncio.gather(walk, return_exceptions=True)
         self._write_ending(run, walk)
         await run.journal.committed()
 

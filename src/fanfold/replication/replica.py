@@ -206,7 +206,7 @@ class Replica:
                         finally:
                             self._sending.release()
                 with suppress(StorageError, JournalError):
-                    if self.log.store.has(self.log.key("cancel")):
+                    if self._has_committed and self.log.store.has(self.log.key("cancel")):
                         self._folder.request_cancel()
 
 
