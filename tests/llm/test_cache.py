@@ -1,5 +1,6 @@
 """`cache`, on the model's step and on others."""
 
+import string
 import threading
 from pathlib import Path
 
@@ -154,3 +155,28 @@ def test_the_one_liner_caches_and_prune_empties_the_cache(server, cli):
     assert "Removed 2 cached outputs" in cli.run("prune", "--cache").stdout
     cli.run(*command)
     assert len(server.requests) == 4
+
+
+def test_a_command_runs_again_once_a_data_file_that_it_names_is_edited(for_each):
+    for rate, hits in (("1", 0), ("1", 1), ("2", 0)):
+        write("rate.txt", rate)
+        run = for_each("a", {"run": "cat rate.txt", "cache": True})
+        assert (next(run.results()).result["stdout"].strip(), run.status()["cache_hits"]) == (rate, hits)
+
+
+def test_a_function_that_reads_an_outer_object_needs_a_version(for_each):
+    template = string.Template("old $x")
+
+    def fill(x):
+        return template.substitute(x=x)
+
+    with pytest.raises(WorkflowError, match=r"reads template \(string.Template\), and 'cache' cannot"):
+        fanfold.each(["a"], fill, cache=True)
+    for version, text, result in ((1, "old $x", "old a"), (1, "new $x", "old a"), (2, "new $x", "new a")):
+        template.template = text
+        assert next(fanfold.each(["a"], fill, cache=True, version=version).results()).result == result
+    write("fills.py", "import string\nT = string.Template('$x!')\ndef f(x): return T.substitute(x=x)")
+    with pytest.raises(WorkflowError, match="Give a 'version'"):
+        for_each("a", {"python": "fills.py:f", "cache": True})
+    runs = [for_each("a", {"python": "fills.py:f", "cache": True, "version": version}) for version in (1, 1, 2)]
+    assert [run.status()["cache_hits"] for run in runs] == [0, 1, 0]

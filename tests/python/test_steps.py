@@ -1,6 +1,7 @@
 """`@fanfold.step`: recorded calls within a plain function."""
 
 import asyncio
+import string
 import threading
 import time
 import uuid
@@ -320,6 +321,18 @@ def test_a_cached_step_is_called_once_across_items_and_runs():
     for _ in range(2):
         assert results(fanfold.each(["a", "b", "a"], look_up)) == ["aa", "bb", "aa"]
     assert sorted(lines("calls")) == ["a", "b"]
+
+
+def test_a_cached_step_that_reads_an_outer_object_needs_a_version():
+    template = string.Template("old $x")
+
+    def fill(x):
+        return template.substitute(x=x)
+
+    assert "Give a 'version'" in fanfold.each(["a"], fanfold.step(cache=True)(fill)).error
+    for version, word in enumerate(["old", "new"]):
+        template.template = f"{word} $x"
+        assert results(fanfold.each(["a"], fanfold.step(cache=True, version=version)(fill))) == [f"{word} a"]
 
 
 def test_outside_a_run_a_step_is_a_plain_call_and_current_works():

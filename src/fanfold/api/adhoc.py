@@ -146,6 +146,9 @@ def described(
     if callables := {name: given for name in CALLABLE_OPTIONS if callable(given := of_each.get(name))}:
         of_each |= {name: {"function": _address(given)} for name, given in callables.items()}
         function = WithSetup(*WithSetup.split(function), callables)
+    if "python" in action and options.get("cache") and options.get("version") is not None:
+        version = options["version"] if options.get("reuse") else of_each.pop("version")
+        action = {**action, "version": str(version)}
     if units.is_token_rate(starting.get("rate")):  # not a rate of items
         of_each["rate"] = starting.pop("rate")
     if isinstance(batch := of_each.get("batch"), Mapping):

@@ -4,13 +4,15 @@ import asyncio
 import os
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
 from fanfold.cache import StepCache, request_key
 from fanfold.cache.keys import file_state
+from fanfold.cache.named_files import content_of
 from fanfold.engine.context import Attempt
 from fanfold.engine.execution import Execution
 from fanfold.engine.replay import MISSING
@@ -29,6 +31,7 @@ class Caching:
         self._codec = run.journal.codec_with(Roots(self._home, None, run.journal.roots.project), run.journal.vault)
         self._in_flight: dict[bytes, asyncio.Event] = {}
         self._suspended: dict[bytes, tuple[asyncio.Future[Any], Any]] = {}
+        self._version = cache(_version_now)
         self._hits = run.journal.metadata.cache_hits
         self.began = time.time()
 
@@ -42,7 +45,13 @@ class Caching:
         assert task.cache
         folder = os.path.relpath(context.folder, self._home) if task.cache.local else None
         essence = task.essence(request) if task.essence else request
-        parts = [type(request).__module__, step.version, task.cache.version, folder, essence]
+        parts = [
+            type(request).__module__,
+            step.version,
+            self._version(task.cache.version, task.cache.files),
+            folder,
+            essence,
+        ]
         return request_key(parts, context.files() if task.cache.local else (), self._run.journal.vault)
 
     async def find(self, key: bytes, made_after: float, context: Attempt) -> Any:
@@ -96,6 +105,10 @@ class Caching:
             own = context.new_folder() / path.name
             (shutil.copytree if path.is_dir() else shutil.copy2)(path, own)
             file.path, file.root = str(own), None
+
+
+def _version_now(read: Callable[[], Any] | None, files: tuple[str, ...]) -> list[Any]:
+    return [read and read(), *filter(None, map(content_of, files))]
 
 
 def _is_unchanged(file: File) -> bool:

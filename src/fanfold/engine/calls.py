@@ -57,7 +57,7 @@ def declared_step(declaration: Declaration, action: Action) -> Step:
 
 
 def _step_of(declaration: Declaration) -> Step:
-    cache = declaration.cache and Cache(max_age_seconds=declaration.cache, version=declaration.cache_version)
+    cache = declaration.cache and Cache(max_age_seconds=declaration.cache, version=lambda: declaration.cache_version)
     task = Task(
         request=lambda scope: scope[_REQUEST],
         perform=_perform,

@@ -118,7 +118,8 @@ class EachOptions(TypedDict, total=False):
     ]
     reuse: Annotated[bool | Literal["key"], Option("Take the results of earlier runs for items that have not changed.")]
     version: Annotated[
-        str | int | None, Option("With --reuse: change it, and all items run again.", "TEXT", form="setting")
+        str | int | None,
+        Option("With --reuse, or a function's --cache: change it, and all items run again.", "TEXT", form="setting"),
     ]
     depends_on: Annotated[
         str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None,

@@ -56,7 +56,8 @@ class Cache(Struct, frozen=True, kw_only=True):
     """Equal requests are made once, within a run and across the runs of its home."""
 
     max_age_seconds: float = float("inf")
-    version: Any = None  # of what decides the output beside the request, such as a function's code
+    version: Callable[[], Any] | None = None  # asked once a run: what else decides the output, such as a script
+    files: tuple[str, ...] = ()  # paths and globs whose content decides it too
     local: bool = True  # the output may depend on the project's folder, and on the files that the request's text names
     on_hit: Callable[[Any], Any] | None = None  # changes an output that comes from the cache
 

@@ -72,11 +72,14 @@ class Named:
         return {path: _content(path) for path in self._arguments if _SCRIPT.fullmatch(path) or _is_tool(path)}
 
 
-def files_in_command(command: Any, cwd: Any, variables: Any, folder: Path) -> list[str]:
-    """Each word that could be a path or a glob, but for the target of `>`. One that holds data is left out."""
+def files_in_command(command: Any, cwd: Any, variables: Any, folder: Path, *, appended: bool) -> list[str]:
+    """Each word that could be a path or a glob, but for the target of `>`, and of `>>` unless `appended`.
+
+    One that holds data is left out.
+    """
     parts = [_TEMPLATE.sub("\0", part) for part in (*_texts(command), *_texts(variables))]
     script = "\n".join(parts)
-    targets = {target.strip("'\"") for target in _TARGET.findall(script)}
+    targets = {target.strip("'\"") for target in _TARGET.findall(script if appended else script.replace(">>", ">"))}
     quoted = [single or double for single, double in _QUOTED.findall(script)]
     words = {word for word in (*parts, *quoted, *_WORD.findall(script)) if may_be_path(word)} - targets
     folder = folder / cwd if isinstance(cwd, str) else folder

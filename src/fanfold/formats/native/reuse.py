@@ -36,7 +36,8 @@ def lower_reuse(fields: Fields, written_steps: list[Any], loop: Loop, place: Pla
     functions = [*loop.functions, *(function for path in called for function in project.functions[path])]
     commands = files_of_commands(loop, place)
     reads = sorted(path for path in loop.reads if path[0] not in (loop.name, "index", "slot", "batch"))
-    text, code = repr(_plain(written, _function_name)), _versions(functions, fields)
+    text = repr(_plain(written, _function_name))
+    code = function_versions(functions, fields, "reuse", vouched="version" in fields or fields.get("reuse") == "key")
 
     def files(scope: Scope) -> list[str]:
         texts = (_at(scope, path) for path in reads if commands and path[0] == "inputs")
@@ -82,19 +83,16 @@ def files_of_commands(loop: Loop, place: Place) -> list[str]:
     return sorted(set(loop.command_files).union(*called))
 
 
-def _versions(functions: list[Any], fields: Fields) -> list[str]:
+def function_versions(functions: list[Any], fields: Fields, key: str, *, vouched: bool) -> list[str]:
+    """`key` is the option that compares them. Unless the user has `vouched`, all that they read must be comparable."""
     if not functions:
         return []
     from fanfold.tasks.python.source import function_version
 
     versions = list(map(function_version, functions))
-    unknown = [name for version in versions for name in version.unknown]
-    if unknown and "version" not in fields and fields.get("reuse") != "key":
-        raise fields.error(
-            "reuse",
-            f"the function reads {', '.join(unknown[:3])}, and 'reuse' cannot tell whether that has changed. Give a "
-            "'version' (--version 1, or version=\"1\"), and change it whenever earlier results must not be reused.",
-        )
+    for version in versions:
+        if version.unknown and not vouched:
+            raise fields.error(key, version.doubt(key))
     return [version.digest for version in versions]
 
 

@@ -1,5 +1,6 @@
 """A step whose action is a task, built in or from another package."""
 
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -11,6 +12,7 @@ from fanfold.formats import lowering
 from fanfold.formats.fields import Fields
 from fanfold.formats.native.named import Named, files_in_command, tables_in
 from fanfold.formats.native.place import Place
+from fanfold.formats.native.reuse import function_versions
 from fanfold.plan import Cache, Expr, Task
 from fanfold.templates import Destination
 from fanfold.values import CREDENTIAL, Verbatim, loaded, to_text
@@ -53,7 +55,9 @@ def lower_task(name: str, step: Fields, place: Place) -> Task:
     if (age := step.parsed("cache", units.cache_age)) is None:
         return task
     version = _code_version(name, fields, place) if kind.local else None
-    return replace(task, cache=Cache(max_age_seconds=age, version=version, local=kind.local, on_hit=kind.on_cache_hit))
+    files = tuple(_files_named(fields, place, appended=False)) if name == "run" else ()
+    cache = Cache(max_age_seconds=age, version=version, files=files, local=kind.local, on_hit=kind.on_cache_hit)
+    return replace(task, cache=cache)
 
 
 def _token_rate(step: Fields, place: Place) -> Any:
@@ -64,16 +68,21 @@ def _token_rate(step: Fields, place: Place) -> Any:
     return step.get("rate") if units.is_token_rate(step.get("rate")) else loops[-1].token_rate if loops else None
 
 
-def _code_version(name: str, fields: Fields, place: Place) -> Any:
-    """What `reuse` compares too: a function's code, or the scripts that a command runs and the files of a query."""
-    if name != "python":
-        scripts, _, data = Named({name: fields.source}, [place.folder]).read()
-        return [scripts, data]
-    if (function := _loaded(fields.get("function"), place)) is None:
-        raise fields.error("function", "with 'cache', the function cannot be a template: its code is part of the key.")
-    from fanfold.tasks.python.source import function_version
+def _code_version(name: str, fields: Fields, place: Place) -> Callable[[], Any]:
+    """What `reuse` compares too: a function's code, or the files that a command or a query names."""
+    if name == "python":
+        if (function := _loaded(fields.get("function"), place)) is None and "source" not in fields:
+            raise fields.error("function", "with 'cache', the function cannot be a template: its code is compared.")
+        functions = [each for each in (function, _loaded(fields.get("setup"), place)) if each]
+        versions = function_versions(functions, fields, "cache", vouched="version" in fields)
+        return lambda: versions
+    named = Named([{name: fields.source}, place.vars_in(fields.source)], [place.folder])
 
-    return function_version(function).digest
+    def read() -> list[Any]:
+        scripts, _, data = named.read()
+        return [scripts, data]
+
+    return read
 
 
 def lower_effect(kind: tasks.TaskType, fields: Fields, place: Place) -> Task:
@@ -135,9 +144,13 @@ def _note_code(written: Any, place: Place) -> None:
         functions.append(function)
 
 
+def _files_named(command: Fields, place: Place, *, appended: bool = True) -> list[str]:
+    written = [command.get("command"), command.get("input_files")]
+    return files_in_command(written, command.get("cwd"), place.vars_in(written), place.folder, appended=appended)
+
+
 def _note_command(fields: Fields, place: Place) -> None:
-    written = [fields.get("command"), fields.get("input_files")]
-    paths = files_in_command(written, fields.get("cwd"), place.vars_in(written), place.folder)
+    paths = _files_named(fields, place)
     for named in (place.project.command_files[place.workflow], *(loop.command_files for loop in place.loops)):
         named += paths
 

@@ -18,6 +18,7 @@ from fanfold.journal import Vault
 from fanfold.plan import Poll, Route, Schedule, Trigger
 from fanfold.server.service import times
 from fanfold.server.service.problems import log
+from fanfold.tasks.python.loading import forget_edited
 
 Stamp = tuple[int, int, int] | None
 
@@ -69,6 +70,7 @@ class WorkflowRegistry:
         self._how = how  # the arguments of `prepare`
         self._loaded: dict[Path, Served] = {}
         self._stamps: dict[str, Stamp] = {}
+        self._code_edits = 0
 
     def find(self, name: str) -> Served:
         workflows = self.workflows
@@ -87,6 +89,8 @@ class WorkflowRegistry:
     def refresh(self) -> None:
         # Taken before any file is read, so that an edit in between is seen the next time.
         before, self._stamps = self._stamps, {path: _stamp(path) for path in self._watched()}
+        if (edits := forget_edited()) != self._code_edits:  # a plan holds the versions of its functions
+            self._code_edits, before = edits, {}
         if self._stamps == before:
             return
         loaded: dict[Path, Served] = {}

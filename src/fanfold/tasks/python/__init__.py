@@ -23,6 +23,7 @@ class PythonOptions(Options):
     kwargs: dict[str, Any] = {}  # noqa: RUF012
     setup: Any = None
     max_items_per_worker: Annotated[int, Meta(ge=1)] | None = None
+    version: str | int | float | None = None  # it only makes this another request, for `cache`
 
 
 def perform(options: PythonOptions, context: Context) -> Awaitable[Any]:
@@ -51,6 +52,7 @@ def check(options: Mapping[str, Any], folder: Path) -> None:
 def _import(reference: str, folder: Path) -> None:
     """What the module prints must not mix with the results on standard output."""
     stderr = sys.stderr
+    loading.forget_edited()
     with printing.routed(), printing.Capture(lambda text, _: stderr.write(text + "\n")):
         loading.load(reference, folder)
 

@@ -6,6 +6,7 @@ import inspect
 import os
 import sys
 import threading
+import time
 import zlib
 from collections.abc import Callable
 from functools import partial, reduce
@@ -15,8 +16,10 @@ from typing import Any
 
 from fanfold.errors import suggest
 from fanfold.tasks.python.exceptions import describe
+from fanfold.tasks.python.own_modules import OwnModules
 
 _lock = threading.RLock()
+_own = OwnModules()
 _imported: dict[Path, tuple[bytes, ModuleType]] = {}  # with the source that each was made from
 
 
@@ -31,7 +34,11 @@ def load(reference: str, folder: Path) -> Callable[..., Any]:
         raise ValueError(f"there is no file {path}. {suggest(path.name, nearby, 'Python files')}")
     try:
         with _lock:
-            found: Any = _import_file(path.resolve()) if path.is_file() else _import_module(place, folder)
+            before, since = set(sys.modules), time.time_ns()
+            try:
+                found: Any = _import_file(path.resolve()) if path.is_file() else _import_module(place, folder)
+            finally:
+                _own.note(set(sys.modules) - before, since)
     except (Exception, SystemExit) as error:
         raise ValueError(f"cannot import {place}: {describe(error)}{_line_in(path, error)}") from error
     for part in name.split("."):
@@ -42,6 +49,14 @@ def load(reference: str, folder: Path) -> Callable[..., Any]:
     if not callable(found):
         raise ValueError(f"{name!r} in {place} is not a function.")
     return found  # type: ignore[no-any-return]
+
+
+def forget_edited() -> int:
+    """So that `load` gives the code as it is on disk now. Gives how often it has found an edit."""
+    with _lock:
+        for file in _own.forget_if_edited():
+            _imported.pop(Path(file), None)
+        return _own.edits
 
 
 def file_of(place: str, folder: Path) -> Path:
@@ -71,6 +86,7 @@ def newest(function: Any) -> Any:
 
 def _import_module(name: str, folder: Path) -> ModuleType:
     search_in(folder)
+    _own.prefer(folder)
     return importlib.import_module(name)
 
 
@@ -79,6 +95,7 @@ def _import_file(path: Path) -> ModuleType:
     if path in _imported and _imported[path][0] == source:
         return _imported[path][1]
     search_in(path.parent)
+    _own.prefer(path.parent)
     name = _module_name(path)
     module = sys.modules.get(name)
     if module is None or path in _imported:  # else the program, or a file beside this one, has imported it
@@ -108,6 +125,7 @@ def search_in(folder: Path) -> None:
     importlib.invalidate_caches()
     if str(folder) not in sys.path:
         sys.path.append(str(folder))  # last, so that a user's `email.py` cannot replace a module that we import later
+        _own.folders.add(str(folder))
 
 
 def _line_in(path: Path, error: BaseException) -> str:

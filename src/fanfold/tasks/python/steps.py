@@ -63,7 +63,7 @@ def step(
     timeout: The limit of one try.
     quota: Share the rate and the back-off with all steps and runs that use this name.
     cache: Make equal calls once, also across items and runs; for so long, if it is an age such as "7d".
-    version: Changing it counts as an edit of the step.
+    version: Changing it counts as an edit of the step. `cache` needs one if it reads an outer object.
     ignore: Arguments that have no bearing on the result, such as "self" or a client.
     """
     options = attempt_options({"retry": retry, "rate": rate, "timeout": timeout, "quota": quota, "cache": cache})
@@ -148,7 +148,10 @@ class _Step:
 
     def _declare(self) -> Declaration:
         version = zlib.crc32(repr(self.version).encode(), source_digest(self.function))
-        cache_version = function_version(self.function).digest if self.options.get("cache") else None
+        code = function_version(self.function) if self.options.get("cache") else None
+        if code and code.unknown and self.version is None:
+            raise UsageError(f"the step {self.name}: {code.doubt('cache')}")
+        cache_version = code.digest if code else None
         return Declaration(self.name, self.place, version, cache_version=cache_version, **self.options)
 
     def _arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
