@@ -33,11 +33,11 @@ class Limits(TypedDict, total=False):
 
     concurrency: Annotated[
         int | None,
-        Option("Items at once. Default: 8, or the workflow's.", "N", units.count, ("-j", "--concurrency"), "setting"),
+        Option("Items in flight. Default: 8, or the workflow's.", "N", units.count, ("-j", "--concurrency"), "setting"),
     ]
     rate: Annotated[
         str | float | None,
-        Option("Item starts per second, minute (/m) or hour (/h).", "50/s", units.rate, form="setting"),
+        Option("Rate limit: items a second, minute (/m) or hour (/h).", "50/s", units.rate, form="setting"),
     ]
 
 
@@ -52,25 +52,25 @@ class RunOptions(Limits, total=False):
 
     budget: Annotated[
         str | float | None,
-        Option("Stop, resumably, once this is spent on models: '2M tokens' or '$5'.", "N", units.budget),
+        Option("Interrupt the run at this model usage: '2M tokens' or '$5'.", "N", units.budget),
     ]
     workers: Annotated[int | None, Option("Run Python functions in N processes.", "N", units.count)]
     cluster: Annotated[Any, Option("Run commands and functions on a Dask cluster.", "ADDRESS")]
     state_store: Annotated[
         str | os.PathLike[str] | None,
-        Option("A folder or a store's URI that keeps the run, so that another machine can go on.", "PLACE", _place),
+        Option("A bucket URI or shared folder with the run's state, for use on any machine.", "PLACE", _place),
     ]
 
 
 class StartOptions(RunOptions, total=False):
-    sample: Annotated[int | None, Option("Try the first N items, and project the whole.", "N", units.count)]
-    resume: Annotated[bool, Option("Continue this job's interrupted run if there is one, else start.")]
-    fresh: Annotated[bool, Option("Start anew even if this job has an interrupted run.")]
+    sample: Annotated[int | None, Option("Run the first N items, and estimate the whole job.", "N", units.count)]
+    resume: Annotated[bool, Option("Continue this job's interrupted run, or start if there is none.")]
+    fresh: Annotated[bool, Option("Start a new run even if this job has an interrupted one.")]
 
 
 class _Repair(RunOptions, total=False):
-    downstream: Annotated[bool, Option("Also run the stale effects again: those that ran before work that was redone.")]
-    keep_stale: Annotated[bool, Option("Keep the results of the stale effects, and go on.")]
+    downstream: Annotated[bool, Option("Also rerun stale effects: those after a step that ran again.")]
+    keep_stale: Annotated[bool, Option("Keep the results of stale effects, and continue.")]
 
 
 class ResumeOptions(_Repair, total=False):
@@ -79,18 +79,18 @@ class ResumeOptions(_Repair, total=False):
 
 class RetryOptions(_Repair, total=False):
     cause: Annotated[int | None, Option("Only the items with this cause, as 'status' numbers it.", "N", units.whole)]
-    where: Annotated[str | None, Option("Any items whose row meets this, each from its start.", "CONDITION")]
-    step: Annotated[str | None, Option("The fan-out that --where looks at. Default: the last.", "ID")]
+    where: Annotated[str | None, Option("Rerun all matching items from their first step.", "CONDITION")]
+    step: Annotated[str | None, Option("The fan-out that --where applies to. Default: the last.", "ID")]
 
 
 class AttemptOptions(TypedDict, total=False):
     """Of the one step of a job without a workflow file."""
 
-    retry: Annotated[int | None, Option("Extra tries for an item, with back-off.", "N")]
-    timeout: Annotated[str | float | None, Option("The limit of one try.", "30s")]
+    retry: Annotated[int | None, Option("Retry a failed item up to N times, with back-off.", "N")]
+    timeout: Annotated[str | float | None, Option("The time limit of each attempt.", "30s")]
     cache: Annotated[
         bool | str | float | None,
-        Option("Make equal requests once, also across runs; for so long, if given.", "[AGE]", bare="true"),
+        Option("Cache outputs of identical requests across runs, for up to AGE.", "[AGE]", bare="true"),
     ]
 
 
@@ -101,7 +101,7 @@ class FunctionOptions(TypedDict, total=False):
         Callable[[], Any] | str | None,
         Option("A function to call once in each worker. Its value is current().resource.", "FILE_OR_MODULE:FUNCTION"),
     ]
-    max_items_per_worker: Annotated[int | None, Option("Replace a worker process after N items.", "N", units.count)]
+    max_items_per_worker: Annotated[int | None, Option("Restart a worker process after N items.", "N", units.count)]
 
 
 class EachOptions(TypedDict, total=False):
@@ -111,12 +111,12 @@ class EachOptions(TypedDict, total=False):
     batch: Annotated[
         int | str | Mapping[str, int | str] | None, Option("Items are lists of N rows, or of a size such as 10MB.", "N")
     ]
-    split_failed: Annotated[bool, Option("Halve a failed batch until the bad rows stand alone.")]
+    split_failed: Annotated[bool, Option("Split a failed batch until only the bad rows fail.")]
     key: Annotated[
         str | Callable[[Any], Any] | None,
-        Option("An item's identity, as in item.id.", "EXPR", form="expression", sees="item"),
+        Option("An item's unique key, as in item.id.", "EXPR", form="expression", sees="item"),
     ]
-    reuse: Annotated[bool | Literal["key"], Option("Take the results of earlier runs for items that have not changed.")]
+    reuse: Annotated[bool | Literal["key"], Option("Reuse earlier runs' results for unchanged items.")]
     version: Annotated[
         str | int | None,
         Option("With --reuse, or a function's --cache: change it, and all items run again.", "TEXT", form="setting"),
@@ -127,50 +127,49 @@ class EachOptions(TypedDict, total=False):
     ]
     skip: Annotated[
         str | Callable[[Any], Any] | None,
-        Option("Skip the items for which this holds.", "CONDITION", form="condition", sees="item"),
+        Option("Skip the items that match this condition.", "CONDITION", form="condition", sees="item"),
     ]
     result: Annotated[
         str | None,
-        Option("What to keep of an item, as in '{{ result.json.plan }}'.", "TEMPLATE", form="template", sees="result"),
+        Option("Each item's result, as in '{{ result.json.plan }}'.", "TEMPLATE", form="template", sees="result"),
     ]
     succeeds_when: Annotated[
         str | None,
-        Option("Fail an item unless this holds. It sees `result`.", "CONDITION", form="condition", sees="result"),
+        Option("Fail an item unless its `result` meets this condition.", "CONDITION", form="condition", sees="result"),
     ]
     more: Annotated[
         str | None,
-        Option("Further items, as in result.json.links. Each runs once.", "EXPR", form="expression", sees="result"),
+        Option("Add items from a result, as in result.json.links.", "EXPR", form="expression", sees="result"),
     ]
     max_items: Annotated[
         int | None,
-        Option("Stop before added items pass this total. Default: 1 million.", "N", units.count, form="setting"),
+        Option("The maximum total with added items. Default: 1 million.", "N", units.count, form="setting"),
     ]
     per: Annotated[
         str | Callable[[Any], Any] | None,
-        Option("Limit items by this value, as in item.customer.", "EXPR", form="expression", sees="item"),
+        Option("Group items for --per-* limits, as in item.customer.", "EXPR", form="expression", sees="item"),
     ]
     per_concurrency: Annotated[
-        int | None, Option("Items at once for each value. With 1, they run in order.", "N", units.count, form="setting")
+        int | None,
+        Option("Items in flight in each group. With 1, they run in order.", "N", units.count, form="setting"),
     ]
-    per_rate: Annotated[str | float | None, Option("Item starts for each value.", "5/s", units.rate, form="setting")]
+    per_rate: Annotated[str | float | None, Option("The rate limit of each group.", "5/s", units.rate, form="setting")]
     quota: Annotated[
         str | None, Option("Share --rate and the back-off with all runs that use this name.", "NAME", units.name)
     ]
-    waves: Annotated[bool, Option("Start the next items only when the last have all ended.", form="setting")]
+    waves: Annotated[bool, Option("Run -j items at a time, and wait for all before the next.", form="setting")]
     stop_after: Annotated[
         int | str | None, Option("Start no more items after this many failures.", "N|P%", units.share)
     ]
     stop_now: Annotated[bool, Option("With --stop-after, also end the items in flight.")]
     tolerate: Annotated[
-        int | str | None, Option("End with a warning if no more than this many fail.", "N|P%", units.share)
+        int | str | None, Option("End with only a warning if at most this many fail.", "N|P%", units.share)
     ]
     save: Annotated[
         str | os.PathLike[str] | Table | None,
-        Option(
-            "Save all rows as .jsonl, .csv, .parquet or .xlsx, here or in a store.", "FILE", flags=("-o", "--output")
-        ),
+        Option("Save the results to a .jsonl, .csv, .parquet or .xlsx file or URI.", "FILE", flags=("-o", "--output")),
     ]
-    exact: Annotated[bool, Option("In a CSV, leave cells as they are even if a spreadsheet would run them.")]
+    exact: Annotated[bool, Option("Do not escape spreadsheet formulas in a saved CSV.")]
 
 
 class JobOptions(StartOptions, AttemptOptions, FunctionOptions, EachOptions, total=False):
