@@ -94,7 +94,7 @@ class Cause(msgspec.Struct):
         return fields | {"inner": inner} if inner else fields
 
 
-class Shape(msgspec.Struct, frozen=True):
+class Shape(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """What is fixed about a fan-out."""
 
     address: str  # such as orders[3].lines
@@ -133,7 +133,7 @@ class CrashWatch(msgspec.Struct, array_like=True):
     nests: bool = False
 
 
-class Tally(msgspec.Struct):
+class Tally(msgspec.Struct, omit_defaults=True):
     """What changes. It commits with the items' rows."""
 
     total: int  # of the items in its log so far

@@ -80,6 +80,7 @@ class Journal(Reader):
             self._inserts[name].cells for name in (_CAUSELESS, "checkpoints", "logs")
         )
         self._changed: dict[int, FanOut] = {}
+        self._unwritten_fanouts: dict[int, bool] = {}  # of those, whether each that has no row yet is outermost
         self._revisions: OrderedDict[int, int] = OrderedDict()
         # The newest small lists and fan-outs. Reading one back would force the backlog out, a row at a time.
         self._small_lists: OrderedDict[int, bytes] = OrderedDict()
@@ -186,7 +187,9 @@ class Journal(Reader):
         """`total` items are in its log. Unless that is `closed`, more are expected."""
         self._last_id += 1
         fanout = FanOut(self._last_id, shape, Tally(total, closed, revision=0, considered=self.round, reading=reading))
-        self._add("fanouts", fanout.id, outermost, msgspec.msgpack.encode(fanout.tally), msgspec.msgpack.encode(shape))
+        self._unwritten_fanouts[fanout.id] = outermost
+        self._changed[fanout.id] = fanout
+        self._grow(256)
         if not outermost and closed and 0 < total <= SMALL_ITEMS:
             _remember(self._small_fanouts, fanout.id, [None] * total)
         return fanout
@@ -216,7 +219,7 @@ class Journal(Reader):
 
     def reshape(self, fanout: FanOut, **changes: Any) -> None:
         fanout.shape = msgspec.structs.replace(fanout.shape, **changes)
-        self.execute("UPDATE fanouts SET shape = ? WHERE id = ?", msgspec.msgpack.encode(fanout.shape), fanout.id)
+        self.execute("UPDATE fanouts SET shape = ? WHERE id = ?", _encode(fanout.shape), fanout.id)
 
     def retire_fanout(self, id: int) -> None:
         """Its step runs on other items now. The rows stay, since recorded outputs may refer to them."""
@@ -388,13 +391,15 @@ class Journal(Reader):
         try:
             if not self._db.in_transaction:
                 self._db.execute("BEGIN IMMEDIATE")
+            for id, fanout in self._changed.items():
+                tally = _encode(fanout.tally)
+                if (outermost := self._unwritten_fanouts.pop(id, None)) is None:
+                    self._db.execute("UPDATE fanouts SET tally = ? WHERE id = ?", (tally, id))
+                else:
+                    self._inserts["fanouts"].cells += (id, int(outermost), tally, _encode(fanout.shape))
             for inserts in self._inserts.values():
                 if inserts.cells:
                     inserts.write(self._db)
-            for id, fanout in self._changed.items():
-                self._db.execute(
-                    "UPDATE fanouts SET tally = ? WHERE id = ?", (msgspec.msgpack.encode(fanout.tally), id)
-                )
         except sqlite3.Error as error:
             raise self._break(error) from error
         self._changed.clear()
@@ -406,6 +411,10 @@ class Journal(Reader):
         # Memory is now ahead of the disk, so nothing more may be written: counts would no longer match rows.
         self._broken = schema.unusable(self.path, error)
         return self._broken
+
+
+def _encode(record: Shape | Tally) -> bytearray:
+    return bytearray(msgspec.msgpack.encode(record))
 
 
 def _remember(newest: OrderedDict[int, Any], id: int, value: Any) -> None:

@@ -39,7 +39,7 @@ class ItemRunner:
         rate: float | None,
         add_found: Callable[[list[Any]], None],
     ) -> None:
-        self._add_found = add_found
+        self.add_found: Callable[[list[Any]], None] | None = add_found
         self.each, self.step, self.fanout = each, step, fanout
         self.journal = parent.run.journal
         self.body = RUNNERS[type(each.body)]
@@ -132,7 +132,8 @@ class ItemRunner:
     async def _add(self, replay: ReplayState) -> None:
         """It waits only if the run stops, so the items are in the commit that has this one's row."""
         try:
-            self._add_found(replay.found)
+            assert self.add_found
+            self.add_found(replay.found)
         except Halt as halt:
             await replay.run.stop(halt)
 

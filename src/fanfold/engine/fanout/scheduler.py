@@ -104,6 +104,20 @@ class Scheduler:
         return self._all_entries.backlog if self._all_entries else 0
 
     async def run(self, sink: Sink | None, stream: Stream | None, *, fresh: bool) -> None:
+        try:
+            if fresh and not (sink or stream) and self._runs_straight_through():
+                await self._lane(self._unfinished(0, self.fanout.total, fresh=True), self._take_slot())
+            else:
+                await self._run_with(sink, stream, fresh)
+        finally:  # or it is left to the search for cycles, which makes a small fan-out a tenth slower
+            self.items.add_found = self._all_entries = None
+
+    def _runs_straight_through(self) -> bool:
+        """An inner fan-out that only works out values needs one lane, and nothing around it."""
+        is_fixed = self.fanout.tally.closed and not (self.items.waves or self.each.failures.stop_now)
+        return is_fixed and bool(self.parent.fanout) and not self._waits
+
+    async def _run_with(self, sink: Sink | None, stream: Stream | None, fresh: bool) -> None:
         self._sink, self._stream = sink, stream
         self._writer = SinkWriter(sink, self.fanout, self.parent) if sink else None
         try:
