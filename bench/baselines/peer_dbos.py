@@ -1,14 +1,9 @@
-"""DBOS on its default SQLite database: a child workflow with one step per item.
-
-The parent keeps the window itself. A queue with a concurrency limit would wait for its poll, once a second.
-"""
-
-from collections import deque
+"""DBOS: a child workflow with one step per item."""
 
 from dbos import DBOS
-from peer_work import AT_ONCE, run, work
+from dbos_window import run_children
+from peer_work import work
 
-DBOS(config={"name": "bench", "enable_otlp": False})
 step = DBOS.step()(work)
 
 
@@ -17,16 +12,4 @@ def child(item):
     return step(item)
 
 
-@DBOS.workflow()
-def parent(items):
-    results, running = [], deque()
-    for item in items:
-        if len(running) == AT_ONCE:
-            results.append(running.popleft().get_result())
-        running.append(DBOS.start_workflow(child, item))
-    return results + [handle.get_result() for handle in running]
-
-
-DBOS.launch()
-run(parent)
-DBOS.destroy()
+run_children(child)

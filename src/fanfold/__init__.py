@@ -1,5 +1,6 @@
 """Run a workflow for every item, survive a crash, and account for every item."""
 
+import gc
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -20,8 +21,14 @@ else:
         # Worker processes import this package too, and need almost none of it.
         if name not in __all__:
             raise AttributeError(f"module 'fanfold' has no attribute {name!r}")
-        globals()[name] = found = getattr(import_module(f"fanfold.{_MODULES.get(name, 'api')}"), name)
-        return found
+        collects = gc.isenabled()
+        gc.disable()  # imports make many objects and no garbage
+        try:
+            globals()[name] = getattr(import_module(f"fanfold.{_MODULES.get(name, 'api')}"), name)
+        finally:
+            if collects:
+                gc.enable()
+        return globals()[name]
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

@@ -186,3 +186,11 @@ def test_all_items_share_one_batch_of_the_provider_also_from_within_steps_and_fa
     run = fanfold.each([[f"a{n}", f"b{n}"] for n in range(5)], work, concurrency=2, **options)
     assert run.values() == [[f"A{n}", f"B{n}"] for n in range(5)]
     assert (list(map(len, batches.prompts)), run.status()["unused_calls"]) == ([10], 0)
+
+
+def test_a_resume_with_another_default_model_is_refused(model, monkeypatch):
+    monkeypatch.setenv("FANFOLD_LLM_MODEL", "tiny")
+    run = fanfold.each(list("abc"), lambda word: fanfold.llm(word, max_tokens=30), budget="120 tokens", concurrency=1)
+    monkeypatch.setenv("FANFOLD_LLM_MODEL", "other")
+    with pytest.raises(fanfold.UsageError, match="FANFOLD_LLM_MODEL"):
+        fanfold.resume(run, budget="900 tokens")

@@ -363,3 +363,43 @@ def test_steps_work_in_the_function_of_a_workflow_file(flow):
     )
     assert mended(flow("steps: [{python: 'work.py:main'}]")).state == "success"
     assert lines("calls") == ["paid"]
+
+
+def test_a_step_is_known_by_its_file_wherever_it_runs(anywhere):
+    Path("a.txt").write_text("text")
+    calls, mended_file = Path("calls").absolute(), Path("mended").absolute()
+
+    @fanfold.step
+    def same(file, path):
+        print("called", file=calls.open("a"), flush=True)
+        return file
+
+    def work(file):
+        text = Path(same(file, str(file))).read_text()
+        assert mended_file.exists()
+        return [text, *fanfold.each([file], lambda inner: Path(inner).read_text()).values()]
+
+    run = mended(fanfold.each("*.txt", work, **anywhere), **anywhere)
+    assert (results(run), lines("calls")) == ([["text", "text"]], ["called"])
+
+
+def test_the_closures_of_one_factory_and_different_lambdas_are_different_steps():
+    def asker(model):
+        return fanfold.step(lambda: model)
+
+    steps = [asker("small"), asker("large"), fanfold.step(lambda: "one"), fanfold.step(lambda: "two")]
+
+    def work(item):
+        answers = [step() for step in (reversed(steps) if Path("mended").exists() else steps)]
+        fail_until_mended()
+        return answers
+
+    assert results(mended(fanfold.each([1], work))) == [["two", "one", "large", "small"]]
+
+
+def test_reuse_sees_through_a_step():
+    def work(item):
+        return fetch(item)[0]
+
+    assert [fanfold.each(["a"], work, reuse=True).values() for _ in range(2)] == [["a"]] * 2
+    assert lines("calls") == ["a"]

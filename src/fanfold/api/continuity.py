@@ -1,6 +1,7 @@
 """What a run needs to be the same when it is taken up again: its folder, its environment and its secrets."""
 
 import os
+from collections.abc import Iterable
 from hashlib import sha256
 
 from fanfold.api.view import RunView
@@ -81,7 +82,8 @@ def named_variables(definition: Definition, plan: Plan) -> set[str]:
 def keep_variables(journal: Journal, definition: Definition, plan: Plan, *, accepts_new: bool) -> list[str]:
     """Refuses an environment that differs from the run's. Gives the variables whose new values are accepted."""
     before, salt = journal.metadata.variables, journal.path.parent.name
-    now = {name: _digest(salt, lasting_value(name)) for name in named_variables(definition, plan)}
+    names = {*named_variables(definition, plan), *journal.metadata.called_variables}
+    now = {name: _digest(salt, lasting_value(name)) for name in sorted(names)}
     if accepts_new:
         gone = [name for name in now if before.get(name) and not now[name]]
     else:
@@ -99,6 +101,14 @@ def keep_variables(journal: Journal, definition: Definition, plan: Plan, *, acce
     journal.vault.inherit(credentials_in(now))
     journal.metadata.variables = now
     return changed
+
+
+def keep_called_variables(journal: Journal, names: Iterable[str]) -> None:
+    """Those of a task that a function calls, which its plan does not show."""
+    metadata, salt = journal.metadata, journal.path.parent.name
+    if new := [name for name in names if name not in metadata.called_variables]:
+        metadata.called_variables = [*metadata.called_variables, *new]
+        metadata.variables = metadata.variables | {name: _digest(salt, lasting_value(name)) for name in new}
 
 
 def check_secrets(journal: Journal, definition: Definition, *, reloaded: bool) -> None:

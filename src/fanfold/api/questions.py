@@ -1,12 +1,15 @@
 """A question that a function puts to a model. The run carries it out, as a step with the `llm` task."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import msgspec
 
+from fanfold.api.continuity import keep_called_variables
 from fanfold.engine.calls import declared_step
 from fanfold.errors import DataError, Failure, Position
 from fanfold.formats import lowering
+from fanfold.journal import Journal
 from fanfold.plan import Cache, Step
 from fanfold.tasks import find
 from fanfold.tasks.python.annotations import restorer
@@ -30,15 +33,16 @@ class Question(NamedTuple):
 async def ask(context: Any, question: Question) -> Reply:
     """On the run's event loop."""
     calls = context.calls
-    step = calls.known_step(question.declaration, _step_of)
+    step = calls.known_step(question.declaration, partial(_step_of, context.replay.run.journal))
     # A provider's batch takes hours, and should hold all items, not a window of them.
     suspends = question.options.get("mode") == "batch"
     return await calls.run(step, question.identity(), {_OPTIONS: question}, suspends=suspends)  # type: ignore[no-any-return]
 
 
-def _step_of(declaration: Declaration) -> Step:
+def _step_of(journal: Journal, declaration: Declaration) -> Step:
     kind = find("llm")
     assert kind
+    keep_called_variables(journal, kind.variables)
     task = lowering.task(kind, {}, Position(""))
 
     def request(scope: Any) -> Any:

@@ -85,6 +85,7 @@ class RunMetadata:
     labels = Entry[dict[str, dict[str, str]]](dict)  # by the step whose children have them; "" for the run
     settings = Entry[dict[str, Any]](dict)  # those that hold until others are given
     variables = Entry[dict[str, str | None]](dict)  # a digest of each environment variable that it names
+    called_variables = Entry[list[str]](list)  # of those, the ones that a function's calls have turned out to read
     secrets_read = Entry[list[str]](list)
 
     round = Entry[int](int)  # of the latest start, retry or update

@@ -133,6 +133,8 @@ def changed(value: Any, change: Callable[[Any], Any]) -> Any:
         return msgspec.structs.replace(value, **changed(msgspec.structs.asdict(value), change))
     if type(value) is dict:
         return {key: changed(member, change) for key, member in value.items()}
+    if isinstance(value, tuple):
+        return getattr(value, "_make", tuple)([changed(member, change) for member in value])
     return [changed(member, change) for member in value] if type(value) is list else change(value)
 
 

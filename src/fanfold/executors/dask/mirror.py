@@ -1,14 +1,16 @@
 """On a worker: a scratch copy of those of the coordinator's files that one call uses, under their own paths."""
 
 import os
+import pickle
 import re
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from fanfold.executors.dask.file_transfer import Transfer
-from fanfold.executors.dask.messages import Change, Inputs, Outputs, digest, is_local, landmarks
+from fanfold.executors.dask.messages import Change, Inputs, Outputs, changed, digest, is_local, landmarks
 from fanfold.values import File
 
 
@@ -43,9 +45,7 @@ class Mirror:
         return leaf
 
     def outward(self, leaf: Any) -> Any:
-        if is_local(leaf):
-            return _moved(leaf, lambda path: path.removeprefix(self.root))
-        return leaf.replace(self.root, "") if isinstance(leaf, str) else leaf
+        return _outward(self.root, leaf)
 
     def collect(self, named: list[File]) -> tuple[Outputs, list[Transfer]]:
         """What the call wrote and removed, and the other files that its output names; and what must travel."""
@@ -79,6 +79,18 @@ class Mirror:
                 found[path] = ((status := os.stat(path)).st_size, status.st_mtime_ns, status.st_ino, status.st_mode)
         found.pop(self.root, None)
         return found
+
+
+async def answer_unmirrored(context: Any, root: str, request: bytes) -> Any:
+    """On the coordinator. Each call has another mirror, so a step would never be known again by its paths there."""
+    handler, args = pickle.loads(request)
+    return await handler(context, *changed(args, partial(_outward, root)))
+
+
+def _outward(root: str, leaf: Any) -> Any:
+    if is_local(leaf):
+        return _moved(leaf, lambda path: path.removeprefix(root))
+    return leaf.replace(root, "") if isinstance(leaf, str) else leaf
 
 
 def _moved(file: File, move: Callable[[str], str]) -> File:

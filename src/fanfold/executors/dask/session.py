@@ -74,7 +74,7 @@ class Session:
             pool = self._idle_pools.pop()
         else:
             launcher = await self.resources.get(Launcher, lambda: Launcher(self.folder))
-            relay = lambda context, request: context.request("ask", request)  # noqa: E731
+            relay = lambda context, request: context.ask(request)  # noqa: E731
             pool = await self.resources.enter_async_context(Pool(launcher, 1, answer=relay))
         try:
             yield pool

@@ -2,11 +2,12 @@
 
 import asyncio
 import os
+import pickle
 import shutil
 import tempfile
 import traceback
 from collections.abc import Awaitable, Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Protocol
@@ -14,7 +15,7 @@ from typing import Any, Protocol
 from fanfold.errors import Failure, Halt, JournalError, timed_out
 from fanfold.executors.dask import file_transfer, messages
 from fanfold.executors.dask.messages import Call, Chunk, Inputs, Outputs, changed, is_local, leaves
-from fanfold.executors.dask.mirror import Mirror
+from fanfold.executors.dask.mirror import Mirror, answer_unmirrored
 from fanfold.executors.dask.session import STOPPING, Session
 from fanfold.storage.remote_file import RemoteFile, keeping_copies
 from fanfold.tasks.current import NOTICES
@@ -118,6 +119,15 @@ class WorkerAttempt:
 
     def request(self, wanted: str, payload: Any = None) -> Awaitable[Any]:
         return self._channel.request(self._call.id, wanted, payload)
+
+    async def ask(self, request: bytes) -> Any:
+        """What a function asks of the coordinator, and the answer, both pickled."""
+        if not self._call.inputs:
+            return await self.request("ask", request)
+        answer = await self.request("ask", pickle.dumps((answer_unmirrored, (self._mirror.root, request))))
+        with suppress(Exception):  # it holds a class that only the function's process has
+            return pickle.dumps(changed(pickle.loads(answer), self._mirror.inward))
+        return answer
 
     def __getattr__(self, name: str) -> Any:
         if name in NOTICES:

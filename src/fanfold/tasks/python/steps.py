@@ -16,7 +16,7 @@ from fanfold.tasks.python.plain import comparable
 from fanfold.tasks.python.protocol import Declaration
 from fanfold.tasks.python.recorder import Body, Recorder, unstorable_argument
 from fanfold.tasks.python.source import function_version, source_digest, unwrapped
-from fanfold.values import type_name
+from fanfold.values import CREDENTIAL, type_name
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -107,7 +107,9 @@ class _Step:
         self.function, self.options, self.version, self.ignored = function, options, version, ignored
         self.name, self.place = name_and_place(function)
         running = getattr(CURRENT.get(), "function", None)
-        self.is_local = running is not None  # it is defined within a call, and may use that call's variables
+        self.is_local = running is not None and "<locals>" in self.place  # it may use the running call's variables
+        if not self.is_local:
+            self.place += _distinction(unwrapped(function))
         self.not_captured = ignored | older_variables(function, running) if running else ignored
         self.declared: tuple[object, Declaration] | None = None
         parameters = inspect.signature(function).parameters
@@ -177,6 +179,17 @@ def name_and_place(function: Any) -> tuple[str, str]:
     module = os.path.basename(variables.get("__file__") or "") if variables else getattr(named, "__module__", "")
     package = (variables or {}).get("__package__") or ""
     return named.__name__.strip("<>"), f"{package}/{module}:{named.__qualname__}"
+
+
+def _distinction(function: Any) -> str:
+    """What tells lambdas apart, and the closures that one factory makes: their names, and the constants in them."""
+    constants: list[Any] = []
+    if getattr(function, "__name__", "") == "<lambda>":
+        constants += [*function.__code__.co_names, *function.__code__.co_consts]
+    for name, cell in _variables(function):
+        with suppress(ValueError):  # it is empty
+            constants += [] if CREDENTIAL.fullmatch(name) else [cell.cell_contents]
+    return "".join(f" {each!r}" for each in constants if type(each) in (str, int, float, bool))
 
 
 def captured(function: Any, ignored: frozenset[str] = frozenset()) -> list[Any]:
