@@ -19,7 +19,7 @@ import msgspec
 from fanfold.journal import schema
 from fanfold.replication.compression import zstd
 
-BLOCK_BYTES = 4 << 20
+BLOCK_BYTES = 1 << 20  # some twenty are in memory at once
 _PACKING: dict[int, int] = {zstd.CompressionParameter.compression_level: 1, zstd.CompressionParameter.checksum_flag: 1}
 
 # As sqlite.org/fileformat.html has them. A frame belongs to the log only if its salt is the header's.
