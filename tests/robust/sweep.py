@@ -79,7 +79,7 @@ class Sweep:
     def _trial(self, job: Job, moments: Iterable[float]) -> tuple[dict[str, Any], list[str], float, int]:
         """What came of it, the requests, the last command's time, and how many kills found it alive."""
         self._trials += 1
-        folder, prefix = self.scratch / "job", f"/trial{self._trials}"
+        folder, prefix = self.scratch / "job", f"/trial{self._trials:05}"  # of one length, as replies state theirs
         shutil.rmtree(folder, ignore_errors=True)
         command = job.write(folder, self.server.url + prefix)
         earlier = None
