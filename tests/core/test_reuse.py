@@ -345,6 +345,34 @@ def test_a_file_that_a_killed_run_has_written_does_not_defeat_reuse(cli, server)
     assert states(fanfold.run(path, fresh=True)) == ["skipped", "success"]
 
 
+def nightly(flow, server, command, items):
+    steps = [{"run": command}, {"http": server.url + "/{{ item }}"}]
+    return states(flow(f"steps: [{{each: {list(items)}, concurrency: 1, reuse: true, steps: {steps}}}]"))
+
+
+@pytest.mark.parametrize(("earlier", "during"), [("", "a"), ("", "c"), ("ab", "c")])
+def test_a_data_file_that_the_user_edits_during_a_run_is_still_compared(flow, server, earlier, during):
+    write("rates.txt", "old")
+    if earlier:
+        nightly(flow, server, "cat rates.txt", earlier)
+    server.reply(f"/{during}", lambda request: (request.nth == 1 and write("rates.txt", "newer"), 200)[1])
+    nightly(flow, server, "cat rates.txt", "abc")
+    assert nightly(flow, server, "cat rates.txt", "abc") == ["success"] * 3
+    assert nightly(flow, server, "cat rates.txt", "abc") == ["skipped"] * 3
+    write("rates.txt", "newest")
+    assert nightly(flow, server, "cat rates.txt", "abc") == ["success"] * 3
+
+
+@pytest.mark.parametrize(("writers", "is_there", "repeats"), [("abcde", True, 0), ("ad", False, 0), ("ad", True, 1)])
+def test_a_log_that_items_write_is_not_compared(flow, server, writers, is_there, repeats):
+    if is_there:
+        write("log", "")
+    command = f"if echo {writers} | grep -q {{{{ item }}}}; then echo ran | tee -a log; fi"
+    for items in ("abc", "abcd", "abcde", "abcde"):
+        nightly(flow, server, command, items)
+    assert server.hits["/b"] == 1 + repeats
+
+
 def test_the_summary_says_what_was_reused_and_how_to_redo_it(flow, server):
     first, run = flow(FLOW, {"rows": ROWS}), flow(FLOW, {"rows": ROWS})
     said = summary(run.status())

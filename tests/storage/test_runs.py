@@ -23,6 +23,16 @@ def content_of(file):
     return Path(file).read_text()
 
 
+def test_a_retry_saves_beside_an_object_that_has_changed(lake):
+    run = fanfold.each([1, 0], lambda n: 1 // n, save=f"{lake.uri}/out.jsonl")
+    lake.put("out.jsonl", b"edited by hand")
+    status = fanfold.retry(run, function=lambda n: 7).status()
+    (saved,) = status["saved"]
+    assert lake.get("out.jsonl") == b"edited by hand"
+    assert [json.loads(line)["result"] for line in lake.get(saved.rpartition("/")[2]).splitlines()] == [1, 7]
+    assert "out.jsonl was kept, since it has changed" in status["altered"][0]
+
+
 def test_part_files_go_through_an_api_into_one_object(cli, server, lake):
     for part in range(3):
         duckdb.execute(f"copy (select range as id from range({part * 2}, {part * 2 + 2})) to 'part.parquet'")

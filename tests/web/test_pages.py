@@ -289,6 +289,18 @@ def test_a_notebook_shows_counts_causes_and_the_first_rows(home):
     assert "The first 10 of 30 items" in html
 
 
+def test_a_notebook_masks_the_credentials_of_a_source(home):
+    def log_in(user):
+        if user["n"] in (1, 25):
+            raise (ValueError if user["n"] == 1 else OSError)(f"no login with {user['password']}")
+        return f"sent {user['password']}"
+
+    users = [{"n": n, "password": f"hunter2-{n}", "url": "https://bob:hunter2@example.com"} for n in range(30)]
+    html = notebook_html(fanfold.each(users, log_in))
+    assert "hunter2" not in html
+    assert "<td>sent ***</td>" in html and "OSError: no login with ***" in html
+
+
 def test_cache_hits_are_counted(site, flow, server):
     run = flow(f"steps: [{{each: [1, 2, 3], concurrency: 1, steps: [{{http: '{server.url}/same', cache: true}}]}}]")
     assert ("2 cache hits" in site.text(f"/runs/{run.id}"), len(server.requests)) == (True, 1)

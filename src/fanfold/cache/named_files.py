@@ -12,12 +12,27 @@ _LARGEST_READ = 1 << 20  # a larger file counts by its size and time, and so do 
 _MOST_READ = 100
 
 
+# What a run has shown of a file. Each is recorded in place of its content.
+WRITTEN, READ, EDITED = b"written", b"read", b"edited"
+
+
 @dataclass(slots=True)
 class NamedFile:
     pattern: str
     signature: object  # when the run began
     counted: bytes  # the state under which its job's results are recorded
-    written: bool  # by a run
+    before: bytes | None  # what earlier runs have shown
+    recorded: bytes | None  # what its record says now
+    changed: bool = False  # during this run
+    left_alone: int | None = None  # of the first items to succeed, how many more did not see it change than did
+
+    def cause_of_change(self) -> bytes:
+        """Nothing says who wrote it. It was someone else if it was there, and items have run without changing it.
+
+        A file that changes in two runs in a row is theirs all the same: they write it only now and then.
+        """
+        is_input = self.before == READ or (self.before is None and self.left_alone is not None and self.left_alone >= 0)
+        return EDITED if self.signature and is_input else WRITTEN
 
 
 def signature_of(pattern: str) -> list[tuple[str, int, int]]:

@@ -16,12 +16,13 @@ from typing import Any, NamedTuple, Self
 
 import msgspec
 
-from fanfold.cache.named_files import NamedFile, content_of, signature_of
+from fanfold.cache.named_files import EDITED, READ, WRITTEN, NamedFile, content_of, signature_of
 from fanfold.journal import Journal, schema
 from fanfold.journal.commits import WriteAheadLog
 
 FILE = "reuse.db"
 WATCH_SECONDS = 0.5  # between looks at the files that commands name
+OBSERVED_ITEMS = 20  # of a job, around which its new files are looked at
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS jobs (
     id INTEGER PRIMARY KEY AUTOINCREMENT, name BLOB NOT NULL, folder BLOB NOT NULL, root BLOB NOT NULL,
@@ -33,7 +34,6 @@ CREATE TABLE IF NOT EXISTS records (
 );
 """
 _KEEP = "INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?, ?, ?)"
-_WRITTEN = b"written"  # in place of the content of a file that runs change
 
 
 class Job(NamedTuple):
@@ -60,6 +60,7 @@ class ReuseRecords:
         self._new: list[tuple[int, bytes, bytes, str, bool, bytes]] = []
         self._files: dict[tuple[int, bytes], NamedFile] = {}
         self._next_watch = 0.0
+        self._observed: dict[int, dict[bytes, list[tuple[NamedFile, object]]]] = {}  # by job and item
         self.sources: dict[str, set[str]] = {}  # by step, the runs whose results this one has taken
         self.have_run: set[int] = set()  # the jobs of which items have succeeded in this run
 
@@ -70,8 +71,12 @@ class ReuseRecords:
         with closing(self._db), closing(self._log):
             self._watch_files()
             for (job, key), file in self._files.items():
-                if file.written and job in self.have_run and signature_of(file.pattern) == file.signature:
+                if file.changed or job not in self.have_run:
+                    continue
+                if file.recorded == WRITTEN:
                     self.keep(job, key, content_of(file.pattern), "", False, file.counted)  # it counts again
+                elif file.signature and file.before in (None, EDITED):
+                    self.keep(job, key, READ, "", False, b"")
             self.commit()
             self.sync()
 
@@ -109,12 +114,25 @@ class ReuseRecords:
         """Of files that a command may read or write. Once a run has changed them, it stays what it was before."""
         if (job, key) not in self._files:
             signature, now, found = signature_of(pattern), content_of(pattern), self.find(job, key)
-            counted = found[3] if found and found[0] in (now, _WRITTEN) else now
-            written = bool(found) and found[0] == _WRITTEN
-            self._files[job, key] = NamedFile(pattern, signature, counted, written)
-            if written:
+            counted = found[3] if found and found[0] in (now, WRITTEN) else now
+            recorded = found and found[0]
+            before = recorded if recorded in (None, READ, EDITED) else WRITTEN
+            self._files[job, key] = NamedFile(pattern, signature, counted, before, recorded)
+            if recorded == WRITTEN:
                 on_written()
+            elif signature and before is None:
+                self._observed.setdefault(job, {})
         return self._files[job, key].counted
+
+    def item_starts(self, job: int, item: bytes) -> None:
+        if (observed := self._observed.get(job)) is not None and len(observed) < OBSERVED_ITEMS:
+            new = (file for (of, _), file in self._files.items() if of == job and file.signature and not file.before)
+            observed[item] = [(file, signature_of(file.pattern)) for file in new]
+
+    def item_succeeded(self, job: int, item: bytes) -> None:
+        self.have_run.add(job)
+        for file, signature in self._observed[job].get(item, ()) if job in self._observed else ():
+            file.left_alone = (file.left_alone or 0) + (1 if signature_of(file.pattern) == signature else -1)
 
     def commit(self) -> None:
         if self._files and self._new and time.monotonic() > self._next_watch:  # not only at the end: it may be killed
@@ -144,9 +162,10 @@ class ReuseRecords:
     def _watch_files(self) -> None:
         began = time.monotonic()
         for (job, key), file in self._files.items():
-            if not file.written and signature_of(file.pattern) != file.signature:
-                file.written = True
-                self.keep(job, key, _WRITTEN, "", False, file.counted)
+            file.changed = file.changed or signature_of(file.pattern) != file.signature
+            if file.changed and (cause := file.cause_of_change()) != file.recorded:
+                file.recorded = cause
+                self.keep(job, key, cause, "", False, file.counted)
         if self.have_run:
             self._next_watch = began + max(WATCH_SECONDS, 50 * (time.monotonic() - began))
 

@@ -13,10 +13,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from fanfold import api
+from fanfold.api.display import Display
 from fanfold.journal import FanOut
 from fanfold.values import to_text
 from fanfold.web import charts, wording
-from fanfold.web.display import Display
 from fanfold.web.queries.filters import ItemFilter
 from fanfold.web.queries.item_list import ItemList
 from fanfold.web.queries.snapshot import RunSnapshot

@@ -89,6 +89,7 @@ class ItemRunner:
                     if replay.found:
                         await self._add(replay)
                     return State.REUSED, earlier, None
+                self.reuser.start(identity)
             if self.rate_limiter and not replay.was_suspended():
                 await self.rate_limiter.wait()
                 if self.holds_back(replay):

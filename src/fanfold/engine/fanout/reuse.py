@@ -87,10 +87,14 @@ class Reuser:
             self._note_source(run_id)
         return result  # type: ignore[no-any-return]
 
+    def start(self, identity: Identity) -> None:
+        """The item is not reused."""
+        self._records.item_starts(self._job, identity[0])
+
     def keep(self, identity: Identity, result: Any, found: list[Any]) -> None:
         packed = self._codec.pack_with_found(loaded(result), loaded(found))
         self._records.keep(self._job, *identity, self._run_id, self._codec.extended, packed)
-        self._records.have_run.add(self._job)
+        self._records.item_succeeded(self._job, identity[0])
 
     def _equal_before(self, index: int) -> int:
         return self._nth[index] if self._nth and index < len(self._nth) else 0

@@ -6,10 +6,10 @@ from collections import Counter, OrderedDict
 from collections.abc import Hashable, Iterator, Sequence, Sized
 from typing import Any, NamedTuple
 
+from fanfold.api.display import Display
 from fanfold.journal import FanOut
 from fanfold.journal.insight import InsightReader
 from fanfold.values import Row
-from fanfold.web.display import Display
 from fanfold.web.queries.filters import Columns, ItemFilter, cell_text, matching
 
 SEARCH_SECONDS = 0.25

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple
 
+from fanfold.api.display import Display
 from fanfold.journal import FanOut, State
 from fanfold.journal.insight import SHOWN_BYTES, InsightReader
 from fanfold.values import Row, is_number
-from fanfold.web.display import Display
 from fanfold.web.queries.filters import Columns, ItemFilter, columns_of, matching, table_of
 from fanfold.web.queries.scans import ValueCounts
 

@@ -8,13 +8,13 @@ from itertools import islice
 from typing import Any, NamedTuple, Self
 
 from fanfold.api import Run
+from fanfold.api.display import Display
 from fanfold.api.pauses import Pause
 from fanfold.errors import NotFound
 from fanfold.journal import FanOut, LogLine, Part, State, item_key
 from fanfold.journal.insight import Ending, InsightReader, Trace
 from fanfold.plan.outline import nodes_in
 from fanfold.values import Row
-from fanfold.web.display import Display
 from fanfold.web.queries import sheet, stored_values
 from fanfold.web.queries.diagram import Diagram, logged_paths
 from fanfold.web.queries.filters import readable

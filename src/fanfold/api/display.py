@@ -1,4 +1,4 @@
-"""The one way from a run's values to the text of a page or a report.
+"""The one way from a run's values to the text of a page, a report or a notebook.
 
 The journal has masked the run's secrets. A source's cells are stored as they are, so their credentials are masked here.
 """
@@ -33,8 +33,8 @@ class Display:
             text = text.replace(credential, MASK)
         return self._vault.mask(text)
 
-    def line(self, value: Any, width: int = 160) -> str:
-        return previews.line(value, width, self.text)
+    def line(self, value: Any, width: int = 160, column: str = "") -> str:
+        return previews.line(value, width, lambda text, key: self.text(text, key or column))
 
     def block(self, value: Any, key: str = "") -> str:
         return previews.block(value, lambda text, inner: self.text(text, inner or key))
@@ -43,7 +43,7 @@ class Display:
         """Text keeps its line breaks."""
         if isinstance(value, str):
             return str(previews.Clipper(CELL_CHARACTERS, members=1, nodes=1, mask=self.text).clip(value, column))
-        return previews.line(value, CELL_CHARACTERS, lambda text, key: self.text(text, key or column))
+        return self.line(value, CELL_CHARACTERS, column)
 
 
 def _credentials(text: str, key: str) -> list[str]:
