@@ -138,3 +138,29 @@ def test_the_records_of_a_night_that_was_killed_count_too(cli, server, folder, l
     lose_machine()
     assert fanfold.run("flow.yaml", state_store=folder, fresh=True).state == "success"
     assert server.repeated() <= {"/b", "/c"}  # the row of the last one to succeed may be a commit behind
+
+
+def test_each_writes_its_file_again_although_the_run_has_ended(cli, server, folder, lose_machine):
+    server.reply("/2", 500)
+    write("ids.csv", "id,note\n1,=1+1\n2,b\n")
+    job = ("each", "ids.csv", "--http", server.url + "/{{ item.id }}", "-o", "out/rows.csv", "--exact")
+    job += ("--state-store", folder, "--resume")
+    cli.run(*job, code=1)
+    saved = Path("out/rows.csv").read_text()
+    Path("out/rows.csv").unlink()
+    Path("out").rmdir()
+    lose_machine()
+    assert "Saved out/rows.csv" in cli.run(*job, code=1).stderr
+    assert Path("out/rows.csv").read_text() == saved and "\n1,=1+1," in saved and len(server.requests) == 2
+    server.reply("/2", {"path": "/2"})
+    assert fanfold.retry(state_store=folder).state == "success"
+    assert os.listdir("out") == ["rows.csv"] and Path("out/rows.csv").read_text().count("success") == 2
+
+
+def test_a_workflow_that_has_ended_says_that_its_file_is_not_here(cli, folder, lose_machine):
+    flow = write("flow.yaml", "steps:\n  - each: [1]\n    steps: [{log: one}]\n    save: out.csv\n")
+    fanfold.run(flow, state_store=folder)
+    Path("out.csv").unlink()
+    lose_machine()
+    said = cli.run("run", "flow.yaml", "--state-store", folder, "--resume").stderr
+    assert "out.csv was saved, but is not on this disk" in said and "Saved" not in said

@@ -19,7 +19,7 @@ from fanfold.api.continuity import check_files, check_project, check_secrets, fi
 from fanfold.api.owner import Owner
 from fanfold.api.ownership import Ownership
 from fanfold.api.view import Home, RunView
-from fanfold.engine import Settings, Supervisor
+from fanfold.engine import Settings, Supervisor, save_again_if_lost
 from fanfold.errors import BusyError, DataError, JournalError, UsageError
 from fanfold.executors.selection import check_sendable, open_executor
 from fanfold.formats import Definition, load
@@ -190,7 +190,11 @@ def _stored_run(job: Job, stored: "StoredJob", catalogue: Catalogue, *, resume: 
         reuses = any(isinstance(step.action, Each) and step.action.reuse for step in all_steps(job.plan))
         keeps_keys = status["state"] in ("failed", "cancelled") and _needs_its_keys(job.plan)
         if resume and not status["refused"] and (keeps_keys or not reuses):
-            ownership.journal()
+            journal = ownership.journal()
+            journal.set_project(describe_project(job.definition.folder, catalogue.home, journal.metadata.project))
+            journal.commit()
+            if job.definition.job:
+                save_again_if_lost(journal, exact=bool(job.definition.job.options.get("exact")))
             return Owner(run, holding.pop_all(), None)
     return None
 

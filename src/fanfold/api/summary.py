@@ -99,13 +99,20 @@ def details(status: Status) -> list[str]:
         lines.append(
             f"  Stale, since they were edited or ran on results that have changed: {', '.join(status['stale'])}"
         )
-    lines += (
-        f"  Saved {path if '://' in path else min(os.path.relpath(path), path, key=len)}" for path in status["saved"]
-    )
+    lines += (_saved(path, status) for path in status["saved"])
     if any(fanout["success"] or fanout["skipped"] for fanout in status["fanouts"]):
         lines += (f"  Successful rows are in the table {name}" for name in status["sinks"])
     lines += (f"  {notice}" for notice in status["altered"])
     return lines
+
+
+def _saved(path: str, status: Status) -> str:
+    if "://" in path:
+        return f"  Saved {path}"
+    name = min(os.path.relpath(path), path, key=len)
+    if status.get("state_store") and not os.path.exists(path):
+        return f"  {name} was saved, but is not on this disk. `fanfold results {status['run']} -o FILE` writes the rows"
+    return f"  Saved {name}"
 
 
 def _growth(fanout: FanOutStatus) -> Iterator[str]:

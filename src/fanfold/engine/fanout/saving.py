@@ -81,6 +81,17 @@ async def save(to: Save, fanout: FanOut, target: str, path: str, replay: ReplayS
         journal.metadata.saved = [*others, name]
 
 
+def save_again_if_lost(journal: Journal, *, exact: bool) -> None:
+    """For a run that has ended, and has one fan-out and no later step that could have changed or moved its file."""
+    for target in map(journal.roots.expand, journal.metadata.saved):
+        if _was_lost(target, journal):
+            with Reader(journal.path) as reader:  # without a vault, so secrets are masked
+                (fanout,) = reader.outermost_fanouts()
+                export_rows(reader, fanout, target, exact=exact)
+            targets.note_rewritten(journal, fanout, target)
+            journal.commit()
+
+
 def _was_lost(target: str, journal: Journal) -> bool:
     """With the machine that saved it."""
     return journal.metadata.moves > 0 and not is_uri(target) and not os.path.exists(target)

@@ -14,7 +14,7 @@ from typing import TypedDict
 
 from fanfold.engine.execution import Execution
 from fanfold.errors import UsageError
-from fanfold.journal import FanOut, Reader
+from fanfold.journal import FanOut, Journal, Reader
 from fanfold.storage.remote_file import RemoteFile
 from fanfold.storage.store import Missing
 from fanfold.storage.uris import is_uri
@@ -95,6 +95,10 @@ def note_written(run: Execution, fanout: FanOut, target: str, place: str, stamp:
     if place != target and not ((earlier := _claim_of(run.journal, target)) and earlier["stamp"]):
         run.journal.metadata.write(_entry(run.journal, target), Claim(fanout=fanout.shape.identity, stamp=KEPT))
     run.journal.metadata.write(_entry(run.journal, place), Claim(fanout=fanout.shape.identity, stamp=stamp))
+
+
+def note_rewritten(journal: Journal, fanout: FanOut, place: str) -> None:
+    journal.metadata.write(_entry(journal, place), Claim(fanout=fanout.shape.identity, stamp=stamp_of(place)))
 
 
 def stamp_of(place: str) -> str | None:
