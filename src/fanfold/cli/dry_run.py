@@ -34,4 +34,6 @@ def print_dry_run(job: api.Job, *, as_json: bool) -> int:
     dry_run(job, show, lambda text: click.echo(f"warning: {harmless(text)}", err=True))
     if as_json:
         out.write(b"\n]\n" if count else b"[]\n")
+    elif not count:
+        click.echo("There is no command, request, query or prompt to show.", err=True)
     return 1 if failures else 0

@@ -13,6 +13,7 @@ from fanfold import api
 from fanfold.cli import options
 from fanfold.cli.display import Display
 from fanfold.cli.dry_run import print_dry_run
+from fanfold.cli.events import emit
 from fanfold.errors import UsageError
 from fanfold.values import from_json, type_name
 
@@ -127,8 +128,10 @@ def each(source: str | None, **given: Any) -> int:
     or - for standard input. The action's arguments are templates that can use {{ item }} and {{ index }}.
     Without -o or --json, the items' output is printed in input order.
     """
+    command = click.get_current_context().meta["command"]
+    _check_shell_habits(command)
     items, read = _source(source, given), _read_options(given)
-    action = _action(click.get_current_context().meta["command"], given)
+    action = _action(command, given)
     chosen = api.options.chosen(given, api.options.JobOptions)
     if any(table := [given[key] for key in ("into", "into_on", "upsert")]):
         if not all(table) or given["save"]:
@@ -148,10 +151,21 @@ def each(source: str | None, **given: Any) -> int:
         return display.close(api.each_step(items, action, chosen, watcher=display, notify=display.warn, **how))
 
 
+def _check_shell_habits(command: list[str]) -> None:
+    if command and (name := re.match(r"[A-Za-z_]\w*(?==)", command[0])) and len(command) > 1:
+        raise UsageError(f"only a shell sets {name[0]} like that. Put `env` before it, or quote the whole command.")
+    for place, word in enumerate(command):
+        if re.search(r"\{\{[\w.]*$", word) and any("}}" in later for later in command[place + 1 :]):
+            raise UsageError("the shell has split a template at its spaces. Quote it, as in '{{ item }}'.")
+
+
 def _source(source: str | None, given: dict[str, Any]) -> str | api.Query | api.Product:
     sql, arguments = given["sql"], given["arguments"]
     if [source is not None, sql is not None, bool(arguments)].count(True) != 1 or (given["on"] and sql is None):
-        raise click.UsageError("Give either a SOURCE, or --sql QUERY with an optional --on CONNECTION, or --arg.")
+        raise click.UsageError(
+            "Give either a SOURCE (- for standard input), or --sql QUERY with an optional --on CONNECTION, "
+            "or --arg NAME=A,B."
+        )
     if not arguments:
         return source or api.Query(sql, given["on"])
     written = options.pairs(arguments, "=", "--arg", "NAME=A,B")
@@ -199,7 +213,11 @@ def _action(command: list[str], given: dict[str, Any]) -> dict[str, Any]:
                 f"{placeholder[0]} is not replaced, so every item would do the same. Write {{{{ item }}}} where the "
                 f"item goes. If the braces are meant as text, write {{{{ '{placeholder[0]}' }}}}."
             )
-        click.echo("warning: the action is the same for every item. Write {{ item }} where the item goes.", err=True)
+        warning = "warning: the action is the same for every item. Write {{ item }} where the item goes."
+        if given["log_format"] == "json":
+            emit("notice", text=warning)
+        else:
+            click.echo(warning, err=True)
     if given["prompt"]:
         return {"llm": {"prompt": given["prompt"], "model": given["model"], **_of_model(given)}}
     if given["embed"]:

@@ -71,9 +71,10 @@ def _next_steps(status: Status) -> list[tuple[str, str]]:
     if status["halt"] and status["halt"]["budget"]:
         steps.append((f"fanfold resume {run} --budget N", "continue up to a higher budget"))
     elif state in ("interrupted", "cancelled"):
-        steps.append(
-            (f"fanfold resume {run}", "finish the stored items" if needs_input else "continue where it stopped")
-        )
+        if not needs_input:
+            steps.append((f"fanfold resume {run}", "continue where it stopped"))
+        elif any(fanout["pending"] or fanout["cancelled"] for fanout in status["fanouts"]):
+            steps.append((f"fanfold resume {run}", "finish the stored items"))
         if failing:
             steps.append((f"fanfold retry {run}", "or continue, and run again what failed"))
     elif state == "warning" and not failing:  # what was allowed is settled, so a retry would run nothing

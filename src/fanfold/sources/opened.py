@@ -139,7 +139,8 @@ class Opened:
         separator = self.options.separator
         if "\0" in text and "\0" not in (separator or ""):
             cause = (
-                f": it holds a NUL byte. Remove it, or set {self.option('separator')} to '\\0' if it ends each record"
+                f": it holds a NUL byte. Remove it, or set {self.option('separator')} to '\\0' if it ends each record "
+                "(-0 reads the names from find -print0)"
             )
             raise self._not_text(1 + count_lines(text.partition("\0")[0]), cause)
         if syntax_hints.FENCE.match(text) and separator is None and not self.options.skip_rows:

@@ -90,6 +90,8 @@ def no_field(label: str, key: Any, known: Collection[Any], advice: str = "") -> 
 def _advice(value: Any, key: Any) -> str:
     if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
         return " If it is JSON, parse it with `| fromjson`."
+    if isinstance(value, str) and key in _ATTRIBUTES[File]:
+        return " If it names a file, use `file(...)`, or read the source with the format `paths`."
     if isinstance(value, list | LazyList):
         if key in ("length", "size", "count"):
             return " Use `| length`."
