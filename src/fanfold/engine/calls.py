@@ -11,6 +11,7 @@ from typing import Any
 
 from fanfold.engine.attempts import run_attempts
 from fanfold.engine.context import Attempt
+from fanfold.engine.dispatch import run_action
 from fanfold.engine.flow import DEEPEST_CALL
 from fanfold.engine.replay import CALL_MARK, NO_CHECKPOINTS, ReplayState, unused_calls
 from fanfold.engine.steps import blame
@@ -161,7 +162,10 @@ class Calls:
         was_settled = bool(replay.checkpoints) and replay.recall_allowed(path)
         failures_from = replay.horizon.failures_from
         try:
-            output = await run_attempts(step, step.policy, replay, scope)
+            if step.policy.retry:
+                output = await run_attempts(step, step.policy, replay, scope)
+            else:  # a task paces and times itself
+                output = await run_action(step.action, step, replay, scope)
         except Failure as failure:
             blame(failure, step, replay, scope)
             if type(step.action) is Task and not (was_settled and failure.replayed):

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Annotated, Any, Literal, NamedTuple, TypedDict
 
 from fanfold import units
@@ -176,7 +177,8 @@ class JobOptions(StartOptions, AttemptOptions, FunctionOptions, EachOptions, tot
     """Of a job without a workflow file."""
 
 
-def declared(*groups: type) -> dict[str, Option]:
+@cache
+def declared(*groups: type) -> Mapping[str, Option]:
     return {name: hint.__metadata__[0] for group in groups for name, hint in group.__annotations__.items()}
 
 
