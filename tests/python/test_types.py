@@ -69,4 +69,4 @@ def test_a_checker_knows_the_values_and_rejects_a_function_of_the_wrong_item_typ
 @pytest.mark.parametrize("function", [fanfold.each, fanfold.start])
 def test_help_shows_every_option(function):
     assert {"source", "function", "concurrency", "budget", "progress"} <= inspect.signature(function).parameters.keys()
-    assert "max_items_per_worker: Replace a worker" in function.__doc__
+    assert "\n    max_items_per_worker: " in function.__doc__
