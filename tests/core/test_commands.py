@@ -201,16 +201,16 @@ def test_completion_offers_commands_and_run_ids(flow, cli):
     assert "fanfold" in subprocess.check_output(["bash", "-c", script], text=True)
 
 
-@pytest.mark.parametrize("command", group.commands)
+@pytest.mark.parametrize("command", group.list_commands(None))
 def test_every_commands_help_has_an_example_and_explains_every_option(command):
     text = CliRunner().invoke(group, [command, "--help"]).output
     assert f"fanfold {command}" in text.partition("Examples:")[2]
-    options = [each for each in group.commands[command].params if each.param_type_name == "option"]
+    options = [each for each in group.get_command(None, command).params if each.param_type_name == "option"]
     assert [option.name for option in options if not option.help] == []
 
 
 def test_the_help_of_each_has_every_option_once_under_a_heading():
     text = CliRunner().invoke(group, ["each", "--help"]).output.partition("\nAction")[2]
-    flags = [flag for each in group.commands["each"].params for flag in each.opts if flag.startswith("--")]
+    flags = [flag for each in group.get_command(None, "each").params for flag in each.opts if flag.startswith("--")]
     assert sorted(re.findall(r"(?m)^  (?:-\w, )?(--[\w-]+)", text)) == sorted([*flags, "--help"])
     assert re.search(r"(?m)^Failures:\n  --retry", text)

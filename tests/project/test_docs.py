@@ -7,20 +7,22 @@ import shlex
 import pytest
 from project.manual import PAGES, ROOT
 
-from fanfold.cli import cli as commands
+from fanfold.cli import cli as group
+
+COMMANDS = {name: group.get_command(None, name) for name in group.list_commands(None)}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_command_line_names_real_commands_and_options(page):
     for line in re.findall(r"(?m)(?:^|`|[$|&] )fanfold ([a-z][^`\n]*)", page.read_text(encoding="utf-8")):
         name, *words = shlex.split(re.sub(r"\s+#.*|\\$|\)\"$", "", line).partition(" -- ")[0])
-        known = {flag for option in commands.commands[name].params for flag in option.opts} | {"--help"}
+        known = {flag for option in COMMANDS[name].params for flag in option.opts} | {"--help"}
         assert [word for word in words if re.match(r"--?[a-zA-Z]", word) and word not in known] == [], line
 
 
 def test_every_command_is_documented():
     text = (ROOT / "docs/reference/commands.md").read_text(encoding="utf-8")
-    assert [name for name in commands.commands if f"`fanfold {name}" not in text] == []
+    assert [name for name in COMMANDS if f"`fanfold {name}" not in text] == []
 
 
 def test_every_key_of_a_workflow_file_is_documented(cli):

@@ -22,7 +22,6 @@ from fanfold.engine.replay import CALL_MARK
 from fanfold.errors import BusyError, Failure, SourceError, UsageError
 from fanfold.formats.definition import WithSetup
 from fanfold.plan.outline import has_finally
-from fanfold.tasks.python.loading import load, newest
 from fanfold.values import Row
 
 POLL_SECONDS = 0.02
@@ -83,6 +82,7 @@ class Run(RunView, Results[T, R]):
         Recorded steps are replayed. The others have their effects, and nothing is recorded.
         """
         from fanfold.api.debugging import debug
+        from fanfold.tasks.python.loading import newest
 
         its_function, setup = WithSetup.split(self.function)
         if not (chosen := function or newest(its_function) or self._named_function()):
@@ -107,6 +107,8 @@ class Run(RunView, Results[T, R]):
             return Outcome(fanout := self._fanout(reader, step), reader.result_type(fanout), function)
 
     def _named_function(self) -> Callable[..., Any] | None:
+        from fanfold.tasks.python.loading import load
+
         definition = self.definition()
         written = definition.job and definition.job.step.get("python")
         with suppress(ValueError):

@@ -10,7 +10,6 @@ from fanfold.errors import DataError, Failure
 from fanfold.journal import FanOut, State
 from fanfold.sinks.table import Table
 from fanfold.sources import Layout
-from fanfold.tasks.python.annotations import types_of
 from fanfold.values import OutputType, Row
 
 if TYPE_CHECKING:
@@ -52,6 +51,8 @@ class Results(ABC, Generic[T, R]):
 
         Raises `Failure` if an item has none.
         """
+        from fanfold.tasks.python.annotations import types_of
+
         self.raise_for_failures()
         fanout, _, function = self._outcome(step)
         if skipped := fanout.tally.counts[State.SKIPPED]:

@@ -20,7 +20,6 @@ from fanfold.formats.definition import WithSetup
 from fanfold.formats.implementations import references
 from fanfold.journal import Catalogue
 from fanfold.plan.options import ResumeOptions, RetryOptions, StartOptions
-from fanfold.tasks.python.loading import newest
 
 FilePath = str | os.PathLike[str]
 OfItem = Callable[[Any], Any] | None
@@ -154,6 +153,8 @@ def _go_on(run: Run, how: Settings, implement: Implementations | None, watcher: 
 
 def _with(run: Run, function: Any, setup: Any, options: Mapping[str, OfItem]) -> Run:
     """What is not given is what the run has, as it is defined by now."""
+    from fanfold.tasks.python.loading import newest
+
     its = run.function if isinstance(run.function, WithSetup) else WithSetup(run.function, None)
     function, setup = function or newest(its.function), setup or newest(its.setup)
     given = {name: newest(each) for name, each in its.options.items()} | {name: f for name, f in options.items() if f}

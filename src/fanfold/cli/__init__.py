@@ -2,11 +2,11 @@
 
 import os
 import sys
+from importlib import import_module
 from typing import Any
 
 import click
 
-from fanfold.cli import check, each, inspect, serve, ui, workflows
 from fanfold.cli.display import exit_status_of
 from fanfold.errors import FanfoldError
 
@@ -19,7 +19,29 @@ Examples:
 """
 
 
+# By the module that has each. Only that of the command in hand is imported.
+_COMMANDS = {
+    "each": ("each",),
+    "workflows": ("run", "resume", "retry", "schema"),
+    "check": ("check",),
+    "inspect": ("runs", "status", "logs", "results", "continue", "cancel", "prune", "completion"),
+    "serve": ("serve",),
+    "ui": ("ui", "report"),
+}
+
+
 class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(name for names in _COMMANDS.values() for name in names)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        wanted = [module for module, names in _COMMANDS.items() if cmd_name in names]
+        for module in wanted or _COMMANDS:  # an unknown name is compared with all
+            for member in vars(import_module(f"{__name__}.{module}")).values():
+                if isinstance(member, click.Command):
+                    self.add_command(member)
+        return super().get_command(ctx, cmd_name)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             status = super().invoke(ctx)
@@ -40,10 +62,6 @@ def cli() -> None:
     Runs are kept in $FANFOLD_HOME, by default ./.fanfold. Exit status: 0 success or warning; 1 failed or cancelled;
     2 bad usage, workflow or input; 3 the same job is still running; 130 interrupted.
     """
-
-
-for command in (each.each, *workflows.COMMANDS, check.check, *inspect.COMMANDS, serve.serve, ui.ui, ui.report):
-    cli.add_command(command)
 
 
 def main() -> None:

@@ -208,6 +208,3 @@ def _show(run: api.Run, as_json: bool) -> None:
         print_json({**run.status(outputs=True), **({"pauses": found} if (found := list(run.pauses())) else {})})
     else:
         click.echo(summary(run.status()) + paused(run))
-
-
-COMMANDS = (runs, status, logs, results, continue_, cancel, prune, completion)

@@ -92,6 +92,3 @@ def retry(run: str | None, **given: Any) -> int:
 def schema() -> None:
     """Print the JSON Schema of workflow files, for an editor."""
     print_json(api.json_schema())
-
-
-COMMANDS = (run, resume, retry, schema)

@@ -9,7 +9,6 @@ from typing import Any
 
 import msgspec
 
-from fanfold.engine.calls import Calls
 from fanfold.engine.execution import Execution, Settings
 from fanfold.engine.flow import run_workflow
 from fanfold.engine.limits import Gate
@@ -78,7 +77,7 @@ class Supervisor:
             self._replica.stop_waiting()
 
     async def run(self) -> None:
-        run = Execution(*self._parts, Calls)
+        run = Execution(*self._parts, _new_calls)
         self._gate = run.gate
         run.gate.closed |= self._stop.is_set()
         for notice in run.plan.notices:
@@ -144,6 +143,12 @@ class Supervisor:
                 walk.cancel()
         if saving:
             await saving
+
+
+def _new_calls(context: Any) -> Any:
+    from fanfold.engine.calls import Calls  # only a run with Python steps pays for the import
+
+    return Calls(context)
 
 
 async def _walk(run: Execution) -> Ending:

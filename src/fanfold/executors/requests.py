@@ -2,7 +2,6 @@
 
 import asyncio
 import contextvars
-import pickle
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
@@ -57,6 +56,8 @@ def notify(context: Context, method: str, args: Any, kwargs: Any, on_error: Call
 
 async def answer(context: Context, request: bytes) -> bytes:
     """A pickled handler with its arguments, to the pickled pair of its result and its exception."""
+    import pickle
+
     import cloudpickle
 
     outcome: tuple[Any, Exception | None]

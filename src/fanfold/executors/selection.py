@@ -1,6 +1,8 @@
 """The executor that a run's settings ask for. Each is imported only if it is used."""
 
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
 from typing import Any
 
 from fanfold.errors import Halt, UsageError
@@ -19,9 +21,23 @@ def open_executor(
         from fanfold.executors.processes import ProcessExecutor
 
         return nullcontext(ProcessExecutor(workers))
-    from fanfold.executors.threads import ThreadExecutor
+    return nullcontext(_OnThreads(caller))
 
-    return nullcontext(ThreadExecutor(caller))
+
+class _OnThreads:
+    """A `ThreadExecutor`, from the first call on. Most runs make none."""
+
+    window = least_window = 0
+    cluster = None
+
+    def __init__(self, caller: Any) -> None:
+        self._caller = caller
+
+    @cached_property
+    def call(self) -> Callable[..., Awaitable[Any]]:
+        from fanfold.executors.threads import ThreadExecutor
+
+        return ThreadExecutor(self._caller).call
 
 
 def check_sendable(function: Any, setup: Any) -> None:

@@ -15,8 +15,6 @@ from fanfold.formats.native.place import Place
 from fanfold.formats.native.policy import lower_policy
 from fanfold.formats.native.task import lower_task, option_names
 from fanfold.plan import Expr, Feed, Fetch, Policy, Reads, Repeat, Sequence, Step, Task, Value
-from fanfold.tasks.http.links import find_link
-from fanfold.tasks.http.request import HttpOptions, at_url
 from fanfold.values import Scope, to_text, type_name
 
 MOST_PAGES = 10_000
@@ -24,7 +22,7 @@ _STATE = "<pages>"
 
 
 class _Pages(Struct):
-    request: HttpOptions | None = None  # for the next page
+    request: Any = None  # the options of the `http` task for the next page
     last: dict[str, Any] = {}
     items: list[Any] = []
     seen: set[str] = set()
@@ -58,6 +56,8 @@ class _Paging:
 
     def turn(self, pages: _Pages, first: Expr, scope: Scope, page: dict[str, Any]) -> list[Any]:
         """Gives the page's items. `first` renders the first request."""
+        from fanfold.tasks.http.request import at_url
+
         assert self._find_next
         scope = {"attempt": 1, "idempotency_key": "", **scope, "page": page}
         sent = pages.request or first(scope)
@@ -140,6 +140,8 @@ def lower_paged_source(source: Fields, place: Place) -> Callable[[Scope, Any], A
 
 
 def _next_link(scope: Scope) -> str | None:
+    from fanfold.tasks.http.links import find_link
+
     return find_link(scope["page"]["headers"].get("link", ""), "next")
 
 
