@@ -60,7 +60,7 @@ def test_a_librarys_exception_says_what_the_http_task_would(call, server, nowher
         failures.append(failure_of(raised.value))
     assert [(each.status, each.trouble, each.retry_after) for each in failures] == [
         (429, "throttled", 7),
-        (None, "unreachable", None),
+        (None, "unavailable", None),
     ]
 
 

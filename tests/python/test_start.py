@@ -122,8 +122,9 @@ def test_a_loop_that_ends_interrupts_its_run_and_fails_no_item():
     assert (fanfold.get().state, fanfold.get().counts.failed) == ("interrupted", 0)
 
 
-def test_a_script_that_ends_without_waiting_leaves_its_run_interrupted():
-    script = write("script.py", "import fanfold\nfanfold.start(range(1000), str, rate='5/s')")
+@pytest.mark.parametrize("disk", ["", "os.fdatasync = lambda file: time.sleep(0.02)"], ids=["quick", "slow"])
+def test_a_script_that_ends_without_waiting_leaves_its_run_interrupted(disk):
+    script = write("script.py", f"import fanfold, os, time\n{disk}\nfanfold.start(range(1000), str, rate='5/s')")
     assert "resume=True" in subprocess.run([sys.executable, script], capture_output=True, text=True).stderr
     assert fanfold.get().state == "interrupted"
 

@@ -121,7 +121,10 @@ class GroupCommit:
         elif self._sync_seconds < SLOW_SECONDS and not self.may_stall:
             _release(waiters, self._timed(make_durable))
         else:
-            self._sync_on_thread(loop, make_durable, waiters)
+            try:
+                self._sync_on_thread(loop, make_durable, waiters)
+            except RuntimeError:  # Python is exiting, and its thread pools take no more work
+                _release(waiters, self._timed(make_durable))
 
     def _sync_on_thread(
         self, loop: asyncio.AbstractEventLoop, make_durable: Callable[[], None], waiters: Waiters
@@ -134,8 +137,8 @@ class GroupCommit:
             self._hold(loop, len(waiters))
 
         self._thread = self._thread or ThreadPoolExecutor(1, "fanfold-sync")
-        self.syncing = True
         loop.run_in_executor(self._thread, self._timed, make_durable).add_done_callback(synced)
+        self.syncing = True
 
     def _timed(self, make_durable: Callable[[], None]) -> JournalError | None:
         began = time.monotonic()

@@ -12,7 +12,7 @@ from fanfold.tasks.python.plain import plain
 _RECORD = "python exception"  # in a failure's output
 _LONGEST_ATTRIBUTE = 4096
 _NONE: Any = ()
-# By library, the classes that mean a network error; and of any, those that mean that nothing was sent.
+# By library, the classes that mean a network error.
 _NETWORK = {
     "openai": {"APIConnectionError"},
     "anthropic": {"APIConnectionError"},
@@ -21,7 +21,6 @@ _NETWORK = {
     "requests": {"ConnectionError", "Timeout", "ChunkedEncodingError"},
     "aiohttp": {"ClientConnectionError", "ClientPayloadError"},
 }
-_NOT_SENT = {"ConnectError", "ConnectTimeout", "NewConnectionError", "ClientConnectorError", "ConnectionTimeoutError"}
 
 
 def describe(error: BaseException) -> str:
@@ -38,8 +37,7 @@ def failure_of(error: BaseException) -> Failure:
     if any(each.__name__ in _NETWORK.get(each.__module__.partition(".")[0], ()) for each in type(error).__mro__):
         from fanfold.tasks.http.failures import network_failure
 
-        names = {each.__name__ for link in chain_of(error) for each in type(link).__mro__}
-        return network_failure(message, sent=names.isdisjoint(_NOT_SENT), kind=kind)
+        return network_failure(message, sent=True, kind=kind)  # an earlier request of the function may have been
     return Failure(message, kind=kind)
 
 
