@@ -1,4 +1,7 @@
-"""Tiny jobs in every format. An item's effects are requests for /a/KEY and then /b/KEY; URL stands for the server."""
+"""Tiny jobs in every format. URL stands for the server.
+
+An item's effects are requests for /a/KEY and then /b/KEY. Items whose KEY is `in-order/VALUE/N` must keep their order.
+"""
 
 import json
 from dataclasses import dataclass
@@ -13,6 +16,7 @@ class Job:
     window: int  # the most effects in flight
     arguments: tuple[str, ...] = ()
     earlier: tuple[str, ...] = ()  # the arguments of a run that comes before
+    finds_items: bool = False  # so their order depends on timing
 
     def write(self, folder: Path, url: str) -> tuple[str, ...]:
         """Gives the command that runs it."""
@@ -30,6 +34,7 @@ def answer(server: Server) -> None:
     server.reply(".*/flaky/.*", lambda request: 500 if request.nth == 1 else {"path": request.path})
     server.reply(".*/bad(-.*)?|.*-bad(-.*)?", 400)
     server.reply(".*/pages/.*", page)
+    server.reply(r".*/links/\d+", lambda request: [(int(request.path.rpartition("/")[2]) * n + 1) % 11 for n in (2, 3)])
 
 
 def digibee(*steps: tuple[str, dict], path: str = "$.rows") -> str:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from robust.jobs import JOBS, Job
+from robust.jobs import Job
 from robust.sweep import Sweep, main
 from support import Server
 
@@ -65,7 +65,7 @@ def contents(place: str) -> Iterator[bytes]:
 
 
 class Losses(Sweep):
-    jobs = JOBS | {"kept": KEPT, "long": LONG}
+    jobs = Sweep.jobs | {"kept": KEPT, "long": LONG}
 
     def __init__(self, scratch: Path, server: Server, seed: int) -> None:
         self._store = os.environ.get("SWEEP_STORE") or str(scratch / "store")
@@ -92,14 +92,14 @@ class Losses(Sweep):
         shutil.rmtree(moved := folder.with_name(f"{folder.name}-moved"), ignore_errors=True)
         return folder.rename(moved)
 
-    def _outcome(self, folder: Path) -> dict[str, Any]:
+    def _outcome(self, job: Job, folder: Path) -> dict[str, Any]:
         """As the store alone tells it."""
         shutil.rmtree(folder / "home")
         fanfold.get(home=folder / "home", state_store=self._place)
         stored = b"".join(contents(self._place))
         assert b"CREATE TABLE items" in stored
         assert [secret for secret in (SECRET, TOKEN) if secret.encode() in stored] == []
-        return {key: value.replace("-moved", "") for key, value in super()._outcome(folder).items()}
+        return {key: value.replace("-moved", "") for key, value in super()._outcome(job, folder).items()}
 
 
 if __name__ == "__main__":

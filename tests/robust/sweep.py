@@ -5,6 +5,7 @@ import random
 import re
 import shutil
 import signal
+import sqlite3
 import sys
 import tempfile
 import time
@@ -14,6 +15,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from robust.combined import COMBINED
 from robust.jobs import JOBS, Job, answer
 from robust.warm import Warm
 from support import Cli, Server, wait_until
@@ -24,7 +26,7 @@ EARLY = 0.15  # the share of kills that are timed from the command's start, and 
 
 
 class Sweep:
-    jobs = JOBS
+    jobs = JOBS | COMBINED
 
     def __init__(self, scratch: Path, server: Server, seed: int) -> None:
         self.scratch, self.server, self.random = scratch, server, random.Random(seed)
@@ -64,6 +66,8 @@ class Sweep:
                 wrong.append(f"{landed} kills repeated {dict(again)}")
             if late := [path for n, path in enumerate(paths) if path[:3] == "/a/" and f"/b/{path[3:]}" in paths[:n]]:
                 wrong.append(f"{late} ran again after the item had moved on")
+            if late := _out_of_order(paths):
+                wrong.append(f"{late} ran after a later item of the same value")
             self.faults += [f"{name}, killed after {moments} s: {fault}" for fault in wrong]
 
     def _command(self, first: tuple[str, ...], *, has_run: bool) -> tuple[str, ...]:
@@ -73,8 +77,8 @@ class Sweep:
         """After a kill, or the earlier run. Gives where the project is then."""
         return folder
 
-    def _outcome(self, folder: Path) -> dict[str, Any]:
-        return _outcome(folder)
+    def _outcome(self, job: Job, folder: Path) -> dict[str, Any]:
+        return _outcome(job, folder)
 
     def _trial(self, job: Job, moments: Iterable[float]) -> tuple[dict[str, Any], list[str], float, int]:
         """What came of it, the requests, the last command's time, and how many kills found it alive."""
@@ -116,10 +120,31 @@ class Sweep:
         others = Cli(folder, self.scratch).processes
         wait_until(lambda: [process.pid for process in others()] == [self.warm.process.pid], "the children to end")
         paths = [path.replace(prefix, "") for path in self.server.paths if path.startswith(prefix + "/")]
-        return self._outcome(folder), paths, seconds, landed
+        return self._outcome(job, folder), paths, seconds, landed
 
 
-def _outcome(folder: Path) -> dict[str, Any]:
+def _out_of_order(paths: list[str]) -> list[str]:
+    late, latest = [], dict[str, int]()
+    for path in paths:
+        if match := re.search(r"/in-order/(\w+)/(\d+)", path):
+            latest[match[1]] = max(int(match[2]), latest.get(match[1], 0))
+            late += [path] * (int(match[2]) < latest[match[1]])
+    return late
+
+
+def _saved(path: Path, *, any_order: bool) -> list[str]:
+    if path.suffix == ".db":
+        with closing(sqlite3.connect(path)) as db:
+            return sorted(map(str, db.execute("SELECT * FROM results")))
+    lines = path.read_text().splitlines(keepends=True)
+    return sorted(re.sub(r'"index": ?\d+', "", line) for line in lines) if any_order else lines
+
+
+def _rows(rows: Iterable[fanfold.Row], *, any_order: bool) -> list[Any]:
+    return sorted(str(row[1:]) for row in rows) if any_order else list(rows)
+
+
+def _outcome(job: Job, folder: Path) -> dict[str, Any]:
     assert fanfold.runs(home=folder / "home"), (folder / "stderr").read_text()
     run = fanfold.get(home=folder / "home")
     status = run.status()
@@ -128,12 +153,9 @@ def _outcome(folder: Path) -> dict[str, Any]:
         "state": status["state"],
         "outputs": status["outputs"],
         "counts": [[fanout[key] for key in counted] for fanout in status["fanouts"]],
-        "rows": [
-            [(row.index, row.item, row.state, row.result, row.error) for row in run.results(step=fanout["step"])]
-            for fanout in status["fanouts"]
-        ],
-        "files": sorted(os.listdir(folder)),
-        **{path.name: path.read_text() for path in folder.glob("out.*")},
+        "rows": [_rows(run.results(step=fanout["step"]), any_order=job.finds_items) for fanout in status["fanouts"]],
+        **{path.name: _saved(path, any_order=job.finds_items) for path in folder.glob("out.*") if "-" not in path.name},
+        "files": sorted({*os.listdir(folder)} - {"__pycache__"}),
     }
     varying = rf"/trial\d+|/tasks/\w+/\w+|{run.id}|\w{{3}}, \d\d \w{{3}} \d{{4}} [\d:]+ GMT|\d{{4}}-\d\d-\d\dT[\d:.]+"
     return {key: re.sub(varying, "", str(value)) for key, value in outcome.items()}
