@@ -2,13 +2,11 @@
 
 import sqlite3
 from collections.abc import Collection
-from pathlib import Path
 
 from fanfold.journal import schema
 
 IN_MEMORY = 200_000
 _PER_QUERY = 500
-_PLACE = Path("the temporary folder")
 
 
 class DigestSet:
@@ -20,7 +18,7 @@ class DigestSet:
         """Those of them that it has."""
         known = self._newest.intersection(digests)
         if self._db and (rest := [bytearray(digest) for digest in digests if digest not in known]):
-            with schema.guarded(_PLACE):
+            with schema.guarded(schema.TEMPORARY):
                 for at in range(0, len(rest), _PER_QUERY):
                     some = rest[at : at + _PER_QUERY]
                     sql = f"SELECT digest FROM digests WHERE digest IN ({','.join('?' * len(some))})"
@@ -31,13 +29,8 @@ class DigestSet:
         self._newest.update(digests)
         if len(self._newest) < IN_MEMORY:
             return
-        with schema.guarded(_PLACE):
-            if not self._db:
-                self._db = sqlite3.connect("")
-                self._db.executescript(
-                    "PRAGMA journal_mode = OFF; PRAGMA cache_size = -16000;"
-                    "CREATE TABLE digests (digest BLOB PRIMARY KEY) WITHOUT ROWID"
-                )
+        with schema.guarded(schema.TEMPORARY):
+            self._db = self._db or schema.temporary("digests (digest BLOB PRIMARY KEY) WITHOUT ROWID")
             rows = zip(map(bytearray, sorted(self._newest)))
             self._db.executemany("INSERT OR IGNORE INTO digests VALUES (?)", rows)
         self._newest.clear()

@@ -46,6 +46,7 @@ CREATE TABLE runs (
 );
 CREATE INDEX runs_by_identity ON runs (identity);
 """
+TEMPORARY = Path("the temporary folder")  # in messages, the place of a `temporary` database
 
 
 @contextmanager
@@ -54,6 +55,13 @@ def guarded(path: Path) -> Iterator[None]:
         yield
     except (sqlite3.Error, OSError) as error:
         raise unusable(path, error) from error
+
+
+def temporary(table: str) -> sqlite3.Connection:
+    """A database with this one table, which is gone once it is closed."""
+    db = sqlite3.connect("")
+    db.executescript(f"PRAGMA journal_mode = OFF; PRAGMA cache_size = -16000; CREATE TABLE {table}")
+    return db
 
 
 def is_damage(error: BaseException | None) -> bool:

@@ -16,10 +16,12 @@ from fanfold.engine.fanout.splitting import Entry
 from fanfold.engine.limits import RateLimiter
 from fanfold.errors import Failure
 from fanfold.journal import FanOut, Journal
+from fanfold.journal.deadlines import Deadlines
 
 PASSED_PER_TURN = 4096  # then the loop gets a turn
 HELD_BYTES = 8 << 20  # of blocked items that stay in memory, since reading one back costs its whole chunk
 HELD_PER_VALUE = 256
+BLOCKED_VALUES = 100_000  # while so many wait, no further item is looked at
 
 
 class Value:
@@ -52,7 +54,8 @@ class KeyedQueue:
         self._fanout, self._journal, self._value_of, self._tell, self._fail = fanout, journal, value_of, ready, fail
         self._concurrency, self._interval = limits[0] or 1 << 62, 1 / limits[1] if limits[1] else 0
         self._first_start = last_start + self._interval if self._interval else 0
-        self._values: dict[str, Value] = {}  # those with items running or blocked, or a rate to keep
+        self._values: dict[str, Value] = {}  # those with items running or blocked
+        self.next_starts = Deadlines()  # of the others, while they have a rate to keep
         self._ready: deque[Value] = deque()
         self._timers: list[tuple[float, int, Value]] = []  # a heap
         self._order = count()
@@ -87,7 +90,8 @@ class KeyedQueue:
             if self._is_free(value, now) and (entry := self._unblock(value)):
                 return self._start(value, entry, now)
             self._review(value, now)
-        for passed, entry in enumerate(() if self._is_pausing else self.source):
+        is_crowded = len(self._values) >= BLOCKED_VALUES and self._fanout.tally.blocked >= BLOCKED_VALUES
+        for passed, entry in enumerate(() if self._is_pausing or is_crowded else self.source):
             if own := self._value(entry):
                 if not (own.held or own.later) and self._is_free(own, now):
                     return self._start(own, entry, now)
@@ -150,7 +154,7 @@ class KeyedQueue:
         if self.stopped_at and self.stopped_at.get(name, entry[0]) < entry[0]:
             return None
         if (value := self._values.get(name)) is None:
-            value = self._values[name] = Value(name, self._first_start)
+            value = self._values[name] = Value(name, self.next_starts.take(name) or self._first_start)
         return value
 
     def _is_free(self, value: Value, now: float) -> bool:
@@ -172,15 +176,18 @@ class KeyedQueue:
         """Put it where it will be found when its next item may start, or forget it."""
         if value.listed or value.running >= self._concurrency:
             return
-        if value.next_start and value.next_start > (now or time.monotonic()):
+        is_early = value.next_start and value.next_start > (now := now or time.monotonic())
+        if value.held or value.later:
             value.listed = True
-            heappush(self._timers, (value.next_start, next(self._order), value))
-            self._set_timer()
-        elif value.held or value.later:
-            value.listed = True
-            self._ready.append(value)
+            if is_early:
+                heappush(self._timers, (value.next_start, next(self._order), value))
+                self._set_timer()
+            else:
+                self._ready.append(value)
         elif not value.running:
             self._values.pop(value.name, None)
+            if is_early:
+                self.next_starts.put(value.name, value.next_start, now)
 
     def _unlisted(self, value: Value) -> Value:
         value.listed = False

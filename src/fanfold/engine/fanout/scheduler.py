@@ -126,6 +126,8 @@ class Scheduler:
         finally:
             if self._log:
                 self._log.close()
+            if self._keyed:
+                self._keyed.next_starts.close()
         if self.each.failures.stop_now and self.fanout.tally.stop:
             for index, _, _ in self.journal.unfinished(self.fanout, 0, self.fanout.total):
                 self.journal.end_item(self.fanout, index, State.CANCELLED)
