@@ -41,13 +41,14 @@ class GrowingLog:
         self._sample = parent.run.settings.sample if fanout.shape.sample_of is not None else None
         self._unwritten: list[Any] = []  # found items. They are counted in the total, and part of the next commit
         self._names: DigestSet | None = None
+        self._found_names: DigestSet | None = None
         self._sink_keys: DigestSet | None = None
         self._content = msgspec.msgpack.Encoder(order="sorted", enc_hook=self._path_of).encode
         self.journal.before_commit.append(self.flush)
 
     def close(self) -> None:
         self.journal.before_commit.remove(self.flush)
-        for digests in filter(None, (self._names, self._sink_keys)):
+        for digests in filter(None, (self._names, self._found_names, self._sink_keys)):
             digests.close()
         self.flush()
 
@@ -77,6 +78,8 @@ class GrowingLog:
         if self._sink and (repeat := self.claim_sink_keys(list(new.values()))):
             raise DataError(f"an item that it found {repeat[1]}", kind="more")
         self.names.update(new)
+        if self._found_names:
+            self._found_names.update(new)
         self._unwritten += new.values()
         fanout.tally.found += len(new)
         self.journal.count_appended(fanout, len(new))
@@ -128,6 +131,16 @@ class GrowingLog:
         """Those that are not in the log, each once. The caller appends them."""
         self.names.update(new := self._new(names, items))
         return list(new.values())
+
+    def not_found(self, records: list[Any]) -> list[Any]:
+        """Those that no item has found. No stored record is among the others, or the find would have been dropped."""
+        if self._found_names is None:
+            self.flush()
+            found = chain.from_iterable(self.journal.items(self.fanout, *span) for span in self._found_spans)
+            self._found_names = _filled(map(self.content_of, found))
+        names = list(map(self.content_of, records))
+        known = self._found_names.among(names)
+        return [record for record, name in zip(records, names, strict=True) if name not in known]
 
     def items_read(self) -> Iterator[Any]:
         """Those in the log now that no item has found."""

@@ -1,7 +1,7 @@
 """`stream`: reads a source into the item log while the items run, and keeps a bounded lead over them.
 
 A source that is read again must not add an item twice. With a `key`, the stored ones are passed over. Without, the
-source must begin with exactly the stored records.
+source must begin with exactly the stored records. Either way, a record that an item has found already is passed over.
 """
 
 import asyncio
@@ -96,6 +96,8 @@ class Stream:
             stored = iter(self._records) if self._cutter else self._log.items_read()
         position = 0
         while (chunk := await self._next_chunk(reading)) is not None:
+            if self._fanout.tally.found and not has_key:
+                chunk = self._without_found(chunk)
             start, position = position, position + len(chunk)
             if start < to_repeat:
                 repeated, chunk = chunk[: to_repeat - start], chunk[to_repeat - start :]
@@ -114,6 +116,13 @@ class Stream:
                 f"the input of {shape.address} ends after {position:,} records, and this run has stored {to_repeat:,}. "
                 f"{_MUST_REPEAT}"
             )
+
+    def _without_found(self, records: list[Any]) -> list[Any]:
+        with suppress(DataError):  # storing them will tell which
+            new = self._log.not_found(list(map(self._as_stored, records)) if self._fanout.shape.once else records)
+            self._fanout.tally.duplicates += len(records) - len(new)
+            return new
+        return records
 
     async def _next_chunk(self, reading: Reading) -> list[Any] | None:
         taking = asyncio.ensure_future(reading.take())
