@@ -55,7 +55,7 @@ async def fan_out(context: Any, nested: Nested) -> Reply:
         and not hasattr(function, "__wrapped__")
         and not (job.step.get("cache") or job.options.get("reuse"))
     ):
-        step = calls.known_step((function.__code__, nested.place, repr(job)), lambda _: build())
+        step = calls.known_step((function.__code__, nested.place), lambda _: build(), repr(job))
     else:
         step = build()
     scope = {"inputs": {"items": nested.items}, "trigger": {}, _FUNCTION: WithSetup.split(function)[0]}
@@ -93,12 +93,16 @@ class NestedRun(Results[T, R]):
     def __init__(self, recorder: Recorder, request: Future[Reply], function: Callable[..., Any] | None) -> None:
         self._recorder, self._request, self._function = recorder, request, function
         self._ended: Ended | None = None
+        recorder.unchecked[request] = self._raise_if_failed
 
     def wait(self) -> Self:
         if self._ended is None:
             if not self._request.done():
                 self._recorder.refuse_blocking("waiting for a fan-out", "Write: await fanfold.start(...)")
-            self._ended = self._recorder.output(self._recorder.answer(self._request))
+            check = self._recorder.unchecked.pop(self._request, None)  # what is raised here, the function has seen
+            self._ended = ended = self._recorder.output(self._recorder.answer(self._request))
+            if check and ended.failed:
+                self._recorder.unchecked[self._request] = check
         return self
 
     def __await__(self) -> Generator[Any, None, Self]:
@@ -136,9 +140,8 @@ class NestedRun(Results[T, R]):
         yield list(self.results(failed=failed))
 
     def raise_for_failures(self) -> None:
-        fanout, _, failed = self._end()
-        if failed:
-            self._recorder.output(failed)
+        self._raise_if_failed()
+        fanout = self._end().fanout
         if failure := failure_of(fanout.total, fanout.failed, fanout.pending, fanout.describe_causes()):
             raise failure
 
@@ -150,7 +153,12 @@ class NestedRun(Results[T, R]):
     def _outcome(self, step: str | None) -> Outcome:
         return Outcome(self._end().fanout, "value", self._function)
 
+    def _raise_if_failed(self) -> None:
+        if failed := self._end().failed:
+            self._recorder.output(failed)
+
     def _end(self) -> Ended:
         ended = self.wait()._ended
+        self._recorder.unchecked.pop(self._request, None)
         assert ended
         return ended

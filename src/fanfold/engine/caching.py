@@ -3,7 +3,6 @@
 import asyncio
 import os
 import shutil
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -33,7 +32,6 @@ class Caching:
         self._suspended: dict[bytes, tuple[asyncio.Future[Any], Any]] = {}
         self._version = cache(_version_now)
         self._hits = run.journal.metadata.cache_hits
-        self.began = time.time()
 
     async def __aenter__(self) -> Self:
         return self
@@ -92,6 +90,8 @@ class Caching:
         except Suspended as suspended:
             self._suspended[key] = suspended.wake, suspended.token
             raise
+        if context.warned:
+            return output
         try:
             self._store.keep(key, self._codec.pack_with_found(loaded(output), context.found))
         except DataError as error:

@@ -115,10 +115,12 @@ class Calls:
         self._wakes: set[asyncio.Future[Any]] = set()
         self._all_suspended: asyncio.Event | None = None
 
-    def known_step(self, key: Any, build: Callable[[Any], Step]) -> Step:
-        """One for all items, which then share its rate."""
-        steps = self._run.called_steps
-        return steps.get(key) or steps.setdefault(key, build(key))
+    def known_step(self, key: Any, build: Callable[[Any], Step], options: str = "") -> Step:
+        """One for all items, which then share its rate. Options may differ by item, so only the latest are kept."""
+        known = self._run.called_steps.get(key)
+        if known is None or known[0] != options:
+            known = self._run.called_steps[key] = options, build(key)
+        return known[1]
 
     def run_step(self, declaration: Declaration, arguments: Any, body: Callable[[Go], Any]) -> Awaitable[Reply]:
         identity = [declaration.place, arguments]
@@ -133,7 +135,7 @@ class Calls:
         if self._context.depth >= DEEPEST_CALL:
             return Stop(DataError(f"steps and fan-outs are nested over {DEEPEST_CALL} deep. Does one call itself?"))
         replay = self._replay.for_call(self._paths.next(step.name, identity), self._checkpoints)
-        replay.pinned, replay.found = not suspends, self._context.found
+        replay.pinned, replay.found, replay.warned = not suspends, self._context.found, False
         scope[HOST], scope["steps"], scope[_ENCLOSING] = self._context.scope[HOST], {}, replay
         if not self._running:
             self._run.gate.step_aside()
@@ -171,9 +173,11 @@ class Calls:
             if type(step.action) is Task and not (was_settled and failure.replayed):
                 replay.settle_failure(path, failures_from)
             self._failures[path] = replay, failure
+            self._context.warned |= type(step.action) is not Task
             return Failed(path, Failure(**failure.fields()))
         if was_settled:
             replay.settle_failure(path, None)
+        self._context.warned |= replay.warned
         return Done(output)
 
     # From a function on another thread, or in a worker

@@ -31,6 +31,7 @@ class Attempt:
     depth = 0  # how many functions wait for it
     ended = False
     made_calls: Any = None
+    warned = False  # a fan-out that its function has started had failed items
 
     def __init__(
         self,

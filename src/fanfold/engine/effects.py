@@ -58,11 +58,9 @@ async def _run_cached(task: Task, step: Step, replay: ReplayState, scope: Scope,
     except Failure:
         return await _run_effect(task, step, replay, scope, attempt, token)  # which records it
     key, asked = caching.key(task, step, request, context), _asked(task, step, request, run.journal)
-    made_after = time.time() - task.cache.max_age_seconds
+    made_after = max(time.time() - task.cache.max_age_seconds, replay.restarted_at)
     if replay.repeats_request(path, asked):
         made_after = math.inf
-    elif run.settings.where is not None or run.settings.indexes is not None:  # the user wants new answers
-        made_after = max(made_after, caching.began)
     if (output := await caching.find(key, made_after, context)) is MISSING:
         with caching.claim(key):
             keeping = replace(task, perform=partial(caching.perform, key, task))
@@ -98,7 +96,7 @@ async def _run_effect(task: Task, step: Step, replay: ReplayState, scope: Scope,
                 traffic.admit(request)
                 asked = _asked(task, step, request, journal)
                 output = await _perform(task, request, context)
-                output = replay.record_effect(path, step, reads, asked, output, context.found)
+                output = replay.record_effect(path, step, reads, asked, output, context.found, warned=context.warned)
             except Failure as failure:
                 if traffic.sends_again(failure):
                     continue

@@ -95,7 +95,7 @@ class Execution:
 
         self.owner = object()
         self.new_calls = new_calls  # handed in, since those are steps, and steps have contexts
-        self.called_steps: dict[Any, Step] = {}
+        self.called_steps: dict[Any, tuple[str, Step]] = {}
 
         self.memory: dict[str, Any] = {}
         self.reuse: ReuseRecords | None = None

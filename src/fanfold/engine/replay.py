@@ -55,7 +55,7 @@ class ReplayState:
     __slots__ = (
         *("began", "cancelling", "checkpoints", "depth", "detached", "fanout", "horizon", "index", "isolated", "key"),
         *("last_effect", "latest", "outermost", "pinned", "prefix", "recording", "release_slot", "renamed", "run"),
-        "found",
+        *("found", "restarted_at"),
         *("hold_value", "per", "quota", "tolerant", "unwritten", "warned", "_rejected", "_reruns", "_start", "_trail"),
     )
 
@@ -75,6 +75,8 @@ class ReplayState:
         self.per: str | None = parent.per if parent else None
         self.quota: Quota | None = parent.quota if parent else None
         self.tolerant: bool = parent.tolerant if parent else False
+        # When the user rejected the results of this item, or of one around it; else 0.
+        self.restarted_at: float = max(parent.restarted_at, fanout.tally.restarted_at) if parent and fanout else 0
         self.hold_value: Callable[[float], None] | None = None  # keeps the other items of its `per` value from starting
         self.release_slot: Callable[[], None] | None = None
         self.detached: list[asyncio.Task[None]] = []  # shared with its forks
@@ -253,6 +255,8 @@ class ReplayState:
         self.last_effect = path, self._replay(checkpoint)
         if found := self.checkpoints.get((path, Part.FOUND)):
             self.found += self.run.journal.codec.unpack(found.value)
+        if warned := self.checkpoints.get((path, Part.WARNED)):
+            self.warned |= self.run.journal.codec.unpack(warned.value)
         return self.last_effect[1]
 
     def repeats_request(self, path: str, request: int) -> bool:
@@ -267,7 +271,7 @@ class ReplayState:
         return self._digest(_values_read(step, scope))
 
     def record_effect(
-        self, path: str, step: Step, reads: int, request: int, output: Any, found: Sequence[Any] = ()
+        self, path: str, step: Step, reads: int, request: int, output: Any, found: Sequence[Any], warned: bool = False
     ) -> Any:
         """Write its output and the items that it has found, and give the output back as a replay would."""
         journal, state = self.run.journal, State.SUCCESS
@@ -281,6 +285,9 @@ class ReplayState:
                 raise DataError("current().add adds an item to a fan-out, and this step is in none.", step.at)
             self._write(path, Part.FOUND, State.SUCCESS, journal.round, 0, 0, 0, journal.codec.pack(found))
             self.found += found
+        if warned or (earlier and (path, Part.WARNED) in self.checkpoints):
+            self._write(path, Part.WARNED, State.SUCCESS, journal.round, 0, 0, 0, journal.codec.pack(warned))
+            self.warned |= warned
         if earlier and earlier.round >= self.horizon.successes_from:
             state = Standing.REPEATED
             self.run.repeated += earlier.state != State.FAILED

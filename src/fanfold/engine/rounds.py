@@ -1,5 +1,6 @@
 """Beginning a new round of a run: which of its items run again. Nothing is stored unless all of it is in order."""
 
+import time
 from collections.abc import Iterator
 
 from fanfold.engine.execution import Settings
@@ -39,6 +40,8 @@ def begin_round(plan: Plan, journal: Journal, settings: Settings) -> None:
         if not journal.restart(fanout, indexes, forget=settings.from_start):
             raise UsageError(f"no item of {fanout.shape.address!r} meets --where, so nothing was run.")
         journal.revise(fanout, round)
+        if settings.from_start:
+            fanout.tally.restarted_at = time.time()
     else:
         return
     fanout.tally.stop = None

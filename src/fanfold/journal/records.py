@@ -46,6 +46,7 @@ class Part:
     SKIP: Final = 12
     VERDICT: Final = 13  # whether `succeeds_when` held
     FOUND: Final = 14  # the items that its effect has added
+    WARNED: Final = 15  # whether its function has gone on past failed items of a nested fan-out
 
 
 class Standing:
@@ -145,6 +146,7 @@ class Tally(msgspec.Struct, omit_defaults=True):
     duplicates: int = 0  # records that the stream's latest reading has passed over, since their key was stored
     good_before: int | None = None  # how many had succeeded or been skipped when it last gave its results
     chosen_only: bool = False  # the user has picked them
+    restarted_at: float = 0  # of those, until they have run: no result from before then is taken for them
     listed: bool = False  # the items to run are those in the table `chosen`
     crash: CrashWatch = msgspec.field(default_factory=CrashWatch)
     busy_seconds: float = 0  # summed over the items

@@ -15,7 +15,7 @@ class _Unrecorded(ReplayState):
     __slots__ = ()
 
     def record_effect(
-        self, path: str, step: Step, reads: int, request: int, output: Any, found: Sequence[Any] = ()
+        self, path: str, step: Step, reads: int, request: int, output: Any, found: Sequence[Any], warned: bool = False
     ) -> Any:
         return output
 

@@ -54,8 +54,7 @@ class Reuser:
             for index, nth in repeats(self._names(journal.items(fanout, 0, len(self._nth)))):
                 self._nth[index] = nth
         # The user has rejected the results of the chosen items, and with them those of the fan-outs inside.
-        from_start = run.settings.where is not None or (bool(run.settings.indexes) and run.settings.from_start)
-        self._again = fanout.tally.chosen_only or (from_start and parent.fanout is not None)
+        self._again = fanout.tally.chosen_only or bool(parent.restarted_at)
         for index, item, _ in journal.unfinished(fanout, 0, fanout.total) if self._again else ():
             self._forget({**scope, "index": index, each.name: item})
 

@@ -84,6 +84,9 @@ async def _run_items(
     reads = stream and not (tally.chosen_only or replay.cancelling or scheduler.items.stopped())
     if fanout.pending or reads:
         await scheduler.run(sink, stream if reads else None, fresh=fresh)
+    if tally.restarted_at and not (replay.cancelling or scheduler.items.stopped()):
+        tally.restarted_at = 0
+        replay.run.journal.touch(fanout)
     if not tally.chosen_only:
         return scheduler
     replay.run.journal.unchoose(fanout)

@@ -70,7 +70,11 @@ class Attempt(Current):
         self.function = function
         with self:
             result = function(*args, **kwargs)
-            return list(result) if hasattr(type(result), "__next__") and not isinstance(result, IOBase) else result
+            if hasattr(type(result), "__next__") and not isinstance(result, IOBase):
+                result = list(result)
+            if self.recorder and not isinstance(result, UNFINISHED):
+                self.recorder.check_fanouts()
+            return result
 
     async def finish(self, started: Any) -> Any:
         self.loops = (sys.modules["asyncio"].get_running_loop(),)
@@ -83,6 +87,7 @@ class Attempt(Current):
                 raise
             if self.recorder:
                 await self.recorder.wait()
+                await self.recorder.check_fanouts_async()
             return result
 
 

@@ -71,6 +71,8 @@ class Recorder:
         self._failures: dict[str, tuple[BaseException, Failure]] = {}  # by path
         self._handled: set[str] = set()  # of those, the ones after which a further call was made
         self._in_flight: set[asyncio.Future[None]] = set()
+        # By the request of each fan-out whose outcome the function has not looked at, what raises if it has failed.
+        self.unchecked: dict[concurrent.futures.Future[Reply], Callable[[], None]] = {}
 
     @classmethod
     def current(cls) -> "Recorder | None":
@@ -167,6 +169,20 @@ class Recorder:
         loop = asyncio.get_running_loop()
         while waiting := [each for each in self._in_flight.copy() if each.get_loop() is loop]:
             await asyncio.wait(waiting)
+
+    def check_fanouts(self) -> None:
+        """The function has returned. It ends only after its fan-outs, and fails with one that it has not looked at."""
+        unchecked = [(request, check) for request, check in self.unchecked.copy().items() if not request.cancelled()]
+        for request, _ in unchecked:
+            self.answer(request)
+        for _, check in unchecked:
+            check()
+
+    async def check_fanouts_async(self) -> None:
+        for request in self.unchecked.copy():
+            if not request.done():
+                await self.answer_async(request)
+        self.check_fanouts()
 
     def escaped(self, error: BaseException) -> Failure | None:
         """The function has failed. Tells the run which failed calls it did not get over, so that a retry makes those.
