@@ -309,7 +309,7 @@ def _command(name, give, restarted=None, kills=True):
     return run
 
 
-def main(trials="1000", first="0"):
+def main(trials="1000", first="0", trial=trial):
     seen, failed = Counter(), 0
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)

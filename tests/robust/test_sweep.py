@@ -4,22 +4,21 @@ import os
 from contextlib import closing
 
 import pytest
-from robust.jobs import JOBS
 from robust.losses import ENVIRONMENT, Losses
 from robust.sweep import Sweep
 
-KILLS = -(-int(os.environ.get("FANFOLD_SWEEP", 22)) // len(JOBS))
+KILLS = -(-int(os.environ.get("FANFOLD_SWEEP", 40)) // len(Sweep.jobs))
 
 
 @pytest.mark.timeout(120 + 10 * KILLS)
-@pytest.mark.parametrize("job", JOBS)
+@pytest.mark.parametrize("job", Sweep.jobs)
 def test_a_kill_at_any_moment_changes_no_result_and_repeats_only_effects_in_flight(job, server, tmp_path):
     with closing(Sweep(tmp_path, server, int(os.environ.get("FANFOLD_SWEEP_SEED", 1)))) as sweep:
         sweep.kill(job, KILLS)
     assert sweep.faults == []
 
 
-@pytest.mark.parametrize("job", ["reuse", "kestra", "kept"])
+@pytest.mark.parametrize("job", ["reuse", "kestra", "kept", "stream-per-table", "steps-add-reuse"])
 def test_so_does_the_loss_of_the_machine_with_a_state_store(job, server, tmp_path, monkeypatch):
     for name, value in ENVIRONMENT.items():
         monkeypatch.setenv(name, value)
