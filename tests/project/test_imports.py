@@ -1,6 +1,7 @@
 """The directions of the imports are the architecture."""
 
 import ast
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -31,13 +32,16 @@ MAY_IMPORT = {
 FORMATS = ("native", "kestra", "digdag", "kdeps", "digibee")
 
 
+def imports_of(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            names = (f"{prefix}{alias.name}".split(".") for alias in node.names)
+            yield from (name[1:] for name in names if name[0] == "fanfold")
+
+
 def imports(folder):
-    for path in folder.rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-                names = (f"{prefix}{alias.name}".split(".") for alias in node.names)
-                yield from ((str(path.relative_to(SOURCE)), name[1:]) for name in names if name[0] == "fanfold")
+    return ((str(path.relative_to(SOURCE)), name) for path in folder.rglob("*.py") for name in imports_of(path))
 
 
 def test_every_part_has_its_rule():
@@ -58,6 +62,19 @@ def test_no_format_imports_another(format):
 
 def test_the_engine_names_no_format():
     text = "".join(
-        path.read_text(encoding="utf-8").lower() for part in ("engine", "plan") for path in (SOURCE / part).glob("*.py")
+        path.read_text(encoding="utf-8").lower()
+        for part in ("engine", "plan")
+        for path in (SOURCE / part).rglob("*.py")
     )
     assert [name for name in (*FORMATS[1:], "eccenca") if name in text] == []
+
+
+def test_no_modules_import_each_other():
+    """Imports inside functions and for type checking count too."""
+    paths = {".".join(path.relative_to(SOURCE).with_suffix("").parts): path for path in SOURCE.rglob("*.py")}
+    modules = {name.removesuffix("__init__").rstrip("."): path for name, path in paths.items()}
+    graph = {}
+    for module, path in modules.items():
+        wanted = ([".".join(name[:size]) for size in range(len(name), -1, -1)] for name in imports_of(path))
+        graph[module] = {next(each for each in nearest if each in modules) for nearest in wanted} - {module}
+    TopologicalSorter(graph).prepare()

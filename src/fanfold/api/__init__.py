@@ -5,7 +5,7 @@ from fanfold.api.arguments import settings
 from fanfold.api.handle import Run
 from fanfold.api.home import get, prune, prune_cache, runs
 from fanfold.api.inspection import Report, inspect_file, inspect_folder
-from fanfold.api.launch import Job, launch, take_up
+from fanfold.api.launch import Job, launch, resume_run
 from fanfold.api.owner import Owner, Watcher
 from fanfold.api.status import Counts, FanOutStatus, Status
 from fanfold.api.view import MASKED, RunView
@@ -52,10 +52,10 @@ __all__ = [
     "prune_cache",
     "result_lines",
     "resume",
+    "resume_run",
     "retry",
     "run",
     "runs",
     "settings",
-    "take_up",
     "with_inputs",
 ]

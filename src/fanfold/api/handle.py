@@ -11,7 +11,7 @@ from typing import Any, Self, cast
 
 from fanfold.api.following import Follower
 from fanfold.api.frames import Index
-from fanfold.api.launch import take_up
+from fanfold.api.launch import resume_run
 from fanfold.api.live import Live
 from fanfold.api.ownership import Ownership, request_cancel
 from fanfold.api.pauses import Pause, give_answer, waiting
@@ -147,7 +147,7 @@ class Run(RunView, Results[T, R]):
         while True:
             try:
                 if self.status(live=self.folder.is_live())["state"] == "interrupted" and self._has_cleaning_up():
-                    take_up(self, Settings(action="cancel")).run_to_end()
+                    resume_run(self, Settings(action="cancel")).run_to_end()
                 return self._mark_cancelled()
             except BusyError:
                 request_cancel(self.folder)

@@ -110,12 +110,12 @@ def launch(job: Job, *, resume: bool = False, fresh: bool = False, home: Home = 
             )
         if not resume:
             raise _was_interrupted(earlier, job)
-        return take_up(RunView(catalogue, earlier, job.function), replace(job.settings, action="resume"), job=job)
+        return resume_run(RunView(catalogue, earlier, job.function), replace(job.settings, action="resume"), job=job)
     elif resume and (earlier := _ended_unfinished(catalogue, fingerprints)):
         ended = RunView(catalogue, earlier, job.function)
         is_unread = any(fanout["reading"] for fanout in ended.status()["fanouts"])  # a new run would repeat its start
         if is_unread or _needs_its_keys(job.plan):
-            return take_up(ended, replace(job.settings, action="resume", update=is_unread), job=job)
+            return resume_run(ended, replace(job.settings, action="resume", update=is_unread), job=job)
 
     with ExitStack() as holding:
         executor = holding.enter_context(_executor(job.settings, job.definition, job.function))
@@ -199,7 +199,7 @@ def _stored_run(job: Job, stored: "StoredJob", catalogue: Catalogue, *, resume: 
     return None
 
 
-def take_up(run: RunView, settings: Settings, *, job: Job | None = None, implement: Mapping[str, str] = {}) -> Owner:
+def resume_run(run: RunView, settings: Settings, *, job: Job | None = None, implement: Mapping[str, str] = {}) -> Owner:
     """`job` is the command that was given again. Its credentials, and its arguments if it has no file, are newer."""
     if not run.folder.origin():
         run.status()  # refuses a run that is gone, or of a newer format

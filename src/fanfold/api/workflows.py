@@ -8,7 +8,7 @@ from typing import Any, Unpack
 from fanfold.api.arguments import settings, takes
 from fanfold.api.handle import Run
 from fanfold.api.home import find
-from fanfold.api.launch import Job, launch, take_up
+from fanfold.api.launch import Job, launch, resume_run
 from fanfold.api.owner import Watcher
 from fanfold.api.reporting import Reporter, run_in_foreground
 from fanfold.api.results import R, T
@@ -143,7 +143,7 @@ def retry(
 
 
 def _go_on(run: Run, how: Settings, implement: Implementations | None, watcher: Watcher | None, progress: bool) -> Run:
-    owner = take_up(run, how, implement=references(implement or {}))
+    owner = resume_run(run, how, implement=references(implement or {}))
     if watcher or not ((job := run.definition().job) and job.from_python):
         owner.run_to_end(watcher)
     else:

@@ -143,14 +143,14 @@ async def continue_run(request: Request, found: TheRun) -> Response:
 async def resume_run(service: TheService, request: Request, found: TheRun, wait: Wait = False) -> Response:
     """Continue an interrupted or cancelled run."""
     settings = api.settings("resume", **await _options(request, shapes.Resume))
-    return await _started(await asyncio.to_thread(service.take_up, found, settings, awaited=wait), wait)
+    return await _started(await asyncio.to_thread(service.resume_run, found, settings, awaited=wait), wait)
 
 
 @router.post("/runs/{run}/retry", **shapes.starting(shapes.Retry))
 async def retry_run(service: TheService, request: Request, found: TheRun, wait: Wait = False) -> Response:
     """Run again what did not succeed, on today's workflow file."""
     settings = api.settings("retry", **await _options(request, shapes.Retry))
-    return await _started(await asyncio.to_thread(service.take_up, found, settings, awaited=wait), wait)
+    return await _started(await asyncio.to_thread(service.resume_run, found, settings, awaited=wait), wait)
 
 
 async def _options(request: Request, shape: type[shapes.Running | shapes.Continue]) -> dict[str, Any]:

@@ -23,7 +23,7 @@ def cancel(snapshot: TheSnapshot) -> Response:
 
 @router.post("/runs/{run}/resume")
 def resume(service: TheService, snapshot: TheSnapshot, budget: Annotated[str | None, Form()] = None) -> Response:
-    return _to(service.take_up(snapshot.run, api.settings("resume", budget=budget)).run)
+    return _to(service.resume_run(snapshot.run, api.settings("resume", budget=budget)).run)
 
 
 @router.post("/runs/{run}/retry")
@@ -45,7 +45,7 @@ def retry(
         downstream=stale == "rerun",
         keep_stale=stale == "keep",
     )
-    return _to(service.take_up(snapshot.run, settings).run)
+    return _to(service.resume_run(snapshot.run, settings).run)
 
 
 @router.post("/runs/{run}/retry-items")
@@ -60,7 +60,7 @@ def retry_items(
     if len(indexes) != count or not indexes:
         raise UsageError(f"the filter now has {len(indexes):,} such items and not {count:,}, so nothing was run.")
     settings = Settings(action="retry", step=found.shape.address, indexes=indexes, from_start=from_start)
-    return _to(service.take_up(snapshot.run, settings).run)
+    return _to(service.resume_run(snapshot.run, settings).run)
 
 
 @router.post("/runs/{run}/whole")

@@ -2,10 +2,11 @@
 
 from fanfold.formats.definition import Definition
 from fanfold.formats.native.arguments import lower_job
-from fanfold.formats.native.workflow import Project
+from fanfold.formats.native.project import Project
+from fanfold.formats.native.workflow import lower_called, lower_project
 from fanfold.plan import Plan
 
 
 def load(definition: Definition) -> Plan:
-    project = Project(definition)
-    return lower_job(definition.job, project) if definition.job else project.plan()
+    project = Project(definition, lower_called)
+    return lower_job(definition.job, project) if definition.job else lower_project(project)

@@ -4,31 +4,31 @@ from fanfold import units
 from fanfold.errors import Failure
 from fanfold.formats import lowering
 from fanfold.formats.fields import Fields, one_of
-from fanfold.formats.native.place import Place
+from fanfold.formats.native.compile_context import CompileContext
 from fanfold.plan import Action, Log, Sleep, Value
 from fanfold.values import Scope, to_text
 
 
-def lower_set(fields: Fields, place: Place) -> Action:
+def lower_set(fields: Fields, ctx: CompileContext) -> Action:
     if not isinstance(value := fields.source["set"], list):  # that would be items
-        place.project.credentials.find(place.workflow.stem, [{str(fields.get("id", "set")): value}])
-    return Value(place.record(fields.source["set"], fields.position("set")))
+        ctx.project.credentials.find(ctx.workflow.stem, [{str(fields.get("id", "set")): value}])
+    return Value(ctx.record(fields.source["set"], fields.position("set")))
 
 
-def lower_log(step: Fields, place: Place) -> Action:
+def lower_log(step: Fields, ctx: CompileContext) -> Action:
     fields = step.options("log", "message", "level")
     fields.need("message")
-    render = place.value(fields, "message")
+    render = ctx.value(fields, "message")
     level = fields.parsed("level", one_of("debug", "info", "warning", "error")) or "info"
     return Log(lambda scope: to_text(render(scope)), level)
 
 
-def lower_assert(step: Fields, place: Place) -> Action:
+def lower_assert(step: Fields, ctx: CompileContext) -> Action:
     fields = step.options("assert", "that", "message")
     written = to_text(fields.need("that"))
-    holds = place.condition(fields, "that")
+    holds = ctx.condition(fields, "that")
     default = lowering.constant(f"{fields.at.file and f'{fields.at}: '}assertion failed: {written}")
-    message = place.perhaps().value(fields, "message") if "message" in fields else default
+    message = ctx.perhaps().value(fields, "message") if "message" in fields else default
 
     def check(scope: Scope) -> None:
         if holds and not holds(scope):
@@ -37,6 +37,6 @@ def lower_assert(step: Fields, place: Place) -> Action:
     return Value(check)
 
 
-def lower_sleep(fields: Fields, place: Place) -> Action:
+def lower_sleep(fields: Fields, ctx: CompileContext) -> Action:
     fields.need("sleep")
-    return Sleep(place.setting(fields, "sleep", units.duration))  # type: ignore[arg-type]
+    return Sleep(ctx.setting(fields, "sleep", units.duration))  # type: ignore[arg-type]

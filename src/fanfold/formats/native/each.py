@@ -12,8 +12,8 @@ from fanfold.errors import DataError, Position, UsageError, WorkflowError
 from fanfold.formats import lowering
 from fanfold.formats.fields import Fields, boolean
 from fanfold.formats.native.call import lower_call
+from fanfold.formats.native.compile_context import CompileContext, Loop
 from fanfold.formats.native.named import Named
-from fanfold.formats.native.place import Loop, Place
 from fanfold.formats.native.result_type import result_type
 from fanfold.formats.native.reuse import files_of_commands, lower_reuse
 from fanfold.formats.native.sources import Source, lower_path, lower_source
@@ -37,32 +37,32 @@ _RESERVED = ("inputs", "steps", "vars", "index", "batch", "parent", "error", "re
 _BATCH_BY: dict[Any, Callable[[Any], int]] = {"rows": units.count, "bytes": units.size, "partitions": units.count}
 _STRUCTURED = ("batch", "split_failed", "reuse", "version", "depends_on", "save", "exact")  # these become parts
 
-LowerSteps = Callable[[Fields, str, Place], Action]
+LowerSteps = Callable[[Fields, str, CompileContext], Action]
 
 
-def lower_each(fields: Fields, place: Place, lower_steps: LowerSteps) -> Each:
+def lower_each(fields: Fields, ctx: CompileContext, lower_steps: LowerSteps) -> Each:
     if ("steps" in fields) == ("call" in fields):
         raise fields.error("each", "an 'each' needs a body: either 'steps' or 'call'.")
     if "inputs" in fields and "call" not in fields:
         raise fields.error("inputs", "'inputs' goes with 'call'.")
 
-    def body(inside: Place) -> Action:
+    def body(inside: CompileContext) -> Action:
         return lower_steps(fields, "steps", inside) if "steps" in fields else lower_call(fields, inside)
 
-    def handler(inside: Place) -> Action | None:
+    def handler(inside: CompileContext) -> Action | None:
         return lower_steps(fields, "on_item_error", inside) if "on_item_error" in fields else None
 
-    read = partial(lower_source, fields, "each", place)
-    return lower_fan_out(fields, place, read, body, fields.listed("steps"), handler)
+    read = partial(lower_source, fields, "each", ctx)
+    return lower_fan_out(fields, ctx, read, body, fields.listed("steps"), handler)
 
 
 def lower_fan_out(
     fields: Fields,
-    place: Place,
+    ctx: CompileContext,
     lower_read: Callable[[Any], Source],
-    lower_body: Callable[[Place], Action],
+    lower_body: Callable[[CompileContext], Action],
     steps: list[Any],
-    lower_handler: Callable[[Place], Action | None] = lambda place: None,
+    lower_handler: Callable[[CompileContext], Action | None] = lambda ctx: None,
 ) -> Each:
     """`fields` has its options, and `steps` is its body as it is written. `lower_read` is given a batch's separator."""
     loop = Loop(fields.parsed("as", _name) or "item")
@@ -73,8 +73,8 @@ def lower_fan_out(
     _check_combinations(fields)
     _check_growth(fields, batch)
     read = lower_read(batch.get("separator"))
-    inside = _inside(loop, place, batched="batch" in fields)
-    options = _lower_options(fields, "run", place) | _lower_options(fields, "item", inside)
+    inside = _inside(loop, ctx, batched="batch" in fields)
+    options = _lower_options(fields, "run", ctx) | _lower_options(fields, "item", inside)
     loop.reads.clear()  # none of those is part of the body
     inside = inside.perhaps() if "skip" in options else inside
     body = lower_body(replace(inside, whole_body=len(steps) <= 1))
@@ -84,16 +84,16 @@ def lower_fan_out(
     options |= {
         "name": loop.name,
         "result_type": result_type(body, fields.get("result")) if "result" in options else result_type(body),
-        "parent": _parent(place),
+        "parent": _parent(ctx),
         "on_item_error": lower_handler(inside.perhaps().seeing("error")),
         "columns": _columns(loop, batched="batch" in fields),
-        "batching": _batching(batch, loop, place, fields.flag("split_failed")) if "batch" in fields else None,
-        "reuse": lower_reuse(fields, steps, loop, place),
-        **_destination(fields, loop, steps, place.noting()),
+        "batching": _batching(batch, loop, ctx, fields.flag("split_failed")) if "batch" in fields else None,
+        "reuse": lower_reuse(fields, steps, loop, ctx),
+        **_destination(fields, loop, steps, ctx.noting()),
     }
     each = fan_out(read, body, options)
     if not has_effects(each):  # then it is worked out again, whole, if anything that it reads has changed
-        place.notes.paths.update(dict.fromkeys(path for path in loop.reads if path[0] in ("steps", "inputs")))
+        ctx.notes.paths.update(dict.fromkeys(path for path in loop.reads if path[0] in ("steps", "inputs")))
     return each
 
 
@@ -128,53 +128,53 @@ def _check_growth(fields: Fields, batch: Fields) -> None:
         raise fields.error("reuse", "with 'stream', 'reuse' needs a 'key', as in item.id, to tell equal items apart.")
 
 
-def _inside(loop: Loop, place: Place, *, batched: bool) -> Place:
+def _inside(loop: Loop, ctx: CompileContext, *, batched: bool) -> CompileContext:
     inside = replace(
-        place.noting(),
-        loops=(*place.loops, loop),
-        earlier=set(place.earlier),
+        ctx.noting(),
+        loops=(*ctx.loops, loop),
+        earlier=set(ctx.earlier),
         taken=set(),
         certain=True,
         item=loop.name,
     )
-    return inside.seeing(loop.name, "index", "slot", *["batch"] * batched, *["parent"] * bool(place.loops))
+    return inside.seeing(loop.name, "index", "slot", *["batch"] * batched, *["parent"] * bool(ctx.loops))
 
 
-def _lower_options(fields: Fields, sees: str, outer: Place) -> dict[str, Any]:
+def _lower_options(fields: Fields, sees: str, outer: CompileContext) -> dict[str, Any]:
     """Those that are given and see this much, each as it is declared."""
     lowered: dict[str, Any] = {}
     for name, option in _OPTIONS.items():
         is_null_result = option.form == "template" and name in fields.source
         if option.sees != sees or name in _STRUCTURED or not (name in fields or is_null_result):
             continue
-        place, parse = outer.noting(), option.parse or boolean
+        ctx, parse = outer.noting(), option.parse or boolean
         match option.form:
             case "value":
                 lowered[name] = fields.required(name, parse)
             case "setting":
-                lowered[name] = place.setting(fields, name, parse)
+                lowered[name] = ctx.setting(fields, name, parse)
             case "template":
-                lowered[name] = place.record(fields.source[name], fields.position(name))
-            case "expression" | "condition" if place.project.definition.job and type(fields.get(name)) is dict:
-                lowered[name] = _of_item(name, fields.get(name)["function"], place)
+                lowered[name] = ctx.record(fields.source[name], fields.position(name))
+            case "expression" | "condition" if ctx.project.definition.job and type(fields.get(name)) is dict:
+                lowered[name] = _of_item(name, fields.get(name)["function"], ctx)
             case "expression":
-                lowered[name] = place.expression(fields, name)
+                lowered[name] = ctx.expression(fields, name)
             case "condition":
-                lowered[name] = place.condition(fields, name)
+                lowered[name] = ctx.condition(fields, name)
         if sees == "result" and f"{name}_reads" in (*Each.__struct_fields__, *FailurePolicy.__struct_fields__):
-            lowered[f"{name}_reads"] = place.notes.reads()
+            lowered[f"{name}_reads"] = ctx.notes.reads()
     return lowered
 
 
-def _of_item(option: str, given: Any, place: Place) -> Expr:
+def _of_item(option: str, given: Any, ctx: CompileContext) -> Expr:
     """A program's function in place of an expression."""
     from fanfold.tasks.python import annotations, exceptions, loading
 
     try:
-        function = given if callable(given) else loading.load(given, place.folder)
+        function = given if callable(given) else loading.load(given, ctx.folder)
     except ValueError as error:
         raise UsageError(f"{option}: {error}") from None
-    types, item = annotations.types_of(function), place.item or ""
+    types, item = annotations.types_of(function), ctx.item or ""
 
     def call(scope: Scope) -> Any:
         try:
@@ -201,71 +201,71 @@ def _name(value: Any) -> str:
     return str(value)
 
 
-def _parent(place: Place) -> Expr | None:
-    if not place.loops:
+def _parent(ctx: CompileContext) -> Expr | None:
+    if not ctx.loops:
         return None
-    outer = place.loops[-1].name
-    names = {"item": outer} | {name: name for name in (outer, "index", "batch", "parent") if name in place.variables}
+    outer = ctx.loops[-1].name
+    names = {"item": outer} | {name: name for name in (outer, "index", "batch", "parent") if name in ctx.variables}
     return lambda scope: {seen_as: scope[name] for seen_as, name in names.items()}
 
 
-def _batching(batch: Fields, loop: Loop, place: Place, split_failed: bool) -> Batching:
+def _batching(batch: Fields, loop: Loop, ctx: CompileContext, split_failed: bool) -> Batching:
     ways: list[Any] = [way for way in _BATCH_BY if way in batch]
     if len(ways) > 1:
         raise batch.error(ways[1], f"a batch is cut by one of rows, bytes and partitions, not by {' and '.join(ways)}.")
     by: Any = ways[0] if ways else "rows"
-    amount = place.setting(batch, by, _BATCH_BY[by]) or lowering.constant(1)
+    amount = ctx.setting(batch, by, _BATCH_BY[by]) or lowering.constant(1)
     return Batching(by=by, amount=amount, as_file=loop.reads_batch_file, split_failed=split_failed)
 
 
-def _destination(step: Fields, loop: Loop, steps: list[Any], place: Place) -> dict[str, Any]:
+def _destination(step: Fields, loop: Loop, steps: list[Any], ctx: CompileContext) -> dict[str, Any]:
     if "save" not in step:
         return {}
     fields = step.long_form("save", "file")
     if "file" in fields or not fields.source.keys() & {"table", "on", "upsert"}:
-        return {"save": _save(fields, step, _files_read(loop, [steps, step.source], place), place)}
+        return {"save": _save(fields, step, _files_read(loop, [steps, step.source], ctx), ctx)}
     from fanfold.tasks.sql import tables
 
-    request = lower_effect(tables.TASK, fields, place).request
+    request = lower_effect(tables.TASK, fields, ctx).request
     return {"sink": lambda scope, context: tables.open_sink(request(scope), context)}
 
 
-def _save(fields: Fields, step: Fields, spares: list[str], place: Place) -> Save:
+def _save(fields: Fields, step: Fields, spares: list[str], ctx: CompileContext) -> Save:
     path = fields.only(("file", "exact")).need("file")
     if isinstance(path, str) and (type(path) is Verbatim or "{" not in path):
         from fanfold.sinks import check_target
 
         try:
-            check_target(resolve(path, place.folder), reach=False)
+            check_target(resolve(path, ctx.folder), reach=False)
         except UsageError as error:
             raise WorkflowError(str(error), fields.at) from None
-    _check_saved_once(fields, place)
+    _check_saved_once(fields, ctx)
     return Save(
         spares=tuple(spares),
-        path=lower_path(fields, "file", place),
-        digest=lowering.digest([path, place.vars_in(path)]),
-        reads=place.notes.reads(),
+        path=lower_path(fields, "file", ctx),
+        digest=lowering.digest([path, ctx.vars_in(path)]),
+        reads=ctx.notes.reads(),
         exact=fields.flag("exact", step.flag("exact")),
     )
 
 
-def _files_read(loop: Loop, written: Any, place: Place) -> list[str]:
-    project = place.project
+def _files_read(loop: Loop, written: Any, ctx: CompileContext) -> list[str]:
+    project = ctx.project
     called = [project.definition.texts[str(path)] for path in project.reachable(loop.calls)]
-    named = Named([written, place.vars_in(written), called], [place.folder])
-    return [*project.tables, *named.data_files(), *files_of_commands(loop, place)]
+    named = Named([written, ctx.vars_in(written), called], [ctx.folder])
+    return [*project.tables, *named.data_files(), *files_of_commands(loop, ctx)]
 
 
-def _check_saved_once(fields: Fields, place: Place) -> None:
+def _check_saved_once(fields: Fields, ctx: CompileContext) -> None:
     """Where that is sure from the text. The engine sees to the other cases."""
-    written, at, saves = fields.get("file"), fields.position("file"), place.project.saves
-    template = place.template(written, at)
-    if place.certain and place.loops and template.constant:
+    written, at, saves = fields.get("file"), fields.position("file"), ctx.project.saves
+    template = ctx.template(written, at)
+    if ctx.certain and ctx.loops and template.constant:
         hint = "Put the outer item in its name, as in 'out/{{ item.id }}.csv', or save in the outer fan-out."
         raise WorkflowError(f"every item of the outer fan-out would save {written}, over the others. {hint}", at)
     is_fixed = "(" not in str(written) and all(read.path[0] == "inputs" for read in template.reads)
-    if place.certain and is_fixed and not place.loops and place.workflow == place.project.definition.path:
-        name = os.path.realpath(resolve(str(template.render({}) if template.constant else written), place.folder))
+    if ctx.certain and is_fixed and not ctx.loops and ctx.workflow == ctx.project.definition.path:
+        name = os.path.realpath(resolve(str(template.render({}) if template.constant else written), ctx.folder))
         if name in saves:
             raise WorkflowError(f"{saves[name]} saves {written} too. Give each fan-out its own name.", at)
         saves[name] = at

@@ -6,7 +6,7 @@ from typing import Any
 from fanfold.errors import Position
 from fanfold.formats import lowering
 from fanfold.formats.document import located, where
-from fanfold.formats.native.place import ONCE, Place
+from fanfold.formats.native.compile_context import ONCE, CompileContext
 from fanfold.plan import Reads, Step, Value
 from fanfold.values import Scope
 
@@ -32,9 +32,9 @@ def fix_moments(vars: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
     return fix(vars), calls
 
 
-def making(calls: list[str], at: Position, place: Place) -> Step:
+def making(calls: list[str], at: Position, ctx: CompileContext) -> Step:
     """The step that makes the calls."""
-    values = Value(place.template(calls, at).render)
+    values = Value(ctx.template(calls, at).render)
     return Step(id="<vars>", at=at, action=values, digest=lowering.digest(calls), reads=Reads(), publish=_publish_once)
 
 

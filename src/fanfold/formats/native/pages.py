@@ -11,7 +11,7 @@ from fanfold import units
 from fanfold.errors import DataError, Failure, SourceError
 from fanfold.formats import lowering
 from fanfold.formats.fields import Fields
-from fanfold.formats.native.place import Place
+from fanfold.formats.native.compile_context import CompileContext
 from fanfold.formats.native.policy import lower_policy
 from fanfold.formats.native.task import lower_task, option_names
 from fanfold.plan import Expr, Feed, Fetch, Policy, Reads, Repeat, Sequence, Step, Task, Value
@@ -44,13 +44,13 @@ def take_paging(step: Fields) -> tuple[Fields, Fields | None]:
 class _Paging:
     """How to find a page's items, and the request for the next."""
 
-    def __init__(self, paging: Fields, place: Place) -> None:
+    def __init__(self, paging: Fields, ctx: CompileContext) -> None:
         ways = [way for way in ("link", "next", "cursor") if way in paging]
         if len(ways) != 1:
             raise paging.error("link", "'paginate' needs one of 'link: true', 'next' and 'cursor'.")
-        place = place.seeing("page")
-        self._find_next = _next_link if ways == ["link"] else place.expression(paging, ways[0])
-        self._find_items = place.expression(paging, "items") or _only_list
+        ctx = ctx.seeing("page")
+        self._find_next = _next_link if ways == ["link"] else ctx.expression(paging, ways[0])
+        self._find_items = ctx.expression(paging, "items") or _only_list
         self._param = to_text(paging.get("param", "cursor")) if ways == ["cursor"] else None
         self.max_pages = paging.parsed("max_pages", units.count)
 
@@ -85,9 +85,9 @@ def _for_next_page(task: Task) -> Task:
     return replace(task, request=lambda scope: scope[_STATE].request or task.request(scope))
 
 
-def paginated(step: Step, fields: Fields, place: Place) -> Step:
+def paginated(step: Step, fields: Fields, ctx: CompileContext) -> Step:
     """Retry, time-out and rate apply to each page; the step's other keys to them all."""
-    paging, task, policy = _Paging(fields, place), step.action, step.policy or Policy()
+    paging, task, policy = _Paging(fields, ctx), step.action, step.policy or Policy()
     assert isinstance(task, Task)
 
     def turn(outer: Scope, scope: Scope, state: str, page: Any) -> None:
@@ -112,14 +112,14 @@ def paginated(step: Step, fields: Fields, place: Place) -> Step:
     )
 
 
-def lower_paged_source(source: Fields, place: Place) -> Callable[[Scope, Any], Awaitable[Feed]]:
+def lower_paged_source(source: Fields, ctx: CompileContext) -> Callable[[Scope, Any], Awaitable[Feed]]:
     """`{http, paginate}` as a source. Its pages are read and not recorded, so their sum has no limit."""
     request, fields = take_paging(source)
     request.only(("http", "retry", "timeout", "rate", "quota", *option_names("http")))
     if fields is None:
         raise source.error("http", "an 'http' source needs 'paginate'. For one document, give its URL as the source.")
-    paging, task = _Paging(fields, place), lower_task("http", request, place)
-    policy = lower_policy(request, place, takes_rate=False)
+    paging, task = _Paging(fields, ctx), lower_task("http", request, ctx)
+    policy = lower_policy(request, ctx, takes_rate=False)
     step = Step(id="http", at=source.at, action=_for_next_page(task), policy=policy, reads=Reads())
 
     async def read_pages(outer: Scope, fetch: Fetch) -> AsyncIterator[list[Any]]:

@@ -14,7 +14,7 @@ from fanfold.formats.fields import Fields
 from fanfold.formats.files import shown
 from fanfold.formats.inputs import as_int
 from fanfold.formats.native import sources
-from fanfold.formats.native.place import Place
+from fanfold.formats.native.compile_context import CompileContext
 from fanfold.plan import Action, Call, Each, FailurePolicy, ItemSource, Scheduling, stored_items
 from fanfold.tasks import Context
 from fanfold.values import File, LazyList, Scope, to_text, type_name
@@ -26,17 +26,17 @@ _NO_INPUT = "Need a connected input task to get data from. Give 'entities' a lis
 _TWO_INPUTS = "Can process a single input only. Give 'entities' one source, and each other one a step of its own."
 
 
-def lower_per_entity(fields: Fields, place: Place) -> Action:
+def lower_per_entity(fields: Fields, ctx: CompileContext) -> Action:
     options = fields.map(ACTION).only(_KEYS)
-    concurrency = place.setting(options, "parallel_execution", _at_least_one)
-    read = _source(options, place)
-    path, name, kind = _child(options, place)
+    concurrency = ctx.setting(options, "parallel_execution", _at_least_one)
+    read = _source(options, ctx)
+    path, name, kind = _child(options, ctx)
     mime_type, forwards = options.parsed("input_mime_type", _mime_type), options.flag("forward_entities")
     if kind == "file" and not mime_type:
         message = f"the input {name!r} of {shown(path)} is a file. Set input_mime_type, or give it the type json."
         raise options.error("workflow", message)
-    key = place.project.include(path, None, options.position("workflow"))
-    _refuse_cycle(path, options, place)
+    key = ctx.project.include(path, ctx.workflow, None, options.position("workflow"))
+    _refuse_cycle(path, options, ctx)
 
     async def source(scope: Scope, context: Context) -> Any:
         if mime_type and kind == "json":
@@ -80,14 +80,14 @@ def _mime_type(value: Any) -> str:
     return text
 
 
-def _source(options: Fields, place: Place) -> sources.Source:
+def _source(options: Fields, ctx: CompileContext) -> sources.Source:
     written, at = options.get("entities"), options.position("entities")
     if written is None:
         raise WorkflowError(_NO_INPUT, at)
     if _several_lists(written) or (isinstance(written, dict) and len(written.keys() & sources.KINDS) > 1):
         raise WorkflowError(_TWO_INPUTS, at)
-    read = sources.lower_source(options, "entities", place)
-    render = place.value(options, "entities") if isinstance(written, str) else None
+    read = sources.lower_source(options, "entities", ctx)
+    render = ctx.value(options, "entities") if isinstance(written, str) else None
 
     async def source(scope: Scope, context: Context) -> Any:
         if render and render(scope) is None:
@@ -103,20 +103,20 @@ def _several_lists(value: Any) -> bool:
     return isinstance(value, list) and len(value) > 1 and all(isinstance(each, (list, LazyList)) for each in value)
 
 
-def _child(options: Fields, place: Place) -> tuple[Path, str, str]:
+def _child(options: Fields, ctx: CompileContext) -> tuple[Path, str, str]:
     """Its file, and the name and type of its one input."""
     id, at = to_text(options.need("workflow")), options.position("workflow")
     refusal = (
-        f"Workflow '{id}' does not exist in project '{place.folder.name}' "
+        f"Workflow '{id}' does not exist in project '{ctx.folder.name}' "
         "or is missing a single replaceable input dataset."
     )
     try:
-        path = place.project.find(id, place.folder, at)
+        path = ctx.project.find(id, ctx.folder, at)
     except WorkflowError as error:
         raise WorkflowError(f"{refusal} ({str(error).removeprefix(f'{at}: ')})", at) from None
-    if path.parent != place.folder:
+    if path.parent != ctx.folder:
         raise WorkflowError(f"{refusal} Move {shown(path)} beside this file.", at)
-    declared = place.project.inputs_of(path).declared
+    declared = ctx.project.inputs_of(path).declared
     if [input.type for input in declared.values()] not in (["json"], ["file"]):
         has = ", ".join(f"{name} ({input.type})" for name, input in declared.items()) or "none"
         raise WorkflowError(f"{refusal} It needs exactly one input, of type json or file, and has {has}.", at)
@@ -124,14 +124,14 @@ def _child(options: Fields, place: Place) -> tuple[Path, str, str]:
     return path, name, input.type
 
 
-def _refuse_cycle(child: Path, options: Fields, place: Place) -> None:
+def _refuse_cycle(child: Path, options: Fields, ctx: CompileContext) -> None:
     """Every file that is still being lowered has a recorded way to this one, so no cycle can close later."""
     ways, seen = [[child]], {child}
     for way in ways:
-        if way[-1] == place.workflow:
-            names = (place.project.inputs_of(path).workflow for path in (way[-1], *way))
+        if way[-1] == ctx.workflow:
+            names = (ctx.project.inputs_of(path).workflow for path in (way[-1], *way))
             raise options.error("workflow", f"Circular workflow call: {' -> '.join(names)}. Remove one of the calls.")
-        further = sorted(set(place.project.calls.get(way[-1], ())) - seen)
+        further = sorted(set(ctx.project.calls.get(way[-1], ())) - seen)
         seen.update(further)
         ways += [[*way, path] for path in further]
 

@@ -4,31 +4,31 @@ from typing import Any
 
 from fanfold import units
 from fanfold.formats.fields import Fields, one_of
-from fanfold.formats.native.place import Place
+from fanfold.formats.native.compile_context import CompileContext
 from fanfold.plan import Lock, Policy, Retry
 
 
-def lower_policy(step: Fields, place: Place, *, takes_rate: bool) -> Policy:
+def lower_policy(step: Fields, ctx: CompileContext, *, takes_rate: bool) -> Policy:
     """All of it but the handlers, which are steps. With `takes_rate`, the action sees to the rate itself."""
     if "quota" in step and ("rate" not in step or units.is_token_rate(step.get("rate"))):
         raise step.error("quota", "'quota' names a shared rate, so it needs a 'rate' of requests beside it.")
     return Policy(
-        when=place.condition(step, "when"),
-        timeout_seconds=place.noting().setting(step, "timeout", units.time_limit),
-        rate=None if takes_rate else place.noting().shared_setting(step, "rate", units.rate),
+        when=ctx.condition(step, "when"),
+        timeout_seconds=ctx.noting().setting(step, "timeout", units.time_limit),
+        rate=None if takes_rate else ctx.noting().shared_setting(step, "rate", units.rate),
         quota=None if takes_rate else step.parsed("quota", units.name),
         retry=_retry(step),
-        lock=_lock(step, place) if "lock" in step else None,
+        lock=_lock(step, ctx) if "lock" in step else None,
         allow_failure=step.flag("allow_failure"),
         detached=not step.flag("wait", True),
     )
 
 
-def _lock(step: Fields, place: Place) -> Lock:
+def _lock(step: Fields, ctx: CompileContext) -> Lock:
     lock = step.long_form("lock", "name").only(("name", "limit", "wait"))
     lock.need("name")
     return Lock(
-        name=place.value(lock, "name"), limit=lock.parsed("limit", units.count) or 1, wait=lock.flag("wait", True)
+        name=ctx.value(lock, "name"), limit=lock.parsed("limit", units.count) or 1, wait=lock.flag("wait", True)
     )
 
 

@@ -5,9 +5,9 @@ from typing import Any
 from fanfold import tasks
 from fanfold.formats.inputs import TYPES
 from fanfold.formats.native.declarations import INPUT_KEYS
+from fanfold.formats.native.project import KEYS
 from fanfold.formats.native.steps import ACTIONS, COMMON_KEYS
 from fanfold.formats.native.task import option_names
-from fanfold.formats.native.workflow import KEYS
 
 _STEP = {"$ref": "#/$defs/step"}
 _STEPS = {"anyOf": [{"type": "array", "items": _STEP}, _STEP]}

@@ -15,9 +15,9 @@ from fanfold.formats import lowering
 from fanfold.formats.fields import Fields, boolean, one_of
 from fanfold.formats.files import shown
 from fanfold.formats.inputs import as_int
+from fanfold.formats.native.compile_context import CompileContext
 from fanfold.formats.native.named import tables_in
 from fanfold.formats.native.pages import lower_paged_source
-from fanfold.formats.native.place import Place
 from fanfold.formats.native.task import lower_effect
 from fanfold.formats.native.uploads import chosen_options
 from fanfold.plan import Expr, Feed
@@ -59,13 +59,13 @@ _NOT_A_PATH = (
 )
 
 
-def lower_source(step: Fields, key: str, place: Place, separator: Any = None) -> Source:
+def lower_source(step: Fields, key: str, ctx: CompileContext, separator: Any = None) -> Source:
     source, at = step.need(key), step.position(key)
     short = None if isinstance(source, dict) else to_text(source)
     if short is not None:
-        template = place.template(source, at)
+        template = ctx.template(source, at)
         if not (template.constant and isinstance(text := template.render({}), str)):
-            return _value(template.render, _reader(Fields({"separator": separator}, at, "'batch'"), place, short), at)
+            return _value(template.render, _reader(Fields({"separator": separator}, at, "'batch'"), ctx, short), at)
         source = {"glob" if is_glob(text) else "file": source}
     fields = Fields(source, at, "the source")
     kinds = [kind for kind in KINDS if kind in fields]
@@ -76,17 +76,17 @@ def lower_source(step: Fields, key: str, place: Place, separator: Any = None) ->
         if kinds != ["file"] and not fields.get("rows"):
             raise step.error("batch", "'separator' cuts a file into records, and this source is no file.")
         fields = Fields({"separator": separator} | source, fields.at, fields.what)
-    return _file(fields, place, short) if kinds == ["file"] else KINDS[kinds[0]](fields, place)
+    return _file(fields, ctx, short) if kinds == ["file"] else KINDS[kinds[0]](fields, ctx)
 
 
-def lower_given(render: Expr, options: Fields, place: Place) -> Source:
+def lower_given(render: Expr, options: Fields, ctx: CompileContext) -> Source:
     """A list or a file that the run holds itself, with the options for reading a file."""
-    return _value(render, _reader(options.only(_FILE_OPTIONS), place, None), options.at)
+    return _value(render, _reader(options.only(_FILE_OPTIONS), ctx, None), options.at)
 
 
-def lower_unread(options: Fields, place: Place) -> Source:
+def lower_unread(options: Fields, ctx: CompileContext) -> Source:
     """A job's standard input or iterable, which it reads while it runs."""
-    reader = _reader(options.only(("unread", *_FILE_OPTIONS)), place, None)
+    reader = _reader(options.only(("unread", *_FILE_OPTIONS)), ctx, None)
 
     async def source(scope: Scope, context: Context) -> Feed:
         return _feed(reader(scope, context), 0) if options.get("unread") == "stdin" else Feed(once=True)
@@ -94,13 +94,13 @@ def lower_unread(options: Fields, place: Place) -> Source:
     return source
 
 
-def lower_path(fields: Fields, key: str, place: Place) -> Expr:
+def lower_path(fields: Fields, key: str, ctx: CompileContext) -> Expr:
     """A path in which data may fill a gap, but never leave the folder that the author named."""
     at = fields.position(key)
-    render, written = place.value(fields, key), to_text(fields.get(key))
-    place.project.credentials.find(place.workflow.stem, [{key: written}])
+    render, written = ctx.value(fields, key), to_text(fields.get(key))
+    ctx.project.credentials.find(ctx.workflow.stem, [{key: written}])
     if is_web(written):
-        return place.template(fields.get(key), at, Destination.URL).render
+        return ctx.template(fields.get(key), at, Destination.URL).render
     climbs = None if written.lstrip().startswith("{{") else written.split("/").count("..")
 
     def path(scope: Scope) -> str:
@@ -125,9 +125,9 @@ def _value(render: Expr, reader: Reader, at: Position) -> Source:
     return read
 
 
-def _reader(fields: Fields, place: Place, short: str | None) -> Reader:
-    given = {name: place.setting(fields, name, parser) for name, parser in _FILE_OPTIONS.items()}
-    spelling = _spelling(place, fields.at, short)
+def _reader(fields: Fields, ctx: CompileContext, short: str | None) -> Reader:
+    given = {name: ctx.setting(fields, name, parser) for name, parser in _FILE_OPTIONS.items()}
+    spelling = _spelling(ctx, fields.at, short)
 
     def reader(scope: Scope, context: Context) -> Read:
         chosen = {name: read(scope) for name, read in given.items() if read}
@@ -151,9 +151,9 @@ def _feed(read: Read, file: str | File | int) -> Feed:
     return Feed(partial(read, file), file=name, open_stream=partial(read, file, True), once=sources.is_pipe(name))
 
 
-def _spelling(place: Place, at: Position, short: str | None) -> Spelling | Spell:
+def _spelling(ctx: CompileContext, at: Position, short: str | None) -> Spelling | Spell:
     """`short` is the source as the workflow has it, if that is not a map with room for options."""
-    if (job := place.project.definition.job) and not at.file:
+    if (job := ctx.project.definition.job) and not at.file:
         return "python" if job.from_python else "command"
     return beside_file(short) if short else "workflow"
 
@@ -168,9 +168,9 @@ def _chosen_at_upload(value: object) -> dict[str, Any]:
     return options
 
 
-def _file(fields: Fields, place: Place, short: str | None = None) -> Source:
-    reader, at = _reader(fields.only(("file", *_FILE_OPTIONS)), place, short), fields.position("file")
-    template, path = place.template(fields.get("file"), at), lower_path(fields, "file", place)
+def _file(fields: Fields, ctx: CompileContext, short: str | None = None) -> Source:
+    reader, at = _reader(fields.only(("file", *_FILE_OPTIONS)), ctx, short), fields.position("file")
+    template, path = ctx.template(fields.get("file"), at), lower_path(fields, "file", ctx)
     written = to_text(fields.get("file")).strip()
     only_data = (
         written.startswith("{{") and written.endswith("}}") and written.count("{{") == 1 and not template.constant
@@ -184,14 +184,14 @@ def _file(fields: Fields, place: Place, short: str | None = None) -> Source:
     return source
 
 
-def _glob(fields: Fields, place: Place) -> Source:
+def _glob(fields: Fields, ctx: CompileContext) -> Source:
     wants_rows = fields.flag("rows")
     if not wants_rows and (option := next((name for name in _FILE_OPTIONS if name in fields), None)):
         raise fields.error(
             option, f"{option!r} says how to read the records in a file, so it needs 'rows: true' (--rows)."
         )
-    pattern = lower_path(fields.only(("glob", "min_age", "rows", *_FILE_OPTIONS)), "glob", place)
-    min_age, reader = place.setting(fields, "min_age", units.duration), _reader(fields, place, None)
+    pattern = lower_path(fields.only(("glob", "min_age", "rows", *_FILE_OPTIONS)), "glob", ctx)
+    min_age, reader = ctx.setting(fields, "min_age", units.duration), _reader(fields, ctx, None)
 
     async def source(scope: Scope, context: Context) -> Feed:
         written, before = pattern(scope), time.time() - min_age(scope) if min_age else math.inf
@@ -220,10 +220,10 @@ def _glob(fields: Fields, place: Place) -> Source:
     return source
 
 
-def _range(fields: Fields, place: Place) -> Source:
+def _range(fields: Fields, ctx: CompileContext) -> Source:
     if isinstance(fields.only(("range",)).get("range"), dict):
         fields.map("range").only(("start", "stop", "step")).need("stop")
-    return lowering.source(place.setting(fields, "range", _bounds, has_parts=True) or lowering.constant(None))
+    return lowering.source(ctx.setting(fields, "range", _bounds, has_parts=True) or lowering.constant(None))
 
 
 def _bounds(value: Any) -> range:
@@ -235,12 +235,12 @@ def _bounds(value: Any) -> range:
     return range(*numbers)
 
 
-def _product(fields: Fields, place: Place) -> Source:
+def _product(fields: Fields, ctx: CompileContext) -> Source:
     if not fields.get("product") or isinstance(fields.get("product"), list):
         raise fields.error(
             "product", "'product' needs a list for each name, as in {size: [S, M], colour: [red, blue]}."
         )
-    render, at = place.value(fields.only(("product",)), "product"), fields.position("product")
+    render, at = ctx.value(fields.only(("product",)), "product"), fields.position("product")
 
     async def source(scope: Scope, context: Context) -> Feed:
         if not isinstance(value := render(scope), dict) or not value:
@@ -254,10 +254,10 @@ def _product(fields: Fields, place: Place) -> Source:
     return source
 
 
-def _query(language: str, fields: Fields, place: Place) -> Source:
+def _query(language: str, fields: Fields, ctx: CompileContext) -> Source:
     module = import_module(f"fanfold.tasks.{language}")
     options = {"query" if key == language else key: value for key, value in fields.source.items()}
-    request = lower_effect(module.TASK, Fields(options, fields.at, fields.what), place).request
+    request = lower_effect(module.TASK, Fields(options, fields.at, fields.what), ctx).request
 
     async def source(scope: Scope, context: Context) -> Feed:
         if DRY_RUN in scope and language == "sql":
@@ -275,7 +275,7 @@ def _files_of(query: Any, folder: Path) -> list[str]:
     return [*tables_in(getattr(query, "text", query), folder), *filter(os.path.isfile, paths)]
 
 
-KINDS: dict[str, Callable[[Fields, Place], Source]] = {
+KINDS: dict[str, Callable[[Fields, CompileContext], Source]] = {
     "file": _file,
     "glob": _glob,
     "range": _range,

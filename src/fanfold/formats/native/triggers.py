@@ -12,7 +12,7 @@ from fanfold.errors import WorkflowError
 from fanfold.formats import lowering
 from fanfold.formats.fields import Fields, http_methods, one_of
 from fanfold.formats.native.call import lower_input
-from fanfold.formats.native.place import Place
+from fanfold.formats.native.compile_context import CompileContext
 from fanfold.formats.native.task import lower_effect, task_type
 from fanfold.plan import AfterRun, Expr, Poll, Route, Schedule, Trigger
 from fanfold.values import MAX_VALUE_BYTES, Scope, to_text
@@ -29,20 +29,20 @@ POLL_SECONDS = 60
 _KINDS = {"s3": ("every",), "webhook": _WEBHOOK, "cron": _TIMING, "every": _TIMING, "after": ("states",)}
 
 
-def lower_triggers(fields: Fields, place: Place) -> tuple[Trigger, ...]:
+def lower_triggers(fields: Fields, ctx: CompileContext) -> tuple[Trigger, ...]:
     """`fields` is the whole workflow. A trigger comes before the run, so it sees only `trigger` and `vars`."""
-    place = replace(place, variables=frozenset({"trigger"}), earlier=set())
+    ctx = replace(ctx, variables=frozenset({"trigger"}), earlier=set())
     triggers: dict[str, Trigger] = {}
     for source in fields.list("triggers"):
         own = Fields(source, fields.position("triggers"), "a trigger")
-        trigger = _trigger(own, place)
+        trigger = _trigger(own, ctx)
         if trigger.id in triggers:
             raise own.error("id", f"two triggers have the id {trigger.id!r}. Give each an 'id' of its own.")
         triggers[trigger.id] = replace(trigger, disabled=own.flag("disabled"))
     return tuple(triggers.values())
 
 
-def _trigger(fields: Fields, place: Place) -> Trigger:
+def _trigger(fields: Fields, ctx: CompileContext) -> Trigger:
     kind = next((kind for kind in _KINDS if kind in fields), None)
     if kind is None:
         fields.only((*_COMMON, *_KINDS, *_TIMING, *_WEBHOOK))
@@ -50,13 +50,13 @@ def _trigger(fields: Fields, place: Place) -> Trigger:
     fields.only((*_COMMON, kind, *_KINDS[kind]))
     labels = {str(key): to_text(value) for key, value in fields.map("labels").source.items()}
     lower: Callable[..., Trigger] = {"s3": _s3, "webhook": _webhook, "after": _after}.get(kind, _schedule)  # type: ignore[assignment]
-    common = {"inputs": _inputs(fields, place), "labels": labels, "when": place.condition(fields, "when")}
-    return lower(fields, place, id=str(fields.get("id", kind)), **common)
+    common = {"inputs": _inputs(fields, ctx), "labels": labels, "when": ctx.condition(fields, "when")}
+    return lower(fields, ctx, id=str(fields.get("id", kind)), **common)
 
 
-def _inputs(fields: Fields, place: Place) -> Callable[[Any], dict[str, Any]]:
-    workflow, given = place.project.inputs_of(place.project.definition.path), fields.map("inputs")
-    renderers = {str(name): lower_input(name, given, workflow, place) for name in given.source}
+def _inputs(fields: Fields, ctx: CompileContext) -> Callable[[Any], dict[str, Any]]:
+    workflow, given = ctx.project.inputs_of(ctx.project.definition.path), fields.map("inputs")
+    renderers = {str(name): lower_input(name, given, workflow, ctx) for name in given.source}
     for name, declared in workflow.declared.items():
         if declared.required and name not in renderers:
             raise fields.error(
@@ -65,7 +65,7 @@ def _inputs(fields: Fields, place: Place) -> Callable[[Any], dict[str, Any]]:
     return lowering.together(renderers)
 
 
-def _schedule(fields: Fields, place: Place, **common: Any) -> Schedule:
+def _schedule(fields: Fields, ctx: CompileContext, **common: Any) -> Schedule:
     catch_up: Any = fields.parsed("catch_up", one_of("all", "last", "none")) or "last"
     kind = "cron" if "cron" in fields else "every"
     return Schedule(
@@ -79,7 +79,7 @@ def _schedule(fields: Fields, place: Place, **common: Any) -> Schedule:
     )
 
 
-def _after(fields: Fields, place: Place, *, when: Expr | None, **common: Any) -> AfterRun:
+def _after(fields: Fields, ctx: CompileContext, *, when: Expr | None, **common: Any) -> AfterRun:
     names = [to_text(name) for name in fields.listed("after")]
     state = one_of("success", "warning", "failed", "cancelled")
     states = fields.parsed("states", lambda _: [state(each) for each in fields.listed("states")]) or [
@@ -101,7 +101,7 @@ def _interval(value: Any) -> float:
     return seconds
 
 
-def _webhook(fields: Fields, place: Place, **common: Any) -> Route:
+def _webhook(fields: Fields, ctx: CompileContext, **common: Any) -> Route:
     fields = fields.long_form("webhook", "path", _WEBHOOK).only(_WEBHOOK)
     return Route(
         path=fields.required("path", _path),
@@ -126,7 +126,7 @@ def _body_size(value: Any) -> int:
     return size
 
 
-def _s3(fields: Fields, place: Place, **common: Any) -> Poll:
-    listing = lower_effect(task_type("s3"), fields.long_form("s3", "bucket").only(_LISTING), place)
+def _s3(fields: Fields, ctx: CompileContext, **common: Any) -> Poll:
+    listing = lower_effect(task_type("s3"), fields.long_form("s3", "bucket").only(_LISTING), ctx)
     interval = fields.parsed("every", _interval) or POLL_SECONDS
     return Poll(interval_seconds=interval, request=listing.request, perform=listing.perform, **common)

@@ -13,7 +13,7 @@ from typing import Any, Self
 from fanfold import units
 from fanfold.api import Run, RunView
 from fanfold.api.home import get
-from fanfold.api.launch import Job, launch, take_up
+from fanfold.api.launch import Job, launch, resume_run
 from fanfold.api.owner import Owner
 from fanfold.api.view import Home
 from fanfold.engine import Settings
@@ -132,10 +132,10 @@ class Service:
         key = route.key and jobs.before_run(served.job, self.home, route.key, {})
         return bool(key) and hmac.compare_digest(str(key).encode(), given.encode())
 
-    def take_up(self, run: Run, settings: Settings, *, awaited: bool = False) -> Owner:
+    def resume_run(self, run: Run, settings: Settings, *, awaited: bool = False) -> Owner:
         if settings.where is not None:
             jobs.check_condition(settings.where)
-        return self.active_runs.start(partial(take_up, run, settings), awaited=awaited)
+        return self.active_runs.start(partial(resume_run, run, settings), awaited=awaited)
 
     def _launch(self, job: Job, awaited: bool) -> Owner:
         try:

@@ -6,7 +6,7 @@ from functools import partial
 
 from fanfold.api import Run
 from fanfold.api.home import remove_runs
-from fanfold.api.launch import take_up
+from fanfold.api.launch import resume_run
 from fanfold.engine import Settings
 from fanfold.errors import BusyError
 from fanfold.journal import Entry
@@ -58,5 +58,5 @@ class Upkeep:
             with run.folder.owned():
                 self._home.update(run.id, run.status(live=False))
         else:
-            self._active_runs.start(partial(take_up, run, Settings(action="resume")))
+            self._active_runs.start(partial(resume_run, run, Settings(action="resume")))
             log.info("resumed run %s of %s", run.id, entry.workflow)

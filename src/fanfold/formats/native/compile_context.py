@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -14,11 +14,9 @@ from msgspec.structs import replace
 from fanfold.errors import Position, WorkflowError, suggest
 from fanfold.formats import lowering
 from fanfold.formats.fields import Fields
+from fanfold.formats.native.project import Project
 from fanfold.plan import Expr, Reads, ScopePath
 from fanfold.templates import Compiler, Destination, Read, Template, find_field
-
-if TYPE_CHECKING:
-    from fanfold.formats.native.workflow import Project
 
 ONCE = "_once"  # the values of the clock and of chance that `vars` hold
 _MAY_CHANGE = ("steps", "inputs", "error", "result", "page")  # an item never does, and `index` and the like never count
@@ -66,7 +64,7 @@ class Notes(Struct):
         return Reads(tuple(self.paths), self.by_field)
 
 
-class Place(Struct, frozen=True, kw_only=True):
+class CompileContext(Struct, frozen=True, kw_only=True):
     project: Project
     folder: Path
     workflow: Path
@@ -84,13 +82,13 @@ class Place(Struct, frozen=True, kw_only=True):
     notes: Notes = msgspec.field(default_factory=Notes)  # of the step that is being lowered
     item: str | None = None  # the variable that a function is called with
 
-    def seeing(self, *variables: str) -> Place:
+    def seeing(self, *variables: str) -> CompileContext:
         return replace(self, variables=self.variables.union(variables))
 
-    def perhaps(self) -> Place:
+    def perhaps(self) -> CompileContext:
         return replace(self, certain=False)
 
-    def noting(self) -> Place:
+    def noting(self) -> CompileContext:
         """For something whose reads are wanted apart from the others."""
         return replace(self, notes=Notes())
 
