@@ -35,6 +35,6 @@ def test_a_stream_whose_pipe_gives_only_its_tail_goes_on_with_a_key(cli):
     cli.run(*job, *action, stdin='{"id": 1}\n{"id": 2}\noops\n', code=2)
     tail = '{"id": 2}\n{"id": 3}\n'
     said = cli.run(*job, *action, stdin=tail, code=2).stderr
-    assert "finish the stored items" not in said
+    assert "add a 'key'" in said and "finish the stored items" not in said
     cli.run(*job, "--key", "item.id", *action, stdin=tail)
     assert sorted(lines("done")) == ["1", "2", "3"]

@@ -114,7 +114,7 @@ class Stream:
         if position < to_repeat:
             raise InputChanged(
                 f"the input of {shape.address} ends after {position:,} records, and this run has stored {to_repeat:,}. "
-                f"{_MUST_REPEAT}"
+                f"{self._must_repeat()}"
             )
 
     def _without_found(self, records: list[Any]) -> list[Any]:
@@ -171,8 +171,12 @@ class Stream:
             if content_of(self._as_stored(record)) != content_of(before):
                 raise InputChanged(
                     f"record {place:,} of the input of {self._fanout.shape.address} is not the one that this run has "
-                    f"stored. {_MUST_REPEAT}"
+                    f"stored. {self._must_repeat()}"
                 )
+
+    def _must_repeat(self) -> str:
+        or_key = "" if self._cutter else " Or add a 'key' and use --resume, which passes over the stored items."
+        return f"Without a 'key' it must first repeat the stored items, so nothing was added. {_OR_ANEW}{or_key}"
 
     def _as_stored(self, record: Any) -> Any:
         codec = self._journal.codec
@@ -244,4 +248,3 @@ class Stream:
 
 
 _OR_ANEW = "Give the input as it was, or start anew with --fresh."
-_MUST_REPEAT = f"Without a 'key' it must first repeat the stored items, so nothing was added. {_OR_ANEW}"
