@@ -2,9 +2,11 @@
 
 import asyncio
 import os
+import sqlite3
 import threading
 import time
 from collections import Counter
+from contextlib import closing
 
 import pytest
 from support import crash, write
@@ -138,3 +140,30 @@ def test_a_rate_for_each_value_holds_when_there_are_more_values_than_memory_keep
     run = fanfold.each(values, now, per="item", per_rate="4/s")
     seconds = {value: at - began for value, at in zip(values, run.values(), strict=True)}
     assert min(seconds.values()) >= 0.24
+
+
+@pytest.mark.parametrize(
+    "items",
+    [
+        "each: [{id: 1, url: \"?key={{ secret('KEY') }}\"}]",
+        "each: rows.jsonl, more: [{id: 1, url: \"?key={{ secret('KEY') }}\"}]",
+    ],
+)
+def test_a_secret_in_an_item_does_not_reach_a_table(items, flow, monkeypatch):
+    monkeypatch.setenv("FANFOLD_SECRET_KEY", "a-secret-of-sixteen-characters")
+    write("rows.jsonl", '{"id": 0, "url": ""}')
+    text = "steps: [{%s, steps: [{set: {n: 1}}], save: {table: %s, on: 'sqlite:out.db', upsert: id}}]"
+    run = flow(text % (items, "first"))
+    write("flow.yaml", text % (items, "second"))
+    fanfold.retry(run, where="item.id == 0" if "more" in items else "true")
+    with closing(sqlite3.connect("out.db")) as db:
+        for table in ("first", "second"):
+            assert db.execute(f"SELECT url FROM {table} WHERE id = 1").fetchall() == [("?key=***",)]
+
+
+def test_an_edited_step_with_a_cache_is_made_once_for_all_items(flow, server):
+    text = "steps: [{each: {range: 5}, steps: [{http: '%s', cache: true}, {set: '{{ 1 / %d }}'}]}]"
+    run = flow(text % (f"{server.url}/old", 0))
+    write("flow.yaml", text % (f"{server.url}/new", 1))
+    assert fanfold.retry(run, downstream=True).state == "success"
+    assert server.paths == ["/old", "/new"]

@@ -59,7 +59,7 @@ async def _run_cached(task: Task, step: Step, replay: ReplayState, scope: Scope,
         return await _run_effect(task, step, replay, scope, attempt, token)  # which records it
     key, asked = caching.key(task, step, request, context), _asked(task, step, request, run.journal)
     made_after = max(time.time() - task.cache.max_age_seconds, replay.restarted_at)
-    if replay.repeats_request(path, asked):
+    if replay.repeats_request(path, step, asked):
         made_after = math.inf
     if (output := await caching.find(key, made_after, context)) is MISSING:
         with caching.claim(key):

@@ -259,10 +259,12 @@ class ReplayState:
             self.warned |= self.run.journal.codec.unpack(warned.value)
         return self.last_effect[1]
 
-    def repeats_request(self, path: str, request: int) -> bool:
+    def repeats_request(self, path: str, step: Step, request: int) -> bool:
         """Whether this very request has succeeded for the item, and so is made again only for a new outcome."""
         earlier = self.checkpoints.get((path, Part.OUTPUT))
-        return earlier is not None and earlier.state != State.FAILED and earlier.request == request
+        if earlier is None or earlier.state == State.FAILED:
+            return False
+        return earlier.request == request and not self._edited(earlier, step)
 
     def reads_digest(self, step: Step, scope: Scope) -> int:
         """Before an effect starts. What led to it is written now, so that no commit holds the one without the other."""

@@ -14,7 +14,8 @@ from fanfold.engine.context import Attempt
 from fanfold.engine.fanout.intake import first_repeat
 from fanfold.engine.replay import ReplayState
 from fanfold.errors import Failure, Halt, SourceError
-from fanfold.journal import Cause, FanOut, State, item_key
+from fanfold.journal import Cause, FanOut, Journal, State, item_key
+from fanfold.journal.codec import Codec
 from fanfold.plan import Each, Sink
 from fanfold.values import Scope, loaded
 
@@ -85,9 +86,16 @@ async def _write_earlier(sink: Sink, fanout: FanOut, replay: ReplayState) -> Non
         start, stop = item_key(fanout.id, page[0].index), item_key(fanout.id, page[-1].index + 1)
         rows = [page[key - start] for key in journal.keys_with_results(start, stop)]
         results = masked.unpack_all([journal.codec.pack(row.result) for row in rows])
-        items = [loaded(row.item) for row in rows]
+        items = _without_secrets([loaded(row.item) for row in rows], fanout, journal, masked)
         for place, failure in (await _write(sink, items, loaded(results), fanout, replay)).items():
             raise SourceError(f"the earlier result of item {rows[place].index} cannot be saved: {failure}")
+
+
+def _without_secrets(items: list[Any], fanout: FanOut, journal: Journal, masked: Codec) -> list[Any]:
+    """As a saved file has them."""
+    if not (journal.vault.needles and (fanout.shape.sealed or fanout.tally.found)):
+        return items
+    return masked.unpack(journal.codec.pack(items, 1 << 40))  # type: ignore[no-any-return]
 
 
 async def _write(
@@ -141,11 +149,12 @@ class SinkWriter:
             good = [ending for ending in endings if ending[1] <= State.REUSED]
             had_masked = self._masked.has_masked
             results = self._masked.unpack_all([ending[-1] for ending in good])
-            if self._masked.has_masked and not had_masked:
-                self._parent.log("warning", "", f"{self._sink.name} has *** where a value held the text of a secret.")
             items = [ending[-2] for ending in good]
             if self._fanout.shape.records is not None:  # lazy lists can be read only on this thread
                 items = loaded(items)
+            items = _without_secrets(items, self._fanout, self._journal, self._masked)
+            if self._masked.has_masked and not had_masked:
+                self._parent.log("warning", "", f"{self._sink.name} has *** where a value held the text of a secret.")
             if self._masked.has_followed:
                 results = loaded(results)
             rejected = await _write(self._sink, items, results, self._fanout, self._parent)
