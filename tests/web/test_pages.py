@@ -9,6 +9,7 @@ from support import wait_until, write
 import fanfold
 from fanfold import api
 from fanfold.api.notebook import notebook_html
+from fanfold.cli.summary import summary
 from fanfold.journal import Catalogue
 from fanfold.web.queries import scans
 
@@ -299,6 +300,26 @@ def test_a_notebook_masks_the_credentials_of_a_source(home):
     html = notebook_html(fanfold.each(users, log_in))
     assert "hunter2" not in html
     assert "<td>sent ***</td>" in html and "OSError: no login with ***" in html
+
+
+def test_the_causes_of_tolerated_inner_failures_are_named(site, flow, server):
+    server.reply("/b", 404)
+    server.reply("/c", 400)
+    get = f"{{http: '{server.url}/{{{{ item }}}}'}}"
+    inner = f"{{id: lines, each: '{{{{ item }}}}', tolerate: 2, steps: [{get}]}}"
+    run = flow(f"steps: [{{id: orders, each: [[a], [b, c], [a, b], [b, b, b]], steps: [{inner}]}}]")
+
+    def tolerated():
+        return [(cause["status"], cause["count"]) for cause in run.status()["fanouts"][0]["tolerated"]]
+
+    assert tolerated() == [(404, 2), (400, 1)]
+    assert "tolerated 2 inner items at http: HTTP 404" in summary(run.status())
+    assert "HTTP 400" in site.text(f"/runs/{run.id}").partition("Tolerated inside")[2].partition("Slowest")[0]
+    server.reply("/b", 200)
+    fanfold.retry(where="true")
+    assert tolerated() == [(400, 1)]
+    settled = flow(f"steps: [{{each: [[c]], steps: [{inner}]}}]")
+    assert (settled.state, "Retry" in site.text(f"/runs/{settled.id}")) == ("warning", False)
 
 
 def test_cache_hits_are_counted(site, flow, server):

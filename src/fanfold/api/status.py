@@ -37,6 +37,7 @@ class FanOutStatus(TypedDict):
     found: int  # of the total, those that items have added
     duplicates: int  # records of a stream that were passed over, since their key was stored
     causes: list[dict[str, Any]]  # one that is an inner fan-out lists that fan-out's causes under `inner`
+    tolerated: list[dict[str, Any]]  # the causes of inner items whose outer item has succeeded; `index` is the outer
     uneven_batches: list[dict[str, int]]  # the first whose result is a list of another length: index, rows, results
 
 
@@ -143,6 +144,7 @@ def _of_fanout(fanout: FanOut, first_cause: int, *, live: bool) -> FanOutStatus:
         found=fanout.tally.found,
         duplicates=fanout.tally.duplicates,
         causes=fanout.describe_causes(first_cause),
+        tolerated=[cause.describe() for cause in fanout.tally.tolerated],
         uneven_batches=[
             {"index": index, "rows": rows, "results": results}
             for index, (rows, results) in sorted(fanout.tally.uneven.items())

@@ -63,6 +63,7 @@ def details(status: Status) -> list[str]:
             lines += _inner_causes(cause, "      ")
         if rest := fanout["causes"][CAUSES_SHOWN:]:
             lines.append(f"    and {sum(cause['count'] for cause in rest):,} with {len(rest)} other causes")
+        lines += _tolerated(fanout)
         lines += _uneven_batches(fanout)
     explained = any(
         f".{each['step']}".endswith(f".{status['failed_step']}") and each["causes"] for each in status["fanouts"]
@@ -140,6 +141,15 @@ def _inner_causes(outer: dict[str, Any], indent: str) -> Iterator[str]:
         yield from _inner_causes(cause, indent + "  ")
     if rest := causes[CAUSES_SHOWN:]:
         yield f"{indent}and {sum(cause['count'] for cause in rest):,} with {len(rest)} other causes"
+
+
+def _tolerated(fanout: FanOutStatus) -> Iterator[str]:
+    causes = fanout.get("tolerated", [])  # a status that is kept in the catalogue may be older
+    for cause in causes[:CAUSES_SHOWN]:
+        items = f"{cause['count']:,} inner item{'s' * (cause['count'] != 1)}"
+        yield f"    tolerated {items}{cause['step'] and ' at ' + cause['step']}: {_first_line(cause)}"
+    if rest := causes[CAUSES_SHOWN:]:
+        yield f"    and {sum(cause['count'] for cause in rest):,} with {len(rest)} other causes"
 
 
 def _uneven_batches(fanout: FanOutStatus) -> Iterator[str]:

@@ -74,6 +74,13 @@ class Reader:
     def outermost_fanouts(self) -> list[FanOut]:
         return self._fanouts("outermost")
 
+    def inner_fanouts(self, outer: FanOut) -> Iterator[FanOut]:
+        """At any depth, the oldest first."""
+        prefix, after = f"{outer.shape.address}[", outer.id
+        while page := self._fanouts("id IN (SELECT id FROM fanouts WHERE id > ? ORDER BY id LIMIT 1000)", after):
+            yield from (fanout for fanout in page if fanout.shape.address.startswith(prefix))
+            after = page[-1].id
+
     def fanout_at(self, address: str) -> FanOut | None:
         found = self._fanouts("instr(shape, ?)", address.encode())
         return next((fanout for fanout in reversed(found) if fanout.shape.address == address), None)

@@ -158,6 +158,8 @@ class Tally(msgspec.Struct, omit_defaults=True):
     blocked: int = 0  # likewise, by the limits of their `per` value
     # By index, the first batches whose result is a list of another length: how many rows, and how many results.
     uneven: dict[int, tuple[int, int]] = msgspec.field(default_factory=dict)
+    # Of an outermost one, once it has ended: why the inner items of its successful items have failed.
+    tolerated: list[Cause] = msgspec.field(default_factory=list)
 
 
 class FanOut(msgspec.Struct):

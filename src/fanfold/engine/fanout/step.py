@@ -13,6 +13,7 @@ from fanfold.engine.fanout.saving import claim_target, save, target_of
 from fanfold.engine.fanout.scheduler import Scheduler
 from fanfold.engine.fanout.sinking import open_sink
 from fanfold.engine.fanout.stream import Stream
+from fanfold.engine.fanout.tolerated import note_tolerated
 from fanfold.engine.replay import ReplayState
 from fanfold.engine.unwinding import ItemsLeft
 from fanfold.errors import Failure, InputChanged, InputNeeded
@@ -162,6 +163,8 @@ def _project(scheduler: Scheduler, whole: int, usage_before: dict[str, float]) -
 
 def _judge(each: Each, fanout: FanOut, replay: ReplayState) -> dict[str, Any]:
     journal, total, failed, tolerate = replay.run.journal, fanout.total, fanout.failed, each.failures.tolerate
+    if not replay.fanout:
+        note_tolerated(journal, fanout)
     output = {"total": total, "success": fanout.success, "failed": failed, "skipped": fanout.skipped}
     lists = {"results": Results(journal, fanout.id), "items": Rows(journal, fanout.id)}
     left = fanout.has_work or fanout.cancelled

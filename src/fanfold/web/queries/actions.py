@@ -54,7 +54,8 @@ class Actions:
     def retry(self) -> Action | None:
         fanouts = self._snapshot.fanouts
         failed, total = sum(each.failed for each in fanouts), sum(_unsuccessful(each) for each in fanouts)
-        if not (failed or self._status["state"] in ("failed", "warning")):
+        state = self._status["state"]
+        if not (failed or state == "failed" or (state == "warning" and total)):  # a tolerated failure inside is settled
             return None
         label = "Retry" + f" {failed:,} failed" * bool(failed) + " and the rest" * (0 < failed < total)
         return self._retrying(label, self._work([(each, _unsuccessful(each)) for each in fanouts], "item"))

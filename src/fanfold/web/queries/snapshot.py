@@ -143,6 +143,12 @@ class RunSnapshot:
             shown.append(described | texts | {"cause": number, "place": place})
         return shown
 
+    def tolerated(self, fanout: FanOut) -> list[dict[str, Any]]:
+        return [
+            cause.describe() | {"message": Display(self._item(fanout, cause.index)).text(cause.message)}
+            for cause in fanout.tally.tolerated[:CAUSES_SHOWN]
+        ]
+
     def slowest(self, fanout: FanOut) -> list[Brief]:
         indexes = list(dict.fromkeys(index for seconds, index in sorted(fanout.tally.slowest, reverse=True) if seconds))
         briefs = self._briefs(fanout, indexes[:ITEMS_SHOWN], {})
