@@ -31,7 +31,8 @@ def test_it_opens_whole(stored):
     assert [run["run"] for run in fanfold.runs()] == [stored.id]
 
 
-def test_it_resumes_without_repeating_what_it_recorded(stored, server):
+def test_it_resumes_without_repeating_what_it_recorded(stored, server, monkeypatch):
+    monkeypatch.setenv("FANFOLD_SECRET_SERVER", server.url)
     fanfold.resume()
     assert server.paths == ["/Dal/2", "/Eng", "/Eng/1", "/Eng/2"]
     assert [row.result for row in stored.results()][1:] == [
