@@ -9,6 +9,8 @@ from collections import Counter
 from contextlib import closing
 
 import pytest
+from llm.batch_standin import batches  # noqa: F401
+from llm.standin import model  # noqa: F401
 from support import crash, write
 
 import fanfold
@@ -167,3 +169,25 @@ def test_an_edited_step_with_a_cache_is_made_once_for_all_items(flow, server):
     write("flow.yaml", text % (f"{server.url}/new", 1))
     assert fanfold.retry(run, downstream=True).state == "success"
     assert server.paths == ["/old", "/new"]
+
+
+def ask_twice(word):
+    return fanfold.llm(fanfold.llm(word, model="tiny", mode="batch") + "!", model="tiny", mode="batch")
+
+
+def ask_or_give_up(word):
+    try:
+        return ask_twice(word)
+    except BaseException:
+        return None
+
+
+@pytest.mark.parametrize("function", [ask_twice, ask_or_give_up])
+@pytest.mark.parametrize("as_step", [False, True])
+def test_equal_cached_calls_that_are_suspended_are_made_once(function, as_step, model, batches):  # noqa: F811
+    step = fanfold.step(cache=True)(function)
+    run = fanfold.each(
+        list("aabaa"), (lambda word: step(word)) if as_step else function, cache=not as_step, concurrency=2
+    )
+    assert run.values() == ["A!", "A!", "B!", "A!", "A!"]
+    assert sorted(prompt for batch in batches.prompts for prompt in batch) == ["A!", "B!", "a", "b"]

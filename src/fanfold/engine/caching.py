@@ -3,7 +3,7 @@
 import asyncio
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -14,12 +14,28 @@ from fanfold.cache.keys import file_state
 from fanfold.cache.named_files import content_of
 from fanfold.engine.context import Attempt
 from fanfold.engine.execution import Execution
-from fanfold.engine.replay import MISSING
+from fanfold.engine.replay import CALL_MARK, MISSING
 from fanfold.engine.unwinding import Suspended
 from fanfold.errors import DataError, JournalError
 from fanfold.journal.paths import Roots
 from fanfold.plan import Step, Task
 from fanfold.values import File, files_in, loaded
+
+Perform = Callable[[Task, Any, Attempt], Awaitable[Any]]
+RETURN_SECONDS = 5  # for a function that has woken to reach its call again, which it may never do
+
+
+class _SuspendedCall:
+    """A function that was left at a call within it. Only its own item has that call's token, so equal ones wait."""
+
+    def __init__(self, owner: str, wake: asyncio.Future[Any]) -> None:
+        self.owner, loop = owner, wake.get_loop()
+        self.over: asyncio.Future[None] = loop.create_future()
+        wake.add_done_callback(lambda _: loop.call_later(RETURN_SECONDS, self.release))
+
+    def release(self) -> None:
+        if not self.over.done():
+            self.over.set_result(None)
 
 
 class Caching:
@@ -31,6 +47,7 @@ class Caching:
         self._in_flight: dict[bytes, asyncio.Event] = {}
         self._suspended: dict[bytes, tuple[asyncio.Future[Any], Any]] = {}
         self._version = cache(_version_now)
+        self._suspended_calls: dict[bytes, _SuspendedCall] = {}
         self._hits = run.journal.metadata.cache_hits
 
     async def __aenter__(self) -> Self:
@@ -79,16 +96,25 @@ class Caching:
         finally:
             self._in_flight.pop(key).set()
 
-    async def perform(self, key: bytes, task: Task, request: Any, context: Attempt) -> Any:
+    async def perform(self, key: bytes, perform: Perform, task: Task, request: Any, context: Attempt) -> Any:
         """Equal requests share a suspension too: whichever wakes first goes on with its token."""
         if suspension := self._suspended.get(key):
             if not suspension[0].done():
                 raise Suspended(*suspension)
             context.token = self._suspended.pop(key)[1]
+        if call := self._suspended_calls.get(key):
+            if call.owner != context.idempotency_key and not call.over.done():
+                if CALL_MARK in context.path:  # a step leaves its function, as the equal one has
+                    context.replay.pinned = 0
+                raise Suspended(call.over)
+            self._suspended_calls.pop(key).release()  # the others then wait for the claim
         try:
-            output = await task.perform(request, context)
+            output = await perform(task, request, context)
         except Suspended as suspended:
-            self._suspended[key] = suspended.wake, suspended.token
+            if suspended.token is None:
+                self._suspended_calls[key] = _SuspendedCall(context.idempotency_key, suspended.wake)
+            else:
+                self._suspended[key] = suspended.wake, suspended.token
             raise
         if context.warned:
             return output

@@ -8,9 +8,7 @@ from collections.abc import Awaitable
 from functools import partial
 from typing import Any, TypeVar
 
-from msgspec.structs import replace
-
-from fanfold.engine.caching import Caching
+from fanfold.engine.caching import Caching, Perform
 from fanfold.engine.context import Attempt, Withdrawn
 from fanfold.engine.dispatch import runs
 from fanfold.engine.limits import RateLimiter, forever
@@ -63,8 +61,7 @@ async def _run_cached(task: Task, step: Step, replay: ReplayState, scope: Scope,
         made_after = math.inf
     if (output := await caching.find(key, made_after, context)) is MISSING:
         with caching.claim(key):
-            keeping = replace(task, perform=partial(caching.perform, key, task))
-            return await _run_effect(keeping, step, replay, scope, attempt, token)
+            return await _run_effect(task, step, replay, scope, attempt, token, partial(caching.perform, key, _perform))
     for folder in context.made:
         await asyncio.to_thread(run.journal.keep_files, folder)
     reads = replay.reads_digest(step, scope)
@@ -76,7 +73,9 @@ async def _run_cached(task: Task, step: Step, replay: ReplayState, scope: Scope,
     return output
 
 
-async def _run_effect(task: Task, step: Step, replay: ReplayState, scope: Scope, attempt: int, token: Any) -> Any:
+async def _run_effect(
+    task: Task, step: Step, replay: ReplayState, scope: Scope, attempt: int, token: Any, perform: Perform | None = None
+) -> Any:
     path, run, policy = replay.prefix + step.id, replay.run, step.policy
     journal, reads, traffic = run.journal, replay.reads_digest(step, scope), Traffic(task, step, replay)
     while True:
@@ -95,7 +94,7 @@ async def _run_effect(task: Task, step: Step, replay: ReplayState, scope: Scope,
                 request = _render(task, context, scope)
                 traffic.admit(request)
                 asked = _asked(task, step, request, journal)
-                output = await _perform(task, request, context)
+                output = await (perform or _perform)(task, request, context)
                 output = replay.record_effect(path, step, reads, asked, output, context.found, warned=context.warned)
             except Failure as failure:
                 if traffic.sends_again(failure):
