@@ -239,8 +239,18 @@ def frame_records(value: Any) -> list[Any] | None:
     for method, arguments in (("to_dicts", ()), ("to_pylist", ()), ("to_dict", ("records",))):
         if hasattr(value, method) and hasattr(value, "columns"):
             records = list(getattr(value, method)(*arguments))
-            return _with_index(records, value.index) if hasattr(value, "reset_index") else records
+            return _with_index(_with_nulls(records, value), value.index) if hasattr(value, "reset_index") else records
     return None
+
+
+def _with_nulls(records: list[dict[Any, Any]], frame: Any) -> list[dict[Any, Any]]:
+    """pandas marks a missing text or category with NaN, which a function would take for a value."""
+    names = [name for name, dtype in frame.dtypes.items() if dtype.kind == "O"]
+    for record in records:
+        for name in names:
+            if isinstance(cell := record[name], float) and cell != cell:
+                record[name] = None
+    return records
 
 
 def _with_index(records: list[dict[Any, Any]], index: Any) -> list[dict[Any, Any]]:

@@ -180,3 +180,26 @@ def test_a_pandas_frame_keeps_its_index_also_in_another_process(index):
 def test_no_items_give_empty_frames():
     run = fanfold.each([], str)
     assert (run.values(), len(run.to_pandas()), len(run.to_polars()), len(run.to_arrow())) == ([], 0, 0, 0)
+
+
+class Article(pydantic.BaseModel):
+    title: str | None
+    pages: int | None
+
+
+@pytest.mark.parametrize("dtype", ["str", "object", "category"])
+def test_a_missing_text_of_pandas_is_none(dtype):
+    frame = pandas.DataFrame({"title": pandas.Series(["a", numpy.nan], dtype=dtype), "score": [numpy.nan, 1.5]})
+    run = fanfold.each(frame, lambda row: f"{row['title']} {row['score']}")
+    assert run.values() == ["a nan", "None 1.5"]
+
+
+def test_an_empty_cell_fits_an_optional_field_of_a_model_and_a_misfit_names_its_field():
+    def read(article: Article):
+        return [article.title, article.pages]
+
+    frame = pandas.DataFrame({"title": ["a", None], "pages": [3, None]})
+    assert fanfold.each(frame, read).values() == [["a", 3], [None, None]]
+    empty, wrong = fanfold.each(write("articles.csv", "title,pages\na,\nb,many\n"), read).results()
+    assert empty.result == ["a", None]
+    assert wrong.error.startswith("the value does not fit Article: pages: Input should be a valid integer")

@@ -194,3 +194,15 @@ def test_a_resume_with_another_default_model_is_refused(model, monkeypatch):
     monkeypatch.setenv("FANFOLD_LLM_MODEL", "other")
     with pytest.raises(fanfold.UsageError, match="FANFOLD_LLM_MODEL"):
         fanfold.resume(run, budget="900 tokens")
+
+
+def test_an_empty_cell_is_no_prompt(model):
+    with pytest.raises(fanfold.Failure, match="the prompt is NaN"):
+        fanfold.llm(float("nan"), model="tiny")
+
+
+def test_a_client_that_a_step_cannot_take_to_a_worker_is_named():
+    with httpx.Client() as client:
+        fetch = fanfold.step(lambda path: client.get(path).text)
+        with pytest.raises(fanfold.UsageError, match="it uses `client`, a Client"):
+            fanfold.each(["/"], lambda path: fetch(path), workers=1)

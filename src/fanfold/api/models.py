@@ -99,6 +99,8 @@ async def llm_async(
 def _question(prompt: Any, schema: Any, json: bool, given: Mapping[str, Any]) -> Question:
     for name in given.keys() - (known := LlmOptions.__annotations__).keys():
         raise UsageError(f"llm has no option {name!r}. {suggest(name, [*known, 'schema', 'json'], 'options')}")
+    if isinstance(prompt, float) and prompt != prompt:
+        raise DataError("the prompt is NaN, as an empty cell of a frame is. Leave such rows out, or fill them.")
     options = {name: value for name, value in {"prompt": prompt, **given}.items() if value is not None}
     of_task = ("rate",) if units.is_token_rate(options.get("rate")) else ()
     of_step = {name: options.pop(name) for name in _OF_STEP if name in options and name not in of_task}

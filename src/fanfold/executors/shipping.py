@@ -111,6 +111,8 @@ def _outer_objects(value: Any) -> Iterator[tuple[str, Any]]:
         yield from ((f"self.{name}", member) for name, member in getattr(value.__self__, "__dict__", {}).items())
         yield "self", value.__self__
     elif inspect.isfunction(value):
+        if inner := getattr(value, "__wrapped__", None):  # before the variables of a decorator, such as `step`
+            yield value.__name__, inner
         yield from inspect.getclosurevars(value).nonlocals.items()
         yield from ((name, value.__globals__[name]) for name in _names(value.__code__) if name in value.__globals__)
         parameters = inspect.signature(value, follow_wrapped=False).parameters

@@ -89,9 +89,25 @@ def restorer(annotation: Any) -> Restore | None:
             return restore(value)
         except Exception as error:  # also from a class's own checks
             name = annotation.__name__ if isinstance(annotation, type) else annotation
-            raise DataError(f"the value does not fit {name}: {error}", kind="type") from error
+            raise DataError(f"the value does not fit {name}: {_one_line(error)}", kind="type") from error
 
     return checked
+
+
+def _field_errors(error: Exception) -> list[Any]:
+    """Those of a pydantic model."""
+    pydantic = sys.modules.get("pydantic_core")
+    return error.errors() if pydantic and isinstance(error, pydantic.ValidationError) else []
+
+
+def _one_line(error: Exception) -> str:
+    """A summary shows only an error's first line, where pydantic has just a count."""
+    faults = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}".removeprefix(": ") for each in _field_errors(error))
+    return "; ".join(faults) or str(error)
+
+
+def _is_empty_cell(value: Any) -> bool:
+    return isinstance(value, (str, float)) and (value == "" or value != value)
 
 
 def _names_seen_by(function: Any) -> dict[str, Any]:
@@ -182,7 +198,13 @@ def _of_record(kind: type, within: dict[type, Restore]) -> Restore:
 
 def _of_model(kind: Any, value: Any) -> Any:
     """A model is stored under its fields' names, and a file may have their aliases."""
-    return kind.model_validate(value, by_name=True)
+    try:
+        return kind.model_validate(value, by_name=True)
+    except ValueError as error:
+        rejected = [each["loc"][0] for each in _field_errors(error) if each["loc"] and isinstance(value, dict)]
+        if not (nulls := {name: None for name in rejected if _is_empty_cell(value.get(name))}):
+            raise
+    return kind.model_validate(value | nulls, by_name=True)
 
 
 def _of_union(members: tuple[Any, ...], within: dict[type, Restore] | None) -> Restore | None:
@@ -196,7 +218,7 @@ def _of_union(members: tuple[Any, ...], within: dict[type, Restore] | None) -> R
     def restore(value: Any) -> Any:
         if type(value) in kept or (File in kept and isinstance(value, File)):
             return value
-        if type(None) in kept and (value == "" or value != value):  # an empty cell
+        if type(None) in kept and _is_empty_cell(value):
             return None
         keys = set(value) if isinstance(value, dict) else set()
         *others, (_, last) = sorted(
