@@ -12,6 +12,13 @@ from fanfold.journal.vault import Vault
 from fanfold.storage.remote_file import RemoteFile
 from fanfold.values import File, LazyList
 
+DIGEST_BYTES = 16
+
+
+def digest_bytes(data: bytes) -> bytes:
+    """Stored records and idempotency keys depend on it, so it must never change."""
+    return blake2b(data, digest_size=DIGEST_BYTES).digest()
+
 
 def _stand_in(value: Any) -> Any:
     if isinstance(value, Referable):

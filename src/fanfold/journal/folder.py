@@ -13,16 +13,7 @@ from typing import BinaryIO, NamedTuple
 
 from fanfold.errors import BusyError
 from fanfold.journal.schema import guarded
-from fanfold.storage.atomic_write import replacing
-
-
-def sync(path: Path) -> None:
-    """Put a file on disk, or the names in a folder."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+from fanfold.storage.atomic_write import replacing, sync
 
 
 def sync_tree(folder: Path) -> None:

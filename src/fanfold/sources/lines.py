@@ -60,8 +60,8 @@ def _json_record(file: Opened, line: int, text: str) -> Any:
     try:
         return parse_json(text)
     except ValueError as error:
-        cause, slip = str(error), None
+        cause, hint = str(error), None
         if isinstance(error, json.JSONDecodeError):
-            cause, slip = f"{error.msg}: column {error.colno}", syntax_hints.in_json(text, error.pos)
-        advice = slip or f"Repair it, or set {file.option('format')}: json if values span lines, lines for plain text."
+            cause, hint = f"{error.msg}: column {error.colno}", syntax_hints.in_json(text, error.pos)
+        advice = hint or f"Repair it, or set {file.option('format')}: json if values span lines, lines for plain text."
         raise file.error(f"this line is not one JSON value ({cause}). {advice}", line) from None

@@ -23,7 +23,7 @@ _IN_JSON = {
 
 
 def in_json(text: str, at: int) -> str | None:
-    """Advice, if what a JSON parser stopped at is a common slip."""
+    """Advice, if what a JSON parser stopped at is a common mistake."""
     rest = text[at : at + 200]
     if rest.startswith(("]", "}")) and text[:at].rstrip().endswith(","):
         return _TRAILING_COMMA

@@ -6,6 +6,15 @@ from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 
+def sync(path: Path) -> None:
+    """Put a file on disk, or the names in a folder."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 @contextmanager
 def replacing(path: Path, *, must_lock: bool = False) -> Iterator[Path]:
     """A draft that takes the place of `path` once it is whole and on disk.
@@ -25,8 +34,7 @@ def replacing(path: Path, *, must_lock: bool = False) -> Iterator[Path]:
         shutil.rmtree(scratch, ignore_errors=True)
         scratch.mkdir(mode=0o700)
         yield (draft := scratch / "draft")
-        with draft.open("rb") as file:
-            os.fsync(file.fileno())
+        sync(draft)
         with suppress(FileNotFoundError):
             shutil.copymode(path, draft)
         draft.replace(path)

@@ -5,7 +5,6 @@ Which keys are in it is worked out from the log itself, so that is all that a cr
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
-from hashlib import blake2b
 from itertools import chain, islice
 from typing import Any
 
@@ -16,6 +15,7 @@ from fanfold.engine.replay import ReplayState
 from fanfold.errors import DataError, Halt, SourceError
 from fanfold.journal import FanOut, StoredList
 from fanfold.journal.digest_set import DigestSet
+from fanfold.journal.digests import digest_bytes
 from fanfold.journal.writer import CHUNK_ROWS
 from fanfold.plan import Each, Sink
 from fanfold.values import File, Scope, loaded, to_text
@@ -227,4 +227,4 @@ def _filled(digests: Iterable[bytes]) -> DigestSet:
 
 def _digest(data: bytes) -> bytes:
     """What is short stands for itself, which is quicker."""
-    return data if len(data) <= 32 else blake2b(data, digest_size=16).digest()
+    return data if len(data) <= 32 else digest_bytes(data)

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from hashlib import blake2b
 
 from fanfold.errors import DataError
 from fanfold.journal import FanOut, Journal
+from fanfold.journal.digests import digest_bytes
 from fanfold.journal.identities import Identity, carry_over, index_items, is_indexed
 from fanfold.journal.records import Carry
 from fanfold.plan import Each
@@ -33,15 +33,11 @@ def _identities(each: Each, fanout: FanOut, journal: Journal, outer: Scope, star
     """An item is known by its key, a file by its path, and anything else by its content."""
     scope = dict(outer)
     for index, item in enumerate(journal.items(fanout, start, fanout.total), start):
-        name = content = _digest(journal.codec.pack(loaded(item)))
+        name = content = digest_bytes(journal.codec.pack(loaded(item)))
         if isinstance(item, File):
-            name = _digest(journal.roots.shorten(item.path).encode(errors="surrogateescape"))
+            name = digest_bytes(journal.roots.shorten(item.path).encode(errors="surrogateescape"))
         if each.source.key:
             scope["index"], scope[each.name] = index, item
             with suppress(DataError):  # an earlier item may lack what today's key reads
-                name = _digest(to_text(each.source.key(scope)).encode())
+                name = digest_bytes(to_text(each.source.key(scope)).encode())
         yield name, content
-
-
-def _digest(data: bytes) -> bytes:
-    return blake2b(data, digest_size=16).digest()

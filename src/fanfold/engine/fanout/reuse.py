@@ -4,7 +4,6 @@ import os
 from array import array
 from collections.abc import Iterator
 from functools import partial
-from hashlib import blake2b
 from typing import Any
 
 from fanfold.cache import ReuseRecords
@@ -14,6 +13,7 @@ from fanfold.engine.replay import ReplayState
 from fanfold.errors import JournalError, SourceError
 from fanfold.journal import FanOut, repeats
 from fanfold.journal.codec import WITH_FOUND
+from fanfold.journal.digests import DIGEST_BYTES, digest_bytes
 from fanfold.journal.metadata import Project
 from fanfold.journal.paths import Roots
 from fanfold.plan import Each, Reuse
@@ -23,7 +23,6 @@ from fanfold.storage.remote_file import RemoteFile
 from fanfold.values import File, LazyList, Scope, files_in, loaded, to_text
 
 Identity = tuple[bytes, bytes]  # the key, and the content: a digest of the item and the body, and one of the version
-_DIGEST_BYTES = 16
 
 
 class Reuser:
@@ -68,7 +67,9 @@ class Reuser:
             name += b"\0%d" % nth
         if self._reuse.reads_index:
             content += self._codec.pack(scope["index"])
-        return _digest(self._space + name), (_digest(self._body + content) if content else self._body) + self._version
+        return digest_bytes(self._space + name), (
+            digest_bytes(self._body + content) if content else self._body
+        ) + self._version
 
     def find(self, identity: Identity, scope: Scope, added: list[Any]) -> bytes | None:
         """The items that were found along with the result go into `added`."""
@@ -109,7 +110,7 @@ class Reuser:
         self._records.keep(self._job, self.identify(scope)[0], b"", "", False, b"")
 
     def _has_version(self, content: bytes) -> bool:
-        return content[_DIGEST_BYTES:] == self._version
+        return content[DIGEST_BYTES:] == self._version
 
     def _repacked(self, result: bytes, added: list[Any]) -> bytes | None:
         try:
@@ -151,7 +152,7 @@ class Reuser:
 
     def _is_as_at_upgrade(self) -> bool:
         """Format 1 compared less. Its records stand only for the body as it was when this format first saw it."""
-        key = _digest(b"format 1" + self._space)
+        key = digest_bytes(b"format 1" + self._space)
         if (found := self._records.find(self._job, key)) is None:
             self._records.keep(self._job, key, self._body, "", False, b"")
         return found is None or found[0] == self._body or self._reuse.by_key_alone
@@ -170,7 +171,7 @@ class Reuser:
         return (hash(self._path(item) or self._content(item)) for item in items)
 
     def _hash(self, value: Any, root: str) -> bytes:
-        return _digest(self._codec.pack(self._portable(value, root), 1 << 40, seal=False))
+        return digest_bytes(self._codec.pack(self._portable(value, root), 1 << 40, seal=False))
 
     def _portable(self, value: Any, root: str) -> Any:
         """The same wherever the project is, and whatever its secrets are."""
@@ -181,7 +182,3 @@ class Reuser:
         if isinstance(value, list | tuple | LazyList):
             return {"list": [self._portable(member, root) for member in value]}
         return value
-
-
-def _digest(data: bytes) -> bytes:
-    return blake2b(data, digest_size=_DIGEST_BYTES).digest()

@@ -1,11 +1,11 @@
 """Finding an item's record as format 1 stored it: with whole paths, and with credentials known by their order."""
 
-from hashlib import blake2b
 from typing import Any
 
 from fanfold.engine.execution import Execution
 from fanfold.journal import Vault
 from fanfold.journal.codec import Codec
+from fanfold.journal.digests import digest_bytes
 from fanfold.plan import Each, Reuse
 from fanfold.values import File, Scope, loaded, to_text
 
@@ -35,15 +35,11 @@ class Format1:
             path = item.path.encode(errors="replace") if isinstance(item, File) else None
             name = (to_text(key(scope)).encode() if key else path or content) + (b"\0%d" % nth if nth else b"")
             content += codec.pack(scope["index"]) if self._reuse.reads_index else b""
-            found = self._records.find_in_format_1(_digest(space + name))
-            if found and (found[0] == _digest(body + content) or self._reuse.by_key_alone):
+            found = self._records.find_in_format_1(digest_bytes(space + name))
+            if found and (found[0] == digest_bytes(body + content) or self._reuse.by_key_alone):
                 return found
         return None
 
 
 def _hash(codec: Codec, value: Any) -> bytes:
-    return _digest(codec.pack(loaded(value), 1 << 40, is_private=bool))
-
-
-def _digest(data: bytes) -> bytes:
-    return blake2b(data, digest_size=16).digest()
+    return digest_bytes(codec.pack(loaded(value), 1 << 40, is_private=bool))

@@ -4,11 +4,11 @@ They are kept in the home, as `revisions/<namespace>/<flow>/<number>.<hash>.txt`
 them, or `revision: 1` would name another text once those were pruned.
 """
 
-import os
 from hashlib import sha256
 from pathlib import Path
 
 from fanfold.formats.definition import Definition
+from fanfold.storage.atomic_write import replacing
 
 
 class Revisions:
@@ -40,11 +40,9 @@ def keep(home: Path, revisions: list[tuple[str, int, str, bool]]) -> None:
     """Each is a flow's name, its number, its text, and whether that may be stored."""
     for flow, number, text, storable in revisions:
         folder = home / "revisions" / flow
-        folder.mkdir(parents=True, exist_ok=True)
         if not any(folder.glob(f"{number}.*.txt")):
-            draft = folder / f"draft-{os.urandom(4).hex()}"
-            draft.write_text(text if storable else "", encoding="utf-8")
-            draft.replace(folder / f"{number}.{_hash(text)}.txt")
+            with replacing(folder / f"{number}.{_hash(text)}.txt") as draft:
+                draft.write_text(text if storable else "", encoding="utf-8")
 
 
 def _hash(text: str) -> str:

@@ -28,6 +28,7 @@ from fanfold.formats.kestra.pebble import to_text
 from fanfold.formats.kestra.spec import LONE, Spec
 from fanfold.formats.kestra.tasks.files import in_thread
 from fanfold.plan import Expr, Task
+from fanfold.storage.atomic_write import sync
 from fanfold.tasks import Context
 from fanfold.tasks.process.undo import undone_by
 from fanfold.templates import HOST, Destination
@@ -144,7 +145,7 @@ class WorkingDir:
         finally:
             await in_thread(context, shutil.rmtree, scratch, True)
             if shared:
-                await in_thread(context, _sync, self.path, started)
+                await in_thread(context, _sync_changed, self.path, started)
 
     def matching(self, patterns: list[str]) -> dict[str, Path]:
         """A wildcard passes over an input file that is still the flow's own text, since that is often a key."""
@@ -192,7 +193,7 @@ class WorkingDir:
                 source.copy(path)
 
 
-def _sync(top: Path, since: float) -> None:
+def _sync_changed(top: Path, since: float) -> None:
     """What a task has changed is on disk before the task is on record."""
     changed = [top.parent.parent, top.parent]
     for folder, _, names in os.walk(top):
@@ -200,8 +201,4 @@ def _sync(top: Path, since: float) -> None:
         changed += [path for path in paths if path.lstat().st_ctime >= since - 2]  # some file systems round to 2 s
     for path in changed:
         if not path.is_symlink() and (path.is_file() or path.is_dir()) and os.access(path, os.R_OK):
-            descriptor = os.open(path, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+            sync(path)
