@@ -140,6 +140,10 @@ def budget(value: object) -> Budget:
     raise ValueError(f"{value!r} is not a budget. Write it like 50000, 2M tokens or $5.")
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def money(cost: float) -> str:
     """For display. However small it is, two digits show."""
     places = 2 if cost >= 1 or cost <= 0 else max(4, 1 - math.floor(math.log10(cost)))

@@ -1,4 +1,4 @@
-"""What a run needs to be the same when it is taken up again: its folder, its environment and its secrets."""
+"""What a run needs to be the same when it is resumed: its folder, its environment and its secrets."""
 
 import os
 from collections.abc import Iterable

@@ -164,7 +164,7 @@ def _launch(
         )
         parts.arguments.items = None if options.get("stream") else mark
         job = job_of(parts)
-        # Other items in a file of the same name are refused when the run is taken up.
+        # Other items in a file of the same name are refused when the run is resumed.
         items = "stream" if job.settings.items is not None else parts.mark or mark
         alike = [os.getcwd(), function_mark(function), items, read, options.get("batch")]
         job = replace(

@@ -1,4 +1,4 @@
-"""Becoming the owner of a run: of a new one, or of one that is taken up again."""
+"""Becoming the owner of a run: of a new one, or of one that is resumed."""
 
 import dataclasses
 import os

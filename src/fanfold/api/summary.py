@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from fanfold.api.status import FanOutStatus, Status
-from fanfold.units import money
+from fanfold.units import counted, money
 
 CAUSES_SHOWN = 5
 _SAMPLE_OF = {
@@ -49,7 +49,7 @@ def details(status: Status) -> list[str]:
     """A line for each fan-out, and more for what has failed, was spent or was saved."""
     lines = []
     for fanout in status["fanouts"][-10:]:
-        lines.append(f"  {fanout['step']}: {fanout['total']:,} item{'s' * (fanout['total'] != 1)}, {counts(fanout)}")
+        lines.append(f"  {fanout['step']}: {counted(fanout['total'], 'item')}, {counts(fanout)}")
         lines += _growth(fanout)
         for cause in fanout["causes"][:CAUSES_SHOWN]:
             which = (
@@ -73,7 +73,7 @@ def details(status: Status) -> list[str]:
     if status["usage"]:
         lines.append(f"  Used {usage(status['usage'])}")
     if hits := status["cache_hits"]:
-        lines.append(f"  {hits:,} output{'s' * (hits != 1)} came from the cache")
+        lines.append(f"  {counted(hits, 'output')} came from the cache")
     for step, (oldest, newest) in status["reused_from"].items():
         runs = f"run {oldest}" if oldest == newest else f"the runs from {oldest} to {newest}"
         lines.append(f"  {step} reused results of {runs}, made since {_started(oldest)}")
@@ -90,10 +90,10 @@ def details(status: Status) -> list[str]:
     if changed := status["changed_variables"]:
         lines.append(f"  Accepted a new value of {', '.join(changed)} for the unfinished items")
     if repeated := status["repeated"]:
-        lines.append(f"  {repeated:,} effect{'s' * (repeated != 1)} that had succeeded ran again")
+        lines.append(f"  {counted(repeated, 'effect')} that had succeeded ran again")
     if unused := status.get("unused_calls"):
         lines.append(
-            f"  {unused:,} recorded call{'s' * (unused != 1)} of steps went unused. If an argument holds the time or "
+            f"  {counted(unused, 'recorded call')} of steps went unused. If an argument holds the time or "
             "a random id, take that from a step, or `ignore` it"
         )
     if status["stale"]:
@@ -120,7 +120,7 @@ def _growth(fanout: FanOutStatus) -> Iterator[str]:
     if found := fanout.get("found"):  # a status that is kept in the catalogue may be older
         yield f"    {found:,} of them were added by others"
     if duplicates := fanout.get("duplicates"):
-        yield f"    passed over {duplicates:,} record{'s' * (duplicates != 1)} whose key was stored already"
+        yield f"    passed over {counted(duplicates, 'record')} whose key was stored already"
     if fanout.get("reading"):
         yield "    its input has not ended, so there may be more"
 
@@ -136,7 +136,7 @@ def _first_line(cause: dict[str, Any]) -> str:
 def _inner_causes(outer: dict[str, Any], indent: str) -> Iterator[str]:
     causes = outer.get("inner", [])
     for cause in causes[:CAUSES_SHOWN]:
-        items = f"{cause['count']:,} item{'s' * (cause['count'] != 1)} of {outer['step']}"
+        items = f"{counted(cause['count'], 'item')} of {outer['step']}"
         yield f"{indent}{items}{cause['step'] and ', at ' + cause['step']}: {_first_line(cause)}"
         yield from _inner_causes(cause, indent + "  ")
     if rest := causes[CAUSES_SHOWN:]:
@@ -146,7 +146,7 @@ def _inner_causes(outer: dict[str, Any], indent: str) -> Iterator[str]:
 def _tolerated(fanout: FanOutStatus) -> Iterator[str]:
     causes = fanout.get("tolerated", [])  # a status that is kept in the catalogue may be older
     for cause in causes[:CAUSES_SHOWN]:
-        items = f"{cause['count']:,} inner item{'s' * (cause['count'] != 1)}"
+        items = f"{counted(cause['count'], 'inner item')}"
         yield f"    tolerated {items}{cause['step'] and ' at ' + cause['step']}: {_first_line(cause)}"
     if rest := causes[CAUSES_SHOWN:]:
         yield f"    and {sum(cause['count'] for cause in rest):,} with {len(rest)} other causes"

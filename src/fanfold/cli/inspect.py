@@ -12,6 +12,7 @@ from fanfold import api
 from fanfold.cli import options
 from fanfold.cli.summary import format_log, paused, print_json, runs_table, summary
 from fanfold.errors import UsageError
+from fanfold.units import counted
 from fanfold.values import to_json
 
 STATES = ("running", "interrupted", "success", "warning", "failed", "cancelled")
@@ -183,7 +184,7 @@ def prune(named: tuple[str, ...], as_json: bool, cache: bool, **given: Any) -> N
             if left and not (given["all"] or named)
             else ""
         )
-        click.echo(f"Removed {len(removed)} run{'s' * (len(removed) != 1)}.{hint}")
+        click.echo(f"Removed {counted(len(removed), 'run')}.{hint}")
 
 
 def _prune_cache(older_than: str, as_json: bool, *, dry_run: bool) -> None:
@@ -191,7 +192,7 @@ def _prune_cache(older_than: str, as_json: bool, *, dry_run: bool) -> None:
     if as_json:
         print_json({"removed_outputs": count})
     else:
-        click.echo(f"{'Would remove' if dry_run else 'Removed'} {count:,} cached output{'s' * (count != 1)}.")
+        click.echo(f"{'Would remove' if dry_run else 'Removed'} {counted(count, 'cached output')}.")
 
 
 @click.command(epilog=options.examples('eval "$(fanfold completion bash)"', "fanfold completion fish | source"))

@@ -87,7 +87,7 @@ class Attempt:
 
     @property
     def owner(self) -> object:
-        """The same for all attempts until the run is taken up again."""
+        """The same for all attempts until the run is resumed."""
         return self._run.owner
 
     @property

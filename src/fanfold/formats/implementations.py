@@ -73,7 +73,7 @@ def _checked(reference: str, folder: Path, name: str) -> str:
 
 
 def nearest(name: str, known: Iterable[str], likeness: float = 0.8) -> str:
-    """A hint only for what looks like a slip. Types are named alike, so a loose match would offer another one."""
+    """A hint only for what looks like a typo. Types are named alike, so a loose match would offer another one."""
     import difflib
 
     names = {each.lower(): each for each in known}

@@ -76,7 +76,7 @@ class RunMetadata:
     outline = Entry[dict[str, Any]]()
     versions = Entry[list[str]](list)  # a digest of each text of the workflow that it has run on
     known_steps = Entry[dict[str, list[Any]]](dict)  # for `plan.identity`
-    migrated = Entry[bool](bool)  # it was stored in format 1, and has not been taken up since
+    migrated = Entry[bool](bool)  # it was stored in format 1, and has not been resumed since
     migrated_digests = Entry[list[int]](list)  # today's digests of the steps that it had then
 
     given = Entry[Any]()  # the inputs as they were given

@@ -74,7 +74,7 @@ def _align(steps: list[Step], earlier: list[KnownStep]) -> tuple[list[str], list
     match(lambda old, new: not (new.numbered or old.numbered) and old.name == new.name)
     match(lambda old, new: not new.numbered and old.name == new.name)
     match(lambda old, new: bool(new.digest) and (old.kind, old.digest) == (new.kind, new.digest) and _may_rename(old))
-    _refuse_doubt([(step, steps[place]) for place, step in unmatched.items()], left)
+    _refuse_ambiguity([(step, steps[place]) for place, step in unmatched.items()], left)
     match(lambda old, new: new.numbered and old.stem == new.stem)
     for place, step in unmatched.items():
         _refuse_new_key(step, steps[place], left)
@@ -94,7 +94,7 @@ def _spellings(id: str) -> Iterator[str]:
     yield from (f"{id}~{number}" for number in count(2))
 
 
-def _refuse_doubt(unmatched: list[tuple[KnownStep, Step]], earlier: list[KnownStep]) -> None:
+def _refuse_ambiguity(unmatched: list[tuple[KnownStep, Step]], earlier: list[KnownStep]) -> None:
     """Edited effects without names are matched in order, unless there are more or fewer of them than before."""
     for new, step in unmatched:
         names = [old.name for old in earlier if new.stem and old.stem == new.stem]

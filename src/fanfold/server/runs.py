@@ -31,7 +31,7 @@ def _run(service: TheService, run: str) -> Run:
 TheRun = Annotated[Run, Depends(_run)]
 Wait = Annotated[bool, Query(description="Reply when the run has ended, with its outputs.")]
 Limit = Annotated[int, Query(ge=1, le=1000)]
-Place = Annotated[int, Query(ge=0, lt=1 << 32)]
+Offset = Annotated[int, Query(ge=0, lt=1 << 32)]
 Labels = Annotated[list[str], Query(default_factory=list, description="KEY=VALUE; may be repeated.")]
 Step = Annotated[str | None, Query(description="The fan-out, if there are several. Default: the last.")]
 
@@ -61,7 +61,7 @@ def list_runs(
     label: Labels,
     state: shapes.State | None = None,
     workflow: str | None = None,
-    start: Place = 0,
+    start: Offset = 0,
     limit: Limit = 50,
 ) -> Response:
     """The newest first."""
@@ -78,7 +78,7 @@ def get_run(found: TheRun) -> Response:
 
 @router.get("/runs/{run}/items", response_model=shapes.Items)
 def list_items(
-    found: TheRun, step: Step = None, failed: bool = False, start: Place = 0, limit: Limit = 100
+    found: TheRun, step: Step = None, failed: bool = False, start: Offset = 0, limit: Limit = 100
 ) -> Response:
     """In input order, also while the run goes on."""
     rows, total = found.page(step, start, limit + 1, failed=failed)
@@ -88,7 +88,7 @@ def list_items(
 
 
 @router.get("/runs/{run}/logs", response_model=shapes.Logs)
-def list_logs(found: TheRun, item: Place | None = None, after: Place = 0, limit: Limit = 1000) -> Response:
+def list_logs(found: TheRun, item: Offset | None = None, after: Offset = 0, limit: Limit = 1000) -> Response:
     """To follow a run, ask again with the `after` of the reply."""
     lines = list(islice(found.logs(item, after=after), limit))
     return reply({"logs": [line._asdict() for line in lines], "after": lines[-1].id if lines else after})
@@ -122,7 +122,7 @@ def cancel_run(found: TheRun) -> Response:
 
 
 @router.get("/runs/{run}/pauses", response_model=shapes.Pauses)
-def list_pauses(found: TheRun, start: Place = 0, limit: Limit = 100) -> Response:
+def list_pauses(found: TheRun, start: Offset = 0, limit: Limit = 100) -> Response:
     """The steps that wait for an answer."""
     pauses = list(islice(found.pauses(), start, start + limit + 1))
     return reply({"pauses": pauses[:limit], "next": start + limit if len(pauses) > limit else None})

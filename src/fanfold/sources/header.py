@@ -42,7 +42,7 @@ def tabulate(file: Opened, pages: Iterator[Page], layout: Layout, hidden: Hidden
     top = rows[height:], lines[height:]
     header = _Header(file, rows[0], lines[0], top[0])
     if not options.stream:
-        header.records(*top)  # a row that does not fit says more than a doubt does
+        header.records(*top)  # a row that does not fit says more than a suspicion does
     if options.header_rows is None:
         table_checks.check_top(file, rows, lines)
     yield replace(layout, columns=header.columns)
@@ -72,15 +72,15 @@ def _between(hidden: Hidden, top: int, bottom: int) -> list[list[Any]]:
 def _until_subtotal(file: Opened, pages: Iterator[Page], hidden: Hidden, top: int) -> Iterator[Page]:
     """A table with subtotals shows one early, so only its first rows are looked at."""
     group: list[list[Any]] = []
-    count, doubt = 0, None
+    count, suspicion = 0, None
     for rows, lines in pages:
         for row, line in islice(zip(rows, lines, strict=True), max(0, CHUNK_RECORDS - count)):
-            if doubt:  # only now, since a last row is settled by another option
-                raise doubt
+            if suspicion:  # only now, since a last row is settled by another option
+                raise suspicion
             if not table_checks.has_label(row):
                 group.append(row)
             elif any(table_checks.is_subtotal(row, group + more) for more in ([], _between(hidden, top, line))):
-                doubt = file.error(
+                suspicion = file.error(
                     "this row looks like a subtotal: it holds the sum of the rows above it. Remove such rows, or set "
                     f"{file.option('subtotals', True)} to take them as items, which a condition can then skip.",
                     line,
@@ -89,8 +89,8 @@ def _until_subtotal(file: Opened, pages: Iterator[Page], hidden: Hidden, top: in
                 group, top = [], line
         count += len(rows)
         yield rows, lines
-    if doubt and file.options.skip_footer and count <= CHUNK_RECORDS:
-        raise doubt
+    if suspicion and file.options.skip_footer and count <= CHUNK_RECORDS:
+        raise suspicion
 
 
 def _until_totals(file: Opened, pages: Iterator[Page], hidden: Hidden, top: int) -> Iterator[Page]:
@@ -98,20 +98,22 @@ def _until_totals(file: Opened, pages: Iterator[Page], hidden: Hidden, top: int)
     first: list[list[Any]] = []
     held: Page = [], []
     count = 0
-    doubt: str | None = None
+    suspicion: str | None = None
     for rows, lines in pages:
         first += rows[: CHUNK_RECORDS - len(first)]
         count += len(rows)
-        if doubt:
+        if suspicion:
             yield held
         above, whole = first[: count - 1], count - 1 <= len(first)
-        doubt = table_checks.totals_doubt(file, rows[-1], above, whole=whole) if above else None
-        if rows and not doubt and (more := _between(hidden, top, lines[-1])):
-            doubt = table_checks.totals_doubt(file, rows[-1], above + more, whole=whole and len(hidden) < CHUNK_RECORDS)
+        suspicion = table_checks.suspected_totals(file, rows[-1], above, whole=whole) if above else None
+        if rows and not suspicion and (more := _between(hidden, top, lines[-1])):
+            suspicion = table_checks.suspected_totals(
+                file, rows[-1], above + more, whole=whole and len(hidden) < CHUNK_RECORDS
+            )
         held = rows[-1:], lines[-1:]
-        yield (rows[:-1], lines[:-1]) if doubt else (rows, lines)
-    if doubt:
-        raise file.error(doubt, held[1][0])
+        yield (rows[:-1], lines[:-1]) if suspicion else (rows, lines)
+    if suspicion:
+        raise file.error(suspicion, held[1][0])
 
 
 def _without_last(file: Opened, count: int, pages: Iterator[Page]) -> Iterator[Page]:

@@ -27,4 +27,4 @@ def in_json(text: str, at: int) -> str | None:
     rest = text[at : at + 200]
     if rest.startswith(("]", "}")) and text[:at].rstrip().endswith(","):
         return _TRAILING_COMMA
-    return next((advice for slip, advice in _IN_JSON.items() if re.match(slip, rest)), None)
+    return next((advice for mistake, advice in _IN_JSON.items() if re.match(mistake, rest)), None)

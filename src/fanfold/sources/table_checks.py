@@ -1,6 +1,6 @@
 """Rows that fit a table, but may be no items: a title, units, totals. None is dropped without a word.
 
-Each doubt rests on what the other rows show, because a false alarm stops a good file until an option is set.
+Each check rests on what the other rows show, because a false alarm stops a good file until an option is set.
 """
 
 import csv
@@ -77,7 +77,7 @@ def title_rows(rows: list[list[Any]], lines: list[int]) -> int:
     return 0
 
 
-def totals_doubt(file: Opened, row: list[Any], above: list[list[Any]], *, whole: bool) -> str | None:
+def suspected_totals(file: Opened, row: list[Any], above: list[list[Any]], *, whole: bool) -> str | None:
     """`above` is all the other rows if `whole`, or else the first of many: adding up all would slow every read."""
     label = _label(row)
     if label is None and not (whole and len(above) > 1 and not _cell(row, 0) and all(_cell(each, 0) for each in above)):

@@ -3,15 +3,11 @@
 import time
 from typing import Any
 
-from fanfold.units import money
+from fanfold.units import counted, money
 
 
 def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 or value == int(value) else f"{value:.3g}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def duration(seconds: float | None) -> str:

@@ -124,7 +124,7 @@ def _operator(fields: Fields, context: CompileContext) -> Operator | None:
     if others := [*found[1:], *(other for other in source if other.startswith("+"))]:
         raise fields.error(others[0], f"{others[0]} cannot stand beside {key}. Give each a +task of its own.")
     known = (*_OPERATOR_KEYS, *_OWN_BODIES.get(key, ()))
-    for name in source:  # any other key is a variable, so a slip cannot be refused
+    for name in source:  # any other key is a variable, so a typo cannot be refused
         if name.startswith("_") and name not in known:
             hint = suggest(name, known, "keys")
             context.project.findings.notice(fields.position(name), f"{name} does nothing for {key}. {hint}")

@@ -92,7 +92,7 @@ def function_versions(functions: list[Any], fields: Fields, key: str, *, vouched
     versions = list(map(function_version, functions))
     for version in versions:
         if version.unknown and not vouched:
-            raise fields.error(key, version.doubt(key))
+            raise fields.error(key, version.needs_version(key))
     return [version.digest for version in versions]
 
 

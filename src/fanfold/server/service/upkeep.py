@@ -24,7 +24,7 @@ class Upkeep:
         self._halted: dict[str, bool] = {}  # the runs that are not for this server to resume: whether they halted
 
     def resume(self) -> None:
-        """What finds no place now, or is left by another server later, is taken up at a later call."""
+        """What finds no place now, or is left by another server later, is resumed at a later call."""
         known, self._halted = self._halted, {}
         for entry in self._home.unfinished():
             folder = self._home.folder(entry.id)

@@ -45,7 +45,7 @@ class Version(NamedTuple):
     digest: str
     unknown: list[str]  # the outer objects that it reads and that cannot be compared, each by its name and type
 
-    def doubt(self, option: str) -> str:
+    def needs_version(self, option: str) -> str:
         return (
             f"the function reads {', '.join(self.unknown[:3])}, and {option!r} cannot tell whether that has changed. "
             "Give a 'version' (--version 1, or version=\"1\"), and change it whenever earlier results must not be "

@@ -142,7 +142,7 @@ class _Step:
         return restore(output) if (restore := types_of(self.function).result) else output
 
     def _declaration(self, recorder: Recorder) -> Declaration:
-        """Once for each time that a run is taken up: in a notebook, what it calls may be redefined in between."""
+        """Once for each time that a run is resumed: in a notebook, what it calls may be redefined in between."""
         owner = getattr(recorder.attempt.context, "owner", None)
         if self.declared is None or self.declared[0] is not owner:
             self.declared = owner, self._declare()
@@ -152,7 +152,7 @@ class _Step:
         version = zlib.crc32(repr(self.version).encode(), source_digest(self.function))
         code = function_version(self.function) if self.options.get("cache") else None
         if code and code.unknown and self.version is None:
-            raise UsageError(f"the step {self.name}: {code.doubt('cache')}")
+            raise UsageError(f"the step {self.name}: {code.needs_version('cache')}")
         cache_version = code.digest if code else None
         return Declaration(self.name, self.place, version, cache_version=cache_version, **self.options)
 

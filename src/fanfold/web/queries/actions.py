@@ -8,9 +8,10 @@ from typing import Any
 from fanfold.api.continuity import obstacle
 from fanfold.journal import FanOut
 from fanfold.server.service import whole_runs
+from fanfold.units import counted
 from fanfold.web.queries.sketches import Box
 from fanfold.web.queries.snapshot import RunSnapshot
-from fanfold.web.wording import counted, whole_size
+from fanfold.web.wording import whole_size
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,6 +12,7 @@ from fanfold.formats.kdeps.language import operators, variables
 from fanfold.formats.kdeps.language.functions import BY_ID, FUNCTIONS, OVER_MEMBERS
 from fanfold.templates.scanner import NAME, Scanner
 from fanfold.templates.tree import Call, Choice, Const, Expr, Field, Function, Lambda, ListOf, MapOf, Name, Site
+from fanfold.units import counted
 
 _STRING = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
 _OPERATOR = (
@@ -157,7 +158,7 @@ class Parser(Scanner):
         try:
             inspect.signature(function.call).bind(*given, *[None] * function.scoped)  # type: ignore[arg-type]
         except TypeError:
-            raise self.fault(f"{name}() does not take {len(given)} argument{'s' * (len(given) != 1)}.") from None
+            raise self.fault(f"{name}() does not take {counted(len(given), 'argument')}.") from None
         self._note(name, [each.value if isinstance(each, Const) else None for each in given])
         return Call(function, tuple(given))
 
