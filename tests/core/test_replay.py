@@ -344,3 +344,14 @@ def test_no_two_running_items_share_a_slot(flow):
     script = "mkdir slot{{ slot }}; sleep 0.01; rmdir slot{{ slot }}; echo {{ slot }}"
     run = flow(f"""steps: [{{each: {{range: 12}}, concurrency: 3, steps: [{{run: "{script}"}}]}}]""")
     assert {row.result["stdout"].strip() for row in run.results()} == {"0", "1", "2"}
+
+
+@pytest.mark.parametrize(("before", "after"), [("nan", "None"), ("inf", "-inf")])
+def test_an_effect_runs_again_if_it_reads_another_number_that_json_lacks(flow, server, cannot_ship, before, after):
+    limit = """{id: limit, python: {source: "from math import inf, nan; LIMIT"}}"""
+    note = (
+        """{id: note, python: {source: "print(args[0], file=open('noted.txt', 'a'))", args: ["{{ steps.limit }}"]}}"""
+    )
+    flow(each(limit.replace("LIMIT", before), note, SHIP))
+    retry_as(each(limit.replace("LIMIT", after), note, SHIP))
+    assert lines("noted.txt") == [before, after]

@@ -1,6 +1,9 @@
 """Digests of values, for telling whether they have changed. Secrets and the project's location never count."""
 
+import json
 import os
+import re
+from contextlib import suppress
 from hashlib import blake2b
 from typing import Any
 
@@ -33,12 +36,23 @@ def _stand_in(value: Any) -> Any:
 
 
 _encode = msgspec.json.Encoder(enc_hook=_stand_in).encode
+_pack = msgspec.msgpack.Encoder(enc_hook=_stand_in).encode
+_NON_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")  # in MessagePack, a float whose exponent is all ones
+
+
+def _text_of(value: Any) -> bytes:
+    """The quick encoder writes NaN and both infinities as null, so a value that may hold one takes the slow one."""
+    text = _encode(value)
+    with suppress(OverflowError):  # a whole number of more than 64 bits
+        if b"null" not in text or not _NON_FINITE.search(_pack(value)):
+            return text
+    return json.dumps(msgspec.to_builtins(value, enc_hook=_stand_in), ensure_ascii=False).encode()
 
 
 def digest_of(value: Any, vault: Vault, roots: Roots) -> int:
     """Never 0, which stands for a digest that is not known."""
     try:
-        text = _encode(value)
+        text = _text_of(value)
     except (TypeError, ValueError, RecursionError):  # such as half a character, or a key that JSON lacks
         text = ascii(value).encode()
     for neutral in (*vault.needles, *roots.spellings):
