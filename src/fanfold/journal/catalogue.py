@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 from fanfold.errors import JournalError
 from fanfold.journal import schema
-from fanfold.journal.folder import RunFolder, sync
+from fanfold.journal.folder import RunFolder
+from fanfold.storage.atomic_write import sync
 
 _ADD = "INSERT OR IGNORE INTO runs VALUES (?, ?, ?, ?, NULL)"
 

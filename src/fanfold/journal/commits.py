@@ -14,8 +14,8 @@ from concurrent.futures import Executor
 from pathlib import Path
 
 from fanfold.errors import JournalError
-from fanfold.journal.folder import sync
 from fanfold.journal.schema import guarded
+from fanfold.storage.atomic_write import sync
 
 CALM_TURNS = 3
 GATHER_SECONDS = 0.002
