@@ -1,4 +1,8 @@
+import runpy
+import subprocess
+import sys
 import threading
+from contextlib import nullcontext
 from functools import partial
 
 import pytest
@@ -217,3 +221,31 @@ def test_inner_fan_outs_share_a_batch_and_the_next_step_gets_the_next(batches, f
         """)
     assert texts(run.results()) == ["AX-AY", "BX-BY", "CX-CY"]
     assert list(map(len, batches.prompts)) == [6, 3]
+
+
+@pytest.mark.parametrize("key", [None, "a-key-of-its-own"])
+def test_cancelling_a_killed_script_cancels_its_batch_or_says_that_it_cannot(model, batches, key):
+    script = f"""
+        import fanfold
+
+        def ask(word):
+            return fanfold.llm(word, model="tiny", mode="batch", api_key={key!r})
+
+        def work(words):
+            return fanfold.each(words, ask).values()
+
+        if __name__ == "__main__":
+            fanfold.each([["a", "b"], ["c"]], work)
+    """
+    batches.holding = True
+    with subprocess.Popen([sys.executable, write("job.py", script)]) as process:
+        try:
+            wait_until(lambda: model.hits["/v1/batches/batch_0"], "a look at the batch")
+        finally:
+            process.kill()
+    with pytest.raises(fanfold.Failure, match="batch_0 was sent with a key") if key else nullcontext():
+        fanfold.get().cancel()
+    assert (fanfold.get().state, batches.batches[0]["status"] == "cancelled") == ("cancelled", not key)
+    batches.holding = False
+    run = fanfold.retry(function=runpy.run_path("job.py")["work"])
+    assert (run.values(), len(batches.batches)) == ([["A", "B"], ["C"]], 1 if key else 2)

@@ -16,6 +16,7 @@ from fanfold.api.live import Live
 from fanfold.api.ownership import Ownership, request_cancel
 from fanfold.api.pauses import Pause, give_answer, waiting
 from fanfold.api.results import Outcome, R, Results, T, failure_of
+from fanfold.api.shared_loop import run_shared
 from fanfold.api.view import RunView
 from fanfold.engine import Settings
 from fanfold.engine.replay import CALL_MARK
@@ -146,25 +147,38 @@ class Run(RunView, Results[T, R]):
         """End the run and all its children, and wait for that. A run that has ended stays as it is."""
         while True:
             try:
-                if self.status(live=self.folder.is_live())["state"] == "interrupted" and self._has_cleaning_up():
+                is_interrupted = self.status(live=self.folder.is_live())["state"] == "interrupted"
+                if is_interrupted and self._has_cleaning_up():
                     resume_run(self, Settings(action="cancel")).run_to_end()
-                return self._mark_cancelled()
+                return self._mark_cancelled(with_batches=is_interrupted)
             except BusyError:
                 request_cancel(self.folder)
 
     def _has_cleaning_up(self) -> bool:
         """Otherwise it is cancelled without its workflow, its function or its secrets."""
         with self.reader() as reader:
-            return has_finally(reader.metadata.outline) or reader.has_suspended_tasks()
+            return has_finally(reader.metadata.outline) or any(CALL_MARK not in step for step, _ in reader.tokens())
 
-    def _mark_cancelled(self) -> None:
+    def _mark_cancelled(self, *, with_batches: bool) -> None:
         with ExitStack() as holding:
             journal = Ownership(self.folder, holding).journal()
             self.live_elsewhere = False
+            problem = self._cancel_batches_of_functions() if with_batches else None
             if not journal.metadata.end:
                 journal.metadata.end = {"state": "cancelled", "time": time.time()}
                 journal.commit()
         self.catalogue.update(self.id, self.status())
+        if problem:
+            raise Failure(f"the run is cancelled, but not all its batches are.\n{problem}", kind="batch")
+
+    def _cancel_batches_of_functions(self) -> str | None:
+        with self.reader() as reader:
+            tokens = [token for step, token in reader.tokens() if CALL_MARK in step]
+        if not tokens:
+            return None
+        from fanfold.tasks.llm.batch.cancelling import cancel_batches
+
+        return "\n".join(run_shared(cancel_batches(tokens, self.folder.path)))
 
 
 class StartedRun(Run[T, R]):

@@ -90,11 +90,6 @@ class Reader:
         rows = self.query(f"{sql} AND path >= ?2 AND path < ?2 || char(0x10FFFF)", item, prefix)
         return {row[:2]: Checkpoint._make(row[2:]) for row in rows}
 
-    def has_suspended_tasks(self) -> bool:
-        return bool(
-            self.query(f"SELECT 1 FROM checkpoints WHERE part = {Part.TOKEN} AND state = {State.SUCCESS} LIMIT 1")
-        )
-
     def tokens(self) -> Iterator[tuple[str, Any]]:
         """The address and the token of each task that is suspended."""
         sql = f"SELECT item, path, value FROM checkpoints WHERE part = {Part.TOKEN} AND state = {State.SUCCESS}"

@@ -43,6 +43,13 @@ class Batch:
         self._results: dict[str, tuple[Path, int]] = {}
 
     @property
+    def label(self) -> str:
+        """Its id at the provider if that is known, else the name in its metadata."""
+        if self.remote:
+            return self.remote.id
+        return (self._receipt.exists() and self._receipt.read_text()) or self.name
+
+    @property
     def was_withdrawn(self) -> bool:
         """Whether it was this run that cancelled it."""
         return self._withdrawal.exists()

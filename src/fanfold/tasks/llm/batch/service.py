@@ -28,12 +28,13 @@ _WAITING = "waiting"  # the token of an item that is in no batch, such as for la
 _QUEUE_LIMIT = re.compile(r"Limit: (\d[\d,]*)")
 
 
-class _Ticket(NamedTuple):
+class Ticket(NamedTuple):
     batch: str
     line: int
     tokens: int  # of its prompt, estimated
     unit: str
     reserved: float
+    url: str | None = None  # of the server, for a cancellation that cannot render the request again
 
 
 class _Queue:
@@ -96,7 +97,7 @@ class _Service:
             self._queues[key] = _Queue(Api(client, options.api_key, self._context), f"/v1{path}")
         return self._queues[key]
 
-    def batch_of(self, ticket: _Ticket, queue: _Queue) -> Batch:
+    def batch_of(self, ticket: Ticket, queue: _Queue) -> Batch:
         if not (batch := self._batches.get(ticket.batch)):
             batch = self._open(queue, ticket.batch)
             self._start(batch.run(queue.endpoint))
@@ -118,13 +119,13 @@ class _Service:
                 return batch, line
             self._submit(queue)
 
-    def reserve(self, batch: Batch, ticket: _Ticket) -> None:
+    def reserve(self, batch: Batch, ticket: Ticket) -> None:
         if ticket.line not in batch.reserved:
             batch.reserved.add(ticket.line)
             batch.tokens += ticket.tokens
             self.reservations.batched[ticket.unit] += ticket.reserved
 
-    def release(self, batch: Batch, ticket: _Ticket) -> None:
+    def release(self, batch: Batch, ticket: Ticket) -> None:
         if ticket.line in batch.reserved:
             batch.reserved.remove(ticket.line)
             self.reservations.batched[ticket.unit] -= ticket.reserved
@@ -177,14 +178,8 @@ class _Service:
             self._room = None
 
     async def _cancel(self, batch: Batch) -> None:
-        try:
-            async with asyncio.timeout(CANCEL_SECONDS):
-                await batch.cancel()
-        except (FanfoldError, TimeoutError) as error:
-            name = batch.remote.id if batch.remote else batch.name
-            self._context.log(
-                f"The batch {name} could not be cancelled, so do that at the provider. {error}", "warning"
-            )
+        if problem := await try_to_cancel(batch):
+            self._context.log(problem, "warning")
 
     def _start(self, work: Coroutine[Any, Any, None]) -> None:
         self._tasks.add(task := asyncio.create_task(work))
@@ -192,6 +187,16 @@ class _Service:
 
     def _new(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self._scratch))
+
+
+async def try_to_cancel(batch: Batch) -> str | None:
+    """What went wrong, if anything."""
+    try:
+        async with asyncio.timeout(CANCEL_SECONDS):
+            await batch.cancel()
+    except (FanfoldError, TimeoutError) as error:
+        return f"The batch {batch.label} could not be cancelled, so do that at the provider. {error}"
+    return None
 
 
 async def _service(context: Context) -> _Service:
@@ -211,7 +216,7 @@ async def submit(client: Client, path: str, call: Call, options: ModelOptions, c
     if limit and not has_room:
         limit.check(call.input_tokens, context, service.reservations.batched[unit])
     batch, line = service.join(queue, call.body)
-    service.reserve(batch, ticket := _Ticket(batch.name, line, call.input_tokens, unit, amount))
+    service.reserve(batch, ticket := Ticket(batch.name, line, call.input_tokens, unit, amount))
     context.suspend(list(ticket), batch.ended)
 
 
@@ -219,13 +224,13 @@ async def collect(client: Client, path: str, options: ModelOptions, context: Con
     """The body and usage of the reply to an item that has suspended. None if its request has yet to be submitted."""
     match context.token or {"discarded": context.discarded_token}:
         case {"discarded": list(discarded)}:
-            await _discard(_Ticket(*discarded), client, path, options, context)
+            await _discard(Ticket(*discarded), client, path, options, context)
         case list(token):
-            return await _answer(_Ticket(*token), client, path, options, context)
+            return await _answer(Ticket(*token), client, path, options, context)
     return None
 
 
-async def _discard(ticket: _Ticket, client: Client, path: str, options: ModelOptions, context: Context) -> NoReturn:
+async def _discard(ticket: Ticket, client: Client, path: str, options: ModelOptions, context: Context) -> NoReturn:
     """The request has changed. Its batch is cancelled, and what that has cost is counted before the new one goes."""
     service = await _service(context)
     batch = service.batch_of(ticket, service.queue(client, path, options))
@@ -240,7 +245,7 @@ async def _discard(ticket: _Ticket, client: Client, path: str, options: ModelOpt
 
 
 async def _answer(
-    ticket: _Ticket, client: Client, path: str, options: ModelOptions, context: Context
+    ticket: Ticket, client: Client, path: str, options: ModelOptions, context: Context
 ) -> tuple[Any, Usage] | None:
     service = await _service(context)
     queue = service.queue(client, path, options)
@@ -265,7 +270,7 @@ async def _answer(
     return body, counted
 
 
-def _pay(batch: Batch, ticket: _Ticket, body: Any, client: Client, options: ModelOptions, context: Context) -> Usage:
+def _pay(batch: Batch, ticket: Ticket, body: Any, client: Client, options: ModelOptions, context: Context) -> Usage:
     counted = client.priced(usage.reported(body) or estimated(ticket.tokens, body), body, options)
     if ticket.line not in batch.paid:  # with `cache`, items share a line
         batch.paid.add(ticket.line)
@@ -273,7 +278,7 @@ def _pay(batch: Batch, ticket: _Ticket, body: Any, client: Client, options: Mode
     return counted
 
 
-def _explain_missing(batch: Batch, ticket: _Ticket, queue: _Queue) -> None:
+def _explain_missing(batch: Batch, ticket: Ticket, queue: _Queue) -> None:
     """Raises, unless the provider turned the batch down for a reason that a new one can avoid."""
     remote = batch.remote
     assert remote
