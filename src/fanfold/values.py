@@ -324,6 +324,11 @@ def _with_text_keys(value: Any) -> Any:
     return list(map(_with_text_keys, value)) if isinstance(value, (list, tuple, LazyList)) else value
 
 
+def key_bytes(key: Any) -> bytes:
+    """Keys that differ stay different, also in bytes that are not UTF-8, as a file's name may have."""
+    return to_text(key).encode(errors="surrogatepass")
+
+
 def to_text(value: Any) -> str:
     """A value as it reads inside text: null is empty, and lists and maps are JSON."""
     if isinstance(value, str):

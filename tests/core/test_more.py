@@ -166,3 +166,12 @@ def test_add_needs_a_fan_out_of_single_items(flow):
     write("adding.py", ADDING)
     assert "this step is in none" in flow("steps: [{python: {function: 'adding.py:visit', args: [1]}}]").error
     assert "has 'batch'" in fanfold.each([1], lambda rows: fanfold.current().add(2), batch=2).error
+
+
+@pytest.mark.parametrize("option", ["stream", "reuse"])
+def test_keys_that_differ_only_in_bytes_that_are_not_utf8_are_different(option):
+    names = ["caf\udce9", "caf\udce8"]
+    for name in names:
+        write(f"files/{name}", "")
+    run = fanfold.each("files/*", lambda file: ascii(file.name), key="item.name", **{option: True})
+    assert sorted(run.values()) == sorted(map(ascii, names))

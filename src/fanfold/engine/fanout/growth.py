@@ -18,7 +18,7 @@ from fanfold.journal.digest_set import DigestSet
 from fanfold.journal.digests import digest_bytes
 from fanfold.journal.writer import CHUNK_ROWS
 from fanfold.plan import Each, Sink
-from fanfold.values import File, Scope, loaded, to_text
+from fanfold.values import File, Scope, key_bytes, loaded, to_text
 
 MAX_ITEMS = 1_000_000
 
@@ -167,7 +167,7 @@ class GrowingLog:
                 raise SourceError(f"has no key: {error}") from None
             if not text:
                 raise SourceError("has an empty key. Every item needs one of its own.")
-            return _digest(text.encode(errors="replace"))
+            return _digest(key_bytes(text))
         return self.content_of(item)
 
     def content_of(self, item: Any) -> bytes:
@@ -190,9 +190,9 @@ class GrowingLog:
             self.flush()
             stored = self.journal.stored_list(self.fanout.shape.records or self.fanout.shape.items)
             keys = (key for key in map(sink.key_of, stored) if key is not None)
-            self._sink_keys = _filled(_digest(key.encode(errors="replace")) for key in keys)
+            self._sink_keys = _filled(_digest(key_bytes(key)) for key in keys)
         keyed = [(place, key) for place, key in enumerate(map(sink.key_of, records)) if key is not None]
-        digests = [_digest(key.encode(errors="replace")) for _, key in keyed]
+        digests = [_digest(key_bytes(key)) for _, key in keyed]
         taken = self._sink_keys.among(digests)
         for (place, key), digest in zip(keyed, digests, strict=True):
             if digest in taken:

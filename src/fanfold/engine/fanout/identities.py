@@ -9,7 +9,7 @@ from fanfold.journal.digests import digest_bytes
 from fanfold.journal.identities import Identity, carry_over, index_items, is_indexed
 from fanfold.journal.records import Carry
 from fanfold.plan import Each
-from fanfold.values import File, Scope, loaded, to_text
+from fanfold.values import File, Scope, key_bytes, loaded
 
 
 def inherit(each: Each, earlier: FanOut, fanout: FanOut, carry: Carry, journal: Journal, scope: Scope) -> None:
@@ -39,5 +39,5 @@ def _identities(each: Each, fanout: FanOut, journal: Journal, outer: Scope, star
         if each.source.key:
             scope["index"], scope[each.name] = index, item
             with suppress(DataError):  # an earlier item may lack what today's key reads
-                name = digest_bytes(to_text(each.source.key(scope)).encode())
+                name = digest_bytes(key_bytes(each.source.key(scope)))
         yield name, content

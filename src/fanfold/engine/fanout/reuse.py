@@ -20,7 +20,7 @@ from fanfold.plan import Each, Reuse
 from fanfold.sources.globs import matches
 from fanfold.storage.files import content_identity, resolve, uri_of
 from fanfold.storage.remote_file import RemoteFile
-from fanfold.values import File, LazyList, Scope, files_in, loaded, to_text
+from fanfold.values import File, LazyList, Scope, files_in, key_bytes, loaded
 
 Identity = tuple[bytes, bytes]  # the key, and the content: a digest of the item and the body, and one of the version
 
@@ -60,16 +60,15 @@ class Reuser:
     def identify(self, scope: Scope) -> Identity:
         item, key = scope[self._each.name], self._each.source.key
         if key or isinstance(item, File):
-            name, content = to_text(key(scope)).encode() if key else self._path(item) or b"", self._content(item)
+            name, content = key_bytes(key(scope)) if key else self._path(item) or b"", self._content(item)
         else:
             name, content = self._content(item), b""  # its key holds all of it
         if nth := self._equal_before(scope["index"]):
             name += b"\0%d" % nth
         if self._reuse.reads_index:
             content += self._codec.pack(scope["index"])
-        return digest_bytes(self._space + name), (
-            digest_bytes(self._body + content) if content else self._body
-        ) + self._version
+        holds_for = digest_bytes(self._body + content) if content else self._body
+        return digest_bytes(self._space + name), holds_for + self._version
 
     def find(self, identity: Identity, scope: Scope, added: list[Any]) -> bytes | None:
         """The items that were found along with the result go into `added`."""

@@ -7,7 +7,7 @@ from fanfold.journal import Vault
 from fanfold.journal.codec import Codec
 from fanfold.journal.digests import digest_bytes
 from fanfold.plan import Each, Reuse
-from fanfold.values import File, Scope, loaded, to_text
+from fanfold.values import File, Scope, key_bytes, loaded
 
 
 class Format1:
@@ -33,7 +33,7 @@ class Format1:
         for codec, space, body in self._readings:
             content = codec.pack(loaded(item), 1 << 40, is_private=bool)
             path = item.path.encode(errors="replace") if isinstance(item, File) else None
-            name = (to_text(key(scope)).encode() if key else path or content) + (b"\0%d" % nth if nth else b"")
+            name = (key_bytes(key(scope)) if key else path or content) + (b"\0%d" % nth if nth else b"")
             content += codec.pack(scope["index"]) if self._reuse.reads_index else b""
             found = self._records.find_in_format_1(digest_bytes(space + name))
             if found and (found[0] == digest_bytes(body + content) or self._reuse.by_key_alone):
