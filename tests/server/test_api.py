@@ -9,6 +9,7 @@ import pytest
 from support import counts, files_holding, wait_until, write
 
 import fanfold
+from fanfold.server import shapes
 
 FETCH = """
     id: fetch
@@ -182,3 +183,8 @@ def test_openapi_describes_every_call(serve):
     actions = ("items", "logs", "results", "cancel", "resume", "retry")
     assert paths.keys() >= {"/api/runs", "/api/workflows/{name}/runs", *(f"/api/runs/{{run}}/{a}" for a in actions)}
     assert "multipart/form-data" in paths["/api/workflows/{name}/runs"]["post"]["requestBody"]["content"]
+
+
+def test_a_status_has_the_fields_and_types_that_openapi_describes():
+    status = fanfold.each([0, 1], lambda n: 1 / n, progress=False).status()
+    assert shapes.Status.model_validate(status, strict=True).fanouts[0].causes[0].count == 1
