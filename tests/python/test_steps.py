@@ -1,6 +1,7 @@
 """`@fanfold.step`: recorded calls within a plain function."""
 
 import asyncio
+import inspect
 import string
 import threading
 import time
@@ -403,3 +404,30 @@ def test_reuse_sees_through_a_step():
 
     assert [fanfold.each(["a"], work, reuse=True).values() for _ in range(2)] == [["a"]] * 2
     assert lines("calls") == ["a"]
+
+
+@pytest.mark.parametrize("options", [{}, {"workers": 1}])
+def test_a_forgotten_await_fails_the_item(options):
+    @fanfold.step
+    async def send(how):
+        return how
+
+    async def work(how):
+        if how == "dropped":
+            send(how)
+        elif how == "in text":
+            return f"{fanfold.llm_async(how)}"
+        elif how == "cancelled":
+            asyncio.create_task(send(how)).cancel()
+        elif how == "gathered":
+            return await asyncio.gather(send(how), send(how))
+        return None
+
+    assert inspect.iscoroutinefunction(send)
+    dropped, in_text, *others = results(fanfold.each(["dropped", "in text", "cancelled", "gathered"], work, **options))
+    assert dropped == "UsageError: send was never awaited, so it has not run. Write: await send(...)"
+    assert "llm_async was never awaited" in in_text
+    assert others == [None, ["gathered", "gathered"]]
+    assert "send was never awaited" in results(fanfold.each([1], lambda how: [send(how)], **options))[0]
+    assert fanfold.each([1], lambda how: send(how), **options).values() == [1]
+    assert fanfold.each([1], send, **options).values() == [1]

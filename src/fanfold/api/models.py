@@ -18,7 +18,7 @@ from fanfold.errors import DataError, Failure, UsageError, suggest
 from fanfold.tasks.python.annotations import restorer
 from fanfold.tasks.python.plain import plain
 from fanfold.tasks.python.protocol import Declaration
-from fanfold.tasks.python.recorder import Recorder
+from fanfold.tasks.python.recorder import Recorder, must_be_awaited
 from fanfold.tasks.python.steps import attempt_options
 from fanfold.values import File
 
@@ -86,6 +86,7 @@ async def llm_async(prompt: Any = None, *, schema: Mapping[str, Any], **options:
 async def llm_async(prompt: Any = None, *, json: Literal[True], **options: Unpack[LlmOptions]) -> Any: ...
 @overload
 async def llm_async(prompt: Any = None, **options: Unpack[LlmOptions]) -> str: ...
+@must_be_awaited
 async def llm_async(
     prompt: Any = None, *, schema: Any = None, json: bool = False, **options: Unpack[LlmOptions]
 ) -> Any:

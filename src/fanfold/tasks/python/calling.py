@@ -74,6 +74,7 @@ class Attempt(Current):
                 result = list(result)
             if self.recorder and not isinstance(result, UNFINISHED):
                 self.recorder.check_fanouts()
+                self.recorder.check_awaited()
             return result
 
     async def finish(self, started: Any) -> Any:
@@ -86,8 +87,11 @@ class Attempt(Current):
                     await self.recorder.wait()
                 raise
             if self.recorder:
+                if self.recorder.unawaited():  # a task that was made just now has yet to begin
+                    await sys.modules["asyncio"].sleep(0)
                 await self.recorder.wait()
                 await self.recorder.check_fanouts_async()
+                self.recorder.check_awaited()
             return result
 
 

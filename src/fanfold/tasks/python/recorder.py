@@ -2,14 +2,16 @@
 
 import asyncio
 import concurrent.futures
+import inspect
+import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from contextvars import copy_context
-from functools import partial
+from functools import partial, wraps
 from itertools import count
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from fanfold.errors import DataError, Failure, FanfoldError, UsageError, timed_out
 from fanfold.tasks.current import CURRENT, NOTICES, Handler, call_has_ended
@@ -18,6 +20,8 @@ from fanfold.tasks.python.exceptions import chain_of, raised_again, recorded
 from fanfold.tasks.python.inheriting import LAST_FAILURE
 from fanfold.tasks.python.plain import plain
 from fanfold.tasks.python.protocol import Declaration, Done, Failed, Go, Reply, Stop, Unwound
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 _creating = threading.Lock()
 
@@ -71,6 +75,7 @@ class Recorder:
         self._failures: dict[str, tuple[BaseException, Failure]] = {}  # by path
         self._handled: set[str] = set()  # of those, the ones after which a further call was made
         self._in_flight: set[asyncio.Future[None]] = set()
+        self.coroutines: list[tuple[str, Any]] = []  # of its async calls, with their names
         # By the request of each fan-out whose outcome the function has not looked at, what raises if it has failed.
         self.unchecked: dict[concurrent.futures.Future[Reply], Callable[[], None]] = {}
 
@@ -169,6 +174,20 @@ class Recorder:
         loop = asyncio.get_running_loop()
         while waiting := [each for each in self._in_flight.copy() if each.get_loop() is loop]:
             await asyncio.wait(waiting)
+
+    def unawaited(self) -> list[tuple[str, Any]]:
+        """There are none after a failed call, which may well have kept the function from making the others."""
+        if self._failures:
+            return []
+        return [each for each in self.coroutines if inspect.getcoroutinestate(each[1]) == inspect.CORO_CREATED]
+
+    def check_awaited(self) -> None:
+        """The function has returned, and would pass for a success without having made the call."""
+        if unawaited := self.unawaited():
+            for _, coroutine in unawaited:
+                coroutine.close()
+            name = unawaited[0][0]
+            raise UsageError(f"{name} was never awaited, so it has not run. Write: await {name}(...)")
 
     def check_fanouts(self) -> None:
         """The function has returned. It ends only after its fan-outs, and fails with one that it has not looked at."""
@@ -284,6 +303,25 @@ def _on_a_thread(work: Callable[[], Any], seconds: float) -> Any:
     if not concurrent.futures.wait([outcome], seconds).done:
         raise timed_out(seconds)
     return outcome.result()
+
+
+def must_be_awaited(function: F) -> F:
+    """For an async function. Only a plain one can see a call that nobody awaits, so that stands in for it."""
+
+    @wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        recorder, coroutine = Recorder.current(), function(*args, **kwargs)
+        if recorder:
+            recorder.coroutines.append((call.__name__, coroutine))
+        return coroutine
+
+    if sys.version_info >= (3, 12):
+        inspect.markcoroutinefunction(call)
+    else:
+        plain_function: Any = call
+        code = plain_function.__code__
+        plain_function.__code__ = code.replace(co_flags=code.co_flags | inspect.CO_COROUTINE)
+    return cast(F, call)
 
 
 def unstorable_argument(function: str, name: str, error: DataError) -> DataError:

@@ -14,7 +14,7 @@ from fanfold.tasks.current import CURRENT
 from fanfold.tasks.python.annotations import types_of
 from fanfold.tasks.python.plain import comparable
 from fanfold.tasks.python.protocol import Declaration
-from fanfold.tasks.python.recorder import Body, Recorder, unstorable_argument
+from fanfold.tasks.python.recorder import Body, Recorder, must_be_awaited, unstorable_argument
 from fanfold.tasks.python.source import function_version, source_digest, unwrapped
 from fanfold.values import CREDENTIAL, type_name
 
@@ -83,7 +83,7 @@ def step(
         if inspect.isasyncgenfunction(function):
             raise UsageError(f"a step's result is recorded whole, so {recorded.name} must return a list, not yield.")
         is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(inspect.unwrap(function))
-        return wraps(function)(call_async if is_async else call)
+        return wraps(function)(must_be_awaited(call_async) if is_async else call)
 
     return decorate if function is None else decorate(function)
 
