@@ -203,3 +203,10 @@ def test_an_empty_cell_fits_an_optional_field_of_a_model_and_a_misfit_names_its_
     empty, wrong = fanfold.each(write("articles.csv", "title,pages\na,\nb,many\n"), read).results()
     assert empty.result == ["a", None]
     assert wrong.error.startswith("the value does not fit Article: pages: Input should be a valid integer")
+
+
+def test_a_frame_comes_back_with_its_time_zone_and_its_categories():
+    times = pandas.to_datetime(["2020-01-01 12:00", "2020-07-01 12:00", None]).tz_localize("Europe/Paris")
+    sizes = pandas.Categorical(["S", "L", None], ["S", "M", "L"], ordered=True)
+    frame = pandas.DataFrame({"time": times, "size": sizes}, index=[5, 5, 2])
+    pandas.testing.assert_frame_equal(fanfold.each(frame, len).to_pandas()[["time", "size"]], frame)

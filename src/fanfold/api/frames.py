@@ -21,6 +21,7 @@ class Index(NamedTuple):
 
     labels: Any
     columns: list[str]  # the items' fields that were made of it
+    dtypes: tuple[tuple[str, Any], ...] = ()  # of its columns. They are not stored with the run
 
     def is_default(self) -> bool:
         return not self.columns and bool(self.labels.equals(_library("pandas").RangeIndex(len(self.labels))))
@@ -43,7 +44,8 @@ def index_of(source: Any) -> Index | None:
     if isinstance(source, pandas.Series):
         return Index(source.index, [])
     first: dict[Any, Any] = next(iter(frame_records(source.head(1)) or ()), {})
-    return Index(source.index, [str(name) for name in first if name not in source.columns])
+    dtypes = tuple((str(name), dtype) for name, dtype in source.dtypes.items())
+    return Index(source.index, [str(name) for name in first if name not in source.columns], dtypes)
 
 
 def to_pandas(columns: Columns, index: Index | None) -> Any:
@@ -63,6 +65,11 @@ def to_pandas(columns: Columns, index: Index | None) -> Any:
     dropped = index.columns if index else ()
     frame = pandas.DataFrame({name: column(_plain(cells)) for name, cells in columns.items() if name not in dropped})
     if index:
+        for name, dtype in index.dtypes:  # stored values have only an offset for a zone, and no categories
+            if name in frame and isinstance(dtype, pandas.DatetimeTZDtype):
+                frame[name] = pandas.to_datetime(frame[name], utc=True).astype(dtype)
+            elif name in frame and isinstance(dtype, pandas.CategoricalDtype):
+                frame[name] = frame[name].astype(dtype)
         frame.index = index.labels[: len(frame)]  # a sample has only the first
     return frame
 
