@@ -14,7 +14,7 @@ test: $(VENV)/installed-dev
 
 test-servers: $(VENV)/installed-dev
 	.ci/servers
-	PYTHONPATH=.ci $(BIN)/pytest -p no_skips -m servers $(ARGS)
+	PYTHONPATH=.ci $(BIN)/pytest -p no_skips -n 2 --dist loadfile -m servers $(ARGS)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

@@ -43,7 +43,6 @@ class Attempt:
         token: Any = None,
     ) -> None:
         self._run = run = replay.run
-        self._replay, self._path = replay, path
         self._address = replay.address(path)
         self._item = replay.outermost_index
         self.idempotency_key = idempotency_key(run.folder.id, replay.identity(path))
@@ -137,7 +136,7 @@ class Attempt:
 
     @property
     def discarded_token(self) -> Any:
-        return self._replay.last_token(self._path) if self.token is None else None
+        return self.replay.last_token(self.path) if self.token is None else None
 
     def suspend(self, token: Any, wake: asyncio.Future[Any]) -> NoReturn:
         assert token is not None
