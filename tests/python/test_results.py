@@ -210,3 +210,18 @@ def test_a_frame_comes_back_with_its_time_zone_and_its_categories():
     sizes = pandas.Categorical(["S", "L", None], ["S", "M", "L"], ordered=True)
     frame = pandas.DataFrame({"time": times, "size": sizes}, index=[5, 5, 2])
     pandas.testing.assert_frame_equal(fanfold.each(frame, len).to_pandas()[["time", "size"]], frame)
+
+
+def by_size(rows):
+    return pandas.DataFrame(rows).sort_values("size")
+
+
+async def by_size_async(rows):
+    return by_size(rows)
+
+
+@pytest.mark.parametrize("function", [by_size, by_size_async])
+def test_a_batchs_frame_that_was_reordered_is_refused(function):
+    run = fanfold.each([{"size": size} for size in (1, 2, 4, 3)], function, batch=2)
+    in_order, reordered = run.results()
+    assert (in_order.result, "sort_index()" in reordered.error) == ([{"size": 1}, {"size": 2}], True)

@@ -8,7 +8,7 @@ from io import IOBase
 from types import AsyncGeneratorType, CoroutineType, TracebackType
 from typing import Any
 
-from fanfold.errors import Failure, Halt, JournalError
+from fanfold.errors import DataError, Failure, Halt, JournalError
 from fanfold.tasks.current import CURRENT, Current
 from fanfold.tasks.python.annotations import types_of
 from fanfold.tasks.python.exceptions import failure_of
@@ -26,6 +26,7 @@ class Attempt(Current):
     failure: Failure | None = None  # that an exception has become
     loops: tuple[Any, ...] = ()  # on which it is awaited
     ended = False
+    _rows = 0  # of the list that the function was given
 
     @property
     def run_loop(self) -> Any:
@@ -61,9 +62,12 @@ class Attempt(Current):
 
     def call(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """With stored values, which become what its annotations ask for."""
+        if args and type(args[0]) is list:
+            self._rows = len(args[0])
         if (types := types_of(function)).restores_arguments:
             args, kwargs = types.arguments(args, kwargs)
-        return self.invoke(function, args, kwargs)
+        result = self.invoke(function, args, kwargs)
+        return _in_order(result, self._rows) if self._rows else result
 
     def invoke(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """A generator gives a list. What an async function gives is still to be passed to `finish`."""
@@ -92,10 +96,22 @@ class Attempt(Current):
                 await self.recorder.wait()
                 await self.recorder.check_fanouts_async()
                 self.recorder.check_awaited()
-            return result
+            return _in_order(result, self._rows) if self._rows else result
 
 
 UNFINISHED = (CoroutineType, AsyncGeneratorType)
+
+
+def _in_order(result: Any, rows: int) -> Any:
+    """A batch's results go to its rows by position. A pandas frame's index shows if they have been reordered."""
+    if hasattr(result, "sort_index") and len(result) == rows and result.index.dtype.kind == "i":
+        index = list(result.index)
+        if index != (in_order := list(range(rows))) and sorted(index) == in_order:
+            raise DataError(
+                "the returned frame has its rows in another order than the list that the function was given. "
+                "Return frame.sort_index(), or frame.reset_index(drop=True) if that order is meant."
+            )
+    return result
 
 
 def setup_failed(failure: Exception) -> Halt:
