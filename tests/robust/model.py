@@ -283,16 +283,21 @@ def _reload(run, action, options, kills=True):
     _command(f"{action} {options}", lambda: getattr(fanfold, action)(run, **options), restarted, kills)
 
 
+def go_back_to_kill():
+    """Gives whether there was one."""
+    if killed := os.path.exists("killed"):
+        shutil.rmtree("home")
+        os.rename("killed", "home")
+    return killed
+
+
 def _command(name, give, restarted=None, kills=True):
     states = [row.state for row in fanfold.get(home="home").results("first")] if name != "run" else []
     model.finished = {index for index, state in enumerate(states) if state == "success" and index != restarted}
     model.kill_in = model.random.randrange(6) if kills and model.random.random() < 0.4 else None
     known = len(model.faults)
     run = give()
-    if os.path.exists("killed"):
-        shutil.rmtree("home")
-        os.rename("killed", "home")
-        model.seen["kills"] += 1
+    model.seen["kills"] += go_back_to_kill()
     rows = list(run.results("first"))
     model.fault([row.item for row in rows] != ITEMS, "the items have changed")
     for fanout in run.status()["fanouts"]:

@@ -4,7 +4,6 @@ A random program meets random failures, kills, edits, resumes and retries, as in
 From tests/: python -m robust.model_python TRIALS [FIRST_SEED]
 """
 
-import os
 import random
 import shutil
 import sys
@@ -12,7 +11,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from itertools import count
 
-from robust.model import main
+from robust.model import go_back_to_kill, main
 
 import fanfold
 
@@ -170,10 +169,7 @@ def _command(name, give, kills=True):
     model.kill_in = model.random.randrange(10) if kills and model.random.random() < 0.5 else None
     known = len(model.faults)
     run = give()
-    if os.path.exists("killed"):
-        shutil.rmtree("home")
-        os.rename("killed", "home")
-        model.seen["kills"] += 1
+    model.seen["kills"] += go_back_to_kill()
     rows = list(run.results())
     items = [row.item for row in rows]
     model.fault(items != model.order[: len(items)], f"its items are {items}, not {model.order}")
