@@ -94,3 +94,15 @@ def test_a_batch_with_too_few_results_is_named_until_it_is_mended(home, split_fa
     assert f"the batch at {index} gave 4 results for 5 rows" in summary(run.status())
     mended = fanfold.retry(run, function=list, where="true")
     assert mended.status()["fanouts"][0]["uneven_batches"] == []
+
+
+def test_a_result_with_a_tuple_as_a_key_fails_its_item_and_names_the_type(home):
+    (row,) = fanfold.each([1], lambda item: {(1, 2): 3}).results()
+    assert (row.state, "a tuple as a key" in str(row.error)) == ("failed", True)
+
+
+@pytest.mark.parametrize(("size", "forecast"), [(2, False), (3, True)])
+def test_a_sample_that_skipped_all_its_items_gives_no_forecast(home, size, forecast):
+    run = fanfold.each(range(9), repr, skip="index < 2", sample=size)
+    for text in (summary(run.status()), report(run)):
+        assert ("would take about" in text, "gives no forecast" in text) == (forecast, not forecast)

@@ -82,9 +82,11 @@ def details(status: Status) -> list[str]:
     for sample in status["sample"]:
         spending = f" and use {usage(sample, 'projected_')}" if sample.get("projected_tokens") else ""
         whole = _SAMPLE_OF[sample.get("of_is", "exact")].format_map(sample)
+        forecast = f"{whole} would take about {elapsed(sample['projected_seconds'])}{spending}."
+        if sample.get("all_skipped"):
+            forecast = f"It ran no item of {sample['step']}, so it gives no forecast. Take a larger one."
         lines.append(
-            f"  This was a sample, and nothing was saved. {whole} would take "
-            f"about {elapsed(sample['projected_seconds'])}{spending}.\n"
+            f"  This was a sample, and nothing was saved. {forecast}\n"
             "  A full run repeats these items, with their effects, unless both runs have `reuse`."
         )
     if changed := status["changed_variables"]:

@@ -156,6 +156,7 @@ def _project(scheduler: Scheduler, whole: int, usage_before: dict[str, float]) -
         "of": whole,
         "of_is": fanout.shape.sample_is,
         "failed": fanout.failed,
+        "all_skipped": 0 < fanout.skipped == ran,
         "projected_seconds": max(typical * whole / max(1, lanes), whole / scheduler.rate if scheduler.rate else 0),
         **{f"projected_{name}": (used - usage_before.get(name, 0)) * whole / ran for name, used in run.usage.items()},
     }
