@@ -4,15 +4,15 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PINS := requirements-dev.txt
 
-.PHONY: demo test test-servers lint bench pins
+.PHONY: demo test test-servers lint bench pins compiled
 
 demo: $(VENV)/installed
 	$(BIN)/fanfold run examples/shipping/quotes.yaml -i parcels=examples/shipping/parcels.csv --fresh
 
-test: $(VENV)/installed-dev
+test: compiled
 	$(BIN)/pytest -n auto -m "not servers" $(ARGS)
 
-test-servers: $(VENV)/installed-dev
+test-servers: compiled
 	.ci/servers
 	PYTHONPATH=.ci $(BIN)/pytest -p no_skips -n 2 --dist loadfile -m servers $(ARGS)
 
@@ -26,6 +26,10 @@ bench: $(VENV)/installed-dev
 
 pins:
 	PYTHON=$(PYTHON) .ci/pins $(PINS)
+
+# Under PYTHONDONTWRITEBYTECODE, every command that a test starts would compile all that it imports.
+compiled: $(VENV)/installed-dev
+	$(BIN)/python -m compileall -q src
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Fanfold needs Python 3.11 or later: make PYTHON=python3.11")'

@@ -7,7 +7,6 @@ import os
 import threading
 from decimal import Decimal
 from itertools import chain, count
-from types import SimpleNamespace
 
 import duckdb
 import openpyxl
@@ -307,7 +306,8 @@ def test_a_frame_gives_its_flat():
     ],
 )
 def test_the_keys_in_the_index_of_a_pandas_frame_become_columns(levels, record):
-    keys = list(levels.values())
-    index = SimpleNamespace(names=list(levels), get_level_values=lambda at: SimpleNamespace(tolist=lambda: [keys[at]]))
-    frame = SimpleNamespace(columns=["a"], index=index, reset_index=None, to_dict=lambda orient: [{"a": 1}])
+    import pandas
+
+    index = pandas.MultiIndex.from_tuples([tuple(levels.values())], names=list(levels))
+    frame = pandas.DataFrame({"a": [1]}, index=index if len(levels) > 1 else index.get_level_values(0))
     assert [list(each.items()) for each in flat(read_iterable(frame))] == [list(record.items())]
