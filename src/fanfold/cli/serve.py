@@ -1,5 +1,6 @@
 """The `serve` command."""
 
+import gc
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -68,6 +69,7 @@ def _serve(
         def format(self, record: logging.LogRecord) -> str:
             return event_line("log", record.created, level=record.levelname.lower(), text=super().format(record))
 
+    gc.set_threshold(700)  # Python's own. With the commands' rarer collections, ended runs would pile up
     handler = logging.StreamHandler()
     text = logging.Formatter("%(asctime)s %(levelname)-7s %(message)s", "%Y-%m-%d %H:%M:%S")
     handler.setFormatter(AsEvent() if log_format == "json" else text)
