@@ -178,7 +178,10 @@ def test_a_name_continues_the_interrupted_run_with_the_new_function():
 
 
 def test_ctrl_c_raises_in_the_caller_and_the_command_line_says_how_to_go_on(cli):
-    assert subprocess.run([sys.executable, write("script.py", SCRIPT.replace("NAME", "SIGINT"))]).returncode == 42
+    script = write("script.py", SCRIPT.replace("NAME", "SIGINT"))
+    # A shell that starts the tests in the background has them ignore SIGINT, and the script would inherit that.
+    ended = subprocess.run([sys.executable, script], preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+    assert ended.returncode == 42
     assert fanfold.get().state == "interrupted"
     assert fanfold.get().counts.success == len(lines("calls"))
 
