@@ -5,13 +5,13 @@ import tempfile
 import threading
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
-from hashlib import blake2b
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 from fanfold.engine.replay import ReplayState
 from fanfold.engine.unwinding import Suspended
 from fanfold.errors import Halt
+from fanfold.journal.digests import digest_bytes
 from fanfold.templates import HOST
 from fanfold.units import Budget
 from fanfold.values import MAX_VALUE_BYTES, File, Scope, files_in, loaded
@@ -24,7 +24,7 @@ class Withdrawn(Halt):
 
 
 def idempotency_key(run: str, identity: str) -> str:
-    return blake2b(f"{run}/{identity}".encode(), digest_size=16).hexdigest()
+    return digest_bytes(f"{run}/{identity}".encode()).hex()
 
 
 class Attempt:
@@ -61,7 +61,7 @@ class Attempt:
 
     def share(self, kind: str, key: Any, value: Any, expires: float | None = None) -> None:
         if (journal := self.journal).replica:
-            digest = blake2b(journal.codec.pack(key), digest_size=16).digest()
+            digest = digest_bytes(journal.codec.pack(key))
             journal.share(kind, digest, journal.codec.pack(value, 2 * MAX_VALUE_BYTES), expires)
 
     def needs_file(self, name: str) -> None:

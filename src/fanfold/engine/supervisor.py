@@ -3,6 +3,7 @@
 import asyncio
 import threading
 import time
+from functools import partial
 from heapq import nsmallest
 from itertools import count
 from typing import Any
@@ -62,7 +63,9 @@ class Supervisor:
             changed_variables=changed_variables,
         )
         metadata.history = self._history = [*metadata.history[1 - COMMANDS_KEPT :], command]
-        self._parts = (plan, folder, journal, msgspec.structs.replace(settings, **kept), executor, idle_seconds)
+        settings = msgspec.structs.replace(settings, **kept)
+        # It is made later, on the loop that runs it.
+        self._new_execution = partial(Execution, plan, folder, journal, settings, executor, idle_seconds, _new_calls)
         self._gate: Gate | None = None
         self._replica = journal.replica
         self._stop = threading.Event()
@@ -77,7 +80,7 @@ class Supervisor:
             self._replica.stop_waiting()
 
     async def run(self) -> None:
-        run = Execution(*self._parts, _new_calls)
+        run = self._new_execution()
         self._gate = run.gate
         run.gate.closed |= self._stop.is_set()
         for notice in run.plan.notices:

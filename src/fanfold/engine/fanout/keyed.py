@@ -75,8 +75,8 @@ class KeyedQueue:
         return self._is_pausing or bool(self._ready) or (bool(self._fanout.tally.blocked) and bool(self._timers))
 
     @property
-    def has_ready(self) -> int:
-        return len(self._ready)
+    def has_ready(self) -> bool:
+        return bool(self._ready)
 
     def __iter__(self) -> "KeyedQueue":
         return self
@@ -126,7 +126,7 @@ class KeyedQueue:
 
     def is_behind_failure(self, entry: Entry) -> bool:
         try:
-            return self.stopped_at.get(self._value_of(entry[0], entry[1]), entry[0]) < entry[0]
+            return self._follows_failure(self._value_of(entry[0], entry[1]), entry[0])
         except Failure:
             return False
 
@@ -134,6 +134,9 @@ class KeyedQueue:
         if self._timer:
             self._timer.cancel()
             self._timer = None
+
+    def _follows_failure(self, name: str, index: int) -> bool:
+        return self.stopped_at.get(name, index) < index
 
     def _find_failed(self) -> None:
         """Items that the user has chosen go on past the failed ones that were not."""
@@ -151,7 +154,7 @@ class KeyedQueue:
         except Failure as failure:
             self._fail(entry, failure)
             return None
-        if self.stopped_at and self.stopped_at.get(name, entry[0]) < entry[0]:
+        if self.stopped_at and self._follows_failure(name, entry[0]):
             return None
         if (value := self._values.get(name)) is None:
             value = self._values[name] = Value(name, self.next_starts.take(name) or self._first_start)
