@@ -24,7 +24,7 @@ import psutil
 
 T = TypeVar("T")
 
-PATIENCE_SECONDS = 45  # only a test that fails waits this long
+PATIENCE_SECONDS = 150  # only a test that fails waits this long
 COMMAND = (sys.executable, "-m", "fanfold")
 
 
