@@ -57,6 +57,49 @@ def test_where_data_may_look_like_an_option(command):
     assert "-r" in str(render(command, "command", x="-r"))
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["rm", "-rf", "/work/{{ x }}"],
+        ["sudo", "/bin/rm", "-rf", "--", "work/{{ empty }}{{ x }}/cache"],
+        ["sh", "-c", "rm -rf work/{{ x }}"],
+        ["curl", "-X", "DELETE", "https://example.com/users/{{ x }}?force={{ empty }}"],
+        "rm -rf $HOME/'{{ x }}'",
+        "rsync -a --delete {{ 'new' }}/ www/{{ x }}/",
+        "{% if not empty %}find work/{{ x }} -delete{% endif %}",
+        'aws s3 rm --recursive "s3://lake/{{ x }}"',
+    ],
+    ids=str,
+)
+def test_data_does_not_make_a_path_name_its_parent(command):
+    for x in ("", ".", "..", "/", "./", "a/../.."):
+        with pytest.raises(DataError, match="the command would act on something else"):
+            render(command, "command", x=x, empty="")
+    for x in ("a", "a/b/", "./a", ".a", "a..b"):
+        assert x in str(render(command, "command", x=x, empty=""))
+    assert compiled(command, "command", dialect=replace(JINJA, strict=False)).render({"x": "", "empty": ""})
+
+
+@pytest.mark.parametrize("command", ["rm -rf {{ x }}/*", "rm -rf {{ x }}*", "rm -rf work/{{ x }}*"])
+def test_empty_data_does_not_widen_a_pattern(command):
+    with pytest.raises(DataError, match="the command would act on something else"):
+        render(command, "command", x="")
+    assert render(command, "command", x="a")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "rm -f {{ x }} work/a{{ x }} {{ '../a' }}/b",
+        "rm -rf work{% if x %}/{{ x }}{% endif %}",
+        "mkdir -p out/{{ x }}; sed s/a/{{ x }}/; echo https://example.com/{{ x }}",
+        "curl https://example.com/search?in=/{{ x }}",
+    ],
+)
+def test_where_data_may_be_empty(command):
+    assert render(command, "command", x="")
+
+
 def test_a_negative_number_and_a_dash_are_no_options():
     assert render(["seq", "{{ a }}", "{{ b }}"], "command", a=-5, b="-") == ["seq", "-5", "-"]
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from fanfold.templates.splice import python, shell
-from fanfold.templates.splice.arguments import no_option, open_to_options, words_not_alone
+from fanfold.templates.splice.arguments import rules, words_not_alone
 from fanfold.templates.splice.layout import (
     AROUND_WORDS,
     BREAK,
@@ -31,8 +31,8 @@ def lay_out(text: str, *, strict: bool) -> Layout:
     languages = _languages(words)
     parts: list[Part] = []
     checks: list[Check] = []
-    for place in open_to_options(words) if strict else ():
-        checks.append(no_option(words[place], range(firsts[place], firsts[place + 1])))
+    for place, rule in rules(words) if strict else ():
+        checks += rule(words[place], range(firsts[place], firsts[place + 1]))
     for place, (word, first) in enumerate(zip(words, firsts, strict=False)):
         match languages.get(place):
             case "shell":

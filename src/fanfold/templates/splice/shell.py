@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable
 
-from fanfold.templates.splice.arguments import no_option, words_not_alone
-from fanfold.templates.splice.layout import AROUND_WORDS, HOLE, Layout, Part, Refusal, Slot, only, without_nul
+from fanfold.templates.splice.arguments import words_not_alone
+from fanfold.templates.splice.layout import AROUND_WORDS, HOLE, Check, Layout, Part, Refusal, Slot, only, without_nul
 from fanfold.templates.splice.programs import AS_PROGRAM
 from fanfold.templates.splice.shell_commands import Script
 from fanfold.templates.splice.shell_words import Quoting
@@ -50,7 +50,9 @@ def lay_out(text: str, first: int = 0, *, strict: bool) -> Layout:
             opening, closing = _AROUND_TEXT.get(quoting, ("", ""))
             parts += [opening, slot, closing]
         done, hole = place + 1, hole + 1
-    checks = [no_option(word.text, [numbers[place] for place in word.holes]) for word in script.arguments if strict]
+    checks: list[Check] = []
+    for word, rule in script.arguments if strict else ():
+        checks += rule(word.text, [numbers[place] for place in word.holes])
     return Layout([*assignments, *parts, text[done:]], checks=checks)
 
 

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from fanfold.templates.splice.arguments import open_to_options
+from fanfold.templates.splice.arguments import Rule, rules
 from fanfold.templates.splice.layout import HOLE
 from fanfold.templates.splice.programs import chosen_by_data, code_in, name_of, programs
 from fanfold.templates.splice.shell_words import ARITHMETIC, Quoting, Word, WordReader
@@ -27,7 +27,7 @@ class Script(WordReader):
     def __init__(self, text: str) -> None:
         super().__init__(text)
         self.as_program: set[int] = set()
-        self.arguments: list[Word] = []  # that data could make options
+        self.arguments: list[tuple[Word, Rule]] = []  # whose meaning data could change
         self._waiting: list[_Document] = []  # their text starts on the next line
         self._documents: list[tuple[int, Word]] = []  # (operator, text)
         self._assigned: list[tuple[str, range]] = []
@@ -58,9 +58,9 @@ class Script(WordReader):
             outer = dict(zip((place for place, char in enumerate(text) if char == HOLE), holes, strict=False))
             inner = Script(text)
             self.as_program |= {outer[place] for place in inner.as_program & outer.keys()}
-            for word in inner.arguments:
+            for word, rule in inner.arguments:
                 if found := [outer[place] for place in word.holes if place in outer]:
-                    self.arguments.append(word._replace(holes=found))
+                    self.arguments.append((word._replace(holes=found), rule))
 
     def commands(self, *, nested: bool, fed_from: int | None = None) -> None:
         words: list[Word] = []
@@ -198,7 +198,7 @@ class Script(WordReader):
         if (chosen := chosen_by_data(texts)) is not None:
             self.as_program.update(words[chosen].holes)
         if texts[0] not in ("for", "select"):
-            self.arguments += [words[place] for place in open_to_options(texts)]
+            self.arguments += [(words[place], rule) for place, rule in rules(texts)]
         started = list(programs(texts))
         self._mark_unsafe(words[started[-1]], _PROGRAM)
         self._builtin(texts[started[-1]], words[started[-1] + 1 :])
