@@ -100,6 +100,50 @@ def test_where_data_may_be_empty(command):
     assert render(command, "command", x="")
 
 
+@pytest.mark.parametrize(
+    ("command", "harmless", "harmful"),
+    [
+        (
+            ["psql", "-c", "delete from t where n = '{{ x }}'"],
+            ['Ann "A" Lee', "O''Neil", ""],
+            ["' or ''='", "a\\", "'''"],
+        ),
+        ("mysql -e \"select 'it''s', '{{ x }}'\"", ["a; b"], ["O'Neil"]),
+        ("sudo sqlite3 a.db 'delete from t where id = {{ x }}'", ["7", "-1.5"], ["1 or 1", "1--", ""]),
+        (["duckdb", "-c", 'drop table "{{ x }}"'], ["it's"], ['a"; drop table "b']),
+        ("awk '$1 == \"{{ x }}\" { print }' a.txt", ["O'Neil & Co"], ['"; system("id"); "', "a\\n"]),
+        (["sed", "-i", "s|NAME|{{ x }}|g", "a.txt"], ["a/b c", ""], ["R&D", "a|b", "\\1"]),
+        (["curl", "-d", '{"to": "{{ x }}", "cents": 1}', "h"], ["O'Neil"], ['a", "cents": 99, "b": "', "a\nb"]),
+        (["curl", "-d", '{"cents": {{ x }}}', "h"], ["12.5", "null"], ['1, "to": "eve"', "1,5", ""]),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_data_is_not_code_for_a_program_that_reads_its_argument(command, harmless, harmful):
+    for x in harmless:
+        assert render(command, "command", x=x)
+    for x in harmful:
+        with pytest.raises(DataError, match=r"would be read as|outside quotes in"):
+            render(command, "command", x=x)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["curl", "-d", '{"to": {{ x | tojson }}}', "h"],
+        ["curl", "-d", "{{ {'to': x} | tojson }}", "h"],
+        ["psql", "-v", "name={{ x }}", "-f", "sql/{{ x }}.sql", "host=h dbname={{ x }}", "-c", "{{ x }}"],
+        ["psql", "-c", "select {{ x | raw }}"],
+        "awk 1 ${HOME}/{{ x }}; psql -f $HOME/{{ x }}",
+        ["awk", "-v", "name={{ x }}", "{ print name }", "in/{{ x }}"],
+        ["sed", "s/a/b/", "logs/{{ x }}", "2024/s/{{ 'a' }}"],
+        ["git", "commit", "-m", "[{{ x }}] Add '{{ x }}'"],
+    ],
+    ids=str,
+)
+def test_an_argument_that_is_a_value_takes_any_data(command):
+    assert render(command, "command", x='O\'Neil "&" a/b')
+
+
 def test_a_negative_number_and_a_dash_are_no_options():
     assert render(["seq", "{{ a }}", "{{ b }}"], "command", a=-5, b="-") == ["seq", "-5", "-"]
 

@@ -1,17 +1,16 @@
-"""Data that would change what a command's argument means: make it an option, or the folder above the one meant."""
+"""Data that would change what a command's argument means: make it an option, code, or the parent of a path."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-from fanfold.templates.splice.layout import HOLE, Check, Encoded, Part, Refusal, Slot, shown
+from fanfold.templates.splice.inline_code import rule_for
+from fanfold.templates.splice.layout import HOLE, Check, Encoded, Part, Refusal, Rule, Slot, shown
 from fanfold.templates.splice.programs import name_of, programs
 
 _ONLY_PRINT_OR_COMPARE = ("echo", "printf", "test", "[")
 _OPTION = re.compile(r"-(?:-|[^\W\d_])").match
 _CHANGE_WHOLE_TREES = ("rm", "find", "rsync", "rclone", "chmod", "chown", "chgrp")
 _URL = re.compile(r"[a-z][a-z\d+]*://[^?#]*").match
-
-Rule = Callable[[str, Sequence[int]], Iterator[Check]]  # of a word, and the numbers of its holes
 
 
 def rules(words: Sequence[str]) -> Iterator[tuple[int, Rule]]:
@@ -27,6 +26,8 @@ def rules(words: Sequence[str]) -> Iterator[tuple[int, Rule]]:
                 yield place, _no_option
             if _URL(word) or (program in _CHANGE_WHOLE_TREES and ("/" in word or "*" in word)):
                 yield place, _no_parent
+            if rule := rule_for(program, word):
+                yield place, rule
 
 
 def _no_option(word: str, holes: Sequence[int]) -> Iterator[Check]:

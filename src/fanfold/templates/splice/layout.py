@@ -1,7 +1,7 @@
 """What every destination works with: the author's text with a mark for each hole, and the layout made from it."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from fanfold.templates.tree import Site
@@ -39,8 +39,11 @@ class Check(NamedTuple):
     """Refuses a text that is made of several parts, and blames one hole."""
 
     hole: int
-    call: Callable[[str], None]
+    call: Callable[[str], object]
     parts: list[Part]
+
+
+Rule = Callable[[str, Sequence[int]], Iterator[Check]]  # of a command's word, and the numbers of its holes
 
 
 class Layout(NamedTuple):

@@ -3,8 +3,8 @@
 import re
 from typing import NamedTuple
 
-from fanfold.templates.splice.arguments import Rule, rules
-from fanfold.templates.splice.layout import HOLE
+from fanfold.templates.splice.arguments import rules
+from fanfold.templates.splice.layout import HOLE, Rule
 from fanfold.templates.splice.programs import chosen_by_data, code_in, name_of, programs
 from fanfold.templates.splice.shell_words import ARITHMETIC, Quoting, Word, WordReader
 
