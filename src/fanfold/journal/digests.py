@@ -1,9 +1,12 @@
 """Digests of values, for telling whether they have changed. Secrets and the project's location never count."""
 
+import datetime as dt
 import json
 import os
 import re
+from collections.abc import Iterator
 from contextlib import suppress
+from decimal import Decimal
 from hashlib import blake2b
 from typing import Any
 
@@ -16,6 +19,7 @@ from fanfold.storage.remote_file import RemoteFile
 from fanfold.values import File, LazyList
 
 DIGEST_BYTES = 16
+_LIKE_TEXT = (bytes, dt.datetime, dt.date, dt.time, dt.timedelta, Decimal)
 
 
 def digest_bytes(data: bytes) -> bytes:
@@ -49,10 +53,34 @@ def _text_of(value: Any) -> bytes:
     return json.dumps(msgspec.to_builtins(value, enc_hook=_stand_in), ensure_ascii=False).encode()
 
 
+def _elements(value: Any) -> Any:
+    return list(value) if isinstance(value, LazyList) and not isinstance(value, Referable) else None
+
+
+def _lost_types(value: Any) -> bytes:
+    """Where the value holds what JSON writes as text, though it is none. Mostly nowhere, which is quick to see."""
+    typed = msgspec.to_builtins(value, builtin_types=_LIKE_TEXT, enc_hook=_elements)
+    if typed == msgspec.to_builtins(value, str_keys=True, enc_hook=_elements):
+        return b""
+    return "".join(f"\0{place}{name}" for place, name in enumerate(_type_names(typed)) if name).encode()
+
+
+def _type_names(value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        for key, member in value.items():
+            yield "" if isinstance(key, str) else type(key).__name__
+            yield from _type_names(member)
+    elif isinstance(value, list | tuple):
+        for member in value:
+            yield from _type_names(member)
+    else:
+        yield type(value).__name__ if isinstance(value, _LIKE_TEXT) else ""
+
+
 def digest_of(value: Any, vault: Vault, roots: Roots) -> int:
     """Never 0, which stands for a digest that is not known."""
     try:
-        text = _text_of(value)
+        text = _text_of(value) + _lost_types(value)
     except (TypeError, ValueError, RecursionError):  # such as half a character, or a key that JSON lacks
         text = ascii(value).encode()
     for neutral in (*vault.needles, *roots.spellings):
