@@ -4,6 +4,7 @@ import datetime as dt
 import json
 from pathlib import Path
 
+import pytest
 from support import wait_until
 
 
@@ -24,5 +25,16 @@ def test_every_line_on_standard_error_is_a_timed_event(cli):
     assert {event["item"] for event in logs if event.get("level") == "failure"} == {*range(1, 8), None}
 
 
-def test_a_refusal_is_an_event_too(cli):
-    assert json.loads(cli.run("resume", "--log-format", "json", code=2).stderr)["event"] == "error"
+@pytest.mark.parametrize(
+    "command",
+    [
+        "resume --log-format json",
+        "resume --no-such-option --log-format json",
+        "run --log-format=json",
+        "each missing.csv --log-format json",
+        "each missing.csv --live --json --log-format json -- echo {{item}}",
+        "serve --port x --log-format json",
+    ],
+)
+def test_a_refusal_is_an_event_too(cli, command):
+    assert json.loads(cli.run(*command.split(), code=2).stderr)["event"] == "error"

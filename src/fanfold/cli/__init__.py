@@ -2,12 +2,16 @@
 
 import os
 import sys
+from collections.abc import Callable
+from functools import partial
 from importlib import import_module
+from itertools import pairwise, takewhile
 from typing import Any
 
 import click
 
 from fanfold.cli.display import exit_status_of
+from fanfold.cli.events import emit
 from fanfold.errors import FanfoldError
 
 EXAMPLES = """\b
@@ -64,15 +68,24 @@ def cli() -> None:
     """
 
 
+def _report(error: str, show: Callable[[], None]) -> None:
+    """The arguments are looked at here, since the error may be that they cannot be parsed."""
+    own = list(takewhile("--".__ne__, sys.argv[1:]))
+    if "--log-format=json" in own or ("--log-format", "json") in pairwise(own):
+        emit("error", text=error)
+    else:
+        show()
+
+
 def main() -> None:
     try:
         status = cli(prog_name="fanfold", standalone_mode=False)
     except click.ClickException as error:
-        error.show()
+        _report(error.format_message(), error.show)
         status = 2
     except (click.Abort, KeyboardInterrupt):
         status = 130
     except FanfoldError as error:
-        click.echo(f"{click.style('error:', fg='red', bold=True)} {error}", err=True)
+        _report(str(error), partial(click.echo, f"{click.style('error:', fg='red', bold=True)} {error}", err=True))
         status = exit_status_of(error)
     sys.exit(status)

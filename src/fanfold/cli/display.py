@@ -56,9 +56,6 @@ class Display:
         os.dup2(self._out.fileno(), 1)
         with suppress(BrokenPipeError):
             self._out.close()
-        if self._events and isinstance(error, FanfoldError):
-            emit("error", text=str(error))
-            raise click.exceptions.Exit(exit_status_of(error))
 
     def started(self, run: RunView) -> None:
         self._run, self._last_log = run, run.last_log()
