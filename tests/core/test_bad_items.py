@@ -51,13 +51,85 @@ def test_a_failure_that_is_not_about_the_rows_is_not_halved(flow, server):
     assert (run.counts.failed, len(server.paths)) == (8, 1)
 
 
-def test_a_crash_between_halves_repeats_only_the_half_in_flight(cli, server):
+CHARGE_AND_BOOK = """
+    steps:
+      - each: {range: 8}
+        batch: 4
+        split_failed: true
+        MORE
+        steps:
+          - {id: charge, run: "test -e mended || ! echo {{ item | join }} | grep BAD; echo {{ item | join }} >> paid"}
+          - {id: book, run: "test -e mended || ! echo {{ item | join }} | grep '[26]'"}
+"""
+
+
+def charge_and_book(more="", bad="none"):
+    return CHARGE_AND_BOOK.replace("MORE", more).replace("BAD;", f"'{bad}' || exit 1;")
+
+
+def test_a_batch_for_which_an_effect_has_succeeded_is_not_split_and_a_retry_keeps_that_effect(flow):
+    run = flow(charge_and_book(bad="[57]"))
+    assert sorted(lines("paid")) == ["0123", "4", "6"]
+    assert [row.item for row in run.results() if row.state == "success"] == [4]
+    assert next(iter(run.results())).error.startswith("not split, since 'charge' has succeeded")
+    write("mended", "")
+    assert fanfold.retry(run).counts.success == 8
+    assert sorted(lines("paid")) == ["0123", "4", "5", "6", "7"]
+
+
+def test_split_repeats_runs_it_again_for_the_halves_and_counts_that(flow):
+    run = flow(charge_and_book())
+    write("flow.yaml", charge_and_book("split_repeats: true"))
+    run = fanfold.retry(run)
+    assert [row.item for row in run.results() if row.state == "failed"] == [2, 6]
+    assert [line for line in lines("paid") if line < "4"] == ["0123", "01", "23", "2", "3"]
+    assert run.status()["repeated"] == 4
+
+
+def test_a_functions_recorded_call_keeps_its_batch_whole(home):
+    charged = []
+    charge = fanfold.step(lambda row: charged.append(row))
+
+    def load(rows):
+        for row in rows:
+            assert row != 2
+            charge(row)
+
+    assert fanfold.each(range(4), load, batch=4, split_failed=True).counts.failed == 4
+    assert charged == [0, 1]
+
+
+def test_an_effect_that_succeeds_when_rejects_and_a_handler_do_not_keep_a_batch_whole(flow):
+    run = flow("""
+        steps:
+          - each: {range: 4}
+            batch: 4
+            split_failed: true
+            steps:
+              - {id: text, set: "{{ item | join }}"}
+              - {id: load, run: "echo {{ steps.text }}", finally: [{run: "true"}]}
+            succeeds_when: "'2' not in steps.load.stdout"
+    """)
+    assert [row.item for row in run.results() if row.state == "failed"] == [2]
+
+
+def test_where_runs_the_chosen_rows_of_a_split_batch_again_and_no_others(flow):
+    run = flow(charge_and_book(bad="[57]"))
+    write("mended", "")
+    fanfold.retry(run, where="index == 4")
+    assert fanfold.retry(run).counts.success == 8
+    fanfold.retry(run, where="index == 6")
+    assert sorted(lines("paid")) == ["0123", "4", "4", "5", "6", "6", "7"]
+
+
+@pytest.mark.parametrize("command", ["resume", "retry"])
+def test_a_crash_between_halves_repeats_only_the_half_in_flight(cli, server, command):
     server.reply(".*5.*", 400)
     gate = server.hold("/45")
     job = ("each", write("rows.txt", "\n".join("01234567")), "--batch", 8, "--split-failed")
     crash(cli.start(*job, "--http", server.url + "/{{ item | join }}"), gate)
-    assert counts(cli.json("resume", code=1)) == {"success": 7, "failed": 1}
-    assert server.repeated() == {"/45"}
+    assert counts(cli.json(command, code=1)) == {"success": 7, "failed": 1}
+    assert server.repeated() == ({"/45"} if command == "resume" else {"/4567", "/45"})  # a retry discards failures
 
 
 @pytest.mark.parametrize(

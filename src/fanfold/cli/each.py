@@ -39,7 +39,7 @@ _SECTIONS = {
     "--skip-footer --subtotals --quotes --ragged --sheet --hidden --path",
     "Results": "--output --exact --result --into --into-on --upsert",
     "Concurrency and rate limits": "--concurrency --rate --per --per-concurrency --per-rate --quota --waves",
-    "Failures": "--retry --timeout --succeeds-when --split-failed --stop-after --stop-now --tolerate",
+    "Failures": "--retry --timeout --succeeds-when --split-failed --split-repeats --stop-after --stop-now --tolerate",
     "Reuse and caching": "--reuse --version --depends-on --cache",
     "Workers": "--workers --cluster --setup --max-items-per-worker",
     "Starting and resuming": "--dry-run --sample --resume --fresh --state-store --label",

@@ -266,6 +266,16 @@ class ReplayState:
             return False
         return earlier.request == request and not self._edited(earlier, step)
 
+    def effects_done(self, ids: Collection[str], rejected: Collection[str]) -> list[str]:
+        """The names of the steps with these ids, and of functions' calls, that have succeeded under the prefix."""
+        done = []
+        for (path, part), checkpoint in self.run.journal.checkpoints(self.key, self.prefix).items():
+            if part in (Part.OUTPUT, Part.FANOUT) and checkpoint.state not in (State.FAILED, Standing.VOID):
+                name, is_call, _ = path.rpartition(".")[2].partition(CALL_MARK)
+                if (is_call or name in ids) and not _is_among(path.removeprefix(self.prefix), rejected):
+                    done.append(name)
+        return done
+
     def reads_digest(self, step: Step, scope: Scope) -> int:
         """Before an effect starts. What led to it is written now, so that no commit holds the one without the other."""
         if self.unwritten:
@@ -464,7 +474,7 @@ class ReplayState:
         if self._rejected is None:
             return False
         paths, round = self._rejected
-        return checkpoint.round <= round and not {path, re.sub(r"\[\d+\]", ANY_PASS, path)}.isdisjoint(paths)
+        return checkpoint.round <= round and _is_among(path, paths)
 
     def _overtaken_by(self, checkpoint: Checkpoint, readers: list[Step], *, fanouts_too: bool = False) -> str | None:
         """The path of something before it that has run again since, and that none of these steps reads."""
@@ -522,6 +532,10 @@ def recall_to_debug(checkpoints: Checkpoints, path: str, version: int) -> Checkp
     if checkpoint is None or checkpoint.step != version:
         return None
     return checkpoint if checkpoint.state != State.FAILED or (allowed and allowed.state == State.SUCCESS) else None
+
+
+def _is_among(path: str, paths: Collection[str]) -> bool:
+    return path in paths or re.sub(r"\[\d+\]", ANY_PASS, path) in paths
 
 
 def _values_read(step: Step, scope: Scope) -> list[Any] | None:

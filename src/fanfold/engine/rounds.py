@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 
 from fanfold.engine.execution import Settings
+from fanfold.engine.fanout.splitting import forget_chosen
 from fanfold.engine.host import OutsideHost
 from fanfold.engine.replay import CALL_MARK
 from fanfold.errors import Failure, Position, UsageError
@@ -37,10 +38,13 @@ def begin_round(plan: Plan, journal: Journal, settings: Settings) -> None:
             if settings.where is not None
             else _within(fanout, settings.indexes or [])
         )
-        if not journal.restart(fanout, indexes, forget=settings.from_start):
+        is_split = fanout.shape.cuts is not None
+        if not journal.restart(fanout, indexes, forget=settings.from_start and not is_split):
             raise UsageError(f"no item of {fanout.shape.address!r} meets --where, so nothing was run.")
         journal.revise(fanout, round)
         if settings.from_start:
+            if is_split:
+                forget_chosen(fanout, journal)
             fanout.tally.restarted_at = time.time()
     else:
         return

@@ -270,6 +270,19 @@ class Journal(Reader):
         self.execute(f"DELETE FROM checkpoints WHERE item IN ({items}) AND part != {Part.FANOUT}", *parameters)
         self.execute(f"UPDATE checkpoints SET state = {Standing.VOID} WHERE item IN ({items})", *parameters)
 
+    def forget_under(self, item: int, prefix: str) -> None:
+        under = "item = ?1 AND path >= ?2 AND path < ?2 || char(0x10FFFF)"
+        self.execute(f"DELETE FROM checkpoints WHERE {under} AND part != {Part.FANOUT}", item, prefix)
+        self.execute(f"UPDATE checkpoints SET state = {Standing.VOID} WHERE {under}", item, prefix)
+
+    def prefixes_in(self, fanout: FanOut) -> list[tuple[int, str]]:
+        """Each item's key, with each first part of the paths of its checkpoints."""
+        sql = "SELECT DISTINCT item, substr(path, 1, instr(path, '.')) FROM checkpoints WHERE item >= ? AND item < ?"
+        return self.query(sql, item_key(fanout.id), item_key(fanout.id + 1))
+
+    def has_chosen(self, start: int, stop: int) -> bool:
+        return bool(self.query("SELECT 1 FROM chosen WHERE key >= ? AND key < ? LIMIT 1", start, stop))
+
     def end_item(
         self,
         fanout: FanOut,

@@ -113,6 +113,7 @@ class EachOptions(TypedDict, total=False):
         int | str | Mapping[str, int | str] | None, Option("Items are lists of N rows, or of a size such as 10MB.", "N")
     ]
     split_failed: Annotated[bool, Option("Split a failed batch until only the bad rows fail.")]
+    split_repeats: Annotated[bool, Option("Split it even if steps that succeeded for it must run again.")]
     key: Annotated[
         str | Callable[[Any], Any] | None,
         Option("An item's unique key, as in item.id.", "EXPR", form="expression", sees="item"),

@@ -218,6 +218,7 @@ class FailurePolicy(Struct, frozen=True, kw_only=True):
     succeeds_when_reads: Reads | None = None
     on_item_error: Action | None = None
     failure_result: Expr | None = None  # of a failed item; sees `error`, and as `result` what `on_item_error` gave
+    split_repeats: bool = False  # a failed batch is halved even though some of its effects have succeeded
     stop_after: Share | None = None
     first_start_together: bool = False  # a stop holds back none of the first `concurrency` items
     stop_when: Expr | None = None  # asked of each failed item. The step then fails, with its error as `error.item`

@@ -59,6 +59,21 @@ def has_effects(each: Each) -> bool:
     return any(isinstance(action, Task | Call | Expand) for action in actions)
 
 
+def effect_ids(action: Action, workflows: Mapping[str, Workflow]) -> set[str]:
+    """Of the steps with effects that it may run, in called workflows too, but for those of handlers."""
+    steps = list(steps_in(action))
+    if any(isinstance(each, Call) for each in (action, *(step.action for step in steps))):
+        steps += (step for workflow in workflows.values() for step in steps_in(workflow.body))
+    handlers = (handler for step in steps if step.policy for handler in (step.policy.on_error, step.policy.finally_))
+    handling = {id(step) for handler in handlers for step in steps_in(handler)}
+    return {
+        step.id
+        for step in steps
+        if id(step) not in handling
+        and (isinstance(step.action, Task) or (isinstance(step.action, Each) and has_effects(step.action)))
+    }
+
+
 def only_calls_functions(each: Each) -> bool:
     """Whether its items have no effect but calls of functions, and no fan-out of their own."""
     actions = (each.body, *(step.action for step in steps_in(each)))

@@ -20,6 +20,7 @@ from fanfold.journal import NOTHING, Cause, FanOut, Part, State
 from fanfold.journal.causes import fixed_part
 from fanfold.plan import Each, Step
 from fanfold.plan.lineage import Unknown, effects_judged
+from fanfold.plan.walking import effect_ids
 from fanfold.storage.remote_file import RemoteFile
 from fanfold.values import File, LazyList, Scope, type_name
 
@@ -65,10 +66,6 @@ class ItemRunner:
     def holds_back(self, replay: ReplayState) -> bool:
         """Items that had begun, before a crash or in an earlier round, end even past a stop: none loses its error."""
         return self.stopped() and not (replay.checkpoints or self.waves or replay.index < self.sure_to_start)
-
-    def will_split(self, failure: Failure, size: int) -> bool:
-        """Halving would only multiply the calls if the failure says nothing about the rows."""
-        return self.fanout.shape.cuts is not None and size > 1 and failure.concerns_item
 
     async def run(self, replay: ReplayState, scope: Scope, has_copies: bool = False) -> Outcome:
         if RemoteFile.ever_made and not has_copies:
@@ -164,8 +161,7 @@ class ItemRunner:
     async def _fail(self, failure: Failure, packed: bytes | str, replay: ReplayState, scope: Scope) -> Outcome:
         policy, codec, handled = self.failures, self.journal.codec, None
         blame(failure, self.step, replay, scope)
-        if self.will_split(failure, len(scope[self.each.name]) if self.batching else 1):
-            raise Halve
+        unsplit = self._split(failure, replay, scope)
         if not (replay.tolerant or failure.replayed or (failure.trouble and replay.has_failed_so(failure))):
             replay.run.services.item_failed(failure, self.fanout)
         cause = Cause(failure.step, failure.kind, failure.status, str(failure), replay.index, inner=failure.causes)
@@ -187,7 +183,21 @@ class ItemRunner:
                 if policy.stop_when and not self.fanout.tally.stop and policy.stop_when(scope):
                     self.fanout.tally.stop = codec.pack({**scope["error"], "index": replay.index})
                 packed = codec.pack(policy.failure_result(scope)) if policy.failure_result else packed
+        if unsplit:
+            cause.message, cause.pattern = unsplit + cause.message, unsplit + (cause.pattern or "")
         return State.FAILED, packed, cause
+
+    def _split(self, failure: Failure, replay: ReplayState, scope: Scope) -> str:
+        """Raises Halve, or gives what the user needs to know of why not."""
+        # Halving would only multiply the calls if the failure says nothing about the rows.
+        if self.fanout.shape.cuts is None or len(scope[self.each.name]) == 1 or not failure.concerns_item:
+            return ""
+        rejected = self._effects_judged(replay) if failure.kind == "succeeds_when" else ()
+        done = replay.effects_done(effect_ids(self.each.body, replay.run.plan.workflows), rejected)
+        if done and not self.failures.split_repeats:
+            return f"not split, since {done[0]!r} has succeeded for the batch (`split_repeats` lets it run again): "
+        replay.run.repeated += len(done)
+        raise Halve
 
     def _note_if_uneven(self, result: Any, scope: Scope) -> None:
         """A list that has not one result for each row cannot be matched to the rows."""

@@ -21,7 +21,7 @@ from fanfold.engine.fanout.growth import GrowingLog
 from fanfold.engine.fanout.item import ItemRunner
 from fanfold.engine.fanout.keyed import KeyedQueue
 from fanfold.engine.fanout.sinking import SinkWriter
-from fanfold.engine.fanout.splitting import Entry, all_cuts, in_batches, run_halving
+from fanfold.engine.fanout.splitting import Entry, all_cuts, in_batches, run_batch
 from fanfold.engine.fanout.stream import Stream
 from fanfold.engine.limits import task_group
 from fanfold.engine.replay import NO_CHECKPOINTS, ReplayState
@@ -393,7 +393,7 @@ class Scheduler:
     async def _run_batch(self, replay: ReplayState, outer: Scope, rows: Any) -> Cause | None:
         """A batch's rows are written together, so that a replay meets the same halves."""
         replay.pinned = 1
-        endings = await run_halving(self.items, replay, outer, rows)
+        endings = await run_batch(self.items, replay, outer, rows)
         items = dict(rows) if self._writer else {}
         for index, state, result, cause in endings:
             if self._writer and isinstance(result, bytes):

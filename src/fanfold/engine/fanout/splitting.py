@@ -1,13 +1,18 @@
-"""Batches that are halved when they fail, until the bad rows stand alone. The items, and the counts, are rows."""
+"""Batches that are halved when they fail, until the bad rows stand alone. The items, and the counts, are rows.
 
-from collections.abc import Iterator
+A group of rows has its checkpoints under its name. Once it has any, those rows never again run in a larger group.
+"""
+
+import re
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator
 from hashlib import blake2b
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 from fanfold.engine.fanout.item import Halve, ItemRunner
 from fanfold.engine.replay import ReplayState
-from fanfold.journal import Cause, FanOut, Journal, State
+from fanfold.journal import Cause, FanOut, Journal, State, item_key
 from fanfold.journal.identities import serial_of
 from fanfold.journal.writer import CHUNK_ROWS
 from fanfold.values import Scope
@@ -15,6 +20,16 @@ from fanfold.values import Scope
 Entry = tuple[int, Any, bool]  # index, item, and whether any of its steps are recorded
 Rows = list[tuple[int, Any]]
 Ending = tuple[int, int, bytes | str, Cause | None]
+_NAME = re.compile(r"(\d+)-rows-(\d+)-(\d+)")
+
+
+class Group(NamedTuple):
+    """Rows that have run together."""
+
+    size: int
+    first: int
+    last: int
+    name: str
 
 
 def all_cuts(fanout: FanOut, journal: Journal) -> Iterator[list[int]]:
@@ -40,7 +55,35 @@ def in_batches(rows: Iterator[Entry], cuts: Iterator[list[int]], *, fresh: bool)
         yield start, [(index, row) for index, row, _ in entries], not fresh
 
 
-async def run_halving(items: ItemRunner, replay: ReplayState, outer: Scope, rows: Rows) -> list[Ending]:
+def forget_chosen(fanout: FanOut, journal: Journal) -> None:
+    """What was recorded for the groups that hold a chosen row. The rest of their batches keep theirs."""
+    for key, name in journal.prefixes_in(fanout):
+        for group in _groups([name]):
+            if journal.has_chosen(item_key(fanout.id, group.first), item_key(fanout.id, group.last + 1)):
+                journal.forget_under(key, group.name)
+
+
+async def run_batch(items: ItemRunner, replay: ReplayState, outer: Scope, rows: Rows) -> list[Ending]:
+    return await _run(items, replay, outer, rows, _groups(path for path, _ in replay.checkpoints))
+
+
+async def _run(items: ItemRunner, replay: ReplayState, outer: Scope, rows: Rows, earlier: list[Group]) -> list[Ending]:
+    indexes = [index for index, _ in rows]
+    inner = [group for group in earlier if len(rows) > group.size == len(_places(group, indexes))]
+    if not inner:
+        try:
+            return await _run_together(items, replay, outer, rows)
+        except Halve:
+            pass
+    cut = len(rows) // 2
+    for places in (_places(group, indexes) for group in inner):
+        if places.start < cut < places.stop:
+            cut = places.start or places.stop
+            break
+    return await _run(items, replay, outer, rows[:cut], inner) + await _run(items, replay, outer, rows[cut:], inner)
+
+
+async def _run_together(items: ItemRunner, replay: ReplayState, outer: Scope, rows: Rows) -> list[Ending]:
     first, indexes = rows[0][0], [index for index, _ in rows]
     replay.flush()
     replay.begin(replay.key, first, replay.checkpoints, replay.began)
@@ -48,20 +91,27 @@ async def run_halving(items: ItemRunner, replay: ReplayState, outer: Scope, rows
     if items.fanout.shape.lineage:
         replay.renamed = replay.prefix, _name([serial_of(items.journal, items.fanout, index) for index in indexes])
     scope = {**outer, items.each.name: [row for _, row in rows], "index": first, "steps": dict(outer["steps"])}
-    try:
-        if (outcome := await items.run(replay, scope)) is None:
-            return []
-    except Halve:
-        half = len(rows) // 2
-        return await run_halving(items, replay, outer, rows[:half]) + await run_halving(
-            items, replay, outer, rows[half:]
-        )
+    if (outcome := await items.run(replay, scope)) is None:
+        return []
     state, packed, cause = outcome
     codec = items.journal.codec
     result = replay.last_effect[1] if isinstance(packed, str) else codec.unpack(packed)
     spread = state <= State.WARNED and isinstance(result, list) and len(result) == len(rows)
     results = map(codec.pack, result) if spread else [codec.pack(result)] * len(rows)
     return [(index, state, packed, cause) for index, packed in zip(indexes, results, strict=True)]
+
+
+def _places(group: Group, indexes: list[int]) -> range:
+    return range(bisect_left(indexes, group.first), bisect_right(indexes, group.last))
+
+
+def _groups(paths: Iterable[str]) -> list[Group]:
+    """Those that have checkpoints with these paths, the largest first."""
+    groups = []
+    for name in {path.partition(".")[0] for path in paths}:
+        if match := _NAME.match(name):
+            groups.append(Group(int(match[1]), int(match[2]), int(match[3]), f"{name}."))
+    return sorted(groups, reverse=True)
 
 
 def _name(numbers: list[int]) -> str:

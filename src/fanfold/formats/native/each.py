@@ -100,6 +100,8 @@ def lower_fan_out(
 def _check_combinations(fields: Fields) -> None:
     if fields.flag("split_failed") and ("batch" not in fields or fields.get("reuse") or "key" in fields):
         raise fields.error("split_failed", "'split_failed' needs 'batch', and does not go with 'key' or 'reuse'.")
+    if fields.flag("split_repeats") and not fields.flag("split_failed"):
+        raise fields.error("split_repeats", "'split_repeats' needs 'split_failed'.")
     if fields.flag("stop_now") and "stop_after" not in fields:
         raise fields.error("stop_now", "'stop_now' needs 'stop_after', which says after how many failures.")
     limits = [name for name in ("per_concurrency", "per_rate") if name in fields]
