@@ -26,6 +26,9 @@ else:
         try:
             globals()[name] = getattr(import_module(f"fanfold.{_MODULES.get(name, 'api')}"), name)
         finally:
+            if collects and not gc.get_freeze_count():  # this makes them old, which saves two searches among them
+                gc.freeze()
+                gc.unfreeze()
             if collects:
                 gc.enable()
         return globals()[name]

@@ -7,8 +7,10 @@ from typing import Any
 
 import msgspec
 
+from fanfold.patterns import lazy_pattern
+
 # An escaped backslash and a whole pair are matched too, so that no part of them passes for a half.
-_SURROGATES = re.compile(r"\\\\|\\u[dD][89abAB]..\\u[dD][c-fC-F]..|(\\u[dD][89a-fA-F][0-9a-fA-F]{2})")
+_SURROGATES = lazy_pattern(r"\\\\|\\u[dD][89abAB]..\\u[dD][c-fC-F]..|(\\u[dD][89a-fA-F][0-9a-fA-F]{2})")
 
 
 def parse_number(text: str) -> float | Decimal:

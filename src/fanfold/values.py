@@ -19,6 +19,7 @@ import msgspec
 
 from fanfold.errors import DataError
 from fanfold.json_parser import parse_json
+from fanfold.patterns import lazy_pattern
 
 MAX_VALUE_BYTES = 64 << 20  # of one record, reply or output
 
@@ -383,7 +384,7 @@ def type_name(value: Any) -> str:
 
 
 # The names of keys, options and variables whose values are credentials.
-CREDENTIAL = re.compile(
+CREDENTIAL = lazy_pattern(
     r"(proxy-)?authorization|cookie|bearer|.*(token|secret|password|passwd|passphrase)"
     r"|.*(api|auth|subscription|functions|private|secret|secret[-_]?access)[-_]?key",
     re.IGNORECASE,

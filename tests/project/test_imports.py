@@ -9,7 +9,7 @@ import pytest
 import fanfold
 
 SOURCE = Path(fanfold.__file__).parent
-COMMON = {"errors", "json_parser", "tls", "values", "units"}
+COMMON = {"errors", "json_parser", "patterns", "tls", "values", "units"}
 DATA = {"storage", "sources", "sinks"}
 MAY_IMPORT = {
     "plan": set(),

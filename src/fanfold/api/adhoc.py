@@ -2,18 +2,17 @@
 
 import dataclasses
 import os
-import shutil
 import sys
 import warnings
 from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
 from functools import partial
 from hashlib import file_digest, sha256
 from pathlib import Path
 from threading import Timer
-from typing import Any, NamedTuple
+from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from fanfold import sources, units
@@ -46,16 +45,14 @@ from fanfold.storage.store import is_web, without_credentials
 from fanfold.values import File, frame_records, type_name
 
 
-@dataclass(frozen=True)
-class Query:
+class Query(Struct, frozen=True):
     """The rows of an SQL query as a source. `on` is a connection's name or URL; the default is DuckDB."""
 
     sql: str
     on: str | None = None
 
 
-@dataclass(frozen=True)
-class Product:
+class Product(Struct, frozen=True):
     """Every combination of these lists as a source. An item is a map, and the last name varies fastest."""
 
     lists: Mapping[str, Sequence[Any]]
@@ -76,7 +73,7 @@ def each_step(
     return Run.of(owner.run_to_end(watcher))
 
 
-class Described(NamedTuple):
+class Described(Struct, frozen=True):
     """A job before it is loaded."""
 
     arguments: EachJob
@@ -280,6 +277,8 @@ def _shown(source: Any) -> str:
 
 
 def _move(copy: Path, journal: Journal) -> File:
+    import shutil
+
     (folder := journal.path.with_name("input")).mkdir()
     path = shutil.move(copy, folder)
     sync_tree(folder)

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterable, Callable, Coroutine, Iterable, Mappin
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from typing import Any, Protocol, TypeVar, Unpack, cast, overload
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, Unpack, cast, overload
 
 import msgspec
 
@@ -17,7 +17,6 @@ from fanfold.api.handle import Run, StartedRun
 from fanfold.api.home import prune
 from fanfold.api.launch import Job, launch
 from fanfold.api.live import Live
-from fanfold.api.nested import Nested, NestedRun, fan_out
 from fanfold.api.owner import Owner
 from fanfold.api.reporting import Reporter, run_in_foreground
 from fanfold.api.sameness import file_mark, function_mark, read_ahead, records_in
@@ -30,6 +29,9 @@ from fanfold.tasks.python.plain import plain
 from fanfold.tasks.python.recorder import Recorder
 from fanfold.tasks.python.steps import captured, name_and_place, older_variables
 from fanfold.values import type_name
+
+if TYPE_CHECKING:
+    from fanfold.api.nested import NestedRun
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -202,7 +204,9 @@ def _refuse_if_empty_handed(owner: Owner) -> None:
 
 def _nested(
     recorder: Recorder, source: Any, function: Any, read: Mapping[str, Any] | None, options: dict[str, Any]
-) -> NestedRun[Any, Any]:
+) -> "NestedRun[Any, Any]":
+    from fanfold.api.nested import Nested, NestedRun, fan_out
+
     for name in filter(options.get, ("stream", *declared(StartOptions).keys() - declared(Limits))):
         raise UsageError(
             f"{name} is an option of a whole run, and this fan-out is part of the run that has called its function. "

@@ -7,8 +7,6 @@ from typing import Any, TypedDict, cast
 from fanfold.api.view import RunView
 from fanfold.errors import UsageError, suggest
 from fanfold.formats import Argument
-from fanfold.storage.answers import Answer, Answers
-from fanfold.tasks.pause import KIND
 
 _VERDICT_SECONDS = 5  # a woken item may have to wait for a slot
 
@@ -25,6 +23,9 @@ class Pause(TypedDict):
 
 def waiting(run: RunView) -> Iterator[Pause]:
     """Those that have no answer yet."""
+    from fanfold.storage.answers import Answers
+    from fanfold.tasks.pause import KIND
+
     answers = Answers(run.folder.path)
     if not answers.exist() or run.state not in ("running", "interrupted"):
         return
@@ -36,6 +37,8 @@ def waiting(run: RunView) -> Iterator[Pause]:
 
 
 def give_answer(run: RunView, pause: str | None, inputs: Mapping[str, Any], *, all: bool, reject: bool) -> list[Pause]:
+    from fanfold.storage.answers import Answer, Answers
+
     chosen = _chosen(run, pause, all)
     if reject and inputs:
         raise UsageError("a rejection takes no inputs.")

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, NoReturn
 from fanfold.api import frames
 from fanfold.errors import DataError, Failure
 from fanfold.journal import FanOut, State
-from fanfold.sinks.table import Table
 from fanfold.sources import Layout
 from fanfold.values import OutputType, Row
 
@@ -96,6 +95,8 @@ class Results(ABC, Generic[T, R]):
                 for column, cells in zip(columns.values(), page, strict=True):
                     column += cells
             return columns
+
+        from fanfold.sinks.table import Table
 
         table = Table(lambda: self.pages(step), layout, batched=batched, result_type=result_type, ignore_case=False)
         return table.write(collect)

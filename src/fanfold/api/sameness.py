@@ -6,7 +6,6 @@ from contextlib import ExitStack, suppress
 from hashlib import file_digest, sha256
 from itertools import islice
 from pathlib import Path
-from tempfile import SpooledTemporaryFile
 from typing import Any
 
 from fanfold.engine import check_disk
@@ -56,6 +55,8 @@ def read_ahead(source: Any, home: Path, closing: ExitStack) -> tuple[Iterable[An
         for chunk in _packed(source, codec):
             digest.update(chunk)
         return source, digest.hexdigest()
+    from tempfile import SpooledTemporaryFile
+
     folder = next(each for each in (home, *home.parents) if each.is_dir())  # the system's may be in memory
     spool, sizes = closing.enter_context(SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=str(folder))), []  # noqa: SIM115
     for chunk in _packed(source, codec):

@@ -1,6 +1,5 @@
 """A run's status and logs as text."""
 
-import shlex
 import sys
 import time
 from itertools import islice
@@ -61,6 +60,8 @@ def _labels(labels: dict[str, str]) -> str:
 def _next_steps(status: Status) -> list[tuple[str, str]]:
     run, state, steps = status["run"], status["state"], []
     if place := status.get("state_store"):  # these may be read on another machine
+        import shlex
+
         run += f" --state-store {shlex.quote(place)}"
     if failing := next((fanout for fanout in status["fanouts"] if fanout["causes"]), None):
         step = f" --step {failing['step']}" if len(status["fanouts"]) > 1 else ""

@@ -8,8 +8,6 @@ import click
 from fanfold import api
 from fanfold.cli import options
 from fanfold.cli.display import Display
-from fanfold.cli.dry_run import print_dry_run
-from fanfold.cli.serve import serve_workflow
 from fanfold.cli.summary import print_json
 
 
@@ -41,6 +39,8 @@ def run(file: str, only: str | None, inputs: tuple[str, ...], **given: Any) -> i
     values = {name: api.Argument(value) for name, value in options.pairs(inputs, "=", "-i", "NAME=VALUE").items()}
     showing = options.take_showing(given)
     if given.pop("dry_run"):
+        from fanfold.cli.dry_run import print_dry_run
+
         job = replace(
             api.with_inputs(api.prepare(file, **how), values),
             settings=api.settings("start", **api.options.chosen(given, api.options.StartOptions)),
@@ -50,6 +50,8 @@ def run(file: str, only: str | None, inputs: tuple[str, ...], **given: Any) -> i
         job = api.prepare(file, **how)
         if values or not job.plan.serves_on:
             return display.close(api.run(job, values, watcher=display, **given))
+    from fanfold.cli.serve import serve_workflow
+
     return serve_workflow(file, job.plan.serves_on, quiet=showing["quiet"], log_format=showing["log_format"], **how)
 
 

@@ -1,7 +1,6 @@
 """A step's attempts: how often, how long each may take, and the waits between them."""
 
 import asyncio
-import random
 import time
 from typing import Any
 
@@ -65,6 +64,8 @@ def _delay(retry: Retry, attempt: int, failure: Failure, spent: float) -> float 
     """How long to wait before the next attempt, if there is to be one."""
     if attempt > retry.extra_tries:
         return None
+    import random
+
     delay = retry.delay_seconds * retry.factor ** min(attempt - 1, 64) + retry.step_seconds * (attempt - 1)
     delay = min(delay * (1 + random.random() * retry.jitter), retry.max_delay_seconds)
     delay = max(delay, failure.retry_after or 0)

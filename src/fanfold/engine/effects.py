@@ -6,13 +6,11 @@ import time
 import traceback
 from collections.abc import Awaitable
 from functools import partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from fanfold.engine.caching import Caching, Perform
 from fanfold.engine.context import Attempt, Withdrawn
 from fanfold.engine.dispatch import runs
 from fanfold.engine.limits import RateLimiter, forever
-from fanfold.engine.quotas import Quota
 from fanfold.engine.replay import MISSING, ReplayState, unused_calls
 from fanfold.engine.traffic import Held, Traffic
 from fanfold.engine.unwinding import SampleEnded, Suspended
@@ -21,6 +19,10 @@ from fanfold.executors.requests import nesting_depth
 from fanfold.journal import Journal
 from fanfold.plan import Policy, Step, Task
 from fanfold.values import MAX_VALUE_BYTES, Scope
+
+if TYPE_CHECKING:
+    from fanfold.engine.caching import Perform
+    from fanfold.engine.quotas import Quota
 
 T = TypeVar("T")
 
@@ -48,6 +50,8 @@ async def _recorded(output: Any) -> Any:
 
 async def _run_cached(task: Task, step: Step, replay: ReplayState, scope: Scope, attempt: int, token: Any) -> Any:
     """An output from the cache waits for no rate and no slot."""
+    from fanfold.engine.caching import Caching
+
     assert task.cache
     path, run = replay.prefix + step.id, replay.run
     caching = await run.resources.get(Caching, partial(Caching, run))
@@ -74,7 +78,13 @@ async def _run_cached(task: Task, step: Step, replay: ReplayState, scope: Scope,
 
 
 async def _run_effect(
-    task: Task, step: Step, replay: ReplayState, scope: Scope, attempt: int, token: Any, perform: Perform | None = None
+    task: Task,
+    step: Step,
+    replay: ReplayState,
+    scope: Scope,
+    attempt: int,
+    token: Any,
+    perform: "Perform | None" = None,
 ) -> Any:
     path, run, policy = replay.prefix + step.id, replay.run, step.policy
     journal, reads, traffic = run.journal, replay.reads_digest(step, scope), Traffic(task, step, replay)
@@ -135,7 +145,7 @@ async def wait_or_unwind(wake: asyncio.Future[Any], replay: ReplayState) -> None
     await asyncio.wait([wake])
 
 
-async def wait_for_rate(step: Step, policy: Policy, replay: ReplayState, scope: Scope) -> Quota | None:
+async def wait_for_rate(step: Step, policy: Policy, replay: ReplayState, scope: Scope) -> "Quota | None":
     assert policy.rate
     limiters, per_second = replay.run.rate_limiters, policy.rate(scope)
     if policy.quota:

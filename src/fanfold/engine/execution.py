@@ -4,19 +4,21 @@ import asyncio
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 
-from fanfold.cache import ReuseRecords
 from fanfold.engine.limits import Gate, RateLimiter, forever
-from fanfold.engine.quotas import Quota
 from fanfold.engine.services import Services
 from fanfold.errors import Halt
 from fanfold.journal import Journal, RunFolder
 from fanfold.plan import Plan, Step
 from fanfold.tasks.base import Executor
 from fanfold.tasks.resources import Resources
+
+if TYPE_CHECKING:
+    from fanfold.cache import ReuseRecords
+    from fanfold.engine.quotas import Quota
 
 EFFECTS_AT_ONCE = 256  # or the largest `concurrency`
 
@@ -116,8 +118,10 @@ class Execution:
         self.stale: list[str] = []
         journal.before_commit.append(self._write_checkpoints)
 
-    def quota(self, name: str, per_second: float) -> Quota:
+    def quota(self, name: str, per_second: float) -> "Quota":
         if name not in self._quotas:
+            from fanfold.engine.quotas import Quota
+
             self._quotas[name] = self.resources.enter_context(Quota(self.folder.home, name))
         return self._quotas[name].join(per_second)
 

@@ -3,7 +3,6 @@
 import functools
 import inspect
 import io
-import pickle
 from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import Any, Generic, TypeVar
@@ -47,6 +46,8 @@ def name_of(function: Any) -> Any:
 
 def shipped(target: Any, setup: Any) -> bytes:
     """Both in one pickle, so that they share their variables there as they do here. Raises Halt."""
+    import pickle
+
     parts = name_of(target), name_of(setup)
     if not any(map(callable, parts)):
         return pickle.dumps(parts)

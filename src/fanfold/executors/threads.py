@@ -9,18 +9,19 @@ import threading
 from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fanfold.errors import Failure, UsageError
-from fanfold.executors.caller_loop import CallerLoop
 from fanfold.executors.requests import Requests
 from fanfold.executors.shipping import Shipments, name_of
-from fanfold.executors.wire import Unloadable
 from fanfold.tasks.base import Context, Executor, Function
 from fanfold.tasks.current import Handler, call_has_ended
 from fanfold.tasks.python import loading, printing
 from fanfold.tasks.python.calling import UNFINISHED, Attempt, setup_failed
 from fanfold.tasks.threads import Threads, outlast
+
+if TYPE_CHECKING:
+    from fanfold.executors.caller_loop import CallerLoop
 
 _A_PROCESS_FOR_EACH_CALL = 1 << 16
 
@@ -84,7 +85,7 @@ class ThreadExecutor:
     window = least_window = 0
     cluster = None
 
-    def __init__(self, caller: CallerLoop | None = None) -> None:
+    def __init__(self, caller: "CallerLoop | None" = None) -> None:
         self._caller = caller
         self._runtime: _Runtime | None = None
         self._functions = Shipments(_Prepared)
@@ -103,6 +104,8 @@ class ThreadExecutor:
             prepared.target = target
         must_end = context.timeout is not None or context.isolated
         if must_end and prepared.has_name:
+            from fanfold.executors.wire import Unloadable
+
             with suppress(Unloadable):
                 return await self._in_process(function, args, kwargs, context)
             prepared.has_name = False
@@ -130,7 +133,7 @@ class ThreadExecutor:
         return await self._processes.call(function, args, kwargs, context)
 
 
-def _finish(attempt: _LocalAttempt, started: Any, caller: CallerLoop | None) -> Awaitable[Any]:
+def _finish(attempt: _LocalAttempt, started: Any, caller: "CallerLoop | None") -> Awaitable[Any]:
     return caller.run(attempt.finish(started), started) if caller else attempt.finish(started)
 
 
@@ -158,7 +161,7 @@ async def _load(function: Any, context: Context, runtime: _Runtime) -> Callable[
     return await runtime.threads.submit(_LocalAttempt(context, runtime).call, load, (), {})  # type: ignore[no-any-return]
 
 
-async def _set_up(setup: Any, context: Context, runtime: _Runtime, caller: CallerLoop | None) -> Any:
+async def _set_up(setup: Any, context: Context, runtime: _Runtime, caller: "CallerLoop | None") -> Any:
     """Once for all calls, and outside their time-outs."""
 
     async def run() -> Any:

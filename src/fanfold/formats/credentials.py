@@ -10,27 +10,28 @@ from urllib.parse import unquote
 
 import msgspec
 
+from fanfold.patterns import lazy_pattern
 from fanfold.values import CREDENTIAL
 
 # These name ordinary data as well, so the value must look like a credential too.
-_PERHAPS = re.compile(
+_PERHAPS = lazy_pattern(
     r"(?!.*(idempotency|sort|partition|primary|cache|public))(.*key|(.*[-_])?(auth|pass|pwd|sig|signature|credentials?))",
     re.IGNORECASE,
 )
-_NO_CREDENTIAL = re.compile(r"true|false|yes|no|on|off|none|null|-?\d{1,5}(\.\d+)?|", re.IGNORECASE)
-_URL = re.compile(r"([\w+:]+://|\{\{[^{}]*\}\}/)[^\n]*$")
-_IN_QUERY = re.compile(r"[?&]([\w-]+)=([^&#\s{}]+)(?=[&#]|$)")
-_URL_PASSWORD = re.compile(r"""://[^/:@\s]*:(?!\$[A-Z_(]+[A-Z_\d]*@)([^/\s{}"]+)@""")
+_NO_CREDENTIAL = lazy_pattern(r"true|false|yes|no|on|off|none|null|-?\d{1,5}(\.\d+)?|", re.IGNORECASE)
+_URL = lazy_pattern(r"([\w+:]+://|\{\{[^{}]*\}\}/)[^\n]*$")
+_IN_QUERY = lazy_pattern(r"[?&]([\w-]+)=([^&#\s{}]+)(?=[&#]|$)")
+_URL_PASSWORD = lazy_pattern(r"""://[^/:@\s]*:(?!\$[A-Z_(]+[A-Z_\d]*@)([^/\s{}"]+)@""")
 # Names with their values in a body or a command: JSON, a header, a form's field, a variable or an option.
-_IN_TEXT = re.compile(
+_IN_TEXT = lazy_pattern(
     r""""([\w-]+)"\s*:\s*"([^"\\]+)"|(?:^|["'])([\w-]+): ((?:\w+ )?[^\s"']+)(?=["']|$)"""
     r"""|(?<![\w-])([\w-]+)=["']?([^\s"'&;]+)"""
 )
 _SCRIPTS = ("command", "commands", "beforeCommands", "script", "run", "sh>")  # the keys under which commands stand
-_WORD = re.compile(r"""'([^']*)'|"([^"$`]*)"|((?:\{\{.*?\}\}|\S)+)""")
+_WORD = lazy_pattern(r"""'([^']*)'|"([^"$`]*)"|((?:\{\{.*?\}\}|\S)+)""")
 _LOGIN_OPTIONS = ("-u", "-U", "--user", "--proxy-user", "--auth")  # they take user:password
 _SHORT_OPTIONS = {"sshpass": "-p", "redis-cli": "-a", "login": "-p", "mongosh": "-p", "sqlcmd": "-P"}  # by program
-_POSITION = re.compile(r".*(page|next|continuation|cursor|sync|start|resume)[-_]?token", re.IGNORECASE)
+_POSITION = lazy_pattern(r".*(page|next|continuation|cursor|sync|start|resume)[-_]?token", re.IGNORECASE)
 _LONGEST_INPUT = 10_000  # characters. A longer one is a document
 
 

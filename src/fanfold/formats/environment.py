@@ -5,12 +5,13 @@ import re
 from collections.abc import Iterable
 
 from fanfold.formats.credentials import Credentials, written_credentials
+from fanfold.patterns import lazy_pattern
 from fanfold.values import CREDENTIAL, SECRET_PREFIX
 
-_NAMED = re.compile(r"""\$\{?([A-Za-z_]\w*)|\benv\(\s*\\?["']+(\w+)|\benv\.([A-Za-z_]\w*)""")
-_PREFIXED = re.compile(r"\benvs\.(\w+)")  # Kestra's, which stands for ENV_NAME
+_NAMED = lazy_pattern(r"""\$\{?([A-Za-z_]\w*)|\benv\(\s*\\?["']+(\w+)|\benv\.([A-Za-z_]\w*)""")
+_PREFIXED = lazy_pattern(r"\benvs\.(\w+)")  # Kestra's, which stands for ENV_NAME
 _CONNECTION = "FANFOLD_CONNECTION_"
-_OF_THE_MACHINE = re.compile(
+_OF_THE_MACHINE = lazy_pattern(
     r"(OLD)?PWD|HOME|USER(NAME)?|LOGNAME|E?UID|((LD|DYLD)_\w+_|MAN|CLASS)?PATH|PYTHON\w*|TE?MP(DIR)?|HOST(NAME)?"
     r"|SHELL|SHLVL|_|TERM|LANG|LC_\w+|DISPLAY|COLUMNS|LINES|(SSH|XDG|CONDA|KUBERNETES|TMUX)_\w+|VIRTUAL_ENV|JAVA_HOME"
     r"|(?i:(https?|all|no)_proxy)|FANFOLD_(HOME|IDEMPOTENCY_KEY|ATTEMPT)"

@@ -1,6 +1,5 @@
 """The user's function in the place of a task type, named by --implement or offered by an installed package."""
 
-import shlex
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -83,5 +82,7 @@ def nearest(name: str, known: Iterable[str], likeness: float = 0.8) -> str:
 
 def lacking(message: str, name: str, at: Position) -> Unsupported:
     """For a task type that neither Fanfold nor the user has."""
+    import shlex
+
     advice = f"Your own function can stand in for it: --implement {shlex.quote(name + '=FILE:FUNCTION')}"
     return Unsupported(f"{message} {advice}", at, kind=f"the task type {name}")

@@ -1,23 +1,23 @@
 """Grouping failures into causes, by their step, kind and status and by the fixed part of their message."""
 
-import re
 from collections.abc import Iterable
 
 from msgspec.structs import replace
 
 from fanfold.journal.records import Cause
+from fanfold.patterns import lazy_pattern
 
 MOST_BY_MESSAGE = 20  # causes of a fan-out. Further messages share one cause for each step, kind and status
 MOST_CAUSES = 50  # and beyond these, all failures share one
 OTHERS = "(others)"  # as a pattern
 
-_VARYING = re.compile(
+_VARYING = lazy_pattern(
     r"""(?<!\w)b?'.*?(?:'(?!\w)|$)|"(?:\\.|[^"\\])*"?|`[^`]*`|\u2018.*?\u2019|\u201c.*?\u201d"""  # quoted values
     r"|\[.*\]|\{.*\}"  # lists and maps
     r"|(?<![^\s(=])[^\s(=]*(?:[\d/\\@]|\w\.\w)[^\s,;)]*"  # words such as ids, numbers, paths and addresses
     r"|\b[a-fA-F]{8,}\b"
 )
-_WORD = re.compile(r"[^\W\d]\w*")
+_WORD = lazy_pattern(r"[^\W\d]\w*")
 
 
 def fixed_part(message: str, data: Iterable[str] = ()) -> str:

@@ -3,7 +3,6 @@
 import fcntl
 import json
 import os
-import shutil
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -96,6 +95,8 @@ class RunFolder:
         return time.time() - max((path.stat().st_mtime for path in self.path.glob("journal.db*")), default=0)
 
     def remove(self) -> None:
+        import shutil
+
         with guarded(self.path):
             shutil.rmtree(self.path)
 

@@ -13,6 +13,7 @@ from urllib.parse import quote, quote_plus, unquote
 from zlib import crc32
 
 from fanfold.errors import DataError, JournalError
+from fanfold.patterns import lazy_pattern
 from fanfold.values import SECRET_PREFIX, secret_variable
 
 MASK = "***"
@@ -20,7 +21,7 @@ SHORTEST_SECRET = 4  # masking anything shorter would garble ordinary text, and 
 SURELY_NO_WORD = 16  # characters. A shorter secret may stand in data by chance, as `admin` does in an address
 SHORTEST_PIECE = 8  # of a secret that is cut short with nothing to show for it but a closing quote
 
-_DOTS = re.compile(r"\.\.\.|…")
+_DOTS = lazy_pattern(r"\.\.\.|…")
 
 Reference = tuple[str, int, int]  # a secret's name, which of its spellings, and its `_mark`
 Piece = str | Reference | tuple[str]  # the last is the text of a short secret, which data keeps

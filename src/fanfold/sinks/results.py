@@ -6,19 +6,21 @@ from contextlib import suppress
 from functools import partial
 from itertools import chain, starmap
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from fanfold.errors import DataError, UsageError
 from fanfold.sinks.changes import Changes
-from fanfold.sinks.table import Pages, Table
 from fanfold.sources.source import Layout, chunked
 from fanfold.storage.files import Place, replacing, uri_of
 from fanfold.storage.remote_file import RemoteFile
 from fanfold.storage.store import Missing, StorageError, without_credentials
 from fanfold.storage.uris import locate, split_uri
 from fanfold.values import LazyList, OutputType, Row, json_encoder, to_json
+
+if TYPE_CHECKING:
+    from fanfold.sinks.table import Pages
 
 _SUFFIXES = (".jsonl", ".ndjson", ".csv", ".tsv", ".parquet", ".xlsx")
 
@@ -91,7 +93,7 @@ def _check_local(path: Path) -> None:
 
 def write_results(
     path: Place,
-    pages: Pages,
+    pages: "Pages",
     layout: Layout,
     *,
     batched: bool = False,
@@ -106,6 +108,8 @@ def write_results(
             if suffix in (".jsonl", ".ndjson"):
                 _write_lines(draft, pages(), batched=batched)
                 return Changes()
+            from fanfold.sinks.table import Table
+
             table = Table(pages, layout, batched=batched, result_type=result_type, ignore_case=suffix == ".parquet")
             return table.write(partial(_table_writer(suffix, exact=exact), draft)) or Changes()
     except UsageError as error:

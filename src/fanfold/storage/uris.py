@@ -6,11 +6,13 @@ import threading
 from functools import lru_cache
 from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fanfold.errors import suggest
-from fanfold.storage.bucket import Bucket
-from fanfold.storage.folder import FolderStore
 from fanfold.storage.store import Download, StorageError, Store, is_web
+
+if TYPE_CHECKING:
+    from fanfold.storage.bucket import Bucket
 
 _URI = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://([^/]*)/?(.*)", re.DOTALL)
 _BUCKETS = {"s3": ("s3", "S3Bucket"), "az": ("azure", "AzureContainer"), "gs": ("gcs", "GoogleBucket")}
@@ -34,7 +36,7 @@ def split_uri(uri: str) -> tuple[str, str, str]:
     return scheme.lower(), name, key
 
 
-def locate(uri: str) -> tuple[Bucket, str]:
+def locate(uri: str) -> tuple["Bucket", str]:
     scheme, name, key = split_uri(uri)
     settings = tuple(pair for pair in os.environ.items() if pair[0].startswith(("AWS_", "AZURE_", "GOOGLE_")))
     with _opening:
@@ -42,7 +44,7 @@ def locate(uri: str) -> tuple[Bucket, str]:
 
 
 @lru_cache(maxsize=32)
-def _bucket(scheme: str, name: str, settings: object, process: int) -> Bucket:
+def _bucket(scheme: str, name: str, settings: object, process: int) -> "Bucket":
     module, kind = _BUCKETS[scheme]
     bucket: Bucket = getattr(import_module(f"fanfold.storage.{module}"), kind)(name)
     return bucket
@@ -51,6 +53,8 @@ def _bucket(scheme: str, name: str, settings: object, process: int) -> Bucket:
 def open_store(place: str | Path) -> tuple[Store, str]:
     """A folder or a store's URI, and the start of the keys in it, which is empty or ends in `/`."""
     if not is_uri(place):
+        from fanfold.storage.folder import FolderStore
+
         return FolderStore(Path(place).expanduser().absolute()), ""
     bucket, key = locate(str(place))
     return bucket, key and key.rstrip("/") + "/"

@@ -4,6 +4,7 @@ import re
 from decimal import DecimalException
 
 from fanfold.errors import DataError, JournalError
+from fanfold.patterns import lazy_pattern
 from fanfold.templates.access import Miss
 from fanfold.templates.splice.layout import Refusal
 from fanfold.templates.tree import Site
@@ -21,7 +22,7 @@ _TYPES = {
     "datetime.date": "a date",
     "datetime.datetime": "a date and time",
 }
-_QUOTED_TYPE = re.compile(rf"""(?:type )?['"]({"|".join(map(re.escape, _TYPES))})['"](?: object)?""")
+_QUOTED_TYPE = lazy_pattern(rf"""(?:type )?['"]({"|".join(map(re.escape, _TYPES))})['"](?: object)?""")
 
 
 def quoting(message: object, site: Site) -> str:

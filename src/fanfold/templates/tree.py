@@ -20,72 +20,72 @@ class Function(NamedTuple):
     encodes: str = ""  # the destination that its result is already encoded for; or "option" or "words"
 
 
-# Nodes are named tuples because those are several times quicker to define than dataclasses, at every start.
+# Nodes are structs because those are the quickest to define, at every start.
 
 
-class Const(NamedTuple):
+class Const(Struct, frozen=True):
     value: Any
 
 
-class Name(NamedTuple):
+class Name(Struct, frozen=True):
     name: str
 
 
-class Field(NamedTuple):
+class Field(Struct, frozen=True):
     target: "Expr"
     key: "Expr"
 
 
-class ListOf(NamedTuple):
+class ListOf(Struct, frozen=True):
     members: tuple["Expr", ...]
 
 
-class MapOf(NamedTuple):
+class MapOf(Struct, frozen=True):
     pairs: tuple[tuple["Expr", "Expr"], ...]
 
 
-class Call(NamedTuple):
+class Call(Struct, frozen=True):
     function: Function
     arguments: tuple["Expr", ...] = ()
     named: tuple[tuple[str, "Expr"], ...] = ()
 
 
-class Choice(NamedTuple):
+class Choice(Struct, frozen=True):
     test: "Expr"
     then: "Expr"
     otherwise: "Expr"
 
 
-class Logic(NamedTuple):
+class Logic(Struct, frozen=True):
     operator: str  # "and" or "or"
     left: "Expr"
     right: "Expr"
 
 
-class Guard(NamedTuple):
+class Guard(Struct, frozen=True):
     """The value, or MISSING if a name or field in it is not there."""
 
     value: "Expr"
 
 
-class Raw(NamedTuple):
+class Raw(Struct, frozen=True):
     """A value that the author vouches for."""
 
     value: "Expr"
 
 
-class Lambda(NamedTuple):
+class Lambda(Struct, frozen=True):
     names: tuple[str, ...]
     value: "Expr"
 
 
-class Rendered(NamedTuple):
+class Rendered(Struct, frozen=True):
     """The text of a template inside an expression."""
 
     body: "Body"
 
 
-class Expand(NamedTuple):
+class Expand(Struct, frozen=True):
     """The value, with the author's variables in it rendered so many levels deep. See `Dialect.lazy_variables`."""
 
     value: "Expr"
@@ -104,14 +104,14 @@ class Output(NamedTuple):
     site: Site
 
 
-class If(NamedTuple):
+class If(Struct, frozen=True):
     test: "Expr"
     then: "Body"
     otherwise: "Body"
     site: Site
 
 
-class For(NamedTuple):
+class For(Struct, frozen=True):
     target: "Target"
     members: "Expr"
     body: "Body"
@@ -120,7 +120,7 @@ class For(NamedTuple):
     carries: bool = False  # a name that was set before the loop keeps what the body sets it to
 
 
-class Set(NamedTuple):
+class Set(Struct, frozen=True):
     target: "Target"
     value: "Expr"
     site: Site

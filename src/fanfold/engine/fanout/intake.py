@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-import shutil
+import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -220,8 +220,8 @@ async def _fill(stored: StoredList, elements: Iterable[Any], journal: Journal) -
 
 
 def check_disk(path: Path) -> None:
-    disk = shutil.disk_usage(path)
-    if disk.free < min(SPARE_BYTES, disk.total // 10):
+    disk = os.statvfs(path)
+    if disk.f_bavail * disk.f_frsize < min(SPARE_BYTES, disk.f_blocks * disk.f_frsize // 10):
         raise SourceError(
             "the disk is too full to store all the items. "
             "Free some space (fanfold prune), or set FANFOLD_HOME to a folder on a larger disk."

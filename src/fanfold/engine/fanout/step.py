@@ -4,15 +4,12 @@ import asyncio
 import os
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fanfold.engine.dispatch import runs
-from fanfold.engine.fanout.identities import inherit
 from fanfold.engine.fanout.intake import Intake
 from fanfold.engine.fanout.saving import claim_target, save, target_of
 from fanfold.engine.fanout.scheduler import Scheduler
-from fanfold.engine.fanout.sinking import open_sink
-from fanfold.engine.fanout.stream import Stream
 from fanfold.engine.fanout.tolerated import note_tolerated
 from fanfold.engine.replay import ReplayState
 from fanfold.engine.unwinding import ItemsLeft
@@ -20,6 +17,9 @@ from fanfold.errors import Failure, InputChanged, InputNeeded
 from fanfold.journal import FanOut, Results, Rows, Shape, State
 from fanfold.plan import Each, Sink, Step
 from fanfold.values import Scope
+
+if TYPE_CHECKING:
+    from fanfold.engine.fanout.stream import Stream
 
 
 @runs(Each)
@@ -43,12 +43,21 @@ async def _run_each(each: Each, step: Step, intake: Intake, replay: ReplayState,
     else:
         fanout = await intake.take_in(earlier)
         if earlier and carry:
+            from fanfold.engine.fanout.identities import inherit
+
             inherit(each, earlier, fanout, carry, run.journal, scope)
         replay.record_fanout(path, step, scope, fanout)
     target = each.save and await target_of(each.save, step, fanout, replay, scope)
-    sink = each.sink and await open_sink(each, fanout, path, replay, scope, fresh=earlier is None)
+    sink = stream = None
+    if each.sink:
+        from fanfold.engine.fanout.sinking import open_sink
+
+        sink = await open_sink(each, fanout, path, replay, scope, fresh=earlier is None)
     usage = dict(run.usage)
-    stream = Stream(partial(intake.stream, fanout), replay, scope) if fanout.tally.reading else None
+    if fanout.tally.reading:
+        from fanfold.engine.fanout.stream import Stream
+
+        stream = Stream(partial(intake.stream, fanout), replay, scope)
     scheduler = await _run_items(each, step, fanout, replay, scope, sink, stream, fresh=earlier is None)
     _note_results(fanout, replay)
     replay.pass_fanout(path, step, fanout)
@@ -77,7 +86,7 @@ async def _run_items(
     replay: ReplayState,
     scope: Scope,
     sink: Sink | None,
-    stream: Stream | None,
+    stream: "Stream | None",
     *,
     fresh: bool,
 ) -> Scheduler:
@@ -99,7 +108,7 @@ async def _run_items(
     return await _run_items(each, step, fanout, replay, scope, sink, stream, fresh=False)
 
 
-async def _end_stream(stream: Stream, intake: Intake, fanout: FanOut, scheduler: Scheduler) -> None:
+async def _end_stream(stream: "Stream", intake: Intake, fanout: FanOut, scheduler: Scheduler) -> None:
     await intake.close()
     if scheduler.parent.cancelling:
         raise asyncio.CancelledError

@@ -7,7 +7,6 @@ from array import array
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from glob import iglob
 from hashlib import file_digest
 from itertools import chain, count
 from typing import TypedDict
@@ -156,6 +155,8 @@ def _expanded(patterns: Iterable[str]) -> Iterator[str]:
     for pattern in patterns:
         yield pattern
         if ("*" in pattern or "?" in pattern or "[" in pattern) and not is_uri(pattern):
+            from glob import iglob
+
             yield from iglob(pattern, recursive=True)
 
 

@@ -7,10 +7,11 @@ from fanfold.errors import Position
 from fanfold.formats import lowering
 from fanfold.formats.document import located, where
 from fanfold.formats.native.compile_context import ONCE, CompileContext
+from fanfold.patterns import lazy_pattern
 from fanfold.plan import Reads, Step, Value
 from fanfold.values import Scope
 
-_MOMENT = re.compile(r"""(?<![\w.'"])(?:now|uuid|random)\([^()]*\)""")
+_MOMENT = lazy_pattern(r"""(?<![\w.'"])(?:now|uuid|random)\([^()]*\)""")
 
 
 def fix_moments(vars: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:

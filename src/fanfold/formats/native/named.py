@@ -9,27 +9,28 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+from fanfold.patterns import lazy_pattern
 from fanfold.storage.files import resolve
 from fanfold.values import File
 
 _LARGEST_SCRIPT = 1 << 20  # a larger file counts by its size and date
 
 _PATH = r"[\w./~-]+"
-_SCRIPT = re.compile(r".+\.(sh|bash|py|js|mjs|ts|rb|pl|php|R|jl|awk|sed|jq|sql)")
-_PROGRAM = re.compile(rf"""(?:^|[;&|(`]|\b(?:run|command):|\s-c\b)[ \t"'\[,]*(?=[\w.~-]*/)({_PATH})""", re.MULTILINE)
+_SCRIPT = lazy_pattern(r".+\.(sh|bash|py|js|mjs|ts|rb|pl|php|R|jl|awk|sed|jq|sql)")
+_PROGRAM = lazy_pattern(rf"""(?:^|[;&|(`]|\b(?:run|command):|\s-c\b)[ \t"'\[,]*(?=[\w.~-]*/)({_PATH})""", re.MULTILINE)
 _INTERPRETER = r"(?:ba|da|z)?sh|python[\d.]*|node|ruby|perl|php|Rscript|julia|source"
-_INTERPRETED = re.compile(rf"""(?<![\w.-])(?:{_INTERPRETER})(?:[ ,"']+-\w+)*[ ,"']+({_PATH})""")
-_REDIRECTED = re.compile(rf""">[| "']*({_PATH})""")
-_FOLDER = re.compile(rf"""\b(?:cwd:|cd) +["']?({_PATH})""")
-_IN_SQL = re.compile(
+_INTERPRETED = lazy_pattern(rf"""(?<![\w.-])(?:{_INTERPRETER})(?:[ ,"']+-\w+)*[ ,"']+({_PATH})""")
+_REDIRECTED = lazy_pattern(rf""">[| "']*({_PATH})""")
+_FOLDER = lazy_pattern(rf"""\b(?:cwd:|cd) +["']?({_PATH})""")
+_IN_SQL = lazy_pattern(
     r"""\b(?:from\s|join\s|read_\w+\(|\w+_scan\()[\s\[]*((?:["']+[^"'\n]+["']+[\s,]*)+|\w+\.\w+)""", re.I
 )
-_IN_TEMPLATE = re.compile(r"""\b(env|read|exists|file)\(\s*\\?["']+([^"'\\]+)""")
-_VARIABLE = re.compile(r"\$\{?(?!(?:PWD|OLDPWD|SHLVL)\b)([A-Za-z]\w*)")  # a shell sets those three itself
-_TEMPLATE = re.compile(r"\{\{.*?\}\}|\{%.*?%\}", re.DOTALL)
-_QUOTED = re.compile(r"""(?:'([^'\n]+)'|"([^"\n]+)")""")
-_WORD = re.compile(r"""[^\s"'`<>|;&()=,@:]+""")
-_TARGET = re.compile(r""">[|&]?\s*("[^"]*"|'[^']*'|[^\s;&|)]+)""")
+_IN_TEMPLATE = lazy_pattern(r"""\b(env|read|exists|file)\(\s*\\?["']+([^"'\\]+)""")
+_VARIABLE = lazy_pattern(r"\$\{?(?!(?:PWD|OLDPWD|SHLVL)\b)([A-Za-z]\w*)")  # a shell sets those three itself
+_TEMPLATE = lazy_pattern(r"\{\{.*?\}\}|\{%.*?%\}", re.DOTALL)
+_QUOTED = lazy_pattern(r"""(?:'([^'\n]+)'|"([^"\n]+)")""")
+_WORD = lazy_pattern(r"""[^\s"'`<>|;&()=,@:]+""")
+_TARGET = lazy_pattern(r""">[|&]?\s*("[^"]*"|'[^']*'|[^\s;&|)]+)""")
 _LONGEST_PATH = 1000
 
 

@@ -9,15 +9,17 @@ from fanfold.formats import lowering
 from fanfold.formats.fields import Fields
 from fanfold.formats.native.compile_context import CompileContext
 from fanfold.formats.native.declarations import declared_inputs, describe_inputs
-from fanfold.formats.pausing import REFUSED_TYPE, binder
 from fanfold.plan import Action, Task
-from fanfold.tasks import Context, pause
+from fanfold.tasks import Context
 from fanfold.values import Scope, to_text, unlocated
 
 PAUSE_KEYS = ("message", "inputs", "continue_after")
 
 
 def lower_pause(step: Fields, ctx: CompileContext) -> Action:
+    from fanfold.formats.pausing import REFUSED_TYPE, binder
+    from fanfold.tasks import pause
+
     fields = step.options("pause", *PAUSE_KEYS)
     inputs = replace(declared_inputs(fields, ctx.folder / "pause"), workflow=str(step.get("id", "pause")))
     if any(each.type in ("file", "secret") for each in inputs.declared.values()):

@@ -9,10 +9,8 @@ import datetime as dt
 import dis
 import inspect
 import os
-import pickle
 import re
 import sys
-import sysconfig
 import textwrap
 import typing
 from collections import deque
@@ -29,15 +27,21 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 from fanfold.errors import UsageError
+from fanfold.patterns import lazy_pattern
 from fanfold.values import CREDENTIAL, SECRET_PREFIX
 
 PLAIN = (type(None), str, bytes, Number, dt.date, dt.time, dt.timedelta, dt.tzinfo, PurePath, Enum, UUID, range)
 _CONSTANT = (str, bytes, Number, tuple, frozenset, re.Pattern)
-_LIBRARIES = (sysconfig.get_path("stdlib") + os.sep, str(Path(__file__).parents[2]) + os.sep, "<frozen", "<string>")
+_LIBRARIES = (
+    os.path.dirname(inspect.__file__) + os.sep,  # the standard library
+    str(Path(__file__).parents[2]) + os.sep,
+    "<frozen",
+    "<string>",
+)
 # The types of objects that bear on no result.
-_IGNORED = re.compile(r"\w*(Lock|lock|Semaphore|Logger\w*)|Condition|_Environ|\w*_descriptor|_tuplegetter|ContextVar")
-_SECRET_CONSTANT = re.compile(r"(?!.*(SORT|PARTITION|PRIMARY|OBJECT|S3)_)([A-Z\d]+_)*(KEY|PASS|PWD)")
-_MADE_FOR_CLASSES = re.compile(r"_\w*_|_abc_impl|model_(config|fields|computed_fields)")
+_IGNORED = lazy_pattern(r"\w*(Lock|lock|Semaphore|Logger\w*)|Condition|_Environ|\w*_descriptor|_tuplegetter|ContextVar")
+_SECRET_CONSTANT = lazy_pattern(r"(?!.*(SORT|PARTITION|PRIMARY|OBJECT|S3)_)([A-Z\d]+_)*(KEY|PASS|PWD)")
+_MADE_FOR_CLASSES = lazy_pattern(r"_\w*_|_abc_impl|model_(config|fields|computed_fields)")
 _SHORTEST_CREDENTIAL = 16  # a shorter TOKEN may be a model's
 
 
@@ -68,7 +72,7 @@ def function_name(function: Any, of_lambda: Callable[[CodeType], str] | None = N
     named = unwrapped(function)
     named = named if hasattr(named, "__qualname__") else type(named)
     module = getattr(named, "__module__", None) or ""
-    body = (of_lambda or _source)(named.__code__) if named.__name__ == "<lambda>" else ""
+    body = (of_lambda or _bytecode)(named.__code__) if named.__name__ == "<lambda>" else ""
     return f"{getattr(sys.modules.get(module), '__file__', module)}:{named.__qualname__}{body}"
 
 
@@ -177,6 +181,8 @@ class _Walk:
             fields = {key: self._read(each, f"{name}.{key}") for key, each in list(attributes(value).items())}
             return [self._describe(kind, name), fields if self._all_values else None]
         if self._all_values and hasattr(kind, "__array__"):  # an array or a data frame
+            import pickle
+
             with suppress(pickle.PicklingError, TypeError, AttributeError):
                 return sha256(pickle.dumps(value)).hexdigest()
         if kind is not object and not kind.__module__.startswith("fanfold.") and not _IGNORED.fullmatch(kind.__name__):
@@ -207,7 +213,7 @@ class _Walk:
             if isinstance(value, ModuleType) and self._is_own_module(value.__name__) and name.count(".") < 4:
                 reads += ((f"{name}.{inner}", vars(value)[inner]) for inner in names if inner in vars(value))
         parts: list[Any] = [
-            _source(code),
+            _source(function),
             [self._read(value, name) for name, value in sorted(reads, key=lambda read: read[0])],
             [self._annotation(each, function.__globals__) for each in _annotations(function).values()],
         ]
@@ -280,12 +286,20 @@ def _own_file(module: str) -> str | None:
     return None
 
 
-def _source(code: CodeType) -> str:
+def _source(function: FunctionType) -> str:
+    if (code := function.__code__).co_name == "<lambda>":
+        return _bytecode(code)
+    # Given the function, `inspect` would follow `__wrapped__`. Given its code, it would look at every module's file.
+    bare = FunctionType(code, function.__globals__, closure=function.__closure__)
     with suppress(OSError, SyntaxError, IndexError):
-        node = ast.parse(textwrap.dedent(inspect.getsource(code))).body[0]
+        node = ast.parse(textwrap.dedent(inspect.getsource(bare))).body[0]
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name == code.co_name:
             node.decorator_list = []
             return ast.unparse(node)
+    return _bytecode(code)
+
+
+def _bytecode(code: CodeType) -> str:
     return repr([(each.co_code, each.co_names, _constant(each.co_consts)) for each in nested(code)])
 
 

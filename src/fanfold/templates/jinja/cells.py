@@ -1,16 +1,16 @@
 """A table's cells are text. Where the answer hangs on whether `7` is a number or `no` is false, the author must say."""
 
 import operator
-import re
 from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
 from fanfold.errors import DataError
+from fanfold.patterns import lazy_pattern
 from fanfold.templates.tree import Call, Expr, Function, Logic
 
 WORDS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0", ""), False)
-_NUMBER = re.compile(r" *-?[0-9]{1,30}(\.[0-9]{1,30})? *")
+_NUMBER = lazy_pattern(r" *-?[0-9]{1,30}(\.[0-9]{1,30})? *")
 _CONVERT = "Convert it with `| int` or `| float`"
 
 

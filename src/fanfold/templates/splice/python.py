@@ -7,6 +7,7 @@ from decimal import Decimal
 from functools import partial
 from typing import Any
 
+from fanfold.patterns import lazy_pattern
 from fanfold.templates.splice.layout import (
     AFTER_BACKSLASH,
     HOLE,
@@ -20,7 +21,7 @@ from fanfold.templates.splice.layout import (
 )
 from fanfold.values import LazyList, to_text
 
-_TOKEN = re.compile(
+_TOKEN = lazy_pattern(
     rf"""(?P<comment>\#[^\r\n]*)
     | (?P<prefix>\b[rbuft]{{1,2}})? (?P<quote>'{{3}}|"{{3}}|'|") (?P<body>(?:\\.|[^\\])*?) (?:(?P=quote)|\\?\Z)
     | {HOLE}""",
