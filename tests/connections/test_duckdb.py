@@ -4,6 +4,8 @@ import pytest
 from connections.contract import Contract
 from real.postgres import free_port
 
+from fanfold import sources
+
 
 class TestDuckDB(Contract):
     @pytest.fixture
@@ -70,3 +72,36 @@ def test_parquet_is_read_from_a_server_that_sends_no_ranges(run, server, monkeyp
 def test_an_interval_with_months_comes_as_text(run):
     query = "select $1 as n, unnest([interval 14 month, interval 1 day, null]) as n; -- end", [7]
     assert [row["n_1"] for row in run("sql", query=query)["rows"]] == ["1 year 2 months", dt.timedelta(days=1), None]
+
+
+def test_what_no_date_of_pythons_holds_comes_as_text(run):
+    query = """select 'infinity'::date as a, '-infinity'::timestamp as b, 'infinity'::timestamptz as c,
+        date '9999-12-31' as last, null::date as nil, '2031-03-04 00:00:00.000000001'::timestamp_ns as nanos,
+        '2031-03-04'::timestamp_ns as whole, [[last, a], null] as list, {'at': [{'to': a}], 'n': 1} as struct,
+        null::struct(d date) as no_struct, map {'k': interval 1 month} as map, (1, a) as pair"""
+    assert run("sql", query=query)["rows"] == [
+        {"a": "infinity", "b": "-infinity", "c": "infinity", "last": dt.date.max, "nil": None}
+        | {"nanos": "2031-03-04 00:00:00.000000001", "whole": dt.datetime(2031, 3, 4)}
+        | {"list": [[dt.date.max, "infinity"], None], "struct": {"at": [{"to": "infinity"}], "n": 1}}
+        | {"no_struct": None, "map": {"k": "1 month"}, "pair": (1, "infinity")}
+    ]
+
+
+def test_a_query_with_dates_runs_once(run):
+    query = "create sequence s; select nextval('s') as n, current_date as today"
+    assert run("sql", query=query)["rows"][0]["n"] == 1
+
+
+def test_a_change_that_may_return_infinity_is_refused_and_undone(run):
+    run("sql", query="create table t (d date)")
+    assert "::varchar" in str(run.failure("sql", query="insert into t values ('infinity') returning d"))
+    assert run("sql", query="insert into t values ('infinity') returning d::varchar as d")["rows"] == [
+        {"d": "infinity"}
+    ]
+    assert run("sql", query="from t")["count"] == 1
+
+
+def test_infinity_survives_a_parquet_file(run, tmp_path):
+    run("sql", query=f"copy (select unnest(['infinity', '9999-12-31']::date[]) as d) to '{tmp_path}/a.parquet'")
+    source = sources.read_file(tmp_path / "a.parquet")
+    assert (source.layout.types, list(source.chunks)) == (["DATE"], [[{"d": "infinity"}, {"d": dt.date.max}]])

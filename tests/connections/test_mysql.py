@@ -90,3 +90,10 @@ def test_a_wrong_password_is_not_tried_again_or_shown(run, mariadb):
 
 def test_required_tls_is_never_given_up(run, mariadb):
     assert "SSL" in str(run.failure("sql", on=mariadb.url + "?ssl_mode=required", query="select 1"))
+
+
+def test_zero_dates_come_as_text(run, mariadb):
+    mariadb.query("create table t (d date, part date, at datetime, ts timestamp)")
+    mariadb.query("insert into t values ('0000-00-00', '2031-00-04', '0000-00-00 00:00:00', '0000-00-00 00:00:00')")
+    row = {"d": "0000-00-00", "part": "2031-00-04", "at": "0000-00-00 00:00:00", "ts": "0000-00-00 00:00:00"}
+    assert run("sql", on=mariadb.url, query="select * from t")["rows"] == [row]

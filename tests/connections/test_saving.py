@@ -162,3 +162,59 @@ def test_a_secret_in_a_result_does_not_reach_the_table(flow, shop, monkeypatch):
     steps = "[{set: {said: \"key {{ secret('key') }}\"}}]"
     flow(f"steps: [{{each: [1], steps: {steps}, save: {{table: t, on: shop, upsert: item}}}}]")
     assert shop.query("select * from t") == [(1, "key ***")]
+
+
+def error_of(*arguments, **options):
+    try:
+        return fanfold.each(*arguments, **options).error
+    except fanfold.FanfoldError as error:
+        return str(error)
+
+
+LOOSE = "create collation loose (provider = icu, locale = 'und-u-ks-level1', deterministic = false)"
+UUID = "0a0a0a0a-0a0a-4a0a-8a0a-0a0a0a0a0a0a"
+COLLATED = {  # what to run first, the type, two keys that it takes for one, and one that is apart
+    "sqlite": [("", "text collate nocase", "aé", "Aé", "aÉ"), ("", "text collate rtrim", "a", "a ", "A")],
+    "duckdb": [("", "text collate nocase.noaccent", "a", "Á", "b"), ("", "uuid", UUID, UUID.upper(), UUID[:-1] + "b")],
+    "postgres": [
+        ("create extension citext", "citext", "a", "A", "á"),
+        (LOOSE, "text collate loose", "Straße", "strasse", "strase"),
+        ("", "char(3)", "a", "a ", "A"),
+        ("", "uuid", UUID, UUID.upper(), UUID[:-1] + "b"),
+    ],
+    "mariadb": [
+        ("", "varchar(9)", "a", "Á ", "b"),
+        ("", "varchar(9) collate utf8mb4_unicode_ci", "Straße", "strasse", "strase"),
+        ("", "varchar(9) collate utf8mb4_bin", "a", "a ", "A"),
+    ],
+}
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_keys_that_the_table_takes_for_one_are_refused(home, shop, stream):
+    for number, (first, type, one, same, other) in enumerate(COLLATED[shop.kind]):
+        if first:
+            shop.query(first)
+        shop.query(f"create table t{number} (item {type} primary key, result int)")
+        options = {"save": fanfold.Table(f"t{number}", on="shop", upsert="item"), "stream": stream, "fresh": True}
+        assert fanfold.each([one, other], len, **options).state == "success"
+        assert shop.query(f"select count(*) from t{number}") == [(2,)]
+        message = error_of([one, other, same], len, **options)
+        assert "same key to upsert by" in message and repr(same) in message
+
+
+@only_sqlite
+@pytest.mark.parametrize(
+    ("key", "said", "most_calls"),
+    [("emial", "Did you mean 'email'", 0), ("di", "Did you mean 'id'", 0), ("nothing", "neither the items nor", 2)],
+)
+def test_a_mistyped_key_of_a_new_table_is_found_before_the_work(home, shop, key, said, most_calls):
+    calls, items = [], [{"id": n, "email": "a@example.com"} for n in range(100)]
+
+    def pay(item):
+        calls.append(item)
+        return {"receipt": item["id"]}
+
+    assert said in error_of(items, pay, concurrency=2, save=fanfold.Table("t", on="shop", upsert=key))
+    assert len(calls) <= most_calls
+    assert fanfold.each(items, pay, fresh=True, save=fanfold.Table("t", on="shop", upsert="receipt")).state == "success"

@@ -124,8 +124,13 @@ def test_a_time_stays_the_same_instant_in_a_column_without_a_zone(opened, databa
 def test_values_of_the_source_are_one_key_if_the_table_takes_them_for_one(opened, database):
     database.query("create table t (id int primary key, code varchar(9) unique)")
     by_number, by_text = opened(database.url), opened(database.url, keys=("code",))
-    assert {by_number.key_of({"ID": id}) for id in (70, 70.0, "070", Decimal("70.00"))} == {"70"}
-    assert [by_text.key_of({"code": code}) for code in ("70", "070", None)] == ["70", "070", None]
+    assert {
+        key.compared for key in by_number.source_keys.of([{"ID": id} for id in (70, 70.0, "070", Decimal("70.00"))])
+    } == {"70"}
+    assert [key.text for key in by_text.source_keys.of([{"code": code} for code in ("70", "070", None)])] == [
+        "70",
+        "070",
+    ]
 
 
 def test_rows_that_exist_are_updated_without_their_required_columns(opened, database):

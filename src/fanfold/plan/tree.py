@@ -164,17 +164,30 @@ class Save(Struct, frozen=True, kw_only=True):
     spares: tuple[str, ...] = ()  # paths and globs that the fan-out, or a query before it, is seen to read
 
 
+class SinkKey(Struct, frozen=True, gc=False):
+    place: int  # of its record
+    text: str
+    compared: str  # equal for keys that the sink takes for one, such as `a` and `A` under some collations
+
+
 class Sink(Protocol):
     """Takes successful results while a fan-out runs. Being given one again must leave it there once."""
 
     name: str
     is_local: bool  # a file, which is lost with its machine
 
-    def key_of(self, record: Any) -> str | None:
-        """What it will know this record of the source by, if the source tells."""
+    @property
+    def is_new(self) -> bool:
+        """It will be made from the first results."""
 
-    def check_fields(self, fields: list[str]) -> None:
-        """Raises Failure if records with no fields but these could not be told apart."""
+    def keys_of(self, records: list[Any]) -> list[SinkKey]:
+        """What it will know these records of the source by, for those where the source tells."""
+
+    def check_fields(self, fields: list[str], *, are_all: bool) -> None:
+        """Raises Failure if records with these fields could not be told apart."""
+
+    def check_result(self, item: Any, result: Any, *, batched: bool, result_type: OutputType) -> None:
+        """Raises Failure if it could not be made from results like this."""
 
     async def check(self) -> None:
         """Raises Failure if it could take no result."""

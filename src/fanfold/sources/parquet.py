@@ -16,6 +16,7 @@ import msgspec
 
 from fanfold.errors import DataError
 from fanfold.sources import duck
+from fanfold.sources.duck_values import exact_query
 from fanfold.sources.opened import Opened
 from fanfold.sources.source import Columns, Layout, Reading
 from fanfold.values import Array, File, to_text
@@ -31,6 +32,7 @@ _ARRAY_TYPES = {dtype: kind for kind, dtype in _DTYPES.items()} | {"float16": "F
 _STAGED_BYTES = 1 << 20
 _ROW_GROUP_BYTES = 4 << 20
 _COUNT = "SELECT num_rows FROM parquet_file_metadata(?)"
+_ROWS = "FROM read_parquet(?, hive_partitioning = false)"
 _MAX_DIGITS = 38  # of a DECIMAL
 
 
@@ -41,8 +43,9 @@ def read(file: Opened) -> Reading:
     try:
         with file.on_disk() as path, _connect(path.parent) as connection:
             [(file.extent.total,)] = connection.execute(_COUNT, [_literally(path)]).fetchall()
-            connection.execute("FROM read_parquet(?, hive_partitioning = false)", [_literally(path)])
-            types = [str(column[1]) for column in connection.description]
+            columns = [row[:2] for row in connection.execute(f"DESCRIBE {_ROWS}", [_literally(path)]).fetchall()]
+            types = [type for _, type in columns]
+            connection.execute(exact_query(connection, _ROWS, columns) or _ROWS, [_literally(path)])
             yield Layout("parquet", columns=(names := duck.column_names(connection)), types=types)
             arrays = {name: _DTYPES[kind] for name, kind in zip(names, types, strict=True) if kind in _DTYPES}
             for records in duck.records(connection):

@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from fanfold.engine.fanout.identities import inherit_appended
+from fanfold.engine.fanout.sinking import sink_keys
 from fanfold.engine.replay import ReplayState
 from fanfold.errors import DataError, Halt, SourceError
 from fanfold.journal import FanOut, StoredList
@@ -189,16 +190,15 @@ class GrowingLog:
         if self._sink_keys is None:
             self.flush()
             stored = self.journal.stored_list(self.fanout.shape.records or self.fanout.shape.items)
-            keys = (key for key in map(sink.key_of, stored) if key is not None)
-            self._sink_keys = _filled(_digest(key_bytes(key)) for key in keys)
-        keyed = [(place, key) for place, key in enumerate(map(sink.key_of, records)) if key is not None]
-        digests = [_digest(key_bytes(key)) for _, key in keyed]
+            self._sink_keys = _filled(_digest(key_bytes(key.compared)) for key in sink_keys(sink, stored))
+        keys = sink.keys_of(records)
+        digests = [_digest(key_bytes(key.compared)) for key in keys]
         taken = self._sink_keys.among(digests)
-        for (place, key), digest in zip(keyed, digests, strict=True):
+        for key, digest in zip(keys, digests, strict=True):
             if digest in taken:
-                return place, (
-                    f"has the same key to upsert by as an earlier one, {key!r}, so one result would replace the other. "
-                    "Upsert by more columns, or give a 'key', which drops repeats."
+                return key.place, (
+                    f"has the same key to upsert by as an earlier one, {key.text!r}, so one result would replace the "
+                    "other. Upsert by more columns, or give a 'key', which drops repeats."
                 )
             taken.add(digest)
         self._sink_keys.update(digests)

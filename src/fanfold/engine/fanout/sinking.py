@@ -6,8 +6,9 @@ from their checkpoints and written again, which a sink takes without harm.
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager, suppress
+from itertools import chain, islice
 from typing import Any
 
 from fanfold.engine.context import Attempt
@@ -16,11 +17,12 @@ from fanfold.engine.replay import ReplayState
 from fanfold.errors import Failure, Halt, SourceError
 from fanfold.journal import Cause, FanOut, Journal, State, item_key
 from fanfold.journal.codec import Codec
-from fanfold.plan import Each, Sink
+from fanfold.plan import Each, Sink, SinkKey
 from fanfold.values import Scope, loaded
 
 LINGER_SECONDS = 0.5  # for a batch to fill
 BATCH_ROWS, BATCH_BYTES = 2000, 4 << 20
+_KEYS_AT_ONCE = 250
 PATIENCE_SECONDS = 60  # with a sink that is down
 LAST_WRITE_SECONDS = 5  # when the run is stopping
 
@@ -42,16 +44,14 @@ async def open_sink(
         return None
     try:
         await sink.check()
-        # Any other result may bring the key.
-        if each.result_type == "command" and (columns := fanout.shape.layout.get("columns")):
-            sink.check_fields([*columns, "stdout", "result.stdout"])
+        _check_fields(sink, each, fanout, replay.run.journal)
     except Failure as failure:
         message = f"the results cannot be saved to {sink.name}: {failure}"
         if not fresh:
             await replay.run.stop(Halt(message))
         raise SourceError(message) from None
     if fresh and not each.skip:
-        _check_keys(sink, fanout, replay)
+        _check_keys(sink, fanout, replay.run.journal)
     if replay.run.settings.sample:
         return None
     if fanout.shape.sink != known_as:
@@ -63,18 +63,41 @@ async def open_sink(
     return sink
 
 
-def _check_keys(sink: Sink, fanout: FanOut, replay: ReplayState) -> None:
-    def keys() -> Iterator[tuple[int, str]]:
-        for index, item in enumerate(replay.run.journal.items(fanout, 0, fanout.total)):
-            for record in [item] if fanout.shape.records is None else item:
-                if (key := sink.key_of(record)) is not None:
-                    yield index, key
+def _check_fields(sink: Sink, each: Each, fanout: FanOut, journal: Journal) -> None:
+    if columns := fanout.shape.layout.get("columns"):
+        are_all = each.result_type == "command"  # any other result may bring the key
+        sink.check_fields([*columns, "stdout", "result.stdout"] if are_all else columns, are_all=are_all)
+    elif sink.is_new:
+        first = islice(_records(fanout, journal), BATCH_ROWS)
+        fields = (field for record in first for field in (record if isinstance(record, dict) else ["item"]))
+        sink.check_fields(list(map(str, dict.fromkeys(fields))), are_all=False)
 
-    if repeat := first_repeat(keys):
-        raise SourceError(
-            "items {} and {} have the same key to upsert by, {!r}, so one result would replace the other. Remove one, "
-            "or upsert by more columns.".format(*repeat)
-        )
+
+def _records(fanout: FanOut, journal: Journal) -> Iterator[Any]:
+    items = journal.items(fanout, 0, fanout.total)
+    return items if fanout.shape.records is None else chain.from_iterable(items)
+
+
+def sink_keys(sink: Sink, records: Iterable[Any]) -> Iterator[SinkKey]:
+    remaining, start = iter(records), 0
+    while part := list(islice(remaining, _KEYS_AT_ONCE)):
+        yield from (SinkKey(start + key.place, key.text, key.compared) for key in sink.keys_of(part))
+        start += len(part)
+
+
+def _check_keys(sink: Sink, fanout: FanOut, journal: Journal) -> None:
+    def keys() -> Iterator[SinkKey]:
+        return sink_keys(sink, _records(fanout, journal))
+
+    if not (repeat := first_repeat(lambda: ((key.place, key.compared) for key in keys()))):
+        return
+    first, second = islice((key for key in keys() if key.place in repeat[:2]), 2)
+    which = "items" if fanout.shape.records is None else "records"
+    alike = "" if first.text == second.text else f" (to the table, {second.text!r} is equal to that)"
+    raise SourceError(
+        f"{which} {first.place} and {second.place} have the same key to upsert by, {first.text!r}{alike}, so one "
+        "result would replace the other. Remove one, or upsert by more columns."
+    )
 
 
 async def _write_earlier(sink: Sink, fanout: FanOut, replay: ReplayState) -> None:
@@ -124,6 +147,7 @@ class SinkWriter:
         self._waiting: list[Ending] = []
         self._bytes = 0
         self.is_full = False
+        self._is_unproven = sink.is_new  # until a result has shown that the key is there
         self._writing = asyncio.Lock()
         self._full = asyncio.Event()
         self._writer: asyncio.Task[None] | None = None
@@ -132,16 +156,29 @@ class SinkWriter:
         """Those that are added without a wait between them end together."""
         self._waiting.append(ending)
         self._bytes += len(ending[-1]) + self._fanout.shape.item_bytes
-        self.is_full = len(self._waiting) >= BATCH_ROWS or self._bytes >= BATCH_BYTES
+        self.is_full = len(self._waiting) >= BATCH_ROWS or self._bytes >= BATCH_BYTES or self._is_unproven
 
     async def make_room(self) -> None:
         """One batch fills while another is written."""
         if self._writer and self._writer.done():
             self._writer.result()
+        if self._is_unproven:
+            await self._check_first_result()
         async with self._writing:
             if self.is_full:
                 self._full.set()
         await asyncio.sleep(0)
+
+    async def _check_first_result(self) -> None:
+        """Before another item starts."""
+        for *_, item, packed in islice((ending for ending in self._waiting if ending[1] <= State.REUSED), 1):
+            [result] = loaded(self._journal.codec_with(self._journal.roots, None).unpack_all([packed]))
+            batched, result_type = self._fanout.shape.records is not None, self._journal.result_type(self._fanout)
+            try:
+                self._sink.check_result(loaded(item), result, batched=batched, result_type=result_type)
+            except Failure as failure:
+                await self._parent.run.stop(Halt(f"the results cannot be saved to {self._sink.name}: {failure}"))
+            self._is_unproven = self.is_full = False
 
     async def flush(self) -> None:
         async with self._writing:

@@ -9,7 +9,7 @@ import re
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import Any
 
@@ -17,24 +17,23 @@ import duckdb
 
 from fanfold.errors import Failure
 from fanfold.sources import duck
+from fanfold.sources.duck_values import exact_query
 from fanfold.tasks.base import Context
 from fanfold.tasks.sql.connection import Connection
 from fanfold.tasks.sql.pool import Execution, Pool
 from fanfold.tasks.sql.result import Rows, Take
-from fanfold.tasks.sql.statements import Request, Statement
+from fanfold.tasks.sql.statements import Request, Statement, refusal
 from fanfold.templates.splice.sql_text import tokens
 from fanfold.values import File
 
 _READS = {"SELECT", "SET", "VARIABLE_SET", "LOAD"}
 _TRANSACTIONAL = {"SELECT", "INSERT", "UPDATE", "DELETE", "MERGE_INTO", "CREATE", "DROP", "ALTER"}
+_ABOUT_TABLES = {"SHOW", "DESCRIBE", "DESC", "SUMMARIZE", "PRAGMA"}
 _STATUS_COLUMNS = (["Count"], ["Success"])  # how DuckDB answers a statement that returns no rows
 _MAY_PASS = {"IOException", "HTTPException", "TransactionException", "OutOfMemoryException", "ConnectionException"}
 _PATH_AFTER = {"COPY": ("TO",), "ATTACH": ("ATTACH", "DATABASE", "EXISTS"), "EXPORT": ("DATABASE", "TO")}
 _PATH_AFTER["IMPORT"] = _PATH_AFTER["EXPORT"]
-_EXACT_INTERVAL = (
-    "CASE WHEN year({0}) = 0 AND month({0}) = 0 THEN {0}::UNION(span INTERVAL, text VARCHAR)"
-    " ELSE {0}::VARCHAR::UNION(span INTERVAL, text VARCHAR) END"
-)
+_LIKE_INFINITY = (date.min, date.max, datetime.min, datetime.max)
 _WEB = re.compile(r"https?://")
 _NEEDS_HTTPFS = re.compile(r"\b(s3[an]?|gcs|gs|r2|hf)://")
 
@@ -64,26 +63,27 @@ class _Database(Pool):
             connection = cleanup.enter_context(self._connect(request))
             cleanup.enter_context(execution.stopped_by(connection.interrupt))
             steps = [
-                (parsed, statement.values)
+                (parsed, statement)
                 for statement in _without_httpfs(request)
                 for parsed in connection.extract_statements(_anchored(statement, request.folder))
             ]
             kinds = [parsed.type.name for parsed, _ in steps]
-            if self.on.path and not _READS.issuperset(kinds):
+            returns = any("RETURNING" in statement.words for _, statement in steps)
+            if self.on.path and (returns or not _READS.issuperset(kinds)):
                 cleanup.enter_context(execution.holding(self._writing))
                 cleanup.callback(connection.close)  # rolls back before the next writer starts
             transaction = request.transaction
             if transaction is None:  # or another attempt would repeat the first half
-                transaction = len(kinds) > 1 and _TRANSACTIONAL.issuperset(kinds)
+                transaction = (len(kinds) > 1 or returns) and _TRANSACTIONAL.issuperset(kinds)
             if transaction:
                 connection.begin()
-            for number, (parsed, values) in enumerate(steps):
+            rows = Rows()
+            for number, (parsed, statement) in enumerate(steps):
                 if number and request.take_earlier:
-                    request.take_earlier(_rows(connection, kinds[number - 1]))
+                    request.take_earlier(rows)
                 execution.give_up_if_interrupted()
-                numbers = (int(name) for name in parsed.named_parameters if name.isdigit())
-                _execute(connection, parsed, {str(n): _local(values[n - 1]) for n in numbers if 0 < n <= len(values)})
-            yield _rows(connection, kinds[-1]) if steps else Rows()
+                rows = _execute(connection, parsed, statement, transaction)
+            yield rows
             if transaction:
                 connection.commit()
 
@@ -120,26 +120,44 @@ def explain(error: Exception) -> Failure | None:
     return Failure(message, kind="sql", status=status, retryable=status in _MAY_PASS)
 
 
-def _execute(connection: Any, parsed: Any, values: dict[str, Any]) -> None:
-    """DuckDB hands a month over as 30 days, so a query that gives intervals is made again, with those as text."""
+def _execute(connection: Any, parsed: Any, statement: Statement, in_transaction: bool) -> Rows:
+    given, numbers = statement.values, (int(name) for name in parsed.named_parameters if name.isdigit())
+    values = {str(n): _local(given[n - 1]) for n in numbers if 0 < n <= len(given)}
+    changes = statement.keyword == "WITH" and not statement.is_select
+    if parsed.type.name == "SELECT" and statement.keyword not in _ABOUT_TABLES and not changes:
+        return Rows.of(connection.execute(_exact_query(connection, parsed, values, in_transaction) or parsed, values))
     connection.execute(parsed, values)
-    if parsed.type.name != "SELECT" or all(str(type) != "INTERVAL" for _, type, *_ in connection.description):
-        return
-    columns = []
-    for number, (name, type, *_) in enumerate(connection.description, 1):
-        value = _EXACT_INTERVAL.format(f"#{number}") if str(type) == "INTERVAL" else f"#{number}"
-        columns.append(value + ' AS "' + name.replace('"', '""') + '"')
-    connection.execute(f"SELECT {', '.join(columns)} FROM (\n{parsed.query}\n)", values)
+    if parsed.type.name != "SELECT" and duck.column_names(connection) in _STATUS_COLUMNS:
+        return Rows(changed=sum(count or 0 for (count,) in connection.fetchall()))
+    rows = Rows.of(connection)
+    rows.rows = _never_infinite(rows.rows)
+    return rows
+
+
+def _exact_query(connection: Any, parsed: Any, values: dict[str, Any], in_transaction: bool) -> str | None:
+    try:
+        described = connection.execute(f"DESCRIBE {parsed.query}", values).fetchall()
+    except duckdb.Error:
+        if not in_transaction:  # which the error has ended
+            connection.execute(parsed, values)  # for a message that quotes the query as it is written
+        raise
+    text = "".join(token.text for token in tokens(parsed.query) if token.text != ";")
+    return exact_query(connection, text, [(name, type) for name, type, *_ in described])
+
+
+def _never_infinite(rows: Iterator[Any]) -> Iterator[Any]:
+    """For a statement that cannot be put inside another, which would tell."""
+    for row in rows:
+        if any(value in _LIKE_INFINITY for value in row if isinstance(value, date)):
+            raise refusal(
+                "this statement returns the year 1 or 9999, which is also how DuckDB hands over `infinity`. "
+                "Cast that column to text: ::varchar."
+            )
+        yield row
 
 
 def _local(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, File) else list(map(_local, value)) if type(value) is list else value
-
-
-def _rows(connection: Any, kind: str) -> Rows:
-    if kind != "SELECT" and duck.column_names(connection) in _STATUS_COLUMNS:
-        return Rows(changed=sum(count or 0 for (count,) in connection.fetchall()))
-    return Rows.of(connection)
 
 
 def _mentions(request: Request, pattern: re.Pattern[str]) -> bool:

@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from fanfold.errors import Failure
+from fanfold.plan import SinkKey
 from fanfold.sinks.records import records_of
 from fanfold.tasks.base import Context, Options, TaskType
 from fanfold.tasks.sql import connection
-from fanfold.tasks.sql.tables.columns import check_keys
+from fanfold.tasks.sql.tables.columns import check_keys, check_spelling, columns_for
 from fanfold.tasks.sql.tables.writer import TableWriter, check_connection
 from fanfold.tasks.threads import Threads
 from fanfold.values import OutputType
@@ -47,11 +48,22 @@ class TableSink:
             if not self._turn.locked():  # or a write that was given up still has the connection
                 await self._threads.submit(self._writer.close)
 
-    def key_of(self, record: Any) -> str | None:
-        return self._writer.key_of(record if isinstance(record, dict) else {"item": record})
+    @property
+    def is_new(self) -> bool:
+        return self._writer.is_new
 
-    def check_fields(self, fields: Sequence[str]) -> None:
-        check_keys(self._writer.keys, fields)
+    def keys_of(self, records: Sequence[Any]) -> list[SinkKey]:
+        return self._writer.source_keys.of(records)
+
+    def check_fields(self, fields: Sequence[str], *, are_all: bool) -> None:
+        if are_all:
+            check_keys(self._writer.keys, fields)
+        elif self.is_new:
+            check_spelling(self._writer.keys, fields)
+
+    def check_result(self, item: Any, result: Any, *, batched: bool, result_type: OutputType) -> None:
+        if (records := records_of([item], [result], batched=batched, result_type=result_type)).places:
+            columns_for(records, self._writer.keys)
 
     async def check(self) -> None:
         if not self._is_checked:

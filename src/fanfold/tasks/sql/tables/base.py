@@ -32,6 +32,7 @@ class Column(NamedTuple):
         return self.scale is not None or self.kind not in ("datetime", "other")
 
 
+Collation = Callable[[list[str]], Iterable[str]]  # gives equal texts for those that are one key
 Block = dict[Column, list[Any]]  # some rows, as the values of each of their columns
 
 
@@ -120,6 +121,10 @@ class TableDriver(ABC):
 
     @abstractmethod
     def unique_keys(self) -> list[list[str]]: ...
+
+    def collation(self, key: Column, keys: Sequence[Column]) -> Collation | None:
+        """How the unique index on `keys` compares that column, unless it takes only equal texts for one."""
+        return None
 
     def create(self, kinds: Mapping[str, str], keys: Sequence[str]) -> None:
         columns = [f"{self.quoted(name)} {self.type_for(kind, name in keys)}" for name, kind in kinds.items()]

@@ -3,6 +3,7 @@
 import datetime as dt
 from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
+from difflib import SequenceMatcher
 from itertools import count
 from operator import itemgetter
 from typing import Any
@@ -125,6 +126,22 @@ def check_keys(keys: Sequence[str], fields: Sequence[str]) -> None:
         if key.lower() not in map(str.lower, fields):
             hint = suggest(key, fields, "fields")
             raise _refusal(f"neither the items nor their results have {key!r}, the key to upsert by. {hint}")
+
+
+def check_spelling(keys: Sequence[str], fields: Sequence[str]) -> None:
+    """Of keys that the results may still bring, and that no table confirms."""
+    for key in keys:
+        if key.lower() not in map(str.lower, fields):
+            for field in fields:
+                if _is_slip(key.lower(), field.lower()) and field not in keys:
+                    raise _refusal(
+                        f"the items have no {key!r}, the key to upsert by. Did you mean {field!r}? "
+                        f"If the results have {key!r}, create the table first."
+                    )
+
+
+def _is_slip(written: str, meant: str) -> bool:
+    return sorted(written) == sorted(meant) or SequenceMatcher(None, written, meant).ratio() >= 0.8
 
 
 def _values(maps: Iterable[dict[Any, Any]]) -> dict[Any, list[Any]]:

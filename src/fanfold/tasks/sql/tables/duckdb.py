@@ -8,7 +8,7 @@ from typing import Any
 from fanfold.errors import Failure
 from fanfold.sources import duck
 from fanfold.tasks.sql.duckdb import explain
-from fanfold.tasks.sql.tables.base import Block, Column, TableDriver, as_json, changed_by_update
+from fanfold.tasks.sql.tables.base import Block, Collation, Column, TableDriver, as_json, changed_by_update
 from fanfold.values import to_json
 
 _OURS = """
@@ -26,6 +26,7 @@ _CONSTRAINTS = f"""
     WHERE {_OURS} AND constraint_type IN ('PRIMARY KEY', 'UNIQUE')
 """
 _INDEXES = f"SELECT expressions::VARCHAR[] FROM duckdb_indexes() WHERE {_OURS} AND is_unique"
+_DEFINITION = f"SELECT sql FROM duckdb_tables() WHERE {_OURS}"
 _NESTED = re.compile(r"JSON$|STRUCT|MAP|UNION|.*\]$")
 
 
@@ -58,6 +59,17 @@ class Driver(TableDriver):
     def unique_keys(self) -> list[list[str]]:
         indexes = [[name.strip('"') for name in names] for (names,) in self._about(_INDEXES)]
         return [names for (names,) in self._about(_CONSTRAINTS)] + indexes
+
+    def collation(self, key: Column, keys: Sequence[Column]) -> Collation | None:
+        if key.type == "UUID":
+            return lambda texts: (re.sub("[-{}]", "", text.lower()) for text in texts)
+        if key.type != "VARCHAR" or not any("COLLATE" in text for (text,) in self._about(_DEFINITION)):
+            return None
+        # Among the column's values, each text takes on its collation, which a hash follows.
+        among = f"SELECT {self.quoted(key.name)} AS key, 0 AS n FROM {self.quoted_table} WHERE false"
+        given = "SELECT * FROM unnest(from_json($1, '[\"VARCHAR\"]')) WITH ORDINALITY"
+        query = f"SELECT hash(key)::VARCHAR FROM ({among} UNION ALL {given}) ORDER BY n"
+        return lambda texts: [text for (text,) in self.execute(query, to_json(texts).decode()).fetchall()]
 
     def _about(self, query: str) -> Any:
         return self.execute(query, *[None, *self.parts][-2:]).fetchall()

@@ -9,7 +9,7 @@ from typing import Any
 from fanfold.errors import DataError, Failure
 from fanfold.tasks.sql.connection import Connection
 from fanfold.tasks.sql.mysql import Server, adapted
-from fanfold.tasks.sql.tables.base import Block, Column, TableDriver, changed_by_update, holds_only
+from fanfold.tasks.sql.tables.base import Block, Collation, Column, TableDriver, changed_by_update, holds_only
 
 # Otherwise a value that does not fit is cut, and a key of 0 replaced, with only a warning.
 _SESSION = """
@@ -23,6 +23,7 @@ _COLUMNS = f"""
         IF(data_type IN ('float', 'double'), NULL, numeric_scale)
     FROM information_schema.columns WHERE {_OURS} AND COALESCE(generation_expression, '') = '' ORDER BY ordinal_position
 """
+_COLLATIONS = f"SELECT column_name, character_set_name, collation_name FROM information_schema.columns WHERE {_OURS}"
 _UNIQUE_KEYS = f"""
     SELECT index_name, IF(sub_part IS NULL, column_name, '') FROM information_schema.statistics
     WHERE {_OURS} AND NOT non_unique ORDER BY index_name
@@ -74,6 +75,20 @@ class Driver(TableDriver):
 
     def unique_keys(self) -> list[list[str]]:
         return [[name for _, name in index] for _, index in groupby(self._about(_UNIQUE_KEYS), itemgetter(0))]
+
+    def collation(self, key: Column, keys: Sequence[Column]) -> Collation | None:
+        charset, name = {column: rest for column, *rest in self._about(_COLLATIONS)}[key.name]
+        if name is None or name.endswith(("nopad_bin", "0900_bin")):
+            return None
+        collated = f"CONVERT(%s USING {self.quoted(charset)}) COLLATE {self.quoted(name)}"
+        [(pads,)] = self.execute(f"SELECT {collated} = {collated}", "a", "a ").fetchall()
+
+        def weights(texts: list[str]) -> list[str]:
+            selected = ", ".join([f"HEX(WEIGHT_STRING({collated}))"] * len(texts))
+            stored = (text.rstrip(" ") for text in texts) if pads or key.type == "char" else texts
+            return list(self.execute(f"SELECT {selected}", *stored).fetchone())
+
+        return weights
 
     def _about(self, query: str) -> Any:
         return self.execute(query, *[None, *self.parts][-2:]).fetchall()

@@ -1,12 +1,13 @@
 """A table of PostgreSQL. A batch travels as one JSON text, which each column's own type then parses."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from fanfold.errors import Failure
 from fanfold.tasks.sql.connection import Connection
 from fanfold.tasks.sql.postgres import Server
-from fanfold.tasks.sql.tables.base import Block, Column, TableDriver, as_json, changed_by_update
+from fanfold.tasks.sql.tables.base import Block, Collation, Column, TableDriver, as_json, changed_by_update
 
 _COLUMNS = """
     SELECT attname, format_type(atttypid, atttypmod), attnotnull AND NOT atthasdef AND attidentity = '',
@@ -22,6 +23,17 @@ _UNIQUE_KEYS = """
     WHERE indrelid = to_regclass($1) AND indisunique AND indisvalid AND indimmediate
         AND indpred IS NULL AND indexprs IS NULL
 """
+# A key column's type, or that under its domain, and the index's collation if that takes different texts for equal.
+_COMPARED_AS = """
+    SELECT base.typname, (SELECT oid::regcollation::text FROM pg_collation WHERE oid = used AND NOT collisdeterministic)
+    FROM pg_index, unnest(indkey::int2[], indcollation::oid[]) AS part(number, used), pg_attribute,
+        pg_type AS own, pg_type AS base
+    WHERE indrelid = to_regclass($1) AND indisunique AND attrelid = indrelid AND attnum = number AND attname = $2
+        AND indnkeyatts = cardinality($3::text[])
+        AND own.oid = atttypid AND base.oid = coalesce(nullif(own.typbasetype, 0), own.oid)
+"""
+_FORMS = {"citext": "lower(key)", "bpchar": "rtrim(key, ' ')", "uuid": "translate(lower(key), '-{}', '')"}
+_HASH = "hashtextextended(key COLLATE {}, {})"  # of the sort key, which SQL cannot get itself
 
 
 class Driver(TableDriver):
@@ -56,6 +68,21 @@ class Driver(TableDriver):
 
     def unique_keys(self) -> list[list[str]]:
         return [names for (names,) in self.execute(_UNIQUE_KEYS, self.quoted_table)]
+
+    def collation(self, key: Column, keys: Sequence[Column]) -> Collation | None:
+        names = [each.name for each in keys]
+        for type, loose in self.execute(_COMPARED_AS, self.quoted_table, key.name, names).fetchall():
+            if (
+                form := f"concat({_HASH.format(loose, 0)}, ' ', {_HASH.format(loose, 1)})"
+                if loose
+                else _FORMS.get(type)
+            ):
+                query = f"SELECT {form} FROM unnest($1::text[]) WITH ORDINALITY AS given(key, n) ORDER BY n"
+                return partial(self._folded, query)
+        return None
+
+    def _folded(self, query: str, texts: list[str]) -> list[str]:
+        return [text for (text,) in self.execute(query, [text.replace("\0", "\1") for text in texts])]
 
     def upsert(self, block: Block, keys: Sequence[Column]) -> None:
         target = f"{self.quoted_table} ({self.listed(block)}) OVERRIDING SYSTEM VALUE"

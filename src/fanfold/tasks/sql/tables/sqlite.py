@@ -1,14 +1,19 @@
 """A table of SQLite."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from fanfold.errors import Failure
 from fanfold.tasks.sql import sqlite
-from fanfold.tasks.sql.tables.base import Block, Column, TableDriver, changed_by_update, holds_only
+from fanfold.tasks.sql.tables.base import Block, Collation, Column, TableDriver, changed_by_update, holds_only
 
 _COLUMNS = """SELECT name, type, "notnull" AND dflt_value IS NULL AND NOT pk, pk FROM pragma_table_info(?, ?)"""
 _INDEXES = """SELECT name FROM pragma_index_list(?, ?) WHERE "unique" AND NOT partial"""
+_FOLDS: dict[str, Callable[[str], str]] = {
+    "NOCASE": lambda text: text.encode(errors="surrogatepass").lower().decode(errors="surrogatepass"),  # only ASCII
+    "RTRIM": lambda text: text.rstrip(" "),
+}
 _AFFINITIES = {
     "INT": "integer or double",
     **dict.fromkeys(("CHAR", "CLOB", "TEXT", "BLOB", "ANY"), "other"),
@@ -47,6 +52,13 @@ class Driver(TableDriver):
         columns = "SELECT name FROM pragma_index_info(?)"
         indexes = [[name for (name,) in self.execute(columns, index)] for (index,) in self._about(_INDEXES)]
         return [[name for name, *_, is_primary in self._about(_COLUMNS) if is_primary], *indexes]
+
+    def collation(self, key: Column, keys: Sequence[Column]) -> Collation | None:
+        for (index,) in self._about(_INDEXES):
+            collations = dict(self.execute("SELECT name, upper(coll) FROM pragma_index_xinfo(?) WHERE key", index))
+            if collations.keys() == {each.name for each in keys} and (fold := _FOLDS.get(collations[key.name])):
+                return partial(map, fold)
+        return None
 
     def _about(self, query: str) -> Any:
         return self.execute(query, self.parts[-1], ["main", *self.parts][-2]).fetchall()

@@ -3,15 +3,13 @@
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
-from typing import Any
 
 from fanfold.errors import DataError, Failure
 from fanfold.sinks.records import Records
 from fanfold.tasks.sql import connection
 from fanfold.tasks.sql.tables.base import TableDriver
 from fanfold.tasks.sql.tables.columns import ColumnMap, columns_for
-from fanfold.tasks.sql.tables.exactness import key_text
-from fanfold.values import to_text
+from fanfold.tasks.sql.tables.keys import Keys
 
 _KINDS = ("duckdb", "postgres", "sqlite", "mysql")
 
@@ -36,7 +34,9 @@ class TableWriter:
             self.name, self.keys = f"{table} of {found}", keys
             self.is_local = found.is_file
             found = found.located(folder, run_folder)
-            self._driver: TableDriver = import_module(f"{__package__}.{found.kind}").Driver(found, table)
+            driver = import_module(f"{__package__}.{found.kind}").Driver
+            self._driver: TableDriver = driver(found, table)
+            self.source_keys = Keys(driver(found, table), keys)
         except ValueError as error:
             raise DataError(str(error), kind="connection") from None
         self._columns: ColumnMap | None = None  # until the table is there
@@ -50,16 +50,11 @@ class TableWriter:
                 return
             self._columns = ColumnMap(self._driver.table, columns, self.keys)
             self._driver.check_upsert(self._columns.keys)
+        self.source_keys.compare_as(self._columns.keys)
 
-    def key_of(self, fields: dict[Any, Any]) -> str | None:
-        """What tells the row of this record of the source from others, if the source has the key."""
-        texts = []
-        for at, key in enumerate(self.keys):
-            name = key if key in fields else next((each for each in fields if str(each).lower() == key.lower()), key)
-            if (value := fields.get(name)) is None:
-                return None
-            texts.append(key_text(value, self._columns.keys[at] if self._columns else None))
-        return texts[0] if len(texts) == 1 else to_text(texts)
+    @property
+    def is_new(self) -> bool:
+        return self._columns is None
 
     def write(self, records: Records) -> dict[int, Failure]:
         """Commits the records of all items but those that it gives a failure for, by their place.
@@ -104,4 +99,5 @@ class TableWriter:
         return None
 
     def close(self) -> None:
+        self.source_keys.close()
         self._driver.close()
