@@ -2,13 +2,13 @@ import runpy
 import subprocess
 import sys
 import threading
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from functools import partial
 
 import pytest
-from llm.batch_standin import answer
+from llm.batch_standin import Batches, answer
 from llm.standin import only
-from support import Reply, counts, files_holding, wait_until, write
+from support import Reply, Server, counts, files_holding, wait_until, write
 
 import fanfold
 from fanfold.tasks.llm.batch import job
@@ -249,3 +249,150 @@ def test_cancelling_a_killed_script_cancels_its_batch_or_says_that_it_cannot(mod
     batches.holding = False
     run = fanfold.retry(function=runpy.run_path("job.py")["work"])
     assert (run.values(), len(batches.batches)) == ([["A", "B"], ["C"]], 1 if key else 2)
+
+
+FLOW = """
+    steps:
+      - each: [a, b, c]
+        steps:
+          - {id: ask, llm: "{{ item }}", mode: batch}
+          - {id: last, set: done}
+"""
+
+
+@pytest.fixture
+def waiting(model, batches, cli):
+    """Starts a command, and kills it while its batch is at the provider. Later batches end at once."""
+
+    def start(*arguments):
+        look = batches.look
+        batches.look = lambda batch: batch if batch is batches.batches[0] else look(batch)
+        running = cli.start(*arguments)
+        wait_until(lambda: model.hits["/v1/batches/batch_0"], "a look at the batch")
+        running.kill()
+        return lambda: look(batches.batches[0])  # ends it
+
+    return start
+
+
+def statuses(batches):
+    return [batch["status"] for batch in batches.batches]
+
+
+@pytest.mark.parametrize(
+    "new", ['id: other, llm: "{{ item }}!", mode: batch', 'id: other, llm: "{{ item }}!"', "log: x"]
+)
+def test_a_step_cannot_be_renamed_or_removed_until_its_batch_is_collected_or_cancelled(batches, waiting, new):
+    waiting("run", write("flow.yaml", FLOW))
+    write("flow.yaml", FLOW.replace('id: ask, llm: "{{ item }}", mode: batch', new))
+    for go_on in (fanfold.retry, partial(fanfold.resume, update=True)):
+        with pytest.raises(fanfold.UsageError, match=r"batch_0.*'ask'.*fanfold cancel"):
+            go_on()
+    assert statuses(batches) == ["validating"]
+    fanfold.get().cancel()
+    assert (fanfold.retry().state, statuses(batches)[0]) == ("success", "cancelled")
+
+
+def test_a_step_that_is_only_renamed_keeps_its_batch(batches, waiting):
+    waiting("run", write("flow.yaml", FLOW))()
+    write("flow.yaml", FLOW.replace("id: ask", "id: other"))
+    assert (fanfold.resume(update=True).state, statuses(batches)) == ("success", ["completed"])
+
+
+@pytest.mark.parametrize("store", [None, "store"])
+def test_nothing_replaces_or_removes_a_run_before_its_batch_is_collected(batches, waiting, store):
+    place = {"state_store": store} if store else {}
+    end = waiting("run", write("flow.yaml", FLOW), *(["--state-store", store] if store else []))
+    end()
+    run = fanfold.get(**place)
+    assert run.status()["batches"] == ["batch_0"]
+    for refused in (
+        partial(fanfold.run, "flow.yaml", fresh=True),
+        partial(fanfold.prune, all=True),
+        partial(fanfold.prune, [run.id]),
+        partial(fanfold.retry, where="true"),
+    ):
+        with pytest.raises(fanfold.UsageError, match=r"paid for \(batch_0\)"):
+            refused(**place)
+    assert (fanfold.resume(**place).status()["batches"], statuses(batches)) == ([], ["completed"])
+    assert fanfold.prune(**place) == [run.id]
+
+
+@pytest.mark.parametrize("own_key", [False, True])
+def test_a_run_that_ends_without_its_batch_cancels_it_or_says_that_it_cannot(model, batches, waiting, cli, own_key):
+    text = FLOW.replace('llm: "{{ item }}"', 'llm: {prompt: "{{ item }}", api_key: k-4f1}') if own_key else FLOW
+    waiting("run", write("flow.yaml", text))
+    write("flow.yaml", text.replace("id: ask", "id: ask, when: false"))
+    said = cli.run("resume", "--update").stderr
+    if not own_key:
+        assert ("batch_0 is cancelled" in said, statuses(batches)) == (True, ["cancelled"])
+    else:
+        assert "cancel it at the provider" in said
+        assert "not collected: batch_0" in said
+        with pytest.raises(fanfold.UsageError, match="batch_0"):
+            fanfold.prune()
+        with pytest.raises(fanfold.Failure, match="batch_0"):
+            fanfold.get().cancel()
+    assert len(fanfold.prune()) == 1
+
+
+def test_a_run_that_fails_cancels_its_batch(model, batches, flow, monkeypatch):
+    def fail(request):
+        wait_until(lambda: model.hits["/v1/batches/batch_0"], "a look at the batch")
+        return 400
+
+    batches.holding = True
+    model.reply("/fail", fail)
+    monkeypatch.setattr("fanfold.tasks.llm.batch.service.LONGEST_FILLING", 0.05)  # the run never falls idle
+    run = flow(f"""
+        steps:
+          - each: [asks, fails]
+            concurrency: 2
+            stop_after: 1
+            stop_now: true
+            steps:
+              - {{when: "item == 'fails'", http: "{model.url}/fail"}}
+              - {{llm: {{prompt: hello, api_key: k-4f1}}, mode: batch}}
+    """)
+    assert (run.state, run.status()["batches"], statuses(batches)) == ("failed", [], ["cancelled"])
+
+
+@pytest.mark.parametrize("undone", [True, False])
+@pytest.mark.parametrize("most_lines", [1, 100])
+def test_a_function_that_asks_otherwise_submits_nothing_beside_its_batch(
+    batches, waiting, monkeypatch, undone, most_lines
+):
+    text = "import fanfold\ndef ask(word):\n    return fanfold.llm(word + PLUS, mode='batch')\n"
+    write("work.py", text.replace("PLUS", "open('plus').read()"))
+    write("plus", "1")
+    end = waiting("run", write("flow.yaml", "steps: [{each: [a, b], steps: [{python: 'work.py:ask'}]}]"))
+    write("plus", "2")
+    monkeypatch.setattr(job, "MOST_LINES", most_lines)
+    run = fanfold.resume()
+    assert "no step asks for the answers of batch_0" in run.status()["halt"]["message"]
+    assert statuses(batches) == ["validating"]
+    if undone:
+        write("plus", "1")
+        end()
+        assert (fanfold.resume().values(), statuses(batches)) == (["A1", "B1"], ["completed"])
+    else:
+        run.cancel()
+        assert (fanfold.retry().values(), statuses(batches)[0]) == (["A2", "B2"], "cancelled")
+
+
+@pytest.mark.parametrize("edited", [False, True])
+def test_another_server_gets_no_batch_until_the_first_is_cancelled(model, batches, waiting, monkeypatch, edited):
+    waiting("run", write("flow.yaml", FLOW))
+    with closing(Server()) as second:
+        others = Batches(second)
+        others.batches.append({"id": "batch_0", "status": "completed"})
+        second.reply("/v1/batches/batch_0(/cancel)?", 404)
+        if edited:
+            write("flow.yaml", FLOW.replace('"{{ item }}"', f'{{prompt: "{{{{ item }}}}", url: "{second.url}/v1"}}'))
+        else:
+            monkeypatch.setenv("FANFOLD_LLM_URL", f"{second.url}/v1")
+        run = fanfold.resume(update=True)
+        assert "give up batch_0" in run.status()["halt"]["message"]
+        assert len(others.batches) == 1
+        run.cancel()
+        assert (fanfold.retry().state, statuses(batches), len(others.batches)) == ("success", ["cancelled"], 2)

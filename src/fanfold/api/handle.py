@@ -9,6 +9,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Self, cast
 
+from fanfold.api.batches import cancel_outstanding
 from fanfold.api.following import Follower
 from fanfold.api.frames import Index
 from fanfold.api.launch import resume_run
@@ -16,7 +17,6 @@ from fanfold.api.live import Live
 from fanfold.api.ownership import Ownership, request_cancel
 from fanfold.api.pauses import Pause, give_answer, waiting
 from fanfold.api.results import Outcome, R, Results, T, failure_of
-from fanfold.api.shared_loop import run_shared
 from fanfold.api.view import RunView
 from fanfold.engine import Settings
 from fanfold.engine.replay import CALL_MARK
@@ -150,7 +150,7 @@ class Run(RunView, Results[T, R]):
                 is_interrupted = self.status(live=self.folder.is_live())["state"] == "interrupted"
                 if is_interrupted and self._has_cleaning_up():
                     resume_run(self, Settings(action="cancel")).run_to_end()
-                return self._mark_cancelled(with_batches=is_interrupted)
+                return self._mark_cancelled()
             except BusyError:
                 request_cancel(self.folder)
 
@@ -159,26 +159,19 @@ class Run(RunView, Results[T, R]):
         with self.reader() as reader:
             return has_finally(reader.metadata.outline) or any(CALL_MARK not in step for step, _ in reader.tokens())
 
-    def _mark_cancelled(self, *, with_batches: bool) -> None:
+    def _mark_cancelled(self) -> None:
         with ExitStack() as holding:
             journal = Ownership(self.folder, holding).journal()
             self.live_elsewhere = False
-            problem = self._cancel_batches_of_functions() if with_batches else None
+            problems = cancel_outstanding(journal, give_up=True)
             if not journal.metadata.end:
                 journal.metadata.end = {"state": "cancelled", "time": time.time()}
                 journal.commit()
         self.catalogue.update(self.id, self.status())
-        if problem:
-            raise Failure(f"the run is cancelled, but not all its batches are.\n{problem}", kind="batch")
-
-    def _cancel_batches_of_functions(self) -> str | None:
-        with self.reader() as reader:
-            tokens = [token for step, token in reader.tokens() if CALL_MARK in step]
-        if not tokens:
-            return None
-        from fanfold.tasks.llm.batch.cancelling import cancel_batches
-
-        return "\n".join(run_shared(cancel_batches(tokens, self.folder.path)))
+        if problems:
+            raise Failure(
+                "\n".join(["the run has ended, but not all its batches are cancelled.", *problems]), kind="batch"
+            )
 
 
 class StartedRun(Run[T, R]):

@@ -8,6 +8,7 @@ from itertools import islice
 from typing import cast
 
 from fanfold import cache, units
+from fanfold.api.batches import refuse_to_abandon
 from fanfold.api.handle import Run
 from fanfold.api.status import Status, is_done
 from fanfold.api.view import Home, RunView
@@ -115,6 +116,9 @@ def prune(
     listed = [] if chosen else runs(home=home, state_store=state_store)
     old = [each for each in listed[keep:] if (each["ended"] or each["started"]) <= before]
     unwanted = [each["run"] for each in old if is_done(each) or (all and each["state"] != "running")]
+    removed = set(unwanted)
+    for status in [each for each in old if each["run"] in removed] or _readable(chosen, home, state_store):
+        refuse_to_abandon(status, "no run was removed")
     if dry_run:
         return chosen or unwanted
     if state_store:
@@ -127,6 +131,12 @@ def prune(
             if time.time() - folder.path.stat().st_mtime > 60:  # or it may be about to be locked
                 remove_runs(catalogue, [folder.id])
     return chosen or unwanted
+
+
+def _readable(ids: list[str], home: Home, state_store: Home) -> Iterator[Status]:
+    for id in ids:
+        with suppress(FanfoldError):  # a damaged run can be removed
+            yield get(id, home=home, state_store=state_store, files=False).status()
 
 
 def prune_cache(*, older_than: str | float = 0, dry_run: bool = False, home: Home = None) -> int:

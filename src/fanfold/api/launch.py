@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from msgspec.structs import replace
 
+from fanfold.api.batches import check_reload, refuse_to_abandon
 from fanfold.api.continuity import check_files, check_project, check_secrets, find_project, keep_variables
 from fanfold.api.owner import Owner
 from fanfold.api.ownership import Ownership
@@ -102,15 +103,19 @@ def launch(job: Job, *, resume: bool = False, fresh: bool = False, home: Home = 
     if stored and stored.latest:
         if owner := _stored_run(job, stored, catalogue, resume=resume, fresh=fresh):
             return owner
-    elif job.identity and (earlier := _interrupted(catalogue, fingerprints)) and not fresh:
-        if stored:
+    elif job.identity and (earlier := _interrupted(catalogue, fingerprints)):
+        if fresh:
+            refuse_to_abandon(RunView(catalogue, earlier).status(), "nothing was started")
+        elif stored:
             raise UsageError(
                 f"run {earlier} of this same job was interrupted, and is not in that state store. "
                 "Continue it without --state-store, or add --fresh to start again from the first item."
             )
-        if not resume:
+        elif not resume:
             raise _was_interrupted(earlier, job)
-        return resume_run(RunView(catalogue, earlier, job.function), replace(job.settings, action="resume"), job=job)
+        else:
+            interrupted = RunView(catalogue, earlier, job.function)
+            return resume_run(interrupted, replace(job.settings, action="resume"), job=job)
     elif resume and (earlier := _ended_unfinished(catalogue, fingerprints)):
         ended = RunView(catalogue, earlier, job.function)
         is_unread = any(fanout["reading"] for fanout in ended.status()["fanouts"])  # a new run would repeat its start
@@ -155,7 +160,7 @@ def launch(job: Job, *, resume: bool = False, fresh: bool = False, home: Home = 
         except BaseException:
             run.folder.remove()
             raise
-        return Owner(run, holding.pop_all(), supervisor)
+        return Owner(run, holding.pop_all(), journal, supervisor)
 
 
 def _was_interrupted(run: str, job: Job) -> UsageError:
@@ -183,6 +188,8 @@ def _stored_run(job: Job, stored: "StoredJob", catalogue: Catalogue, *, resume: 
         is_interrupted = status["state"] == "interrupted"
         if is_interrupted and not (resume or fresh):
             raise _was_interrupted(run.id, job)
+        if is_interrupted and fresh:
+            refuse_to_abandon(status, "nothing was started")
         is_unread = status["state"] == "failed" and any(fanout["reading"] for fanout in status["fanouts"])
         if resume and (is_interrupted or is_unread):
             return _continue(run, ownership, replace(job.settings, action="resume", update=is_unread), job, {})
@@ -195,7 +202,7 @@ def _stored_run(job: Job, stored: "StoredJob", catalogue: Catalogue, *, resume: 
             journal.commit()
             if job.definition.job:
                 save_again_if_lost(journal, exact=bool(job.definition.job.options.get("exact")))
-            return Owner(run, holding.pop_all(), None)
+            return Owner(run, holding.pop_all(), journal, None)
     return None
 
 
@@ -216,8 +223,10 @@ def _continue(
         if job and job.all_secrets():  # for the retry, which has no other way to get them
             journal.vault.give(job.all_secrets())
             run.folder.keep_secrets(journal.vault.given)
-        return Owner(run, holding.pop_all(), None)
+        return Owner(run, holding.pop_all(), journal, None)
+    earlier_steps = journal.metadata.known_steps
     definition, plan = _load(run, journal, settings, job, job.definition.implement if job else implement)
+    check_reload(run.id, journal, earlier_steps, settings)
     journal.vault.give({**plan.secrets, **(job.all_secrets() if job else {})})
     journal.vault.elsewhere = plan.find_secret
     check_project(journal, definition.folder, plan)
@@ -230,7 +239,7 @@ def _continue(
     given = journal.metadata.given
     _record(run, journal, definition, plan, given, _bind(plan, given) if settings.reloads else journal.metadata.inputs)
     run.catalogue.update(run.id, None)
-    return Owner(run, holding.pop_all(), supervisor)
+    return Owner(run, holding.pop_all(), journal, supervisor)
 
 
 def _has_work(end: Ending | None, settings: Settings) -> bool:

@@ -11,10 +11,12 @@ from typing import Any, Protocol, Self
 
 import uvloop
 
+from fanfold.api.batches import cancel_outstanding
 from fanfold.api.shared_loop import is_on_shared_loop, run_shared
 from fanfold.api.status import Status, is_done
 from fanfold.api.view import RunView
 from fanfold.engine import Supervisor
+from fanfold.journal import Journal
 
 WATCH_SECONDS = 0.1
 
@@ -33,11 +35,12 @@ class Watcher(Protocol):
 class Owner:
     """Holds a run's lock until the run has ended or is interrupted. Without a supervisor there is nothing to do."""
 
-    def __init__(self, run: RunView, holding: ExitStack, supervisor: Supervisor | None) -> None:
+    def __init__(self, run: RunView, holding: ExitStack, journal: Journal, supervisor: Supervisor | None) -> None:
         self.run = run
         self.ended: Future[Status] = Future()  # its last status, once the lock is free
         self.signals: list[int] = []  # that have come while it ran to its end
         self._holding = holding
+        self._journal = journal
         self._supervisor = supervisor
         self.ended.set_running_or_notify_cancel()
 
@@ -87,6 +90,9 @@ class Owner:
                 if self._supervisor:
                     run_on_loop(self._supervisor.run())
                 status = run.status(live=False)
+                if status["batches"] and status["state"] not in ("interrupted", "cancelled"):  # `cancel` sees to those
+                    cancel_outstanding(self._journal, give_up=False)
+                    status = run.status(live=False)
                 if is_done(status):
                     run.folder.keep_secrets({})
                 if status["state"] != "interrupted":

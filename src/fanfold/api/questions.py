@@ -7,7 +7,6 @@ import msgspec
 
 from fanfold.api.continuity import keep_called_variables
 from fanfold.engine.calls import declared_step
-from fanfold.engine.unwinding import Suspended
 from fanfold.errors import DataError, Failure, Position
 from fanfold.formats import lowering
 from fanfold.journal import Journal
@@ -54,13 +53,7 @@ def _step_of(journal: Journal, declaration: Declaration) -> Step:
 
     async def perform(options: Any, context: Any) -> Any:
         """An answer that the class's own checks reject is a failure too, and so can be asked for again."""
-        try:
-            output = await kind.perform(options, context)
-        except Suspended as suspended:
-            from fanfold.tasks.llm.batch.cancelling import with_server
-
-            suspended.token = with_server(suspended.token, options)
-            raise
+        output = await kind.perform(options, context)
         try:
             if restore := restorer(context.scope[_OPTIONS].kind):
                 restore(output["json"])

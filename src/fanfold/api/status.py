@@ -57,6 +57,7 @@ class Status(TypedDict):
     unused_calls: int  # recorded calls of Python steps that the latest command's replays did not make
     changed_variables: list[str]  # of the environment, whose new values the latest command accepted
     usage: dict[str, float]
+    batches: list[str]  # at providers, neither collected nor cancelled
     cache_hits: int
     outages: dict[str, float]  # the origins that it waits for, and since when
     halt: Halted | None
@@ -101,6 +102,7 @@ def read_status(id: str, reader: Reader, *, live: bool, outputs: bool, state_sto
         unused_calls=history[-1].get("unused_calls", 0) if history else 0,
         changed_variables=history[-1]["changed_variables"] if history else [],
         usage=metadata.usage,
+        batches=[job["label"] for job in metadata.outstanding.values()],
         cache_hits=metadata.cache_hits,
         outages=metadata.outages if live else {},
         halt=metadata.halt,

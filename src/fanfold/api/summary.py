@@ -72,6 +72,8 @@ def details(status: Status) -> list[str]:
         lines.append(f"  {status['failed_step'] or 'outputs'}: {harmless(status['error'])}")
     if status["usage"]:
         lines.append(f"  Used {usage(status['usage'])}")
+    if batches := status.get("batches"):
+        lines.append(f"  At the provider, and not collected: {', '.join(batches)}")
     if hits := status["cache_hits"]:
         lines.append(f"  {counted(hits, 'output')} came from the cache")
     for step, (oldest, newest) in status["reused_from"].items():

@@ -1,6 +1,7 @@
 """The run's side of `tasks.Context`."""
 
 import asyncio
+import re
 import tempfile
 import threading
 from collections.abc import Awaitable, Callable, Mapping
@@ -8,10 +9,11 @@ from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
-from fanfold.engine.replay import ReplayState
+from fanfold.engine.replay import CALL_MARK, ReplayState
 from fanfold.engine.unwinding import Suspended
 from fanfold.errors import Halt
 from fanfold.journal.digests import digest_bytes
+from fanfold.journal.remote_jobs import RemoteJobs
 from fanfold.templates import HOST
 from fanfold.units import Budget
 from fanfold.values import MAX_VALUE_BYTES, File, Scope, files_in, loaded
@@ -123,8 +125,16 @@ class Attempt:
         return self._run.settings.budget and Budget(*self._run.settings.budget)
 
     @property
-    def cancelled(self) -> bool:
-        return self._run.cancelled
+    def interrupted(self) -> bool:
+        return self._run.interrupted
+
+    @property
+    def step(self) -> str:
+        return re.sub(rf"\[\d+\]|{CALL_MARK}[^.]*", "", self._address)
+
+    @property
+    def remote_jobs(self) -> RemoteJobs:
+        return RemoteJobs(self.journal.metadata)
 
     def spend(self, **amounts: float) -> None:
         usage = self._run.usage

@@ -54,6 +54,13 @@ class Halted(TypedDict):
     as_asked: NotRequired[bool]  # nothing is wrong: a retry has run the items that were chosen
 
 
+class Outstanding(TypedDict):
+    """A remote job that is neither collected nor cancelled."""
+
+    label: str  # by which its service knows it
+    steps: list[str]  # that wait for it
+
+
 class Entry(Generic[T]):
     def __init__(self, default: Callable[[], T] | None = None) -> None:
         self._default = default
@@ -100,6 +107,7 @@ class RunMetadata:
     origins_answered = Entry[list[str]](list)
     outages = Entry[dict[str, float]](dict)  # since when each origin has been down, while the run is live
     usage = Entry[dict[str, float]](dict)
+    outstanding = Entry[dict[str, Outstanding]](dict)
     cache_hits = Entry[int](int)  # outputs that came from the home's cache
     saved = Entry[list[Any]](list)
     altered = Entry[dict[Any, list[str]]](dict)  # by saved file, what it could not hold as it was

@@ -1,6 +1,6 @@
 """What a task is: typed options in, an output or a Failure out. A task never writes a run's state."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import AbstractAsyncContextManager
 from functools import partial, wraps
 from pathlib import Path
@@ -53,6 +53,23 @@ class Executor(Protocol):
 class Cluster(Executor, Protocol):
     def perform(self, perform: Perform, options: Any, context: "Context") -> Awaitable[Any]:
         """Carry out a task on a worker, which imports `perform` by its name."""
+
+
+class RemoteJobs(Protocol):
+    """Work that a service does for the run, and bills, whether or not a process waits for it."""
+
+    def get(self, name: str) -> Any:
+        """None if nothing is kept."""
+
+    def keep(self, name: str, record: Any) -> None: ...
+
+    def outstanding(self) -> Collection[str]:
+        """The names of those that are open."""
+
+    def open(self, name: str, label: str, steps: Collection[str]) -> None:
+        """Until it is closed, the run cannot be replaced or pruned, nor lose these steps."""
+
+    def close(self, name: str) -> None: ...
 
 
 class Context(Protocol):
@@ -127,8 +144,15 @@ class Context(Protocol):
         """Wait until all that could start has ended or suspended."""
 
     @property
-    def cancelled(self) -> bool:
-        """The run is being cancelled. For a killed run, `perform` is then called only if it has a token."""
+    def interrupted(self) -> bool:
+        """The run stops, and is to be resumed. When a killed run is cancelled, a task is called only with a token."""
+
+    @property
+    def step(self) -> str:
+        """Its address, without the indexes of items and passes."""
+
+    @property
+    def remote_jobs(self) -> RemoteJobs: ...
 
     def share(self, kind: str, key: Any, value: Any, expires: float | None = None) -> None:
         """A record for the later runs of the run's state store, if it has one. It commits with the step."""

@@ -1,4 +1,4 @@
-"""TheSnapshot after the runs that servers have left in a home: resuming some, and removing the old."""
+"""Looking after the runs that servers have left in a home: resuming some, and removing the old."""
 
 import time
 from contextlib import suppress
@@ -21,7 +21,7 @@ class Upkeep:
         self, home: ServedHome, registry: WorkflowRegistry, active_runs: ActiveRuns, problems: Problems
     ) -> None:
         self._home, self._registry, self._active_runs, self._problems = home, registry, active_runs, problems
-        self._halted: dict[str, bool] = {}  # the runs that are not for this server to resume: whether they halted
+        self._halted: dict[str, bool] = {}  # the runs that are not for this server to resume: whether to prune them
 
     def resume(self) -> None:
         """What finds no place now, or is left by another server later, is resumed at a later call."""
@@ -53,7 +53,7 @@ class Upkeep:
         if not (status["served"] and self._registry.covers(run.definition().entry or "")):
             self._halted[run.id] = False
         elif status["halt"]:  # it would only stop again
-            self._halted[run.id] = True
+            self._halted[run.id] = not status["batches"]  # with those, it is never pruned
         elif status["state"] != "interrupted":  # its owner died between its end and the catalogue's entry
             with run.folder.owned():
                 self._home.update(run.id, run.status(live=False))

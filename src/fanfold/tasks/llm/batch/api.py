@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from hashlib import sha256
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -23,6 +24,10 @@ FIRST_PAUSE, LONGEST_PAUSE = 0.25, 60.0  # between looks at a batch, or tries of
 SETTLE_SECONDS = 10.0  # for a batch to show in the list, if the reply to its submission was lost
 _CLOCK_SKEW = 86_400
 _LABEL = "fanfold_batch"
+
+
+class NotFound(Unavailable):
+    """The server has no batch API, or the batch is not this account's."""
 
 
 class Problem(msgspec.Struct):
@@ -68,6 +73,18 @@ class Api:
     def __init__(self, client: Client, api_key: str | None, context: Context) -> None:
         self._client, self._api_key, self.context = client, api_key, context
 
+    @property
+    def url(self) -> str | None:
+        """Not if it may hold a credential."""
+        base = self._client.server.base
+        has_query = any(not part.startswith("api-version=") for part in base.query.split("&") if part)
+        return None if has_query or "@" in base.netloc else self._client.server.url()
+
+    def account(self, salt: str) -> str:
+        """A digest of the server and the key."""
+        server = self._client.server
+        return sha256(f"{salt} {server.url()} {server.key(self._api_key)}".encode(errors="replace")).hexdigest()[:8]
+
     async def upload(self, path: Path) -> str:
         form = {"purpose": "batch", "file": File.at(path)}
         return (await patiently(lambda: self._call(_Upload, "/files", form=form))).id
@@ -112,7 +129,7 @@ class Api:
         reply = await self._client.send(request, self._api_key, self.context)
         if reply["status"] >= 400:
             advice = "`mode: batch` needs a server with OpenAI's batch API, and the account that submitted the batch."
-            raise Unavailable(f"HTTP {reply['status']} for {path}. {advice}")
+            raise NotFound(f"HTTP {reply['status']} for {path}. {advice}")
         return reply
 
 

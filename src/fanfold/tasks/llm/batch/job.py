@@ -11,9 +11,10 @@ import msgspec
 
 from fanfold.errors import Failure, Halt
 from fanfold.json_parser import parse_json
-from fanfold.storage.atomic_write import replacing
+from fanfold.tasks.base import RemoteJobs
 from fanfold.tasks.llm.batch import api
-from fanfold.tasks.llm.batch.api import Api, Remote, patiently
+from fanfold.tasks.llm.batch.api import Api, NotFound, Remote, patiently
+from fanfold.units import counted
 from fanfold.values import to_json
 
 MOST_LINES = 50_000
@@ -24,8 +25,25 @@ class _Line(msgspec.Struct):
     custom_id: str
 
 
+class Receipt(msgspec.Struct):
+    """What the run keeps of a batch. It is committed before the batch is submitted, so without one there is none."""
+
+    url: str | None
+    account: str
+    steps: list[str]
+    sent_at: float
+    lines: int
+    taken: int = 0  # lines that their items have come for
+    id: str = ""  # until the reply to its submission
+    withdrawn: bool = False  # it was this run that cancelled it
+
+
+def find_receipt(jobs: RemoteJobs, name: str) -> Receipt | None:
+    return msgspec.convert(jobs.get(name), Receipt | None)
+
+
 class Batch:
-    def __init__(self, calls: Api, folder: Path, name: str | None = None) -> None:
+    def __init__(self, calls: Api, name: str | None = None) -> None:
         """With a `name`, it is one that an earlier process may have submitted."""
         self.name = name or f"{int(time.time())}-{secrets.token_hex(8)}"
         self.is_earlier = name is not None
@@ -35,24 +53,24 @@ class Batch:
         self.lines = self.tokens = 0
         self.reserved: set[int] = set()  # lines that count against the budget
         self.paid: set[int] = set()
-        self._api, self._size = calls, 0
-        self._receipt = folder / f"{self.name}.id"  # empty from just before the submission until its reply
-        self._withdrawal = folder / f"{self.name}.cancelled"
-        self._requests = folder / "scratch" / f"{self.name}.jsonl"
+        self.steps: set[str] = set()
+        self._api, self._jobs, self._size = calls, calls.context.remote_jobs, 0
+        self._receipt = find_receipt(self._jobs, name) if name else None
+        if name and not self._receipt:
+            self.ended.set_result(None)
+        self._taken: set[int] = set()
+        self._requests: Path | None = None
         self._writing: BinaryIO | None = None
         self._results: dict[str, tuple[Path, int]] = {}
 
     @property
     def label(self) -> str:
         """Its id at the provider if that is known, else the name in its metadata."""
-        if self.remote:
-            return self.remote.id
-        return (self._receipt.exists() and self._receipt.read_text()) or self.name
+        return (self._receipt and self._receipt.id) or self.name
 
     @property
     def was_withdrawn(self) -> bool:
-        """Whether it was this run that cancelled it."""
-        return self._withdrawal.exists()
+        return bool(self._receipt and self._receipt.withdrawn)
 
     def add(self, endpoint: str, body: dict[str, Any]) -> int | None:
         """Its line, from 1; None if the batch is full."""
@@ -60,10 +78,21 @@ class Batch:
         line = to_json(request) + b"\n"
         if self.lines and (self.lines >= MOST_LINES or self._size + len(line) > MOST_BYTES):
             return None
-        self._writing = self._writing or self._requests.open("wb")
+        if not self._writing:
+            self._requests = self._api.context.new_folder() / f"{self.name}.jsonl"
+            self._writing = self._requests.open("wb")
         self._size += self._writing.write(line)
         self.lines += 1
         return self.lines
+
+    def take(self, line: int) -> None:
+        """Its item has come for it. With the last, the batch is collected."""
+        if (receipt := self._receipt) and line not in self._taken:  # with `cache`, items share a line
+            self._taken.add(line)
+            receipt.taken += 1
+            self._keep(receipt)
+            if receipt.taken >= receipt.lines:
+                self._jobs.close(self.name)
 
     def result(self, line: int) -> Any:
         """None if the provider has given none."""
@@ -78,6 +107,11 @@ class Batch:
             self.remote = await (self._find() if self.is_earlier else self._submit(endpoint))
             if self.remote:
                 await self._follow(self.remote)
+        except NotFound as halt:
+            if not self.is_earlier or self.remote:
+                self.halt = halt
+            elif self.name in self._jobs.outstanding():  # else it has been given up, and its items ask again
+                self.halt = Halt(f"{halt} Go back to that account, or give up {self.label} with `fanfold cancel`.")
         except Halt as halt:
             self.halt = halt
         except Exception as error:  # such as a full disk. Its items must not wait for ever
@@ -85,12 +119,19 @@ class Batch:
         self.ended.set_result(None)
 
     async def cancel(self) -> None:
-        if not self.remote and (self.is_earlier or self._receipt.exists()):
-            self.remote = await self._find()
-        if self.remote and not self.remote.has_ended:
-            self._withdrawal.touch()
-            await self._api.cancel(self.remote.id)
-            self._api.context.log(f"The batch {self.remote.id} is cancelled.")
+        if not (receipt := self._receipt) or receipt.taken >= receipt.lines:
+            return
+        remote, context = self.remote or await self._find(), self._api.context
+        if remote and not (remote.has_ended or remote.status == "cancelling"):
+            receipt.withdrawn = True
+            self._keep(receipt)
+            await context.committed()
+            await self._api.cancel(remote.id)
+            context.log(f"The batch {remote.id} is cancelled.", "warning")
+        elif remote and not receipt.withdrawn:
+            left = counted(receipt.lines - receipt.taken, "request")
+            context.log(f"The batch {remote.id} had ended, and no step has taken the answers to {left}.", "warning")
+        self._jobs.close(self.name)
 
     def close(self) -> None:
         if self._writing:
@@ -100,43 +141,61 @@ class Batch:
         return f"{self.name}-{line}"
 
     async def _submit(self, endpoint: str) -> Remote:
-        self.close()
-        await self._api.context.committed()  # the token of every line
+        assert self._requests
         file = await self._api.upload(self._requests)
         self._requests.unlink()
 
         async def create() -> Remote:
-            if self._receipt.exists() and (found := await self._find()):
+            if found := await self._find():
                 return found
-            await self._keep_receipt("")
+            account = self._api.account(self.name)
+            self._open(Receipt(self._api.url, account, sorted(self.steps), time.time(), self.lines))
+            await self._api.context.committed()  # with the token of every line
             try:
-                return await self._api.create(self.name, file, endpoint)
-            except Failure as failure:
-                if failure.trouble == "unreachable" or failure.status in range(400, 500):  # surely not created
-                    self._receipt.unlink()
+                remote = await self._api.create(self.name, file, endpoint)
+            except (Failure, NotFound) as error:
+                if isinstance(error, NotFound) or error.trouble == "unreachable" or error.status in range(400, 500):
+                    self._keep(None)  # surely not created
+                    self._jobs.close(self.name)
                 raise
+            self._identify(remote)
+            return remote
 
-        remote = self.remote = await patiently(create)
-        await self._keep_receipt(remote.id)
+        remote = await patiently(create)
         self._api.context.log(f"{self.lines:,} requests are submitted as the batch {remote.id}.")
         return remote
 
-    async def _keep_receipt(self, id: str) -> None:
-        await asyncio.to_thread(_write, self._receipt, id)
+    def _keep(self, receipt: Receipt | None) -> None:
+        self._receipt = receipt
+        self._jobs.keep(self.name, msgspec.to_builtins(receipt))
+
+    def _open(self, receipt: Receipt) -> None:
+        self._keep(receipt)
+        self._jobs.open(self.name, self.label, receipt.steps)
+
+    def _identify(self, remote: Remote) -> None:
+        assert self._receipt
+        self._receipt.id = remote.id
+        (self._open if self.name in self._jobs.outstanding() else self._keep)(self._receipt)
 
     async def _find(self) -> Remote | None:
-        sent_at = 0.0
-        with suppress(FileNotFoundError):  # with a run's machine lost, a batch may exist even so
-            if id := self._receipt.read_text():
-                return await self._api.get(id)
-            sent_at = self._receipt.stat().st_mtime
-        named_at = int(self.name.partition("-")[0])
-        settled = time.monotonic() + min(sent_at - time.time(), 0) + api.SETTLE_SECONDS
+        if not (receipt := self._receipt):
+            return None
+        if receipt.id:
+            return await self._api.get(receipt.id)
+        settled = time.monotonic() + min(receipt.sent_at - time.time(), 0) + api.SETTLE_SECONDS
         while True:
             is_last_look = time.monotonic() >= settled
-            if (found := await self._api.find(self.name, named_at)) or is_last_look:
+            if found := await self._api.find(self.name, receipt.sent_at):
+                self._identify(found)
                 return found
+            if is_last_look:
+                break
             await asyncio.sleep(api.SETTLE_SECONDS / 10)
+        if self._api.account(self.name) != receipt.account:
+            raise NotFound(f"the batch {self.name} was sent with another key or URL, and is not found with today's.")
+        self._jobs.close(self.name)
+        return None
 
     async def _follow(self, remote: Remote) -> None:
         pause = api.FIRST_PAUSE
@@ -154,8 +213,3 @@ class Batch:
                 with suppress(ValueError):  # a line that cannot be read is a missing one
                     self._results[msgspec.json.decode(line, type=_Line).custom_id] = path, offset
                 offset += len(line)
-
-
-def _write(path: Path, text: str) -> None:
-    with replacing(path) as draft:
-        draft.write_text(text)

@@ -10,12 +10,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn, Self, cast
 
-from fanfold.errors import Failure, FanfoldError
+from fanfold.errors import Failure, Halt
 from fanfold.tasks.base import Altered, Context
 from fanfold.tasks.limits import excerpt
 from fanfold.tasks.llm import budget, usage
 from fanfold.tasks.llm.batch.api import Api
-from fanfold.tasks.llm.batch.job import Batch
+from fanfold.tasks.llm.batch.cancelling import try_to_cancel
+from fanfold.tasks.llm.batch.job import Batch, find_receipt
 from fanfold.tasks.llm.client import Call, Client, error_in, estimated
 from fanfold.tasks.llm.options import ModelOptions
 from fanfold.tasks.llm.usage import Usage
@@ -23,7 +24,6 @@ from fanfold.tasks.resources import Resources
 
 QUIET_SECONDS = 0.1  # without a new request, after the run has fallen idle, before its batches are submitted
 LONGEST_FILLING = 600.0  # for a run that never falls idle, such as a stream
-CANCEL_SECONDS = 60.0
 _WAITING = "waiting"  # the token of an item that is in no batch, such as for lack of room
 _QUEUE_LIMIT = re.compile(r"Limit: (\d[\d,]*)")
 
@@ -34,7 +34,6 @@ class Ticket(NamedTuple):
     tokens: int  # of its prompt, estimated
     unit: str
     reserved: float
-    url: str | None = None  # of the server, for a cancellation that cannot render the request again
 
 
 class _Queue:
@@ -61,8 +60,7 @@ class _Queue:
 
 class _Service:
     def __init__(self, context: Context, reservations: budget.Reservations) -> None:
-        self._folder = context.run_folder / "batches"
-        self._scratch = self._folder / "scratch"
+        self._scratch = context.run_folder / "batches"
         self._connections = Resources()  # its own, since those of the run close before it does
         self._context = cast(
             Context, Altered(context, timeout=None, shared=self._connections.get, new_folder=self._new)
@@ -74,6 +72,11 @@ class _Service:
         self._room: asyncio.Future[None] | None = None  # what the items that found none wait for
         self._joined = 0
         self._discarded: set[Batch] = set()
+        self._full: list[tuple[Batch, str]] = []  # with their endpoints. They wait for the unclaimed ones to be claimed
+        jobs = context.remote_jobs
+        receipts = {name: find_receipt(jobs, name) for name in jobs.outstanding()}
+        # The labels of earlier batches that no item has come for.
+        self._unclaimed = {name: each.id or name for name, each in receipts.items() if each and not each.taken}
 
     async def __aenter__(self) -> Self:
         shutil.rmtree(self._scratch, ignore_errors=True)
@@ -88,7 +91,7 @@ class _Service:
         async with self._connections:
             for batch in self._batches.values():
                 batch.close()
-            if self._context.cancelled:
+            if not self._context.interrupted:
                 await asyncio.gather(*map(self._cancel, self._batches.values()))
         shutil.rmtree(self._scratch, ignore_errors=True)
 
@@ -98,9 +101,12 @@ class _Service:
         return self._queues[key]
 
     def batch_of(self, ticket: Ticket, queue: _Queue) -> Batch:
+        self._joined += 1
         if not (batch := self._batches.get(ticket.batch)):
+            self._unclaimed.pop(ticket.batch, None)
             batch = self._open(queue, ticket.batch)
-            self._start(batch.run(queue.endpoint))
+            if not batch.ended.done():
+                self._start(batch.run(queue.endpoint))
         if batch.is_earlier and not batch.ended.done():
             self.reserve(batch, ticket)
         return batch
@@ -111,13 +117,16 @@ class _Service:
             self._discarded.add(batch)
             self._start(self._cancel(batch))
 
-    def join(self, queue: _Queue, body: dict[str, Any]) -> tuple[Batch, int]:
+    def join(self, queue: _Queue, body: dict[str, Any], step: str) -> tuple[Batch, int]:
         self._joined += 1
         while True:
             batch = queue.filling = queue.filling or self._open(queue)
             if line := batch.add(queue.endpoint, body):
+                batch.steps.add(step)
                 return batch, line
-            self._submit(queue)
+            self._seal(queue)
+            if not self._unclaimed:
+                self._submit()
 
     def reserve(self, batch: Batch, ticket: Ticket) -> None:
         if ticket.line not in batch.reserved:
@@ -143,15 +152,30 @@ class _Service:
         return self._room
 
     def _open(self, queue: _Queue, name: str | None = None) -> Batch:
-        batch = Batch(queue.api, self._folder, name)
+        batch = Batch(queue.api, name)
         self._batches[batch.name] = batch
         queue.batches.append(batch)
         return batch
 
-    def _submit(self, queue: _Queue) -> None:
+    def _seal(self, queue: _Queue) -> None:
         if queue.filling:
-            self._start(queue.filling.run(queue.endpoint))
+            queue.filling.close()
+            self._full.append((queue.filling, queue.endpoint))
             queue.filling = None
+
+    def _submit(self) -> None:
+        """Not beside a batch whose step has changed past recognition, since these may be its requests again."""
+        for batch, endpoint in self._full:
+            if self._unclaimed:
+                batch.halt = Halt(
+                    f"no step asks for the answers of {', '.join(self._unclaimed.values())} any more. They are being "
+                    "paid for, so no new batch was submitted. Undo the edit and resume, or give them up with "
+                    "`fanfold cancel`, and then retry."
+                )
+                batch.ended.set_result(None)
+            else:
+                self._start(batch.run(endpoint))
+        self._full.clear()
 
     async def _submit_when_idle(self) -> None:
         while True:
@@ -163,7 +187,8 @@ class _Service:
                         joined = self._joined
                         await asyncio.sleep(QUIET_SECONDS)
             for queue in self._queues.values():
-                self._submit(queue)
+                self._seal(queue)
+            self._submit()
             self._make_room()
 
     def _make_room(self) -> None:
@@ -189,16 +214,6 @@ class _Service:
         return Path(tempfile.mkdtemp(dir=self._scratch))
 
 
-async def try_to_cancel(batch: Batch) -> str | None:
-    """What went wrong, if anything."""
-    try:
-        async with asyncio.timeout(CANCEL_SECONDS):
-            await batch.cancel()
-    except (FanfoldError, TimeoutError) as error:
-        return f"The batch {batch.label} could not be cancelled, so do that at the provider. {error}"
-    return None
-
-
 async def _service(context: Context) -> _Service:
     return await context.shared(__name__, partial(_Service, context, await budget.reservations(context)))
 
@@ -215,7 +230,7 @@ async def submit(client: Client, path: str, call: Call, options: ModelOptions, c
         context.suspend(_WAITING, service.room())
     if limit and not has_room:
         limit.check(call.input_tokens, context, service.reservations.batched[unit])
-    batch, line = service.join(queue, call.body)
+    batch, line = service.join(queue, call.body, context.step)
     service.reserve(batch, ticket := Ticket(batch.name, line, call.input_tokens, unit, amount))
     context.suspend(list(ticket), batch.ended)
 
@@ -237,6 +252,8 @@ async def _discard(ticket: Ticket, client: Client, path: str, options: ModelOpti
     service.discard(batch)
     if not batch.ended.done():
         context.suspend({"discarded": list(ticket)}, batch.ended)
+    if batch.halt:
+        raise batch.halt
     service.release(batch, ticket)
     if result := batch.result(ticket.line):
         with suppress(Failure):
@@ -257,6 +274,7 @@ async def _answer(
     service.release(batch, ticket)
     if not batch.remote:
         return None
+    batch.take(ticket.line)
     result = batch.result(ticket.line)
     if not (result and result.get("response")) and batch.was_withdrawn:
         return None
