@@ -6,7 +6,7 @@ from itertools import pairwise
 import kestra
 import pytest
 import requests
-from support import wait_until, write
+from support import files_holding, wait_until, write
 
 ORDERS = """
     id: orders
@@ -90,6 +90,20 @@ def test_a_kestra_webhook_needs_its_key_and_never_shows_it(serve):
     seen = api.ended(execution["id"])["outputs"]["seen"]
     assert (seen["body"], seen["parameters"]) == ({"n": [1]}, {"a": ["1"]})
     assert "k3y-of-hook" not in api.get("/api/workflows").text
+
+
+@pytest.mark.parametrize("key", ["k3y-of-hook", "a-k3y-of-more-than-sixteen", "\"{{ secret('HOOK') }}\""])
+def test_a_webhooks_credentials_are_not_stored_as_data(key, serve, home, monkeypatch):
+    monkeypatch.setenv("FANFOLD_SECRET_HOOK", "h00k-9")
+    sent = "h00k-9" if "{" in key else key
+    flow = "id: f\nnamespace: n\ntasks: [{id: a, type: ~log.Log, message: '{{ trigger.body }}'}]\n"
+    flow += f"triggers: [{{id: hook, type: ~trigger.Webhook, key: {key}}}]"
+    api = serve(flow.replace("~", "io.kestra.plugin.core."))
+    headers = {"Authorization": "Bearer sh0rt-1", "X-Gitlab-Token": "sh0rt-2", "X-Hook-Key": "f3a9c1d27be04e55a1b2"}
+    reply = api.anonymous.post(f"/api/v1/executions/webhook/n/f/{sent}?token=sh0rt-3", headers=headers, json="the body")
+    assert api.ended(reply.json()["id"])["state"] == "success" and files_holding(home, "the body")
+    for secret in (sent, "sh0rt-", headers["X-Hook-Key"]):
+        wait_until(lambda secret=secret: not files_holding(home, secret), f"the removal of {secret}")
 
 
 def test_a_kestra_schedule_fires_in_its_zone(serve):

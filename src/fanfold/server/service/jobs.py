@@ -11,8 +11,10 @@ from typing import Any, BinaryIO, NamedTuple
 from fanfold.api.launch import Job
 from fanfold.errors import Failure, FanfoldError, Position, UsageError
 from fanfold.formats import Argument
+from fanfold.formats.credentials import written_credentials
 from fanfold.formats.native.uploads import media_type_with
 from fanfold.journal import Journal, Vault, schema, sync_tree
+from fanfold.journal.vault import MASK
 from fanfold.plan import Plan, Trigger
 from fanfold.server.service import large_json
 from fanfold.server.service.problems import log
@@ -66,6 +68,9 @@ def triggered(job: Job, trigger: Trigger, event: Mapping[str, Any], uploads: Seq
         whole = {**event, "files": files} if files else event
         return trigger.inputs(context.scope(whole)), whole
 
+    if "path" in event:  # a webhook's key may be part of it
+        keys = job.plan.secrets.values()
+        event = {**event, "path": "/".join(MASK if part in keys else part for part in event["path"].split("/"))}
     return _staged(replace(job, labels=trigger.labels, secrets=_credentials(event)), event, give)
 
 
@@ -150,7 +155,9 @@ def _credentials(event: Mapping[str, Any]) -> dict[str, str]:
     headers, query = event.get("headers", {}), event.get("query", {})
     found = [
         *(re.sub(r"^\w+ +", "", value) for name, value in headers.items() if CREDENTIAL.fullmatch(name)),  # no scheme
+        *written_credentials({name: value for name, value in headers.items() if name != "cookie"}),  # X-Hook-Key
+        *(value for name, value in event.get("params", {}).items() if _IN_QUERY.fullmatch(name)),
         *re.findall(r"=([^;\s]{12,})", headers.get("cookie", "")),  # masking "dark" or "true" would garble the run
         *(value for name, values in query.items() if _IN_QUERY.fullmatch(name) for value in values),
     ]
-    return {f"request.{place}": secret for place, secret in enumerate(found) if secret}
+    return {f"request.{place}": secret for place, secret in enumerate(dict.fromkeys(found)) if secret}
