@@ -55,3 +55,19 @@ def test_each_folder_has_its_own_module_of_a_name(serve):
     client = serve()
     for team in ("red", "blue"):
         assert client.post(f"/api/workflows/{team}/runs?wait=true").json()["outputs"] == {"team": team}
+
+
+def test_a_module_is_imported_again_when_a_file_that_it_read_then_has_changed(serve):
+    write("prices.txt", "old")
+    write("tariff.py", "open('imports.log', 'a').write('once\\n')\nPRICE = open('prices.txt').read()")
+    write("quote.py", "import tariff\ndef f(): return tariff.PRICE")
+    client = serve("steps: [{id: a, python: 'quote.py:f'}]\noutputs: {price: '{{ steps.a }}'}")
+
+    def price():
+        return client.post("/api/workflows/flow/runs?wait=true").json()["outputs"]["price"]
+
+    assert price() == "old"
+    write("prices.txt", "newer")
+    assert price() == "newer"
+    imports = Path("imports.log").read_text()
+    assert price() == "newer" and Path("imports.log").read_text() == imports

@@ -18,7 +18,7 @@ from fanfold.journal import Vault
 from fanfold.plan import Poll, Route, Schedule, Trigger
 from fanfold.server.service import times
 from fanfold.server.service.problems import log
-from fanfold.tasks.python.loading import forget_edited
+from fanfold.tasks.python.loading import forget_edited, watch_data
 
 Stamp = tuple[int, int, int] | None
 
@@ -71,6 +71,7 @@ class WorkflowRegistry:
         self._loaded: dict[Path, Served] = {}
         self._stamps: dict[str, Stamp] = {}
         self._code_edits = 0
+        watch_data()
 
     def find(self, name: str) -> Served:
         workflows = self.workflows

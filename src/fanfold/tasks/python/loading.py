@@ -51,6 +51,11 @@ def load(reference: str, folder: Path) -> Callable[..., Any]:
     return found  # type: ignore[no-any-return]
 
 
+def watch_data() -> None:
+    """For a server: `forget_edited` then also looks at the files that modules have read as they were imported."""
+    _own.watch_data()
+
+
 def forget_edited() -> int:
     """So that `load` gives the code as it is on disk now. Gives how often it has found an edit."""
     with _lock:

@@ -6,8 +6,12 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from types import FrameType
+from typing import Any
 
 from fanfold.tasks.python.source import attributes, is_library
+
+_NO_FILES = ("/proc/", "/sys/", "/dev/")
 
 
 class OwnModules:
@@ -19,7 +23,27 @@ class OwnModules:
         self._names: set[str] = set()
         self._sources: dict[str, bytes | None] = {}  # by file, what was imported; None if that is not known
         self._bytecode: list[str] = []
+        self._data: dict[str, tuple[int, ...] | None] = {}  # by file, how it was when it was read; None if written
+        self._watches_data = False
         self._looked = time.time_ns()
+
+    def watch_data(self) -> None:
+        """From now on, a file that one of them reads as it is imported counts as part of it.
+
+        That cannot be undone, and costs a little for every audit event of the process.
+        """
+        if not self._watches_data:
+            self._watches_data = True
+            sys.addaudithook(self._on_event)
+
+    def _on_event(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event != "open" or isinstance(arguments[0], int) or not _is_importing():
+            return
+        file = os.path.abspath(os.fsdecode(arguments[0]))
+        if arguments[2] & (os.O_WRONLY | os.O_RDWR):  # such as its log, or its cache
+            self._data[file] = None
+        elif not (is_library(file) or file.endswith((".py", ".pyc")) or file.startswith(_NO_FILES)):
+            self._data.setdefault(file, _stamp(file))
 
     def note(self, names: Iterable[str], since: int) -> None:
         """They were imported at some time since then."""
@@ -49,7 +73,8 @@ class OwnModules:
     def forget_if_edited(self) -> list[str]:
         """After one edit all go, since any may hold a value of another. Gives their files."""
         self._note_later_imports()
-        if all(_source(file) == source for file, source in self._sources.items()):
+        has_new_data = any(stamp not in (None, _stamp(file)) for file, stamp in self._data.copy().items())
+        if not has_new_data and all(_source(file) == source for file, source in self._sources.items()):
             return []
         for name in self._names:
             sys.modules.pop(name, None)
@@ -57,7 +82,7 @@ class OwnModules:
             with suppress(OSError):
                 os.unlink(file)
         files = list(self._sources)
-        self._names, self._sources, self._bytecode = set(), {}, []
+        self._names, self._sources, self._bytecode, self._data = set(), {}, [], {}
         self.edits += 1
         return files
 
@@ -67,6 +92,24 @@ class OwnModules:
         if folders := tuple(folder + os.sep for folder in list(self.folders)):
             others = set(sys.modules) - self._names
             self.note([name for name in others if (_own_file(name) or "").startswith(folders)], since)
+
+
+def _is_importing() -> bool:
+    """Whether this thread is running the top level of one of the user's modules."""
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        name = frame.f_globals.get("__name__", "")
+        if frame.f_code.co_name == "<module>" and name != "__main__" and _own_file(name):
+            return True
+        frame = frame.f_back
+    return False
+
+
+def _stamp(file: str) -> tuple[int, ...]:
+    with suppress(OSError, ValueError):
+        found = os.stat(file)
+        return found.st_ino, found.st_size, found.st_mtime_ns
+    return ()
 
 
 def _own_file(name: str) -> str | None:
