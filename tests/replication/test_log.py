@@ -7,11 +7,12 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from support import wait_until
 
 import fanfold
 from fanfold.errors import BusyError, JournalError, UsageError
 from fanfold.journal import writer
-from fanfold.replication import pages, replica
+from fanfold.replication import pages, replica, waiting
 from fanfold.replication.lease import Lease
 from fanfold.replication.log import RunLog
 from fanfold.replication.place import StateStore
@@ -90,6 +91,19 @@ def test_a_store_that_is_down_pauses_the_run(flow, server, folder, before_put):
     before_put(fail)
     assert flow(FLOW, state_store=folder).counts.success == 20 and not server.repeated()
     assert requests_while_down[-1] <= requests_while_down[0] + 2
+
+
+@pytest.mark.parametrize("method", ["get", "put_if"], ids=["before the run", "during it"])
+def test_a_store_that_hangs_is_reported_while_it_does(method, flow, server, folder, monkeypatch, caplog):
+    def hang(*arguments):
+        if method == "get" or server.requests:
+            wait_until(lambda: f"Waiting for the state store {folder}" in caplog.text, "the warning")
+        return real(*arguments)
+
+    real = getattr(FolderStore, method)
+    monkeypatch.setattr(FolderStore, method, hang)
+    monkeypatch.setattr(waiting, "NOTICE_SECONDS", 0.2)
+    assert flow(FLOW, state_store=folder).counts.success == 20
 
 
 def test_one_that_stays_down_interrupts_it_and_fails_no_item(flow, server, folder, before_put, monkeypatch):

@@ -1,5 +1,6 @@
 """Another machine goes on with a run, and the first one can then do no harm."""
 
+import json
 import os
 import signal
 import subprocess
@@ -174,3 +175,12 @@ def test_a_stream_goes_on_when_it_is_given_its_input_again(cli, server, folder, 
     lose_machine()
     cli.run(*command, stdin="a\nb\n")
     assert len(server.hits) == 2 and server.repeated() == in_flight
+
+
+def test_the_wait_for_another_owner_is_an_event(cli, server, folder, lose_machine, monkeypatch):
+    monkeypatch.setenv("FANFOLD_LEASE", "4s")
+    flow = write("flow.yaml", f"steps: [{{http: '{server.url}'}}]")
+    crash(cli.start("run", flow, "--state-store", folder), server.hold())
+    lose_machine()
+    said = cli.run("resume", "--state-store", folder, "--log-format", "json").stderr
+    assert [json.loads(line)["event"] for line in said.splitlines()][-1] == "ended"

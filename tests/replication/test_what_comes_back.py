@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from robust.losses import contents
-from support import crash, lines, write
+from support import crash, files_holding, lines, write
 
 import fanfold
 from fanfold.errors import UsageError
@@ -164,3 +164,53 @@ def test_a_workflow_that_has_ended_says_that_its_file_is_not_here(cli, folder, l
     lose_machine()
     said = cli.run("run", "flow.yaml", "--state-store", folder, "--resume").stderr
     assert "out.csv was saved, but is not on this disk" in said and "Saved" not in said
+
+
+def kestra_flow(tasks):
+    return "id: f\nnamespace: n\ntasks:\n" + tasks.replace("type: ", "type: io.kestra.plugin.")
+
+
+def test_a_secret_in_an_output_file_is_not_stored_and_comes_back(lose_at_wait, folder, monkeypatch):
+    monkeypatch.setenv("FANFOLD_SECRET_KEY", SECRET)
+    lose_at_wait(
+        kestra_flow("""
+  - id: make
+    type: scripts.shell.Script
+    script: k=$(printenv FANFOLD_SECRET_KEY); echo "a $k b $k c" > made
+    outputFiles: [made]
+  - {id: wait, type: core.http.Request, uri: URL/wait}
+  - id: use
+    type: scripts.shell.Script
+    inputFiles: {made: "{{ outputs.make.outputFiles.made }}"}
+    script: k=$(printenv FANFOLD_SECRET_KEY); test "$(cat made)" = "a $k b $k c"
+""")
+    )
+    assert files_holding(Path(folder), " b ") and not files_holding(Path(folder), SECRET)
+    monkeypatch.delenv("FANFOLD_SECRET_KEY")
+    with pytest.raises(UsageError, match="a file of the run holds a secret, and the secret 'KEY' is not set"):
+        fanfold.resume(state_store=folder)
+    monkeypatch.setenv("FANFOLD_SECRET_KEY", f"{SECRET}-renewed")
+    assert fanfold.resume(state_store=folder).state == "success"
+
+
+def test_a_working_directory_comes_back_as_its_tasks_left_it(lose_at_wait, folder, monkeypatch, tmp_path):
+    monkeypatch.setenv("FANFOLD_SECRET_PIN", "p1n-42")
+    monkeypatch.setenv("SEEN", str(seen := tmp_path / "seen"))
+    lose_at_wait(
+        kestra_flow("""
+  - id: dir
+    type: core.flow.WorkingDirectory
+    inputFiles: {pin: "{{ secret('PIN') }}"}
+    tasks:
+      - id: first
+        type: scripts.shell.Script
+        script: mkdir -p d/e; echo 1 | tee gone log d/e/f; echo 'cat link pin d' > tool; chmod +x tool; ln -s log link
+      - {id: second, type: scripts.shell.Script, script: "rm -r gone d; echo 2 >> log; echo 3 > d; ln d twin"}
+      - {id: wait, type: core.http.Request, uri: URL/wait}
+      - {id: last, type: scripts.shell.Script, script: "echo 4 >> log; echo $(ls; ./tool; cat twin) > $SEEN"}
+""")
+    )
+    assert not files_holding(Path(folder), "p1n-42")
+    assert fanfold.resume(state_store=folder).state == "success"
+    assert lines(seen) == ["d link log pin tool twin 1 2 4 p1n-423 3"]
+    assert not [path for path in Path(folder).glob("runs/*/folders/**/*") if path.is_file()]

@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from fanfold.cli.display import exit_status_of
-from fanfold.cli.events import emit
+from fanfold.cli.events import emit, log_as_events
 from fanfold.errors import FanfoldError
 
 EXAMPLES = """\b
@@ -68,16 +68,22 @@ def cli() -> None:
     """
 
 
-def _report(error: str, show: Callable[[], None]) -> None:
-    """The arguments are looked at here, since the error may be that they cannot be parsed."""
+def _wants_events() -> bool:
+    """Without parsing the arguments, since an error may be that they cannot be parsed."""
     own = list(takewhile("--".__ne__, sys.argv[1:]))
-    if "--log-format=json" in own or ("--log-format", "json") in pairwise(own):
+    return "--log-format=json" in own or ("--log-format", "json") in pairwise(own)
+
+
+def _report(error: str, show: Callable[[], None]) -> None:
+    if _wants_events():
         emit("error", text=error)
     else:
         show()
 
 
 def main() -> None:
+    if _wants_events():
+        log_as_events()
     try:
         status = cli(prog_name="fanfold", standalone_mode=False)
     except click.ClickException as error:

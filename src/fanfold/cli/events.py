@@ -21,6 +21,17 @@ def emit(event: str, moment: float | None = None, **fields: Any) -> None:
     sys.stderr.flush()
 
 
+def log_as_events() -> None:
+    """For the warnings of `logging` that no handler takes, such as a state store's."""
+    import logging
+
+    class AsEvent(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            emit("log", record.created, level=record.levelname.lower(), text=self.format(record))
+
+    logging.lastResort = AsEvent(logging.WARNING)
+
+
 class ProgressEvents:
     def __init__(self) -> None:
         self._last = time.monotonic()

@@ -68,6 +68,10 @@ class Host:
     def keep_files(self, folder: Path) -> None:
         self._run.journal.keep_files(folder)
 
+    def keep_changes(self, folder: Path) -> None:
+        if replica := self._run.journal.replica:
+            replica.keep_changes(folder)
+
     def label(self, labels: Mapping[str, str], step: str = "") -> None:
         known = self._cached("labels") or {}
         self._set("labels", known | {step: {**known.get(step, {}), **labels}})

@@ -48,6 +48,8 @@ class Supervisor:
     ) -> None:
         """What it writes, or refuses, comes before the caller's next commit."""
         metadata = journal.metadata
+        if journal.replica and settings.action != "cancel":
+            journal.replica.restore_secrets()
         if settings.budget:
             settings = msgspec.structs.replace(settings, budget=_new_budget(metadata, *settings.budget))
         metadata.settings = kept = metadata.settings | _given(settings, _LASTING)

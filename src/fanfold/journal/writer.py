@@ -52,6 +52,12 @@ class Replica(Protocol):
     def keep_files(self, folder: Path) -> None:
         """They go with the next commit."""
 
+    def keep_changes(self, folder: Path) -> None:
+        """Blocks until it has the folder as that is now, or has dropped one that is gone."""
+
+    def restore_secrets(self) -> None:
+        """In the files that have come back from it, once the vault is complete."""
+
     def take_commit(self) -> None:
         """Right after it, on its thread."""
 

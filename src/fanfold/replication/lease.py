@@ -1,6 +1,5 @@
 """Owning a run in a state store: claiming it, appending to its log, showing signs of life, and letting go."""
 
-import logging
 import os
 import threading
 import time
@@ -12,6 +11,7 @@ from msgspec.structs import replace
 from fanfold import units
 from fanfold.errors import BusyError, JournalError, UsageError
 from fanfold.replication.log import Record, RunLog
+from fanfold.replication.waiting import logger
 from fanfold.storage.store import StorageError
 
 T = TypeVar("T")
@@ -19,8 +19,6 @@ T = TypeVar("T")
 LEASE_VARIABLE = "FANFOLD_LEASE"
 BEATS_A_LEASE = 6
 LEASES_OF_PATIENCE = 10  # with a store that is down
-
-_logger = logging.getLogger("fanfold")
 
 
 class Lease:
@@ -43,7 +41,7 @@ class Lease:
         (last, written), log = self.log.head(), self.log
         silence = last.lease_seconds - max(0, store_time - written - 1)  # a bucket's clock has whole seconds
         if silence > 0 and not last.owner.startswith(self._disk):  # on this disk, the lock shows that it is dead
-            _logger.warning("Run %s has another owner. Waiting up to %.0f s to hear from it.", log.run, silence)
+            logger.warning("Run %s has another owner. Waiting up to %.0f s to hear from it.", log.run, silence)
             deadline = time.monotonic() + silence
             while time.monotonic() < deadline and not log.store.has(log.record_key(last.number + 1)):
                 time.sleep(last.lease_seconds / 100)
@@ -75,7 +73,8 @@ class Lease:
         deadline, pauses = time.monotonic() + LEASES_OF_PATIENCE * self.seconds, 0
         while not self.failure:
             try:
-                return request(*arguments)
+                with self.log.store.waiting():
+                    return request(*arguments)
             except StorageError as error:
                 if time.monotonic() > deadline or self.impatient.is_set():
                     self.failure = JournalError(
@@ -83,7 +82,7 @@ class Lease:
                         "Once it is back, give the command again with --resume."
                     )
                 elif not pauses:
-                    _logger.warning("The run is paused until the state store is back: %s", error)
+                    logger.warning("The run is paused until the state store is back: %s", error)
             pauses += 1
             self.impatient.wait(min(0.05 * 2 ** min(pauses, 10), self.seconds / BEATS_A_LEASE))
         raise self.failure

@@ -8,9 +8,10 @@ from fanfold.journal import RunFolder, schema, sync_tree
 from fanfold.replication import archives
 from fanfold.replication.log import Record, RunLog
 from fanfold.replication.place import in_parallel
+from fanfold.replication.redaction import NOTES
 
 _UNPACKED = "unpacked"  # an empty file for each archive that has been
-_NEVER_STALE = ("lock", "origin.json", "entry.json", "secrets.json", "answers.db", "files", "input", _UNPACKED)
+_NEVER_STALE = ("lock", "origin.json", "entry.json", "secrets.json", "answers.db", "files", "input", _UNPACKED, NOTES)
 
 
 def restore_journal(log: RunLog, last: Record, folder: RunFolder, disk: str) -> None:
@@ -27,18 +28,27 @@ def restore_journal(log: RunLog, last: Record, folder: RunFolder, disk: str) -> 
 
 def restore_files(log: RunLog, last: Record, folder: RunFolder, disk: str) -> None:
     """Those that the folder lacks."""
-
-    def fetch(name: str) -> None:
-        with NamedTemporaryFile(dir=folder.path, prefix="archive-") as archive:
-            log.store.download(log.key(f"files/{name}"), Path(archive.name))
-            archives.unpack(Path(archive.name), folder.path)
-
     notes = folder.path / _UNPACKED
     stored = [] if last.disk == disk else [key.rpartition("/")[2] for key in log.store.keys(log.key("files/"))]
     with schema.guarded(folder.path):
         if names := [name for name in stored if not (notes / name).exists()]:
             notes.mkdir(exist_ok=True)
-            list(in_parallel(fetch, names))
+            list(in_parallel(lambda name: _fetch(log, log.key(f"files/{name}"), folder), names))
             sync_tree(folder.path)
             for name in names:
                 (notes / name).touch()
+
+
+def restore_working_folders(log: RunLog, last: Record, folder: RunFolder, disk: str) -> None:
+    """For the run's new owner, after `restore_journal`. Each archive has the changes since the one before it."""
+    with schema.guarded(folder.path):
+        if keys := [] if last.disk == disk else log.store.keys(log.key("folders/")):
+            for key in sorted(keys):
+                _fetch(log, key, folder)
+            sync_tree(folder.path)
+
+
+def _fetch(log: RunLog, key: str, folder: RunFolder) -> None:
+    with NamedTemporaryFile(dir=folder.path, prefix="archive-") as archive:
+        log.store.download(key, Path(archive.name))
+        archives.unpack(Path(archive.name), folder.path)

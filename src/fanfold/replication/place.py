@@ -14,6 +14,7 @@ import msgspec
 
 from fanfold.errors import BusyError, Failure, JournalError, UsageError
 from fanfold.replication.compression import zstd
+from fanfold.replication.waiting import Waiting
 from fanfold.storage.store import Conflict, Entry, Missing, StorageError
 from fanfold.storage.uris import is_uri, open_store
 
@@ -47,6 +48,7 @@ class StateStore:
 
     def __init__(self, place: str | os.PathLike[str]) -> None:
         self.place = str(place) if is_uri(place) else os.path.abspath(os.path.expanduser(place))
+        self.waiting = Waiting(self.place)
         with self.refusing():
             self._store, self._prefix = open_store(self.place)
             with suppress(Missing):
@@ -59,7 +61,8 @@ class StateStore:
     def refusing(self) -> Iterator[None]:
         """For what is asked of the store before a run goes on."""
         try:
-            yield
+            with self.waiting():
+                yield
         except Failure as error:
             may_pass = isinstance(error, StorageError) and error.retryable  # so a scheduler should try again
             raise (JournalError if may_pass else UsageError)(f"the state store cannot be used: {error}") from None

@@ -15,10 +15,10 @@ from tempfile import NamedTemporaryFile
 from typing import Any, Self
 
 from fanfold.errors import JournalError
-from fanfold.journal import Journal, RunFolder, schema
-from fanfold.replication import archives, pages, shared
+from fanfold.journal import Journal, RunFolder, Vault, schema
+from fanfold.replication import archives, pages, redaction, shared
 from fanfold.replication.lease import BEATS_A_LEASE, Lease
-from fanfold.replication.local_copy import restore_files
+from fanfold.replication.local_copy import restore_files, restore_working_folders
 from fanfold.replication.log import LARGE_BLOCKS_AT_ONCE, RunLog, Snapshot
 from fanfold.replication.place import in_parallel
 from fanfold.storage import key_values
@@ -37,6 +37,8 @@ class Replica:
         self._unsent: deque[pages.Frames | Path | Snapshot] = deque()
         self._sending = threading.RLock()
         self._names = count()
+        self._vault = Vault()
+        self._listings: dict[Path, archives.Listing] = {}  # of the working folders, as the store has them
         self._logged_bytes = 0  # by this owner, since the last snapshot began
         self._snapshot: Snapshot | None = None  # stored, and not in a record yet
         self._compactor: threading.Thread | None = None
@@ -85,10 +87,16 @@ class Replica:
     def fetch_files(self) -> None:
         with self.log.store.refusing():
             restore_files(self.log, self.lease.last, self._folder, self._disk)
+            restore_working_folders(self.log, self.lease.last, self._folder, self._disk)
+
+    def restore_secrets(self) -> None:
+        with schema.guarded(self._folder.path):
+            redaction.restore_secrets(self._folder.path, self._vault)
 
     def follow(self, journal: Journal) -> None:
         """From before its first commit."""
         journal.replicate(self)
+        self._vault = journal.vault
         journal.before_commit.append(self._between_commits)
         if self.lease.last.disk != self._disk:
             journal.metadata.moves += 1
@@ -96,6 +104,19 @@ class Replica:
 
     def keep_files(self, folder: Path) -> None:
         self._unsent.append(folder)
+
+    def keep_changes(self, folder: Path) -> None:
+        root, place = self._folder.path, f"folders/{folder.name}"
+        with self._or_fail():
+            before = self._listings.pop(folder, {})
+            if not folder.exists():
+                keys = self.lease.patiently(self.log.store.keys, self.log.key(f"{place}/"))
+                self.lease.patiently(self.log.store.delete, keys)
+                return
+            with NamedTemporaryFile(dir=root, prefix="archive-") as archive:
+                listing = archives.pack_changes(root, folder, before, Path(archive.name), self._vault)
+                self._put(self._new_name(place, self.lease.last.number), Path(archive.name))
+            self._listings[folder] = listing
 
     def take_commit(self) -> None:
         with self._or_fail():
@@ -128,7 +149,7 @@ class Replica:
     def _send(self, unsent: list[pages.Frames | Path | Snapshot]) -> None:
         if folders := [each for each in unsent if isinstance(each, Path)]:
             with NamedTemporaryFile(dir=self._folder.path, prefix="archive-") as archive:
-                archives.pack(self._folder.path, folders, Path(archive.name))
+                archives.pack(self._folder.path, folders, Path(archive.name), self._vault)
                 self._put(self._new_name("files", self.lease.last.number), Path(archive.name))
         changes: dict[str, Any] = {}
         if snapshot := next((each for each in unsent if isinstance(each, Snapshot)), None):
@@ -160,7 +181,7 @@ class Replica:
         return Snapshot(after, tuple(stored), sum(stored.values()))
 
     def _new_name(self, kind: str, after: int) -> str:
-        return f"{kind}/{after + 1:012}-{self.lease.last.owner}-{next(self._names)}"
+        return f"{kind}/{after + 1:012}-{self.lease.last.owner}-{next(self._names):09}"
 
     def _put(self, name: str, content: bytes | Path) -> None:
         self.lease.patiently(self.log.store.put, self.log.key(name), content)

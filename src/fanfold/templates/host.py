@@ -43,6 +43,9 @@ class Host(Protocol):
     def keep_files(self, folder: Path) -> None:
         """One that an expression has filled within the run's folder, and that records may name."""
 
+    def keep_changes(self, folder: Path) -> None:
+        """A step has changed or removed this folder within the run's, which later steps work in. It blocks."""
+
     def label(self, labels: Mapping[str, str], step: str = "") -> None:
         """Add labels to the run, or to the children of one of its steps."""
 

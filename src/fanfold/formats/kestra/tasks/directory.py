@@ -56,6 +56,7 @@ def working_directory(spec: Spec) -> Action:
 
     async def remove(given: dict[str, Any], scope: Scope, context: Context) -> None:
         await in_thread(context, shutil.rmtree, scope[SHARED], True)
+        await in_thread(context, scope[HOST].keep_changes, scope[SHARED])
 
     preparing = spec.effect(prepare, {"files": staged_files(spec)})
     collecting = spec.effect(collect, {"outputFiles": spec.setting("outputFiles", properties.texts)})

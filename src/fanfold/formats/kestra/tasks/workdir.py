@@ -146,6 +146,7 @@ class WorkingDir:
             await in_thread(context, shutil.rmtree, scratch, True)
             if shared:
                 await in_thread(context, _sync_changed, self.path, started)
+                await in_thread(context, self._scope[HOST].keep_changes, self.path)
 
     def matching(self, patterns: list[str]) -> dict[str, Path]:
         """A wildcard passes over an input file that is still the flow's own text, since that is often a key."""
