@@ -1,4 +1,4 @@
-"""A stand-in for a provider of language models: chat with an optional limit of tokens, and batches.
+"""A stand-in for a provider of language models: chat with an optional limit of tokens, embeddings, and batches.
 
 It takes the limit in tokens a second, or 0, and how many requests must be in batches before any of those ends. It
 prints its port, and ends when its standard input closes.
@@ -7,8 +7,10 @@ prints its port, and ends when its standard input closes.
 import asyncio
 import json
 import socket
+import struct
 import sys
 import time
+from base64 import b64encode
 
 import uvloop
 from aiohttp import web
@@ -16,6 +18,7 @@ from aiohttp import web
 TOKENS_PER_SECOND, SUSPENDED = map(float, sys.argv[1:])
 BURST_SECONDS = 1  # providers enforce a limit by the minute over shorter periods too
 DELAY_SECONDS = 0.05
+VECTOR_TAIL = struct.pack("<767f", *(1 / n for n in range(1, 768)))
 
 routes = web.RouteTableDef()
 files, batches = {}, {}
@@ -44,6 +47,15 @@ async def chat(request):
     meter.update(left=left - tokens, tokens=meter["tokens"] + tokens, answered=meter["answered"] + 1)
     await asyncio.sleep(DELAY_SECONDS)
     return web.json_response(reply)
+
+
+@routes.post("/v1/embeddings")
+async def embed(request):
+    """A vector starts with the number that ends its text."""
+    texts = (await request.json())["input"]
+    vectors = (struct.pack("<f", int(text.rpartition("-")[2])) + VECTOR_TAIL for text in texts)
+    data = [{"index": index, "embedding": b64encode(vector).decode()} for index, vector in enumerate(vectors)]
+    return web.json_response({"data": data, "usage": {"prompt_tokens": len(texts), "total_tokens": len(texts)}})
 
 
 @routes.get("/meter")

@@ -1,4 +1,4 @@
-"""Each task, source, writer, batch mode, interface and awkward input beside its floor. Runs only when named."""
+"""Each task, source, writer, feature, interface and awkward input beside its floor. Runs only when named."""
 
 import sys
 from collections.abc import Iterator, Sequence
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
 
+from bench.cases.llm import provider
 from bench.figures import Figure, number
 from bench.harness import Bench
 from bench.jobs import BenchError, Job
@@ -38,7 +39,7 @@ def measure(
     if not chosen:
         raise BenchError(f"no such cell. Cells: {', '.join(cell.name for cell in CELLS)}.")
     broken, done = [], set()
-    with loopback_server(0) as server:
+    with loopback_server(0) as server, provider() as models:
         for size in items or [1, 10_000, 1_000_000][: 2 if bench.quick else 3]:
             measured = {}
             for cell in chosen:
@@ -47,7 +48,7 @@ def measure(
                 done.add((cell.name, count))
                 print(f"{cell.name}, {count:,} items", file=sys.stderr)
                 try:
-                    ours, floor = pair(bench, cell, count, server)
+                    ours, floor = pair(bench, cell, count, server, models)
                     other = installed_in(beside, ours) if beside else floor
                     measured[cell.name + f" ({count:,})" * (count < size)] = best(bench, ours, other)
                 except BenchError as error:

@@ -8,10 +8,10 @@ import csv
 import os
 import sys
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 
 import msgspec
-from functions import label, label_async
+from functions import label, label_async, show
 
 BODY, SOURCE, OUTPUT, COUNT, SERVER = sys.argv[1:]
 encode = msgspec.json.encode
@@ -53,15 +53,26 @@ def read():
             return query(f"FROM '{SOURCE}'")
         case "sql":
             return query(f"SELECT range AS id, 'item' || range AS name FROM range({COUNT})")
-        case "range":
+        case "parts":
+            parts = map(partial(open, mode="rb"), (f"{SOURCE}/{name}" for name in sorted(os.listdir(SOURCE))))
+            return map(msgspec.json.decode, chain.from_iterable(parts))
+        case "pandas":
+            import pandas
+
+            return pandas.read_json(SOURCE, lines=True).to_dict("records")
+        case "range" | "product":
             return range(int(COUNT))
         case "glob":
             return (f"{SOURCE}/{name}" for name in sorted(os.listdir(SOURCE)))
 
 
 def write(pairs):
-    if OUTPUT == "stdout":
+    if OUTPUT in ("stdout", "commands"):
         sys.stdout.writelines(f"{result}\n" for _, result in pairs)
+    elif OUTPUT in ("pandas", "polars", "arrow"):
+        show(through_frame([{**item, "result": result} for item, result in pairs]))
+    elif OUTPUT in ("sqlite", "duckdb"):
+        upsert(iter(pairs))
     elif OUTPUT in ("jsonl", "parquet"):
         with open("out.jsonl", "wb") as out:
             out.writelines(encode({"item": item, "result": result}) + b"\n" for item, result in pairs)
@@ -79,6 +90,28 @@ def write(pairs):
     else:
         with open(f"out.{OUTPUT}", "w", newline="") as out:
             csv.writer(out, delimiter="," if OUTPUT == "csv" else "\t").writerows(table(pairs))
+
+
+def through_frame(rows):
+    if OUTPUT == "arrow":
+        import pyarrow
+
+        return pyarrow.Table.from_pylist(rows)["result"].to_pylist()
+    return __import__(OUTPUT).DataFrame(rows)["result"]
+
+
+def upsert(pairs):
+    database = __import__("sqlite3" if OUTPUT == "sqlite" else OUTPUT).connect(f"out.{OUTPUT}")
+    database.execute("CREATE TABLE labels (id INTEGER PRIMARY KEY, name TEXT, result TEXT)")
+    for batch in by_rows(pairs, 2000):
+        rows = [(item["id"], item["name"], result) for item, result in batch]
+        if OUTPUT == "sqlite":
+            database.executemany("INSERT OR REPLACE INTO labels VALUES (?, ?, ?)", rows)
+        else:  # whose `executemany` takes a millisecond a row
+            select = "SELECT row[1], row[2], row[3] FROM (SELECT unnest(?::JSON::TEXT[][]) AS row)"
+            database.execute(f"INSERT OR REPLACE INTO labels {select}", [encode(rows).decode()])
+        database.commit()
+    database.close()
 
 
 def table(pairs):
@@ -134,6 +167,87 @@ async def fetch(items):
 
     async with aiohttp.ClientSession(raise_for_status=True) as session:
         return await window(get, items, 100)
+
+
+async def ask(items):
+    import aiohttp
+
+    async def post(item):
+        body = {"model": "gpt-4o-mini", "messages": [{"role": "user", "content": label(item)}]}
+        async with session.post(os.environ["FANFOLD_LLM_URL"] + "/chat/completions", json=body) as reply:
+            return msgspec.json.decode((await reply.json())["choices"][0]["message"]["content"])["echo"]
+
+    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), raise_for_status=True) as session:
+        return await window(post, items, 500)
+
+
+async def embed(items):
+    from array import array
+    from base64 import b64decode
+
+    import aiohttp
+
+    async def post(batch):
+        body = {"input": list(map(label, batch))}
+        async with session.post(os.environ["FANFOLD_LLM_URL"] + "/embeddings", json=body) as reply:
+            vectors = (array("f", b64decode(each["embedding"])).tolist() for each in (await reply.json())["data"])
+        return [(item, f"{item['name']}-{int(vector[0])}") for item, vector in zip(batch, vectors, strict=True)]
+
+    async with aiohttp.ClientSession(raise_for_status=True) as session:
+        return chain.from_iterable(pairs for _, pairs in await window(post, by_rows(items), 4))
+
+
+def unseen(items):
+    seen = set()
+    return (seen.add(item["id"]) or item for item in items if item["id"] not in seen)
+
+
+async def crawl(items):
+    found, pairs = list(items), []
+    for item in unseen(found):
+        pairs.append((item, await label_async(item)))
+        if (number := item["id"] + 100) < int(COUNT):
+            found += {"id": number, "name": f"item{number}"}, item
+    return pairs
+
+
+async def locked(items):
+    import asyncio
+
+    locks = [asyncio.Lock() for _ in range(1000)]
+
+    async def in_turn(item):
+        async with locks[item["id"] % 1000]:
+            return await label_async(item)
+
+    return await window(in_turn, items)
+
+
+async def cached(items):
+    """A cache that outlives the process, committed once."""
+    import sqlite3
+
+    async def look_up(item):
+        if known := cache.execute("SELECT value FROM cache WHERE key = ?", [key := encode(item)]).fetchone():
+            return known[0]
+        cache.execute("INSERT INTO cache VALUES (?, ?)", (key, value := await label_async(item)))
+        return value
+
+    with sqlite3.connect("cache.db") as cache:
+        cache.execute("CREATE TABLE cache (key PRIMARY KEY, value)")
+        return await window(look_up, items)
+
+
+def key_values(items):
+    import sqlite3
+
+    store = sqlite3.connect("kv.db", isolation_level=None)
+    store.executescript(
+        "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; CREATE TABLE kv (key PRIMARY KEY, value)"
+    )
+    for item in items:
+        store.execute("INSERT OR REPLACE INTO kv VALUES (?, ?)", (item["name"], label(item)))
+        yield item, store.execute("SELECT value FROM kv WHERE key = ?", [item["name"]]).fetchone()[0]
 
 
 async def nap(items, first_seconds=0):
@@ -212,6 +326,11 @@ BODIES = {
     "http": on_loop(fetch),
     "python": threads(label),
     "async": on_loop(partial(window, label_async)),
+    "unseen": lambda items: BODIES["async"](unseen(items)),
+    **{body.__name__: on_loop(body) for body in (embed, crawl, locked, cached)},
+    "llm": on_loop(ask),
+    "kv": key_values,
+    "echo": loop(lambda item: f"/bin/echo {label(item)}"),
     "sql": select,
     "log": loop(log),
     "sleep": on_loop(nap),

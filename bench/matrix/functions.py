@@ -7,3 +7,7 @@ def label(item):
 
 async def label_async(item):
     return label(item)
+
+
+def show(results):
+    print("\n".join(results))

@@ -20,16 +20,25 @@ def name(shape: str, n: int) -> str:
 
 
 def source(bench: Bench, suffix: str, shape: str, count: int) -> Path:
-    """Written once per run. For `range` and `sql` there is no file, and the name only tells the floor what to do."""
+    """Written once per run. For some there is no file, and the name only tells the floor what to do."""
     path = bench.folder / f"{shape}-{count}.{suffix}"
     if suffix == "txt":
         return bench.numbers(count)
-    if path.exists() or suffix in ("range", "sql"):
+    if path.exists() or suffix in ("range", "product", "sql"):
         return path
+    if suffix == "seeds":
+        return source(bench, "jsonl", shape, min(count, 100))
     if suffix == "glob":
         path.mkdir()
         for n in range(count):
             (path / f"{n:09}").touch()
+    elif suffix == "parts":
+        path.mkdir()
+        lines, step = source(bench, "jsonl", shape, count).read_bytes().splitlines(keepends=True), -(-count // 100)
+        for start in range(0, count, step):
+            (path / f"{start:09}.jsonl").write_bytes(b"".join(lines[start : start + step]))
+    elif suffix == "pandas":
+        path.symlink_to(source(bench, "jsonl", shape, count))
     elif suffix == "jsonl.gz":
         path.write_bytes(gzip.compress(source(bench, "jsonl", shape, count).read_bytes()))
     else:
