@@ -32,7 +32,9 @@ def read(file: Opened) -> Reading:
 
 def _split(block: str) -> list[str]:
     """Not `splitlines`, which also breaks at form feeds and at U+2028."""
-    return (block.replace("\r\n", "\n").replace("\r", "\n") if "\r" in block else block).split("\n")
+    text = block.replace("\r\n", "\n").replace("\r", "\n") if "\r" in block else block
+    first, _, rest = text.partition("\n")  # far quicker than `split`, and a long line is the first of its block
+    return [first, *rest.split("\n")]
 
 
 def _json_lines(file: Opened) -> Reading:

@@ -44,7 +44,8 @@ class Options(NamedTuple):
 
 def count_lines(text: str) -> int:
     end = "\n" if "\n" in text else "\r"
-    return text.count(end, text.find(end)) if end in text else 0  # finding is far quicker than counting
+    first = text.find(end)  # finding is far quicker than counting, which tells with long lines
+    return text.count(end, first, text.rfind(end) + 1) if first >= 0 else 0
 
 
 def first_line(text: str) -> str:

@@ -97,7 +97,8 @@ def suspected_totals(file: Opened, row: list[Any], above: list[list[Any]], *, wh
 
 
 def has_label(row: list[Any]) -> bool:
-    return _label(row[:4]) is not None  # a wide row of numbers would take long
+    start = row[:4]  # a wide row of numbers would take long
+    return any(_TOTAL.match(cell.lstrip()) for cell in start if isinstance(cell, str)) and _label(start) is not None
 
 
 def is_subtotal(row: list[Any], group: list[list[Any]]) -> bool:

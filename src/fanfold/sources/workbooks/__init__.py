@@ -6,6 +6,7 @@ import zipfile
 import zlib
 from collections.abc import Generator, Iterator
 from contextlib import closing
+from importlib import import_module
 from pathlib import Path
 from typing import IO
 from xml.etree.ElementTree import ParseError
@@ -51,13 +52,12 @@ def _sheets(file: Opened, path: Path) -> Generator[Sheet, None, None]:
 
         yield from xls.sheets(path)
         return
-    from fanfold.sources.workbooks import ods, xlsx
-
     with zipfile.ZipFile(path) as archive:
         size = sum(part.file_size for part in archive.infolist())
         if size > max(MAX_VALUE_BYTES, 200 * path.stat().st_size):  # real sheets stay well below that
             raise file.error(f"it unpacks to {size >> 20} MiB, over 200 times its size. Save it as CSV.")
-        yield from (ods if "content.xml" in archive.namelist() else xlsx).sheets(archive)
+        format = "ods" if "content.xml" in archive.namelist() else "xlsx"
+        yield from import_module(f"{__name__}.{format}").sheets(archive)
 
 
 def _named_table(file: Opened, sheets: Iterator[Sheet], scratch: IO[bytes]) -> Table:
