@@ -3,17 +3,22 @@
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import msgspec
 
 from fanfold.journal import schema
 
+IN_MEMORY = 1 << 17  # keys, which take some 10 MB
+
 
 def repeats(keys: Iterable[int]) -> Iterator[tuple[int, int]]:
-    """The place of each key that occurs more than once, and how often it came before. They are sorted on disk."""
-    rest = iter(keys)
+    """The place of each key that occurs more than once, and how often it came before. Many are sorted on disk."""
+    first = list(islice(rest := iter(keys), IN_MEMORY))
+    if len(first) < IN_MEMORY and len(set(first)) == len(first):
+        return
+    rest = chain(first, rest)
     with schema.guarded(Path("the temporary folder")), closing(sqlite3.connect("")) as db:
         db.execute("CREATE TABLE keys (key)")
         while some := list(islice(rest, 5000)):
