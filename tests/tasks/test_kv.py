@@ -4,7 +4,7 @@ import pytest
 from support import write
 
 from fanfold.errors import WorkflowError
-from fanfold.storage.key_values import transaction
+from fanfold.storage.key_values import Operation, apply, transaction
 
 
 @pytest.fixture
@@ -38,6 +38,28 @@ def test_a_value_expires(kv, home, monkeypatch):
 def test_only_one_item_claims_a_key(flow):
     run = flow("steps: [{each: '{{ range(20) }}', steps: [{kv: {set: lead, value: '{{ item }}', overwrite: false}}]}]")
     assert [row.result for row in run.results()].count(True) == 1
+
+
+def test_an_operation_that_fails_is_undone_and_the_others_of_its_commit_stand(home):
+    def fail(store):
+        store.set("b", 2)
+        store.delete("a")
+        raise ValueError("no")
+
+    (run := home / "runs" / "any").mkdir(parents=True)
+    works = [lambda store: store.set("a", 1), fail, lambda store: store.set("c", store.get("a").value + 2)]
+    outcomes = apply(run, [Operation("default", work, writes=True) for work in works])
+    assert [[row.key for row in outcome.changes] for outcome in outcomes] == [["a"], [], ["c"]]
+    assert [outcome.error and str(outcome.error) for outcome in outcomes] == [None, "no", None]
+    with transaction(run, "default") as store:
+        assert [entry[:2] for entry in store.entries()] == [("a", 1), ("c", 3)]
+
+
+def test_a_damaged_store_fails_every_item(flow, home):
+    home.mkdir(parents=True, exist_ok=True)
+    (home / "kv.db").write_text("not a database" * 100)
+    run = flow("steps: [{each: '{{ range(20) }}', steps: [{kv: {set: 'k{{ item }}', value: 1}}]}]")
+    assert ["cannot use the key-value store" in row.error for row in run.results()] == [True] * 20
 
 
 def test_two_operations_in_one_step_are_refused(kv):

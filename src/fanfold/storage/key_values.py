@@ -5,7 +5,7 @@ A run in a state store has a copy of that store's entries instead, and its journ
 
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -74,15 +74,52 @@ class Namespace:
         return (Entry(key, from_json(value), writer) for key, value, writer in rows)
 
 
+class Operation(NamedTuple):
+    namespace: str
+    work: Callable[[Namespace], Any]
+    writes: bool
+
+
+class Outcome(NamedTuple):
+    result: Any = None
+    changes: Sequence[Row] = ()
+    error: Exception | None = None
+
+
+def apply(run_folder: Path, operations: Sequence[Operation]) -> list[Outcome]:
+    """In order, and with one commit. One that raises changes nothing, and does not keep the others from committing."""
+    with _transaction(run_folder, writes=any(operation.writes for operation in operations)) as database:
+        return [_apply_one(database, operation) for operation in operations]
+
+
+def _apply_one(database: sqlite3.Connection, operation: Operation) -> Outcome:
+    database.execute("SAVEPOINT operation")
+    try:
+        outcome = Outcome(operation.work(store := Namespace(database, operation.namespace)), store.changes)
+    except sqlite3.Error:  # which may have rolled back the others too
+        raise
+    except Exception as error:
+        database.execute("ROLLBACK TO operation")
+        outcome = Outcome(error=error)
+    database.execute("RELEASE operation")
+    return outcome
+
+
 @contextmanager
 def transaction(run_folder: Path, namespace: str, *, writes: bool = True) -> Iterator[Namespace]:
+    with _transaction(run_folder, writes=writes) as database:
+        yield Namespace(database, namespace)
+
+
+@contextmanager
+def _transaction(run_folder: Path, *, writes: bool) -> Iterator[sqlite3.Connection]:
     """It blocks, and other writers wait for its end."""
     path = own if (own := run_folder / _FILE).exists() else run_folder.parent.parent / _FILE
     try:
         with closing(sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None)) as database, database:
             database.executescript(_SCHEMA)
             database.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
-            yield Namespace(database, namespace)
+            yield database
     except sqlite3.Error as error:
         raise Failure(f"cannot use the key-value store {path}: {error}.", kind="kv") from None
 

@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
+from contextvars import copy_context
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 from fanfold import units
-from fanfold.errors import DataError
-from fanfold.storage.key_values import KIND, Namespace, transaction
+from fanfold.errors import DataError, Failure
+from fanfold.storage.key_values import KIND, Namespace, Operation, Outcome, apply
 from fanfold.tasks.base import Context, Options, TaskType
 
 T = TypeVar("T")
@@ -30,20 +31,54 @@ class KvOptions(Options):
 
 
 async def transact(context: Context, namespace: str, work: Callable[[Namespace], T], *, writes: bool = True) -> T:
-    """Call `work` on a thread, in one transaction."""
+    """Call `work` on a thread. It is atomic, and its changes are on disk when this returns."""
+    committer = await context.shared(_Committer, partial(_Committer, context.run_folder))
+    return cast(T, await committer.add(Operation(namespace, partial(copy_context().run, work), writes), context))
 
-    def call() -> T:
-        with transaction(context.run_folder, namespace, writes=writes) as store:
-            result = work(store)
-        for row in store.changes:  # from here, since an attempt that has timed out changes the store all the same
-            loop.call_soon_threadsafe(context.share, KIND, [row.namespace, row.key], list(row), row.expires)
-        return result
 
-    loop = asyncio.get_running_loop()
+class _Committer:
+    """A run's operations that arrive while one commit is under way share the next."""
 
-    # SQLite's writers wait for each other by sleeping, so a run's own take turns here.
-    async with await context.shared(transact, lambda: nullcontext(asyncio.Lock())):
-        return await asyncio.to_thread(call)
+    def __init__(self, run_folder: Path) -> None:
+        self._run_folder = run_folder
+        self._waiting: list[tuple[Operation, Context, asyncio.Future[Any]]] = []
+        self._task: asyncio.Task[None] | None = None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        if self._task:
+            self._task.cancel()
+
+    def add(self, operation: Operation, context: Context) -> asyncio.Future[Any]:
+        self._waiting.append((operation, context, answer := asyncio.get_running_loop().create_future()))
+        if not self._task or self._task.done():
+            self._task = asyncio.create_task(self._commit_all())
+        return answer
+
+    async def _commit_all(self) -> None:
+        while batch := [entry for entry in self._waiting if not entry[-1].cancelled()]:
+            self._waiting = []
+            try:
+                outcomes = await asyncio.to_thread(apply, self._run_folder, [operation for operation, _, _ in batch])
+            except Exception as error:
+                outcomes = [
+                    Outcome(error=Failure(**error.fields()) if isinstance(error, Failure) else error) for _ in batch
+                ]
+            for (_, context, answer), outcome in zip(batch, outcomes, strict=True):
+                _settle(outcome, context, answer)
+
+
+def _settle(outcome: Outcome, context: Context, answer: asyncio.Future[Any]) -> None:
+    failure = outcome.error
+    try:
+        for row in outcome.changes:  # an attempt that has timed out has changed the store all the same
+            context.share(KIND, [row.namespace, row.key], list(row), row.expires)
+    except Exception as error:
+        failure = error
+    if not answer.cancelled():
+        answer.set_exception(failure) if failure else answer.set_result(outcome.result)
 
 
 async def perform(options: KvOptions, context: Context) -> Any:
