@@ -33,7 +33,9 @@ class KvOptions(Options):
 async def transact(context: Context, namespace: str, work: Callable[[Namespace], T], *, writes: bool = True) -> T:
     """Call `work` on a thread. It is atomic, and its changes are on disk when this returns."""
     committer = await context.shared(_Committer, partial(_Committer, context.run_folder))
-    return cast(T, await committer.add(Operation(namespace, partial(copy_context().run, work), writes), context))
+    variables = copy_context()
+    operation = Operation(namespace, lambda store: variables.run(work, store), writes)
+    return cast(T, await committer.add(operation, context))
 
 
 class _Committer:
