@@ -56,6 +56,13 @@ def test_a_missing_table_is_made_with_the_types_of_the_values(opened, database):
     }
 
 
+@pytest.mark.parametrize("odd", ["", "\x1f", "'\x1f\\"])
+def test_each_text_of_a_large_batch_reaches_its_own_row(opened, database, odd):
+    rows = [(n, ["a'", "\\", "", '"\n', f"é{odd}"][n % 5] * (n % 3)) for n in range(1201)]
+    assert not write(opened(database.url), *(({"id": n}, {"text": text}) for n, text in rows))
+    assert database.query("select id, text from t order by id") == rows
+
+
 def test_keys_that_differ_only_in_case_accent_or_space_stay_apart(opened, database):
     assert not write(opened(database.url), *(({"id": key}, {}) for key in ("a", "A", "á", "a ")))
     assert database.query("select count(*) from t") == [(4,)]

@@ -180,8 +180,8 @@ class Sink(Protocol):
     def is_new(self) -> bool:
         """It will be made from the first results."""
 
-    def keys_of(self, records: list[Any]) -> list[SinkKey]:
-        """What it will know these records of the source by, for those where the source tells."""
+    def keys_of(self, records: list[Any], start: int = 0) -> list[SinkKey]:
+        """What it will know these records of the source by, where the source tells. Places begin at `start`."""
 
     def check_fields(self, fields: list[str], *, are_all: bool) -> None:
         """Raises Failure if records with these fields could not be told apart."""

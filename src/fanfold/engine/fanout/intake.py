@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import islice
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -199,7 +200,7 @@ def _check_keys(key: Expr, name: str, all_items: Callable[[], Iterable[Any]], ou
 def first_repeat(keys: Callable[[], Iterable[tuple[int, str]]]) -> tuple[int, int, str] | None:
     """Two indexes that have one key, and that key."""
     # Hashes sort faster than the keys. Only where those are equal are the keys compared.
-    if suspects := {place for place, _ in islice(repeats(hash(text) for _, text in keys()), 10_000)}:
+    if suspects := {place for place, _ in islice(repeats(map(hash, map(itemgetter(1), keys()))), 10_000)}:
         seen: dict[str, int] = {}
         for place, (index, text) in enumerate(keys()):
             if place in suspects:

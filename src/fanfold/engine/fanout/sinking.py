@@ -9,6 +9,7 @@ import time
 from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager, suppress
 from itertools import chain, islice
+from operator import attrgetter
 from typing import Any
 
 from fanfold.engine.context import Attempt
@@ -81,7 +82,7 @@ def _records(fanout: FanOut, journal: Journal) -> Iterator[Any]:
 def sink_keys(sink: Sink, records: Iterable[Any]) -> Iterator[SinkKey]:
     remaining, start = iter(records), 0
     while part := list(islice(remaining, _KEYS_AT_ONCE)):
-        yield from (SinkKey(start + key.place, key.text, key.compared) for key in sink.keys_of(part))
+        yield from sink.keys_of(part, start)
         start += len(part)
 
 
@@ -89,7 +90,7 @@ def _check_keys(sink: Sink, fanout: FanOut, journal: Journal) -> None:
     def keys() -> Iterator[SinkKey]:
         return sink_keys(sink, _records(fanout, journal))
 
-    if not (repeat := first_repeat(lambda: ((key.place, key.compared) for key in keys()))):
+    if not (repeat := first_repeat(lambda: map(attrgetter("place", "compared"), keys()))):
         return
     first, second = islice((key for key in keys() if key.place in repeat[:2]), 2)
     which = "items" if fanout.shape.records is None else "records"

@@ -52,8 +52,8 @@ class TableSink:
     def is_new(self) -> bool:
         return self._writer.is_new
 
-    def keys_of(self, records: Sequence[Any]) -> list[SinkKey]:
-        return self._writer.source_keys.of(records)
+    def keys_of(self, records: Sequence[Any], start: int = 0) -> list[SinkKey]:
+        return self._writer.source_keys.of(records, start)
 
     def check_fields(self, fields: Sequence[str], *, are_all: bool) -> None:
         if are_all:

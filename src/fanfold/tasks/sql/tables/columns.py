@@ -4,7 +4,7 @@ import datetime as dt
 from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 from difflib import SequenceMatcher
-from itertools import count
+from itertools import chain, count
 from operator import itemgetter
 from typing import Any
 
@@ -38,12 +38,11 @@ class ColumnMap:
 
     def blocks(self, records: Records) -> Iterator[Block]:
         """One for each set of fields, so that the columns which a row lacks keep their values."""
-        shapes = list(zip(map(tuple, records.sources), map(tuple, records.results), strict=True))
-        if len(set(shapes)) == 1:
+        if _have_the_same_fields(records.sources) and _have_the_same_fields(records.results):
             yield self._block(records.sources, records.results)
             return
         groups: dict[Any, list[int]] = {}
-        for number, shape in enumerate(shapes):
+        for number, shape in enumerate(zip(map(tuple, records.sources), map(tuple, records.results), strict=True)):
             groups.setdefault(shape, []).append(number)
         for numbers in groups.values():
             yield self._block([records.sources[n] for n in numbers], [records.results[n] for n in numbers])
@@ -78,7 +77,8 @@ class ColumnMap:
 
     def _without_repeats(self, block: Block) -> Block:
         """One statement cannot upsert a key twice, so the last row counts."""
-        keys = list(zip(*map(block.__getitem__, self.keys), strict=True))
+        columns = [block[key] for key in self.keys]
+        keys = columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
         try:
             last = dict(zip(keys, count()))
         except TypeError:
@@ -96,6 +96,11 @@ class ColumnMap:
             return column
         known = suggest(field, {column.name for column in self._by_name.values()}, "columns")
         raise _refusal(f"the table {self._table} has no column {to_text(field)!r} {purpose}. {known}")
+
+
+def _have_the_same_fields(maps: Maps) -> bool:
+    """In the same order. No map has a field twice, so none can end elsewhere than the first does."""
+    return list(chain.from_iterable(maps)) == list(maps[0]) * len(maps)
 
 
 def _read_the_same(left: list[Any], right: list[Any]) -> bool:

@@ -28,10 +28,14 @@ def exact(values: list[Any], column: Column) -> list[Any]:
     return values
 
 
-def key_text(value: Any, column: Column | None) -> str:
+def key_texts(values: list[Any], column: Column | None) -> list[str]:
     """The same for values that are one key, such as 7, 7.0 and, in a column of numbers, 007."""
-    is_text = isinstance(value, str) and not (column and column.holds_numbers)
-    if type(value) is int or is_text or (number := _number(value)) is None:
+    as_written = (int,) if column and column.holds_numbers else (int, str)
+    return [str(value) if isinstance(value, as_written) else _number_text(value) for value in values]
+
+
+def _number_text(value: Any) -> str:
+    if (number := _number(value)) is None:
         return str(value)
     return f"{number.normalize(_UNROUNDED):f}" if abs(number.adjusted()) < 100 else str(value)
 

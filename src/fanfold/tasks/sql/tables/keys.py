@@ -1,12 +1,13 @@
 """Which records of a source would be one row of a table, as its unique index compares keys."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import compress, count
 from typing import Any
 
 from fanfold.errors import Failure, Halt
 from fanfold.plan import SinkKey
 from fanfold.tasks.sql.tables.base import Collation, Column, TableDriver
-from fanfold.tasks.sql.tables.exactness import key_text
+from fanfold.tasks.sql.tables.exactness import key_texts
 from fanfold.values import to_text
 
 _TEXTS_PER_QUERY = 1000
@@ -28,23 +29,18 @@ class Keys:
         self._columns = columns
         self.close()
 
-    def of(self, records: Sequence[Any]) -> list[SinkKey]:
-        found = {place: texts for place, record in enumerate(records) if (texts := self._texts(record))}
-        compared = list(found.values())
-        if found and any(self._collations):
-            columns = map(list, zip(*compared, strict=True))
-            compared = list(map(list, zip(*map(self._collated, columns, self._collations), strict=True)))
-        return list(map(SinkKey, found, map(_joined, found.values()), map(_joined, compared)))
-
-    def _texts(self, record: Any) -> list[str]:
-        """None at all if the source lacks the key."""
-        fields, texts = record if isinstance(record, dict) else {"item": record}, []
-        for key, column in zip(self._names, self._columns, strict=True):
-            name = key if key in fields else next((each for each in fields if str(each).lower() == key.lower()), key)
-            if (value := fields.get(name)) is None:
-                return []
-            texts.append(key_text(value, column))
-        return texts
+    def of(self, records: Sequence[Any], start: int = 0) -> list[SinkKey]:
+        maps = [record if isinstance(record, dict) else {"item": record} for record in records]
+        columns = [[each[key] if key in each else _in_any_case(each, key) for each in maps] for key in self._names]
+        places: Iterable[int] = count(start)
+        if any(None in values for values in columns):  # the source lacks the key
+            whole = [None not in values for values in zip(*columns, strict=True)]
+            places, columns = compress(places, whole), [list(compress(values, whole)) for values in columns]
+        texts = list(map(key_texts, columns, self._columns))
+        written = compared = _joined(texts)
+        if written and any(self._collations):
+            compared = _joined(list(map(self._collated, texts, self._collations)))
+        return list(map(SinkKey, places, written, compared))
 
     def _collated(self, texts: list[str], collation: Collation | None, tries: int = 2) -> list[str]:
         if collation is None:
@@ -62,5 +58,9 @@ class Keys:
         self._driver.close()
 
 
-def _joined(texts: list[str]) -> str:
-    return texts[0] if len(texts) == 1 else to_text(texts)
+def _in_any_case(fields: dict[Any, Any], key: str) -> Any:
+    return next((value for name, value in fields.items() if str(name).lower() == key.lower()), None)
+
+
+def _joined(columns: list[list[str]]) -> list[str]:
+    return columns[0] if len(columns) == 1 else [to_text(list(texts)) for texts in zip(*columns, strict=True)]

@@ -4,12 +4,12 @@ import datetime as dt
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from operator import itemgetter
-from typing import Any
+from typing import Any, cast
 
 from fanfold.errors import DataError, Failure
 from fanfold.tasks.sql.connection import Connection
 from fanfold.tasks.sql.mysql import Server, adapted
-from fanfold.tasks.sql.tables.base import Block, Collation, Column, TableDriver, changed_by_update, holds_only
+from fanfold.tasks.sql.tables.base import Block, Collation, Column, TableDriver, changed_by_update
 
 # Otherwise a value that does not fit is cut, and a key of 0 replaced, with only a warning.
 _SESSION = """
@@ -29,6 +29,7 @@ _UNIQUE_KEYS = f"""
     WHERE {_OURS} AND NOT non_unique ORDER BY index_name
 """
 _STATEMENT_CHARACTERS = 1 << 20  # well below the largest packet
+_MARK = "\x1f"  # which escaping leaves as it is
 _OUT_OF_RANGE = 1690
 
 
@@ -140,12 +141,15 @@ class Driver(TableDriver):
         return bool(self.execute(f"UPDATE {self.quoted_table} SET {changes} WHERE {same}").rowcount)
 
     def _literals(self, columns: Iterable[list[Any]]) -> Iterator[tuple[str, ...]]:
-        def escaped(values: list[Any]) -> Iterator[str]:
-            if set(map(type, values)) == {int}:
-                return map(str, values)
-            return map(self.connection.escape, values if holds_only(values, str) else map(_adapted, values))
+        return zip(*map(self._escaped, columns), strict=True)
 
-        return zip(*map(escaped, columns), strict=True)
+    def _escaped(self, values: list[Any]) -> Iterable[str]:
+        escape, types = self.connection.escape, set(map(type, values))
+        if types == {int}:
+            return map(str, values)
+        if types == {str} and (joined := _MARK.join(values)).count(_MARK) == len(values) - 1:  # in one call
+            return cast(str, escape(joined)).replace(_MARK, f"'{_MARK}'").split(_MARK)
+        return map(escape, values if types <= {str, type(None)} else map(_adapted, values))
 
 
 def _adapted(value: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import chain, islice
 from typing import Any
 
 from fanfold.errors import Failure
@@ -10,6 +11,7 @@ from fanfold.tasks.sql.tables.base import Block, Collation, Column, TableDriver,
 
 _COLUMNS = """SELECT name, type, "notnull" AND dflt_value IS NULL AND NOT pk, pk FROM pragma_table_info(?, ?)"""
 _INDEXES = """SELECT name FROM pragma_index_list(?, ?) WHERE "unique" AND NOT partial"""
+_PARAMETERS = 999  # of a statement, which every build allows
 _FOLDS: dict[str, Callable[[str], str]] = {
     "NOCASE": lambda text: text.encode(errors="surrogatepass").lower().decode(errors="surrogatepass"),  # only ASCII
     "RTRIM": lambda text: text.rstrip(" "),
@@ -65,8 +67,11 @@ class Driver(TableDriver):
 
     def upsert(self, block: Block, keys: Sequence[Column]) -> None:
         # OR ABORT overrules a constraint that would drop this row, or another, without a word.
-        text = f"INSERT OR ABORT INTO {self.quoted_table} ({self.listed(block)}) VALUES ({self.listed(block, '?')})"
-        self.connection.executemany(f"{text} {self.on_conflict(block, keys)}", _values(block.values()))
+        start, end = f"INSERT OR ABORT INTO {self.quoted_table} ({self.listed(block)})", self.on_conflict(block, keys)
+        marks, rows = f"({self.listed(block, '?')})", _values(block.values())
+        # Many rows to a statement, since `executemany` waits for the interpreter lock after each.
+        while some := list(islice(rows, max(1, _PARAMETERS // len(block)))):
+            self.execute(f"{start} VALUES {','.join([marks] * len(some))} {end}", *chain.from_iterable(some))
 
     def upsert_nothing(self, keys: Sequence[Column]) -> None:
         self.execute(f"DELETE FROM {self.quoted_table} WHERE 0")  # which a read-only file refuses
