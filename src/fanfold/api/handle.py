@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Self, cast
 
 from fanfold.api.batches import cancel_outstanding
-from fanfold.api.following import Follower
+from fanfold.api.following import ROWS_AT_ONCE, Follower
 from fanfold.api.frames import Index
 from fanfold.api.launch import resume_run
 from fanfold.api.live import Live
@@ -53,7 +53,7 @@ class Run(RunView, Results[T, R]):
         follower, is_over = Follower(self, ordered=self.ordered), self._ends_within(0)
         while (rows := follower.take(is_over=is_over)) or not is_over:
             yield from rows
-            is_over = self._ends_within(0 if rows else POLL_SECONDS)
+            is_over = self._ends_within(_pause_after(rows))
         self.wait()
 
     async def __aiter__(self) -> AsyncIterator[Row]:
@@ -61,7 +61,7 @@ class Run(RunView, Results[T, R]):
         while (rows := await asyncio.to_thread(follower.take, is_over=is_over)) or not is_over:
             for row in rows:
                 yield row
-            is_over = await self._ends_within_async(0 if rows else POLL_SECONDS)
+            is_over = await self._ends_within_async(_pause_after(rows))
         self.wait()
 
     def raise_for_failures(self) -> None:
@@ -215,3 +215,8 @@ class StartedRun(Run[T, R]):
         if is_over and isinstance(error := self._live.ended.exception(), UsageError | SourceError):
             raise error
         return is_over
+
+
+def _pause_after(rows: list[Row]) -> float:
+    """A follower that has caught up would otherwise take a few rows at a time, and slow the run that it waits for."""
+    return POLL_SECONDS if len(rows) < ROWS_AT_ONCE else 0
