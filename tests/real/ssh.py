@@ -1,4 +1,4 @@
-"""An SSH server on loopback, for the real `ssh` program. It runs each command with sh, in the test's folder."""
+"""An SSH server on loopback, for the real `ssh` program and for SFTP. Commands run with sh, in the test's folder."""
 
 import asyncio
 import os
@@ -15,6 +15,8 @@ class Ssh:
     password: str = "the 'password' $of ann"
     key: asyncssh.SSHKey = field(default_factory=lambda: asyncssh.generate_private_key("ecdsa-sha2-nistp256"))
     port: int = 0
+    host_key: str = ""
+    files: bytes = field(default_factory=lambda: os.path.abspath(b"sftp"))  # the root of SFTP
 
 
 @pytest.fixture
@@ -43,7 +45,10 @@ def ssh() -> Iterator[Ssh]:
 
     async def listen() -> asyncssh.SSHAcceptor:
         keys = [asyncssh.generate_private_key("ssh-ed25519")]
-        return await asyncssh.create_server(Logins, "127.0.0.1", 0, server_host_keys=keys, process_factory=execute)
+        about.host_key = keys[0].export_public_key().decode()
+        os.mkdir(about.files)
+        how = {"process_factory": execute, "sftp_factory": lambda channel: asyncssh.SFTPServer(channel, about.files)}
+        return await asyncssh.create_server(Logins, "127.0.0.1", 0, server_host_keys=keys, **how)
 
     loop = asyncio.new_event_loop()
     server = loop.run_until_complete(listen())

@@ -5,6 +5,7 @@ obstore lists only whole folders, and fails a whole listing at one key such as `
 
 import datetime as dt
 import re
+from abc import abstractmethod
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -114,6 +115,13 @@ class Bucket(Store):
     def delete(self, key: str) -> None:
         with suppress(Missing):
             self._call("delete", key, lambda: self._driver.delete(key))
+
+    @abstractmethod
+    def copy(self, key: str, to_bucket: str, to_key: str) -> None: ...
+
+    def move(self, key: str, to_bucket: str, to_key: str) -> None:
+        self.copy(key, to_bucket, to_key)
+        self.delete(key)
 
     def check_writable(self, key: str) -> None:
         """Raises what `put` would, and changes nothing: access is checked before a condition, and this one fails."""

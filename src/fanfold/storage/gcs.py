@@ -1,14 +1,16 @@
 """Google Cloud Storage. An object's generation serves as its ETag, since that is what its conditions take."""
 
 import datetime as dt
+import json
 import os
 import threading
 from collections.abc import Iterator, Mapping
 from typing import Any
+from urllib.parse import quote
 
 from fanfold.errors import require
 from fanfold.storage.bucket import RETRIES, Bucket, in_order
-from fanfold.storage.store import Entry, StorageError
+from fanfold.storage.store import Entry, Missing, StorageError
 
 _SCOPE = "https://www.googleapis.com/auth/devstorage.read_write"
 _FIELDS = "items(name,size,updated,generation),prefixes,nextPageToken"
@@ -17,18 +19,24 @@ _FIELDS = "items(name,size,updated,generation),prefixes,nextPageToken"
 class GoogleBucket(Bucket):
     scheme, extra = "gs", "gcs"
 
-    def __init__(self, name: str) -> None:
-        super().__init__(name)
+    def __init__(self, name: str, service_account: str | None = None, retries: int = RETRIES) -> None:
+        """`service_account` is the text of a key file. Without it, Google's library finds the credentials."""
+        super().__init__(name, retries)
+        self._retries = retries
         self._errors = require("google.auth.exceptions", "gcs")
         self._transport = require("google.auth.transport.requests", "gcs")
         self._endpoint = os.environ.get("GOOGLE_BASE_URL", "https://storage.googleapis.com").rstrip("/")
         self._renewing = threading.Lock()
-        unsigned = os.environ.get("GOOGLE_SKIP_SIGNATURE", "").lower() in ("true", "1")
+        unsigned = not service_account and os.environ.get("GOOGLE_SKIP_SIGNATURE", "").lower() in ("true", "1")
+        self._project = None
         try:
-            if unsigned:
+            if service_account:
+                self._account = _account_of(service_account)
+                self._project = self._account.project_id
+            elif unsigned:
                 self._account = require("google.auth.credentials", "gcs").AnonymousCredentials()
             else:
-                self._account, _ = require("google.auth", "gcs").default([_SCOPE])
+                self._account, self._project = require("google.auth", "gcs").default([_SCOPE])
             self._credentials()
         except self._errors.GoogleAuthError as error:
             raise StorageError(f"cannot reach {self.uri('')}: {error}") from None
@@ -47,33 +55,70 @@ class GoogleBucket(Bucket):
 
     def list(self, prefix: str = "", delimiter: str | None = None) -> Iterator[Entry | str]:
         asked = {"prefix": prefix, "delimiter": delimiter, "fields": _FIELDS}
-        retry = require("urllib3", "gcs").Retry(
-            RETRIES, backoff_factor=0.1, status_forcelist=(408, 429, 500, 502, 503, 504), raise_on_status=False
-        )
-        with self._transport.AuthorizedSession(self._account) as session:
-            session.mount(self._endpoint, require("requests.adapters", "gcs").HTTPAdapter(max_retries=retry))
+        with self._session() as session:
             while True:
-                page = self._page(session, asked)
+                page = self._ask(session, "list", prefix, f"b/{self.name}/o", asked)
                 yield from in_order([*map(_listed, page.get("items", ())), *page.get("prefixes", ())])
                 if "nextPageToken" not in page:
                     return
                 asked["pageToken"] = page["nextPageToken"]
 
-    def _page(self, session: Any, asked: dict[str, Any]) -> Any:
+    def copy(self, key: str, to_bucket: str, to_key: str) -> None:
+        """The server copies. A large object takes it several requests."""
+        source, target = (
+            f"b/{name}/o/{quote(each, safe='')}" for name, each in ((self.name, key), (to_bucket, to_key))
+        )
+        asked: dict[str, str] = {}
+        with self._session() as session:
+            while not (reply := self._ask(session, "copy", key, f"{source}/rewriteTo/{target}", asked, {}))["done"]:
+                asked = {"rewriteToken": reply["rewriteToken"]}
+
+    def describe(self) -> Any:
+        """The bucket's own settings, as Google names them. None if there is no such bucket."""
+        with self._session() as session:
+            try:
+                return self._ask(session, "read", "", f"b/{self.name}", {})
+            except Missing:
+                return None
+
+    def create(self, project: str | None, settings: Mapping[str, Any]) -> Any:
+        with self._session() as session:
+            asked = {"project": project or self._project}
+            return self._ask(session, "create", "", "b", asked, {"name": self.name, **settings})
+
+    def _session(self) -> Any:
+        passing = (408, 429, 500, 502, 503, 504)
+        retry = require("urllib3", "gcs").Retry(
+            self._retries, backoff_factor=0.1, status_forcelist=passing, raise_on_status=False
+        )
+        session = self._transport.AuthorizedSession(self._account)
+        session.mount(self._endpoint, require("requests.adapters", "gcs").HTTPAdapter(max_retries=retry))
+        return session
+
+    def _ask(self, session: Any, action: str, key: str, path: str, asked: dict[str, Any], body: Any = None) -> Any:
+        method, url = "GET" if body is None else "POST", f"{self._endpoint}/storage/v1/{path}"
         try:
-            reply = session.get(f"{self._endpoint}/storage/v1/b/{self.name}/o", params=asked, timeout=60)
+            reply = session.request(method, url, params=asked, json=body, timeout=60)
             if reply.ok:
                 return reply.json()
         except (OSError, self._errors.GoogleAuthError) as error:
-            raise self.refusal("list", asked["prefix"], None, [], str(error)) from None
-        said = ["NoSuchBucket"] if reply.status_code == 404 else []
-        raise self.refusal("list", asked["prefix"], reply.status_code, said, reply.reason)
+            raise self.refusal(action, key, None, [], str(error)) from None
+        said = ["NoSuchBucket"] if reply.status_code == 404 and action == "list" else []
+        raise self.refusal(action, key, reply.status_code, said, reply.reason)
 
     def _update(self, etag: str) -> dict[str, Any]:
         return {"version": etag}
 
     def _entry(self, key: str, meta: Mapping[str, Any]) -> Entry:
         return super()._entry(key, {**meta, "e_tag": meta["version"]})
+
+
+def _account_of(text: str) -> Any:
+    credentials = require("google.oauth2.service_account", "gcs").Credentials
+    try:
+        return credentials.from_service_account_info(json.loads(text), scopes=[_SCOPE])
+    except (ValueError, AttributeError, TypeError):  # whose message could quote the key
+        raise StorageError("the service account is not valid. Give the whole JSON text of its key file.") from None
 
 
 def _listed(found: Mapping[str, str]) -> Entry:

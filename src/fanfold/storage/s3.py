@@ -124,11 +124,11 @@ class S3Bucket(Bucket):
             upload = self._client.create_multipart_upload(Bucket=self.name, Key=key)
         self._abort(Bucket=self.name, Key=key, UploadId=upload["UploadId"])
 
-    def move(self, key: str, to_bucket: str, to_key: str) -> None:
+    def copy(self, key: str, to_bucket: str, to_key: str) -> None:
         """The server copies, with the same encryption and storage class. obstore can ask for neither."""
         check_key(key)
         source, target = {"Bucket": self.name, "Key": key}, {"Bucket": to_bucket, "Key": to_key}
-        with self._explaining("move", key):
+        with self._explaining("copy", key):
             found = self._client.head_object(**source)
             copy = {"CopySource": source, "CopySourceIfMatch": found["ETag"]}
             kept = {name: found[name] for name in _PLACEMENT if found.get(name)}
@@ -142,7 +142,6 @@ class S3Bucket(Bucket):
                     tags = self._client.get_object_tagging(**source)["TagSet"]
                     kept["Tagging"] = urlencode({tag["Key"]: tag["Value"] for tag in tags})
                 self._copy_in_parts(target, copy, kept, found["ContentLength"])
-            self._client.delete_object(**source)
 
     def _copy_in_parts(self, target: dict[str, str], copy: dict[str, Any], kept: dict[str, Any], size: int) -> None:
         upload = target | {"UploadId": self._client.create_multipart_upload(**target, **kept)["UploadId"]}

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 __all__ = ["BUILT_IN", "Context", "Options", "TaskType", "current", "find", "names", "portable", "wait_for_orphans"]
 
-BUILT_IN = ("run", "http", "python", "sql", "llm", "embed", "s3", "mail", "kv")
+BUILT_IN = ("run", "http", "python", "sql", "llm", "embed", "s3", "files", "mail", "kv")
 
 
 def find(name: str) -> TaskType | None:

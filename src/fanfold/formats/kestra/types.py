@@ -9,6 +9,14 @@ from fanfold.formats.implementations import nearest
 PLUGIN = "io.kestra.plugin."
 _DATABASES, _STATEMENTS = ("duckdb", "sqlite", "postgresql", "mysql", "mariadb"), ("Query", "Queries", "Batch")
 _LANGUAGES = ("shell", "python", "node", "bun", "deno", "go", "groovy", "julia", "lua", "perl", "php", "r", "ruby")
+# The plugins for remote files: each one's module, and the tasks that not all of them have.
+_FILE_PLUGINS = {
+    **dict.fromkeys(("aws.s3", "minio"), ("s3", ("Copy", "DeleteList"))),
+    "gcp.gcs": ("gcs", ("Copy", "DeleteList", "CreateBucket")),
+    "azure.storage.blob": ("azure", ()),
+    **dict.fromkeys(("fs.sftp", "fs.ftp", "fs.ftps"), ("servers", ("Uploads", "Move"))),
+}
+_FUNCTIONS = {"List": "list_", "DeleteList": "delete_list", "CreateBucket": "create_bucket"}
 
 # Each names the function that lowers it. A module is imported only for a flow that needs it.
 FLOWABLE = {
@@ -87,11 +95,11 @@ RUNNABLE = {
     "serdes.json.JsonToJsonl": "tasks.serdes.json_to_jsonl",
     "serdes.csv.CsvToIon": "tasks.serdes.csv_to_ion",
     "serdes.csv.IonToCsv": "tasks.serdes.ion_to_csv",
-    "aws.s3.List": "tasks.s3.list_",
-    "aws.s3.Download": "tasks.s3.download",
-    "aws.s3.Downloads": "tasks.s3.downloads",
-    "aws.s3.Delete": "tasks.s3.delete",
-    "aws.s3.Upload": "tasks.s3.upload",
+    **{
+        f"{plugin}.{name}": f"tasks.{module}.{_FUNCTIONS.get(name, name.lower())}"
+        for plugin, (module, names) in _FILE_PLUGINS.items()
+        for name in ("List", "Download", "Downloads", "Upload", "Delete", *names)
+    },
 }
 TASKS = FLOWABLE | RUNNABLE
 TRIGGERS = {
@@ -99,7 +107,7 @@ TRIGGERS = {
     "core.trigger.Webhook": "triggers.webhook",
     "core.trigger.Flow": "triggers.after_flow",
     **{f"jdbc.{name}.Trigger": "tasks.query.trigger" for name in (*_DATABASES, "trino")},
-    "aws.s3.Trigger": "tasks.s3.trigger",
+    **{f"{plugin}.Trigger": f"tasks.{module}.trigger" for plugin, (module, _) in _FILE_PLUGINS.items()},
 }
 
 _OLD_PACKAGES = {

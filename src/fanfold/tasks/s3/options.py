@@ -8,19 +8,19 @@ from typing import Any, Literal
 from fanfold.errors import require
 from fanfold.tasks.base import Options
 
-_NEEDS = {"list": (), "download": ("key",), "delete": ("key",), "upload": ("key", "body"), "move": ("key",)}
+_NEEDS = {"list": (), "upload": ("key", "body"), **dict.fromkeys(("download", "delete", "copy", "move"), ("key",))}
 _ONLY_FOR = {
     **dict.fromkeys(("prefix", "delimiter", "regexp", "limit"), ("list",)),
-    "key": ("download", "upload", "delete", "move"),
+    "key": ("download", "upload", "delete", "copy", "move"),
     "version": ("download",),
     **dict.fromkeys(("body", "content_type", "metadata"), ("upload",)),
-    **dict.fromkeys(("to_bucket", "to_key"), ("move",)),
+    **dict.fromkeys(("to_bucket", "to_key"), ("copy", "move")),
 }
 
 
 class S3Options(Options):
     bucket: str
-    action: Literal["list", "download", "upload", "delete", "move"] = "list"
+    action: Literal["list", "download", "upload", "delete", "copy", "move"] = "list"
     prefix: str | None = None
     delimiter: str | None = None
     regexp: str | None = None

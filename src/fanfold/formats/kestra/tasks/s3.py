@@ -1,4 +1,4 @@
-"""List, Download, Upload and the S3 trigger, on the `s3` task."""
+"""The tasks and triggers of S3 and MinIO, on the `s3` task."""
 
 import asyncio
 from collections.abc import Mapping
@@ -7,8 +7,8 @@ from typing import Any
 from fanfold import units
 from fanfold.errors import Failure
 from fanfold.formats import lowering
-from fanfold.formats.fields import one_of
-from fanfold.formats.kestra import properties, storage
+from fanfold.formats.fields import boolean, one_of
+from fanfold.formats.kestra import properties, storage, types
 from fanfold.formats.kestra.spec import Spec
 from fanfold.formats.kestra.tasks.files import in_thread, stored
 from fanfold.formats.kestra.triggers import Lowered
@@ -17,23 +17,32 @@ from fanfold.tasks import Context, s3
 from fanfold.tasks.s3.options import S3Options
 from fanfold.values import File, Scope
 
-_KEYS = ("bucket", "region", "accessKeyId", "secretKeyId", "sessionToken", "endpointOverride")
+_KEYS = ("bucket", "region", "accessKeyId", "secretKeyId", "sessionToken")
 _NO_EFFECT = ("forcePathStyle", "compatibilityMode")  # requests are always in the path style
 _LIST_KEYS = ("prefix", "delimiter", "regexp", "filter", "maxKeys", "maxFiles")
 _OBJECTS_AT_ONCE = 8
 
 
-def _access(spec: Spec, *keys: str) -> Expr:
-    spec.takes(*_KEYS, *_NO_EFFECT, *keys)
+def _is_minio(spec: Spec) -> bool:
+    return types.canonical(str(spec.get("type"))).startswith("minio.")
+
+
+def _access(spec: Spec, *keys: str, source: Spec | None = None) -> Expr:
+    endpoint = "endpoint" if _is_minio(spec) else "endpointOverride"
+    spec.takes(*_KEYS, endpoint, *_NO_EFFECT, *keys)
     access = {
-        "bucket": spec.text("bucket", needed=True),
+        "bucket": (source or spec).text("bucket", needed=True),
         "region": spec.text("region"),
-        "endpoint": spec.text("endpointOverride"),
+        "endpoint": spec.setting(endpoint, _endpoint, needed=_is_minio(spec)),
         "access_key_id": spec.text("accessKeyId"),
         "secret_access_key": spec.credential("secretKeyId"),
         "session_token": spec.credential("sessionToken"),
     }
     return lowering.together(access)
+
+
+def _endpoint(value: Any) -> str:
+    return text if "://" in (text := properties.as_text(value)) or not text else f"https://{text}"
 
 
 def _selection(spec: Spec) -> Expr:
@@ -106,9 +115,44 @@ def upload(spec: Spec) -> Action:
 def delete(spec: Spec) -> Action:
     async def perform(given: dict[str, Any], scope: Scope, context: Context) -> dict[str, Any]:
         await s3.perform(S3Options(action="delete", key=given["key"], **given["access"]), context)
-        return {}
+        return {"bucket": given["access"]["bucket"], "key": given["key"]} if _is_minio(spec) else {}
 
     return spec.effect(perform, {"access": _access(spec, "key"), "key": spec.text("key", needed=True)})
+
+
+def delete_list(spec: Spec) -> Action:
+    async def perform(given: dict[str, Any], scope: Scope, context: Context) -> dict[str, Any]:
+        options = S3Options(**given["access"], **given["selection"], limit=given["maxKeys"])
+        found = (await s3.perform(options, context))["objects"]
+        if given["needed"] and not found:
+            raise Failure("no object matches, and errorOnEmpty is true.", kind="s3")
+        for each in found:
+            await s3.perform(S3Options(action="delete", key=each["key"], **given["access"]), context)
+        return {"count": len(found), "size": sum(each["size"] for each in found)}
+
+    spec.parsed("filter", one_of("BOTH", "FILES"))
+    given = {
+        "access": _access(spec, *_LIST_KEYS[:-1], "errorOnEmpty", "concurrent"),
+        "selection": lowering.together({key: spec.setting(key, properties.filled) for key in _LIST_KEYS[:3]}),
+        "maxKeys": spec.setting("maxKeys", units.count, 1000),
+        "needed": spec.setting("errorOnEmpty", boolean, False),
+    }
+    return spec.effect(perform, given)
+
+
+def copy(spec: Spec) -> Action:
+    async def perform(given: dict[str, Any], scope: Scope, context: Context) -> dict[str, Any]:
+        action: Any = "move" if given.pop("delete") else "copy"
+        return await s3.perform(S3Options(action=action, **given.pop("access"), **given), context)
+
+    source, target = (spec.part(key).takes("bucket", "key") for key in ("from", "to"))
+    given = {
+        "access": _access(spec, "from", "to", "delete", source=source),
+        "key": source.text("key", needed=True),
+        **{f"to_{key}": target.setting(key, properties.filled) for key in ("bucket", "key")},
+        "delete": spec.setting("delete", boolean, False),
+    }
+    return spec.effect(perform, given)
 
 
 def downloads(spec: Spec) -> Action:
@@ -119,7 +163,13 @@ def downloads(spec: Spec) -> Action:
     access, listed = _access(spec, *_LIST_KEYS, "action", "moveTo"), f"{spec.id}:list"
     spec.parsed("filter", one_of("BOTH", "FILES"))
     steps = _fetching(spec, spec.id, access, lambda scope: scope["steps"][listed]["objects"])
-    return Sequence((spec.step(listed, _listing(spec, access, 25)), *steps, spec.step(spec.id, Value(output))))
+    return Sequence(
+        (
+            spec.step(listed, _listing(spec, access, None if _is_minio(spec) else 25)),
+            *steps,
+            spec.step(spec.id, Value(output)),
+        )
+    )
 
 
 def trigger(spec: Spec, **common: Any) -> Lowered:
