@@ -30,10 +30,10 @@ def _own_configuration(home: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     """No key of the user's is found, so no test can reach the real service."""
     monkeypatch.setenv("DIGDAG_CONFIG_HOME", str(home.parent / "digdag"))
     monkeypatch.setenv("TREASURE_DATA_CONFIG_PATH", str(home.parent / "td.conf"))
+    monkeypatch.setenv("TD_API_SERVER", "ftp://unset")  # the default endpoint, which is refused before it is used
     for name in (
         "DIGDAG_CONFIG",
         "TD_API_KEY",
-        "TD_API_SERVER",
         *(f"FANFOLD_SECRET_TD_{key}" for key in ("APIKEY", "ENDPOINT")),
     ):
         monkeypatch.delenv(name, raising=False)

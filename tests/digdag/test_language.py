@@ -304,3 +304,18 @@ def test_a_scheduled_runs_session_is_the_time_that_was_due():
     )
     run = api.run(replace(job, trigger={"id": "schedule", "date": dt.datetime(2031, 3, 4, 1, tzinfo=dt.UTC)}))
     assert [line.text for line in run.logs()] == ["2031-03-04T10:00:00+09:00"]
+
+
+def test_a_condition_or_a_count_that_renders_as_nothing_runs_no_body(dig):
+    ran = dig("""
+        _export: {brand: {name: a}}
+        +if: {if>: "${brand.main}", _do: {echo>: then}, _else_do: {echo>: "else${}"}}
+        +empty: {loop>: "${brand.days}", _do: {echo>: never}}
+        +negative: {loop>: "${1 - 2}", _do: {echo>: never}}
+        """)
+    assert ran.said == ["else"]
+
+
+def test_strings_have_javas_methods(dig):
+    calls = "s.contains('b'), s.equals('ab'), s.equalsIgnoreCase('AB'), s.isEmpty(), s.matches('a'), s.matches('a.')"
+    assert dig(f"+a:\n  echo>: ${{[{calls}].join()}}", params=["s=ab"]).said == ["true,true,true,false,false,true"]

@@ -190,7 +190,7 @@ def test_a_script_gets_variables_and_secrets_in_its_environment(dig, home):
         """)
     assert [line.strip() for line in ran.said] == ['{"b":"c"} ***', "18"]
     assert files_holding(home, "hunter2-long-token") == []
-    assert "the secret 'none' is not set" in dig("+a:\n  sh>: echo ${secret:none}", "failed").error
+    assert "the secret 'n1' is not set" in dig("+a:\n  sh>: echo ${secret:n${1}}", "failed").error
 
 
 def test_another_interpreters_script_holds_no_data(dig):

@@ -1,4 +1,5 @@
 import pytest
+from real.treasure import DROP
 from support import write
 
 import fanfold
@@ -82,3 +83,44 @@ def test_a_missing_file_that_may_never_be_reached_is_a_notice(dig):
     dig(text, params=["go=false"])
     assert "there is no file absent" in fanfold.api.prepare("main.dig").plan.notices[0]
     assert "had no file absent" in dig(text, "failed", params=["go=true"]).error
+
+
+def hosted(more: str = "", id: str = "7") -> str:
+    return f"+a:\n  require>: audience\n  project_name: cdp_audience_{id}\n  {more}"
+
+
+def test_treasure_data_runs_its_own_projects_once_a_session(dig, td):
+    td.projects = {"cdp_audience_1": True, "cdp_audience_2": True, "cdp_audience_3": True}
+    td.fault("/api/attempts", DROP)
+    text = """
+        timezone: Asia/Tokyo
+        +each:
+          td_for_each>: buyers.sql
+          database: shop
+          _do: {require>: audience, project_name: "cdp_audience_${td.each.id}", params: {who: "${td.each.name}"}}
+        """
+    dig(text, session="2031-03-04")
+    dig(text, session="2031-03-04")
+    assert [(each["workflowId"][-1], each["sessionTime"], each["params"]["who"]) for each in td.attempts] == [
+        (id, "2031-03-03T15:00:00Z", name) for id, name in zip("123", ("Ada", "Bo", "Cy"), strict=True)
+    ]
+
+
+def test_a_hosted_session_that_failed_runs_again_only_on_request(dig, td):
+    td.projects = {"cdp_audience_7": False}
+    assert "audience of cdp_audience_7 failed on Treasure Data" in dig(hosted("rerun_on: all"), "failed").error
+    td.projects = {"cdp_audience_7": True}
+    dig(hosted(), "failed")
+    dig(hosted("ignore_failure: true"))
+    assert len(td.attempts) == 1
+    dig(hosted("rerun_on: failed"))
+    assert [each["success"] for each in td.attempts] == [False, True]
+    assert "has no project 'cdp_audience_8'" in dig(hosted(id="8"), "failed").error
+
+
+def test_data_is_no_template_for_the_server_that_hosts_a_project(dig, td):
+    td.projects = {"cdp_audience_7": True}
+    assert "--trust-data" in dig(hosted('params: {a: "${given}"}'), "failed", params=["given=${1}"]).error
+    assert td.attempts == []
+    with pytest.raises(WorkflowError, match="only Treasure Data has that project"):
+        dig(hosted(), td_on="shop.duckdb")

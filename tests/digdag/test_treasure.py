@@ -1,5 +1,6 @@
 """The td operators, against the loopback Treasure Data server."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -100,7 +101,8 @@ def test_rows_run_one_at_a_time_unless_parallel(dig, td, server, keys, at_once):
 
 def test_the_key_and_the_endpoint_may_come_from_td_conf(dig, td, home, monkeypatch):
     monkeypatch.delenv("FANFOLD_SECRET_TD_APIKEY")
-    assert "main.dig:3: td.apikey: this secret is not set" in dig(each(), "failed").error
+    with pytest.raises(fanfold.UsageError, match=r"main.dig:3: the secret 'td.apikey' is not set.*--td-on"):
+        dig(each())
     assert td.calls == []
     write(home.parent / "td.conf", f"[account]\n  # mine\n  apikey = {APIKEY}\n  endpoint = http://{td.endpoint}\n")
     assert dig(each("use_ssl: true") + "+end: {echo>: false}").said == [*NAMES, "false"]
@@ -261,6 +263,14 @@ def test_td_downloads_stores_and_exports(dig, td, monkeypatch):
     assert "id,name\n1,Ada\n2,Bo\n3,Cy" in "\n".join(line.text for line in ran.run.logs())
     assert td.issued[0]["result"] == "ftp://me:p%2Fssword@host/x"
     assert td.issued[1]["query"].splitlines()[2:6:3] == ["-- workflow_name: main", "-- task_name: +main+b"]
+
+
+def test_a_result_url_may_be_json_in_which_data_stays_text(dig, td):
+    url = """{"type": "rest", "authorization": "${secret:td.apikey}", "table": "${name}", "page_size": ${size}}"""
+    text = f"_export: {{size: 5}}\n+a:\n  td>: buyers.sql\n  database: shop\n  result_url: '{url}'"
+    dig(text, params=['name=a", "type": "s3'])
+    wanted = {"type": "rest", "authorization": APIKEY, "table": 'a", "type": "s3', "page_size": 5}
+    assert json.loads(td.issued[0]["result"]) == wanted
 
 
 def test_a_download_that_cannot_be_written_leaves_no_draft(dig, td):

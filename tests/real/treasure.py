@@ -65,6 +65,8 @@ class Treasure:
         self.jobs: dict[str, Job] = {}
         self.connections: dict[str, int] = {}
         self.saved: dict[str, str] = {}  # queries, by name or id
+        self.projects: dict[str, bool] = {}  # of its Digdag server, and whether their workflow `audience` succeeds
+        self.attempts: list[dict[str, Any]] = []  # as they were requested
         self._faults: list[tuple[str, Any]] = []
         self._holding = False
         self._lock = threading.RLock()
@@ -153,6 +155,14 @@ class Treasure:
                 former = self.jobs[id].status
                 self.jobs[id].status = "killed" if former == "running" else former
                 return {"job_id": id, "former_status": former}
+            case "GET", "", "api", "projects":
+                return {"projects": [{"id": name} for name in self.projects if name == call.fields["name"]]}
+            case "GET", "", "api", "projects", id, "workflows":
+                return {"workflows": [{"id": id}] if call.fields["name"] == "audience" else []}
+            case "PUT", "", "api", "attempts":
+                return self._attempt(call.fields)
+            case "GET", "", "api", "attempts", id:
+                return {"id": id, "done": True, "success": self.attempts[int(id)]["success"]}
             case "GET", "table", "list", database:
                 tables = self.sql(f'show tables from "{database}"')
                 return {"database": database, "tables": [{"name": name, **_TABLE} for (name,) in tables]}
@@ -172,6 +182,13 @@ class Treasure:
             case _:
                 return _error(404, "Not found")
         return {"database": database}
+
+    def _attempt(self, request: dict[str, Any]) -> Reply:
+        for id, earlier in enumerate(self.attempts):
+            if all(earlier[key] == request[key] for key in ("workflowId", "sessionTime", "retryAttemptName")):
+                return Reply(409, {"id": str(id), "done": True, "success": earlier["success"]})
+        self.attempts.append(request | {"success": self.projects[request["workflowId"]]})
+        return Reply(200, {"id": str(len(self.attempts) - 1), "done": False, "success": False})
 
     def _issue(self, engine: str, database: str, fields: dict[str, str], fault: Any) -> Any:
         if not self.sql("select 1 from duckdb_schemas() where schema_name = '{}'".format(database.replace("'", "''"))):
@@ -278,7 +295,7 @@ class _Handler(BaseHTTPRequestHandler):
         )
         return {name: part.get_payload(decode=True).decode() for name, part in named}
 
-    do_GET = do_POST = _serve
+    do_GET = do_POST = do_PUT = _serve
 
     def log_message(self, format: str, *args: Any) -> None:
         pass

@@ -121,6 +121,17 @@ def check_secrets(journal: Journal, definition: Definition, *, reloaded: bool) -
                 raise UsageError(f"nothing was run, since {error}") from None
 
 
+def check_needed_secrets(plan: Plan, vault: Vault) -> None:
+    def is_set(name: str) -> bool:
+        try:
+            return bool(vault.read(name))
+        except DataError:
+            return False
+
+    if missing := [message for names, message in plan.needed_secrets.items() if not any(map(is_set, names))]:
+        raise UsageError("\n".join(["nothing was run, since a secret is missing.", *missing]))
+
+
 def _digest(salt: str, value: str | None) -> str | None:
     return None if value is None else sha256(os.fsencode(salt + value)).hexdigest()[:16]
 

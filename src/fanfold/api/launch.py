@@ -16,7 +16,14 @@ import msgspec
 from msgspec.structs import replace
 
 from fanfold.api.batches import check_reload, refuse_to_abandon
-from fanfold.api.continuity import check_files, check_project, check_secrets, find_project, keep_variables
+from fanfold.api.continuity import (
+    check_files,
+    check_needed_secrets,
+    check_project,
+    check_secrets,
+    find_project,
+    keep_variables,
+)
 from fanfold.api.owner import Owner
 from fanfold.api.ownership import Ownership
 from fanfold.api.view import Home, RunView
@@ -130,6 +137,7 @@ def launch(job: Job, *, resume: bool = False, fresh: bool = False, home: Home = 
             replica = stored and holding.enter_context(stored.new_run(run.folder, job.plan.entry.id))
             journal = holding.enter_context(Journal(run.folder.database, Vault(job.all_secrets())))
             journal.vault.elsewhere = job.plan.find_secret
+            check_needed_secrets(job.plan, journal.vault)
             journal.set_project(describe_project(job.definition.folder, catalogue.home))
             metadata = journal.metadata
             given, trigger = job.stage(journal) if job.stage else (job.inputs, job.trigger)
@@ -232,6 +240,7 @@ def _continue(
     check_project(journal, definition.folder, plan)
     if settings.action != "cancel":
         check_files(journal)
+        check_needed_secrets(plan, journal.vault)
     check_secrets(journal, definition, reloaded=settings.reloads)
     changed = keep_variables(journal, definition, plan, accepts_new=settings.reloads or job is not None)
     executor = holding.enter_context(_executor(settings, definition, run.function))

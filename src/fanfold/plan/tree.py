@@ -345,6 +345,8 @@ class Plan(Struct, frozen=True, kw_only=True):
     workflows: Mapping[str, Workflow] = {}  # all that it could call
     secrets: Mapping[str, str] = {}  # credentials that were written as values, by where they are defined
     secret_inputs: tuple[str, ...] = ()
+    # No run starts without these: the names of which one must be set, and what to say if none is.
+    needed_secrets: Mapping[tuple[str, ...], str] = {}
     find_secret: Callable[[str], str | None] = lambda name: None  # the format's own places, after the environment
     labels: Mapping[str, str] = {}
     notices: tuple[str, ...] = ()  # what was accepted but has no effect here

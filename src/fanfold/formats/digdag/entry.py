@@ -39,6 +39,7 @@ def load(definition: Definition) -> Plan:
         entry=Workflow(id=path.stem, folder=path.parent, bind=dict, body=body, outputs=constant({})),
         admit=loaded,
         secrets=project.files.credentials | ({"--td-on": project.password} if project.password else {}),
+        needed_secrets=dict(project.needed_secrets),
         find_secret=project.find_secret,
         notices=tuple(findings.notices),
         triggers=(schedule,) if schedule else (),

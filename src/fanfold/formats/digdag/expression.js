@@ -6,6 +6,15 @@
     const flags = pattern instanceof RegExp ? pattern.flags.replace("g", "") : "";
     return this.replace(new RegExp(pattern, flags + "g"), replacement);
   };
+  // Java's other methods of strings that JavaScript lacks.
+  const javas = {
+    contains(part) { return this.includes(part); },
+    equals(other) { return String(this) === other; },
+    equalsIgnoreCase(other) { return this.toLowerCase() === other?.toLowerCase(); },
+    isEmpty() { return this.length === 0; },
+    matches(pattern) { return new RegExp(`^(?:${pattern})$`).test(this); },
+  };
+  for (const [name, value] of Object.entries(javas)) Object.defineProperty(String.prototype, name, { value });
 
   return (source) => {
     const expression = new Function("$variables", `with ($variables) return (${source}\n);`);

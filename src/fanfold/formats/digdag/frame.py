@@ -49,6 +49,10 @@ def within(path: list[str], value: Any) -> Any:
     return reduce(lambda inner, key: {key: inner}, reversed(path), value)
 
 
+def variable_at(path: tuple[str, ...], variables: Any) -> Any:
+    return reduce(lambda value, key: value.get(key) if isinstance(value, dict) else None, path, variables)
+
+
 def store(scope: Scope, params: Variables, place: int = OWN) -> None:
     """For the task's children, and for the tasks after it."""
     if params:

@@ -1,5 +1,6 @@
 """Readers of options, each of which also takes its value as text. They raise ValueError."""
 
+import datetime as dt
 from typing import Any, NamedTuple
 
 from fanfold import units
@@ -16,6 +17,21 @@ def truth(value: Any) -> bool:
     if (word := to_text(value).strip().lower()) not in ("true", "false"):
         raise ValueError(f"{to_text(value)[:80]!r} is neither true nor false.")
     return word == "true"
+
+
+def condition(value: Any) -> bool:
+    """Null and a missing key render as nothing, which Digdag reads as false."""
+    return bool(to_text(value).strip()) and truth(value)
+
+
+def rerun_on(value: Any) -> str:
+    return one_of("none", "failed", "all")(value)
+
+
+def unix_time(value: Any) -> int:
+    if (time := dt.datetime.fromisoformat(word(value).strip('"'))).tzinfo is None:
+        raise ValueError(f"{value!r} has no offset. Write it like 2031-03-04T10:00:00+09:00.")
+    return int(time.timestamp())
 
 
 def word(value: Any) -> str:

@@ -21,8 +21,10 @@ class Project:
         self.find_secret = config.secret_finder(definition.options.get("config"))
         self.top = Path(definition.options.get("project", definition.path.parent))  # where `require>` finds workflows
         self.names: set[str] = set()  # of all tasks met so far
-        # By a workflow's file, whether it is trusted, and the operator that starts it. A list holds its one step.
-        self.lowered: dict[tuple[Path, bool, str], list[Step] | WorkflowError] = {}
+        self.needed_secrets: dict[tuple[str, ...], str] = {}  # as in `Plan`
+        self.noticed_secrets: set[tuple[str, ...]] = set()
+        # By a workflow's file, whether it is trusted and conditional, and its operator. A list holds its one step.
+        self.lowered: dict[tuple[Path, bool, bool, str], list[Step] | WorkflowError] = {}
 
     def trusts(self, name: str) -> bool:
         self.names.add(name)

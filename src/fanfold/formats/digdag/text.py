@@ -48,7 +48,7 @@ def parse(source: str, at: Position) -> tuple[Part, ...]:
             parts.append(Secret(parse(inside.removeprefix("secret:"), site.at), site))
         elif re.match("[a-z]+:", inside):
             parts += ["${", *parse(inside, site.at), "}"]
-        else:
+        elif inside:  # `${}` is nothing
             parts.append(Code(inside, site))
     return tuple(part for part in (*parts, source[done:]) if part != "")
 

@@ -4,11 +4,10 @@ It follows the variables that the files set. Whether a value is more than a plai
 """
 
 from collections.abc import Iterator, Mapping
-from functools import reduce
 from typing import Any
 
 from fanfold.formats.digdag.context import Operator
-from fanfold.formats.digdag.frame import merge
+from fanfold.formats.digdag.frame import merge, variable_at
 from fanfold.formats.digdag.javascript import Code
 from fanfold.formats.digdag.text import Text
 from fanfold.templates import Destination
@@ -58,11 +57,7 @@ def _pieces(text: Text, variables: Mapping[str, Any], open: set[Text]) -> Iterat
     for part in text.parts:
         if not isinstance(part, Code):
             yield part if isinstance(part, str) else "x"
-        elif part.path and isinstance(value := _at(part.path, variables), Text) and value not in open:
+        elif part.path and isinstance(value := variable_at(part.path, variables), Text) and value not in open:
             yield from _pieces(value, variables, open | {value})
         else:
             yield part.site if not part.arms and any(path[:2] in _DATA for path in part.reads) else "x"
-
-
-def _at(path: tuple[str, ...], variables: Any) -> Any:
-    return reduce(lambda value, key: value.get(key) if isinstance(value, dict) else None, path, variables)

@@ -21,6 +21,14 @@ from fanfold.templates.tree import Site
 from fanfold.values import Scope
 
 
+def redirected(name: str, redirect: Any) -> str:
+    """The secret that the value of `_secrets` puts in this one's place."""
+    rest = name.split(".")
+    while isinstance(redirect, dict) and rest:
+        redirect = redirect.get(rest.pop(0))
+    return ".".join([redirect, *rest]) if isinstance(redirect, str) else name
+
+
 class View:
     __slots__ = ("_open", "_rendered", "frame", "read_data", "reveals", "scope", "task")
 
@@ -80,11 +88,7 @@ class View:
         return str(self.scope[HOST].secret(self.secret_name(name)))
 
     def secret_name(self, name: str) -> str:
-        """The one that `_secrets` redirects it to."""
-        redirect, rest = self.value(self.frame.variables.get("_secrets")), name.split(".")
-        while isinstance(redirect, dict) and rest:
-            redirect = redirect.get(rest.pop(0))
-        return ".".join([redirect, *rest]) if isinstance(redirect, str) else name
+        return redirected(name, self.value(self.frame.variables.get("_secrets")))
 
     def _outside(self, value: Any) -> Any:
         """A definition that reads its own name means the one that it replaced."""

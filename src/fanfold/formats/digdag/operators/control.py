@@ -8,7 +8,7 @@ from fanfold import units
 from fanfold.errors import Failure
 from fanfold.formats.digdag.context import Lowered, Operator, body_of, in_order
 from fanfold.formats.digdag.options import Options
-from fanfold.formats.digdag.parsers import truth
+from fanfold.formats.digdag.parsers import condition, truth
 from fanfold.formats.digdag.pieces import joined, to_text
 from fanfold.formats.digdag.text import Text
 from fanfold.formats.digdag.view import View
@@ -60,7 +60,7 @@ def lower_if(operator: Operator) -> Lowered:
             with findings.collecting():
                 arms[answer] = inside.lower(body_of(fields, key), "^sub")
     branch = Branch(
-        lambda scope: Options(operator.keys, scope).need("if>", truth),
+        lambda scope: Options(operator.keys, scope).need("if>", condition),
         {answer: in_order(step) for answer, (step, _) in arms.items()},
     )
     return Lowered(branch, any(stores for _, stores in arms.values()))

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from fanfold.formats.digdag import needed_secrets
 from fanfold.formats.digdag.context import Lowered, Operator, in_order, storing
 from fanfold.formats.digdag.frame import Variables, merge
 from fanfold.formats.digdag.options import Options
@@ -11,6 +12,7 @@ from fanfold.values import Scope
 
 def lower_implemented(operator: Operator, function: Implementation) -> Lowered:
     keys = operator.keys
+    needed_secrets.need_named(operator, keys.local)
 
     def properties(scope: Scope) -> Variables:
         options = Options(keys, scope, reveals=True)

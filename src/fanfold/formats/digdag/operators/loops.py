@@ -55,9 +55,14 @@ def lower_loop(operator: Operator) -> Lowered:
     operator.keys.check({"loop>": units.whole})
     return fan_out(
         operator,
-        lambda scope: range(Options(operator.keys, scope).need("loop>", units.whole)),
+        lambda scope: range(Options(operator.keys, scope).need("loop>", _count)),
         lambda scope: (f"^sub+loop-{scope['item']}", {"i": scope["item"]}),
     )
+
+
+def _count(value: Any) -> int:
+    """As in Digdag, a count that comes out empty or negative gives no iteration."""
+    return as_int(value) if to_text(value).strip() else 0
 
 
 def lower_for_range(operator: Operator) -> Lowered:

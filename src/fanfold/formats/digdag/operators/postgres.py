@@ -12,16 +12,17 @@ from msgspec.structs import replace
 
 from fanfold import units
 from fanfold.errors import Failure
-from fanfold.formats.digdag import trust
+from fanfold.formats.digdag import needed_secrets, trust
 from fanfold.formats.digdag.context import Lowered, Operator, in_order, storing
 from fanfold.formats.digdag.frame import Variables
 from fanfold.formats.digdag.operators import rows, statements
 from fanfold.formats.digdag.operators.nonce import nonce_step
 from fanfold.formats.digdag.operators.templated import templated
 from fanfold.formats.digdag.operators.treasure import Table
-from fanfold.formats.digdag.options import Options
+from fanfold.formats.digdag.options import Options, fixed
 from fanfold.formats.digdag.parsers import truth, word
 from fanfold.formats.digdag.pieces import to_text
+from fanfold.formats.digdag.text import is_fixed
 from fanfold.formats.fields import one_of
 from fanfold.plan import Task
 from fanfold.tasks import Context, sql
@@ -49,6 +50,8 @@ def lower_pg(operator: Operator) -> Lowered:
     keys.check({"store_last_results": _stores, "strict_transaction": truth, "ssl": truth, "port": units.count})
     for candidate in text.candidates:
         trust.note_sql(operator, candidate)
+    if (override := operator.written("password_override")) and is_fixed(override):
+        needed_secrets.need(operator, f"pg.{fixed(override)}")
     nonce = nonce_step(operator, text.digest)
 
     def request(scope: Scope) -> Statement:

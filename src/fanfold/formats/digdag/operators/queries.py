@@ -1,7 +1,7 @@
 """`td>`, `td_for_each>` and `td_wait>`."""
 
 from fanfold import sources, units
-from fanfold.formats.digdag import trust
+from fanfold.formats.digdag import needed_secrets, trust
 from fanfold.formats.digdag.context import Lowered, Operator, in_order
 from fanfold.formats.digdag.frame import Variables
 from fanfold.formats.digdag.operators import jobs, statements, treasure
@@ -45,6 +45,7 @@ def _arrival(scope: Scope) -> tuple[str, Variables]:
 
 def lower_td(operator: Operator) -> Lowered:
     operator.keys.check({"insert_into": Table.parse, "create_table": Table.parse})
+    needed_secrets.need_named(operator, operator.written("result_url"), operator.written("result_settings"))
     text = _query(operator)
 
     def plan(options: Options) -> Query:
@@ -99,6 +100,7 @@ def job(operator: Operator, options: Options, text: str) -> jobs.Submitted | sql
 
 
 def _query(operator: Operator) -> Templated:
+    treasure.needs_the_key(operator)
     text = templated(operator, "query", (".sql", ".hql", ".q"))
     for candidate in text.candidates:
         trust.note_sql(operator, candidate)

@@ -7,6 +7,7 @@ from typing import Any
 
 from fanfold import units
 from fanfold.errors import Failure
+from fanfold.formats.digdag import needed_secrets
 from fanfold.formats.digdag.context import Lowered, Operator, in_order, storing
 from fanfold.formats.digdag.frame import Variables
 from fanfold.formats.digdag.operators.templated import has_no_command
@@ -25,6 +26,7 @@ _Request = tuple[S3Options, float | None, bool]  # the listing, for how long to 
 def lower_s3_wait(operator: Operator) -> Lowered:
     keys = operator.keys
     keys.check({"timeout": units.duration, "continue_on_timeout": truth, "version_id": _unsupported})
+    needed_secrets.need_aws_keys(operator)
 
     def request(scope: Scope) -> _Request:
         options = Options(keys, scope)

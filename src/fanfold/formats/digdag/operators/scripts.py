@@ -11,7 +11,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from fanfold.errors import DataError, Failure, WorkflowError
-from fanfold.formats.digdag import trust
+from fanfold.formats.digdag import needed_secrets, trust
 from fanfold.formats.digdag.context import Lowered, Operator, in_order
 from fanfold.formats.digdag.files import fields_of
 from fanfold.formats.digdag.frame import export, store
@@ -34,6 +34,7 @@ def lower_sh(operator: Operator) -> Lowered:
     operator.keys.check({"shell": _program})
     folder, container = operator.context.folder, container_of(operator)
     trust.note_script(operator, operator.command)
+    needed_secrets.need_named(operator, operator.command, operator.written("_env"))
 
     def request(scope: Scope) -> run.RunOptions:
         options, secret = Options(operator.keys, scope), Options(operator.keys, scope, reveals=True)
@@ -82,6 +83,7 @@ def lower_rb(operator: Operator) -> Lowered:
 def _calling(operator: Operator, start: Callable[[Options, bool], tuple[list[str], dict[str, Any]]]) -> Lowered:
     """`start` gives the command of the language's runner, and what that is to call."""
     container = container_of(operator)
+    needed_secrets.need_named(operator, operator.written("_env"))
 
     def request(scope: Scope) -> tuple[run.RunOptions, dict[str, Any]]:
         options = Options(operator.keys, scope)

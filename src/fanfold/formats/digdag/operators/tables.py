@@ -20,6 +20,7 @@ Change = tuple[str, tuple[str, ...]]  # a method of `Client`, and its arguments
 def lower_td_ddl(operator: Operator) -> Lowered:
     keys, on = operator.keys, operator.context.project.connection
     keys.check(treasure.PARSERS)
+    treasure.needs_the_key(operator)
 
     def on_treasure(scope: Scope) -> tuple[Account, list[Change]]:
         options = Options(keys, scope)

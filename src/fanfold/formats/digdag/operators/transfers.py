@@ -7,6 +7,7 @@ from typing import Any
 
 from fanfold.errors import DataError, WorkflowError
 from fanfold.formats import document
+from fanfold.formats.digdag import needed_secrets
 from fanfold.formats.digdag.context import Lowered, Operator, in_order
 from fanfold.formats.digdag.files import scalar
 from fanfold.formats.digdag.javascript import Json
@@ -16,7 +17,7 @@ from fanfold.formats.digdag.operators.treasure import Table
 from fanfold.formats.digdag.options import Options
 from fanfold.formats.digdag.parsers import word
 from fanfold.formats.digdag.pieces import Piece, to_text
-from fanfold.formats.digdag.text import Text
+from fanfold.formats.digdag.text import Text, is_fixed
 from fanfold.formats.fields import one_of
 from fanfold.json_parser import parse_json
 from fanfold.tasks.sql.treasure import Submission, submissions
@@ -34,6 +35,10 @@ def lower_td_load(operator: Operator) -> Lowered:
         config = templated(operator, "config", _CONFIG_SUFFIXES)  # only a run can tell a path from a name
     elif has_no_command(operator) and not (operator.written("config") or operator.written("name")):
         raise WorkflowError("td_load> needs a .yml file, the name of a source, or the key 'config'.", operator.keys.at)
+    if has_no_command(operator) and not operator.written("name"):
+        needed_secrets.need_named(operator, operator.written("config"))
+    elif config and is_fixed(command):
+        needed_secrets.need_named(operator, *config.candidates)
 
     def submission(options: Options) -> Submission:
         revealing = Options(options.keys, options.scope, reveals=True)
@@ -90,6 +95,8 @@ def lower_td_run(operator: Operator) -> Lowered:
 
 
 def lower_td_result_export(operator: Operator) -> Lowered:
+    needed_secrets.need_named(operator, operator.written("result_settings"))
+
     def submission(options: Options) -> Submission:
         options.need("result_settings", to_text)
         connection = options.need("result_connection", word)
@@ -101,6 +108,7 @@ def lower_td_result_export(operator: Operator) -> Lowered:
 def lower_td_table_export(operator: Operator) -> Lowered:
     file_format = one_of("tsv.gz", "jsonl.gz", "json.gz", "line-json.gz")
     operator.keys.check({"file_format": file_format})
+    needed_secrets.need_aws_keys(operator)
 
     def submission(options: Options) -> Submission:
         def seconds(value: Any) -> int:

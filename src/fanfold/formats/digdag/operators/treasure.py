@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from fanfold import units
+from fanfold.formats.digdag import needed_secrets
 from fanfold.formats.digdag.context import Operator
 from fanfold.formats.digdag.options import Options
 from fanfold.formats.digdag.parsers import truth, word
@@ -15,6 +16,8 @@ from fanfold.formats.implementations import lacking
 from fanfold.formats.inputs import as_int
 from fanfold.tasks.sql.treasure import Account, Submission, submissions
 from fanfold.templates import Destination
+
+_OR_ELSEWHERE = ", or run on another database with --td-on CONNECTION"
 
 
 def _priority(value: Any) -> int:
@@ -50,15 +53,22 @@ def database(options: Options) -> str:
     return str(name)
 
 
-def needs_the_service(operator: Operator) -> None:
+def needs_the_service(operator: Operator, what: str = "") -> None:
     if operator.context.project.connection:
         key = operator.keys.key
-        raise lacking(f"only Treasure Data has {key}, so it cannot go with --td-on.", key[:-1], operator.keys.at)
+        message = f"only Treasure Data has {what or key}, so it cannot go with --td-on."
+        raise lacking(message, key[:-1], operator.keys.at)
+    needed_secrets.need(operator, "td.apikey")
+
+
+def needs_the_key(operator: Operator) -> None:
+    if not operator.context.project.connection:
+        needed_secrets.need(operator, "td.apikey", advice=_OR_ELSEWHERE)
 
 
 def account(options: Options) -> Account:
     if not options.optional_secret("td.apikey"):
-        advice = "Put it in the variable FANFOLD_SECRET_TD_APIKEY, or run on another database with --td-on CONNECTION."
+        advice = f"Put it in the variable FANFOLD_SECRET_TD_APIKEY{_OR_ELSEWHERE}."
         raise options.error("td.apikey", f"this secret is not set. {advice}")
     return Account(
         endpoint=setting(options, "endpoint", ""),
@@ -83,11 +93,18 @@ def query(options: Options, text: str) -> Submission:
     }
     if options.keys.key == "td>":
         connection, url = options.get("result_connection", word), options.source("result_url")
-        fields["result"] = url and Options(options.keys, options.scope, reveals=True).into(Destination.URL, url)
+        fields["result"] = url and _result_url(options, url)
         fields["result_connection_settings"] = result_settings(options)
         if fields["result_connection_settings"] and not connection:
             raise options.error("result_settings", "it needs a result_connection.")
     return submissions.query(engine, database(options), fields, connection)
+
+
+def _result_url(options: Options, source: Any) -> str:
+    """In spite of its name, it may be a connector's settings as JSON."""
+    pieces = Options(options.keys, options.scope, reveals=True).parts(source)
+    is_json = pieces and isinstance(pieces[0], str) and pieces[0].lstrip().startswith("{")
+    return options.spliced(pieces, Destination.JSON if is_json else Destination.URL)
 
 
 def result_settings(options: Options) -> str | None:

@@ -5,6 +5,7 @@ from typing import Any
 from fanfold import units
 from fanfold.errors import DataError, Position, WorkflowError
 from fanfold.formats import document
+from fanfold.formats.digdag import needed_secrets
 from fanfold.formats.digdag.context import Lowered, Operator, in_order, storing
 from fanfold.formats.digdag.files import as_workflow, scalar
 from fanfold.formats.digdag.frame import Variables
@@ -59,6 +60,8 @@ def _requesting(operator: Operator, publish: Publish | None) -> Step:
     if operator.written("proxy"):
         raise WorkflowError(f"{keys.key} does not support 'proxy'. Remove it, and set HTTPS_PROXY.", keys.at)
     keys.check({**dict.fromkeys(_FLAGS, truth), "timeout": units.duration, "content_format": one_of(*_TYPES)})
+    url = None if keys.key == "http>" and keys.open_secret("http.uri") else operator.command
+    needed_secrets.need_named(operator, url, *map(operator.written, ("headers", "query", "content")))
 
     def can_pass(scope: Scope) -> bool:
         options, error = Options(keys, scope), scope["error"]

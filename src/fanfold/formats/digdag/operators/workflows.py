@@ -1,6 +1,5 @@
 """`call>` runs another workflow's tasks as its own. `require>` runs the workflow in a session of its own, once."""
 
-import datetime as dt
 import os
 import uuid
 from collections.abc import Callable
@@ -13,11 +12,12 @@ from fanfold.errors import DataError, Failure, WorkflowError
 from fanfold.formats.digdag import params, session
 from fanfold.formats.digdag.context import CompileContext, Lowered, Operator, in_order
 from fanfold.formats.digdag.frame import FRAME, Frame, merge
+from fanfold.formats.digdag.operators import hosted
 from fanfold.formats.digdag.options import Options, fixed
-from fanfold.formats.digdag.parsers import truth, word
+from fanfold.formats.digdag.parsers import rerun_on, truth, unix_time, word
 from fanfold.formats.digdag.project import Project
 from fanfold.formats.digdag.text import Text, is_fixed, vouched
-from fanfold.formats.fields import Fields, one_of
+from fanfold.formats.fields import Fields
 from fanfold.formats.findings import Unsupported
 from fanfold.formats.implementations import lacking
 from fanfold.plan import Branch, Expand, Policy, Repeat, Step, Value
@@ -28,12 +28,11 @@ _Lower = Callable[[Path, Fields], Step]
 
 _SESSION = "^session"
 _REQUIRING = "<requiring>"  # in a scope: the sessions that wait for the step
-_RERUN_ON = one_of("none", "failed", "all")
 _POLL_SECONDS = 1  # for a session that another task is running
 
 
 def lower_call(operator: Operator) -> Lowered:
-    context, keys = operator.context, operator.keys
+    context, keys = _callee_context(operator), operator.keys
 
     def lower(path: Path, fields: Fields) -> Step:
         session.clock(fields)
@@ -42,15 +41,21 @@ def lower_call(operator: Operator) -> Lowered:
         inside = replace(context.under("^sub"), id="", folder=path.parent, generated_by="")
         return inside.lower(fields, lambda scope: ("^sub", workdir))[0]
 
-    find = operator.files((".dig",), lambda path: _once(operator, context.project, path, lower))
+    find = operator.files((".dig",), lambda path: _once(operator, context, path, lower))
     choose = operator.step("^path", Value(lambda scope: Options(keys, scope).need("call>", word)))
     call = operator.step("", Expand(lambda scope: in_order(*find(scope["steps"][choose.id]))))
     return Lowered(in_order(choose, call), stores=True)
 
 
-def _once(operator: Operator, project: Project, path: Path, lower: _Lower) -> list[Step]:
+def _callee_context(operator: Operator) -> CompileContext:
+    """Of the workflows that a template could name, any one may never be started."""
+    return replace(operator.context, conditional=operator.context.conditional or not is_fixed(operator.command))
+
+
+def _once(operator: Operator, context: CompileContext, path: Path, lower: _Lower) -> list[Step]:
     """The workflow's one step, in a list that is still empty while a workflow that starts itself is being lowered."""
-    if (key := (path, operator.context.trusted, operator.keys.key)) not in project.lowered:
+    project = context.project
+    if (key := (path, context.trusted, context.conditional, operator.keys.key)) not in project.lowered:
         project.lowered[key] = steps = []
         try:
             steps.append(lower(path, project.files.workflow(path, operator.keys.at)))
@@ -62,10 +67,13 @@ def _once(operator: Operator, project: Project, path: Path, lower: _Lower) -> li
 
 
 def lower_require(operator: Operator) -> Lowered:
-    keys, project = operator.keys, _project(operator)
-    keys.check({"ignore_failure": truth, "rerun_on": _RERUN_ON, "session_time": _seconds})
-    inside = replace(operator.context, project=project, exported={}, generated_by="")
-    find = operator.files((".dig",), lambda path: _once(operator, project, path, _in_own_session(inside)), project)
+    keys = operator.keys
+    keys.check({"ignore_failure": truth, "rerun_on": rerun_on, "session_time": unix_time})
+    if hosted.is_hosted(operator):
+        return hosted.lower_hosted(operator)
+    project = _project(operator)
+    inside = replace(_callee_context(operator), project=project, exported={}, generated_by="")
+    find = operator.files((".dig",), lambda path: _once(operator, inside, path, _in_own_session(inside)), project)
 
     def describe(scope: Scope) -> dict[str, Any]:
         options = Options(keys, scope)
@@ -76,7 +84,7 @@ def lower_require(operator: Operator) -> Lowered:
                     "project_name", f"{name!r} is not this project, which is named as its folder: {own}."
                 )
         find(workflow := options.need("require>", word))
-        seconds = options.need("session_time", _seconds)
+        seconds = options.need("session_time", unix_time)
         attempt = options.get("retry_attempt_name", word, "") if "retry_attempt_name" in keys.local else ""
         scope[HOST].observed()
         return {
@@ -98,7 +106,7 @@ def lower_require(operator: Operator) -> Lowered:
         state, owner = scope[HOST].recall(key, ("new", address))
         if owner != address and state == "running":
             return "wait"
-        if owner == address or Options(keys, scope).get("rerun_on", _RERUN_ON) in ("all", state):
+        if owner == address or Options(keys, scope).get("rerun_on", rerun_on) in ("all", state):
             scope[HOST].keep(key, ["running", address])
             return "run"
         if state == "failed":
@@ -157,9 +165,3 @@ def _project(operator: Operator) -> Project:
         return other
     message = f"there is no project {name!r}. Put its folder beside this project's, or under --flows."
     raise Unsupported(message, keys.position("project_name"), kind="a missing project")
-
-
-def _seconds(value: Any) -> int:
-    if (time := dt.datetime.fromisoformat(word(value).strip('"'))).tzinfo is None:
-        raise ValueError(f"{value!r} has no offset. Write it like 2031-03-04T10:00:00+09:00.")
-    return int(time.timestamp())
