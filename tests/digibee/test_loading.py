@@ -85,3 +85,13 @@ def test_what_has_no_effect_is_pointed_out():
     assert "the account 'crm' is not applied" in account
     assert "'{oops' is not JSON" in text
     assert "the scheduler trigger has no effect" in trigger
+
+
+def test_a_file_may_be_the_tracks_alone_with_the_unset_keys_that_the_editor_writes():
+    unset = {"onProcessTrack": None, "onExceptionTrack": None}
+    tracks = {
+        "start": [session("PUT", "a", params={}) | unset, for_each(jsonPath="$.a") | unset],
+        "one": [generate({"success": True}) | unset],
+    }
+    ran = run(write("flowspec.json", json.dumps(tracks)), {"a": [1, 2]})
+    assert ran.outputs == {"total": 2, "success": 2, "failed": 0}

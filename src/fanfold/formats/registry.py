@@ -34,12 +34,17 @@ def _is_kestra(document: Document) -> bool:
     return "namespace" in document or any(name.startswith("io.kestra") for name in types)
 
 
+def is_bare_flow_spec(document: Document) -> bool:
+    """Digibee's tracks, without the pipeline around them."""
+    return "start" in document and all(isinstance(track, list) for track in document.values())
+
+
 _LOCAL_SCRIPTS = Option("local_scripts", ("--local-scripts",), "Run scripts locally, not in their container image.")
 
 # The first that recognises a file gets it.
 FORMATS = {
     "digibee": Format(
-        lambda document: "flowSpec" in document,
+        lambda document: "flowSpec" in document or is_bare_flow_spec(document),
         (Option("digibee_policy", ("--digibee-policy",), "Error policy: reference (default) or current.", "NAME"),),
     ),
     "digdag": Format(

@@ -25,8 +25,8 @@ STEP_KEYS = ("id", "type", "name", "doubleBracesAlias", "accountLabel", "account
 class Component:
     def __init__(self, id: str, fields: Fields, context: CompileContext, *, in_loop: bool, trusted: bool) -> None:
         self.id, self.context, self.in_loop, self.trusted = id, context, in_loop, trusted
-        self.fields = _set_only(fields)
-        self.params = _set_only(fields.map("params"))
+        self.fields = set_only(fields)
+        self.params = set_only(fields.map("params"))
         self.params.what = f"the params of {fields.what}"
         self.alias = to_text(self.fields.get("doubleBracesAlias"))
         own = {key: value for key, value in fields.source.items() if key not in _COSMETIC}
@@ -109,5 +109,7 @@ class Component:
         return self.step(Value(describe), "error", publish=becomes_message)
 
 
-def _set_only(fields: Fields) -> Fields:
-    return Fields({key: value for key, value in fields.source.items() if value != ""}, fields.at, fields.what)
+def set_only(fields: Fields) -> Fields:
+    """The editor also writes keys that are not set, even those of other components."""
+    kept = {key: value for key, value in fields.source.items() if value not in ("", None)}
+    return Fields({key: kept[key] for key in kept if (key, kept[key]) != ("params", {})}, fields.at, fields.what)

@@ -22,6 +22,7 @@ from fanfold.formats.fields import Fields
 from fanfold.formats.files import shown
 from fanfold.formats.findings import Findings, Unsupported
 from fanfold.formats.inputs import TYPES, Input, Inputs
+from fanfold.formats.registry import is_bare_flow_spec
 from fanfold.plan import Plan, Sequence, Step, Value, Workflow
 from fanfold.sources import syntax_hints
 from fanfold.values import Scope, from_json, to_text
@@ -81,6 +82,8 @@ class _Pipelines:
 
     def document(self, path: Path) -> Fields:
         fields = Fields(_parse(self._definition.read(path), shown(path)), Position(shown(path), 1), "a pipeline")
+        if is_bare_flow_spec(fields.source):
+            fields = Fields({"flowSpec": fields.source}, fields.at, fields.what)
         with self._findings.collecting():
             fields.only(_KEYS)
         fields.need("flowSpec")

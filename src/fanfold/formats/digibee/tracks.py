@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from fanfold.errors import Position, UsageError, WorkflowError, suggest
 from fanfold.formats.definition import Definition
 from fanfold.formats.digibee import basics, connectors, control
-from fanfold.formats.digibee.component import STEP_KEYS, Component
+from fanfold.formats.digibee.component import STEP_KEYS, Component, set_only
 from fanfold.formats.digibee.context import CompileContext
 from fanfold.formats.digibee.executor import pipeline_executor
 from fanfold.formats.digibee.for_each import for_each
@@ -120,7 +120,7 @@ class Tracks:
             hint = nearest(name, known if kind == "connector" else ("connector", *known), 0.9)
             raise lacking(f"the {what} {name!r} of {fields.what} is not supported.{hint}", name, fields.position(key))
         if kind == "connector":
-            fields.only((*STEP_KEYS, "params"))
+            set_only(fields).only((*STEP_KEYS, "params"))
         return known[name]
 
     def _claim(self, written: str, fields: Fields) -> str:
