@@ -225,3 +225,8 @@ def test_a_batchs_frame_that_was_reordered_is_refused(function):
     run = fanfold.each([{"size": size} for size in (1, 2, 4, 3)], function, batch=2)
     in_order, reordered = run.results()
     assert (in_order.result, "sort_index()" in reordered.error) == ([{"size": 1}, {"size": 2}], True)
+
+
+def test_a_lazy_frame_is_refused_with_what_to_do(home):
+    with pytest.raises(fanfold.UsageError, match=r"frame\.collect\(\)"):
+        fanfold.each(polars.DataFrame({"a": [1]}).lazy(), dict)

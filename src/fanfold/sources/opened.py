@@ -16,6 +16,7 @@ from fanfold.sources.spelling import Spell
 from fanfold.values import MAX_VALUE_BYTES
 
 BLOCK_BYTES = 1 << 16
+_MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n|\Z)")
 
 
@@ -103,6 +104,8 @@ class Opened:
             if self._is_undecodable:
                 raise self._not_text(self.line)
             data = self._bytes(max(BLOCK_BYTES, min(held, MAX_VALUE_BYTES - held)))
+            if not self._started:
+                self._check_mark(data)
             text = self._decode(data)
             if text or not (data or self._is_undecodable):
                 break
@@ -135,6 +138,17 @@ class Opened:
         while parts[-1] and end not in parts[-1] and b"\r" not in parts[-1] and (size := size - len(parts[-1])):
             parts.append(self.stream.read1(size))
         return b"".join(parts)
+
+    def _check_mark(self, data: bytes) -> None:
+        """An encoding of one byte a character takes any bytes, so it would garble the text without an error."""
+        if (declared := self.options.encoding) and not codecs.lookup(declared).name.startswith("utf"):
+            for mark, name in _MARKS.items():
+                if data.startswith(mark):
+                    raise self.error(
+                        f"the file begins with the byte order mark of {name}, so it is not {declared} text. "
+                        f"Set {self.option('encoding', name)}.",
+                        1,
+                    )
 
     def _check_start(self, text: str) -> None:
         separator = self.options.separator
