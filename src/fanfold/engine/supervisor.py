@@ -48,11 +48,15 @@ class Supervisor:
     ) -> None:
         """What it writes, or refuses, comes before the caller's next commit."""
         metadata = journal.metadata
+        journal.vault.is_served = metadata.about["served"]
         if journal.replica and settings.action != "cancel":
             journal.replica.restore_secrets()
         if settings.budget:
             settings = msgspec.structs.replace(settings, budget=_new_budget(metadata, *settings.budget))
-        metadata.settings = kept = metadata.settings | _given(settings, _LASTING)
+        kept = metadata.settings | _given(settings, _LASTING)
+        if settings.has_input and not settings.sample and kept.pop("sample", None):  # the command of the whole job
+            metadata.sample = []
+        metadata.settings = kept
         if settings.reloads or not metadata.round:
             begin_round(plan, journal, settings)
         metadata.end, metadata.outputs, metadata.halt = None, {}, None

@@ -62,6 +62,7 @@ class Vault:
         self.given: dict[str, str] = {}
         self.elsewhere: Callable[[str], str | None] = lambda name: None
         self.needles: list[bytes] = []
+        self.is_served = False  # the run is
         self._inherited: dict[str, str] = {}  # the credentials in other variables of the environment
         self._references: dict[str, Reference] = {}
         self._long: set[str] = set()  # the spellings that cannot be data
@@ -150,12 +151,16 @@ class Vault:
         return pieces
 
     def named(self, text: str) -> list[str | tuple[str, int]]:
-        """The text in pieces, with a name where a secret stood. One that has none, such as an item's own, stays."""
+        """The text in pieces, with a name where a secret stood. One that has none, such as an item's own, stays.
+
+        So does one that a server's caller has sent, since the next caller's has the same name.
+        """
         pieces = self._pattern.split(text) if self._pattern else [text]
         named: list[str | tuple[str, int]] = [pieces[0]]
         for secret, after in zip(pieces[1::2], pieces[2::2], strict=True):
             name, spelling, _ = self._references[secret]
-            named += [(name, spelling), after] if name else [f"{named.pop()}{secret}{after}"]
+            stays = not name or (self.is_served and name.startswith(OF_INPUTS))
+            named += [f"{named.pop()}{secret}{after}"] if stays else [(name, spelling), after]
         return named
 
     def resolve(self, name: str, spelling: int, mark: int = 0) -> str:
