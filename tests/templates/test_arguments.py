@@ -67,6 +67,12 @@ def test_where_data_may_look_like_an_option(command):
         "rm -rf $HOME/'{{ x }}'",
         "rsync -a --delete {{ 'new' }}/ www/{{ x }}/",
         "{% if not empty %}find work/{{ x }} -delete{% endif %}",
+        "cd work/{{ x }} && rm -rf ./*",
+        ["mv", "work/{{ x }}", "trash/"],
+        "git rm -r work/{{ x }}",
+        "tar czf old.tgz --remove-files work/{{ x }}",
+        ["rm", "-rf", "{{ 'work/' ~ x }}"],
+        "rm -rf \"{{ 'work' ~ empty ~ '/' ~ x }}\"",
         'aws s3 rm --recursive "s3://lake/{{ x }}"',
     ],
     ids=str,
@@ -80,7 +86,9 @@ def test_data_does_not_make_a_path_name_its_parent(command):
     assert compiled(command, "command", dialect=replace(JINJA, strict=False)).render({"x": "", "empty": ""})
 
 
-@pytest.mark.parametrize("command", ["rm -rf {{ x }}/*", "rm -rf {{ x }}*", "rm -rf work/{{ x }}*"])
+@pytest.mark.parametrize(
+    "command", ["rm -rf {{ x }}/*", "rm -rf {{ x }}*", "rm -rf work/{{ x }}*", "rm work/c_{{ x }}*", "rm *{{ x }}*.pdf"]
+)
 def test_empty_data_does_not_widen_a_pattern(command):
     with pytest.raises(DataError, match="the command would act on something else"):
         render(command, "command", x="")
@@ -142,6 +150,22 @@ def test_data_is_not_code_for_a_program_that_reads_its_argument(command, harmles
 )
 def test_an_argument_that_is_a_value_takes_any_data(command):
     assert render(command, "command", x='O\'Neil "&" a/b')
+
+
+@quick
+@given(awkward)
+def test_a_joined_path_is_one_word(x):
+    script = "printf '[%s]' {{ 'a/' ~ x }} \"{{ 'a/' ~ x ~ '.b' }}\" {{ 'a b/' ~ x }} $unset{{ 'a/' ~ x }}"
+    printed = subprocess.check_output(["sh", "-c", render(script, "command", x=x)]).decode()
+    assert printed == f"[a/{x}][a/{x}.b][a b/{x}][a/{x}]"
+
+
+def test_a_joined_url_does_not_name_its_parent():
+    url = "{{ base ~ '/users/' ~ x ~ '?in=/' ~ empty }}"
+    for x in ("", None, ".", "..", "a/../.."):
+        with pytest.raises(DataError, match="the URL would name something else"):
+            render(url, "url", base="http://h", x=x, empty="")
+    assert render(url, "url", base="http://h", x="a%20b/c", empty="") == "http://h/users/a%20b/c?in=/"
 
 
 def test_a_negative_number_and_a_dash_are_no_options():

@@ -1,7 +1,7 @@
 """Text that reads as a number or a boolean gives the right answer or an error, never a wrong one."""
 
 import pytest
-from templates.support import AT, render
+from templates.support import AT, compiled, render
 
 from fanfold.errors import DataError
 from fanfold.templates import Compiler
@@ -71,3 +71,29 @@ def test_a_condition_refuses_text_that_says_no(condition):
         Compiler().condition(condition, AT).render(ROW)
     with pytest.raises(DataError, match="any text is true"):
         render("{% if " + condition.strip("{}") + " %}x{% endif %}", **ROW)
+
+
+def test_cents_are_not_lost_to_the_error_of_a_float():
+    cents = compiled("{{ [(x | float * 100) | int, (x | float * 100) | round(0, 'ceil')] }}").render
+    for number in range(-2000, 2000):
+        assert cents({"x": f"{number / 100:.2f}"}) == [number, number]
+    assert render("{{ [1.999 | int, '7.0' | int, '1e3' | int, '19.99' | float | int] }}") == [1, 7, 1000, 19]
+
+
+@pytest.mark.parametrize(
+    ("source", "error"),
+    [
+        ("{{ x | int }}", "'19.99' is not a whole number"),
+        ("{{ x | int(0) }}", "'19.99' is not a whole number"),
+        ("{{ 'nan' | float }}", "'nan' is not a number"),
+        ("{{ '1e999' | float }}", "'1e999' is not a number"),
+        ("{{ nan | int }}", "nan is not a number"),
+    ],
+)
+def test_a_conversion_does_not_make_another_number_of_a_cell(source, error):
+    with pytest.raises(DataError, match=error):
+        render(source, x="19.99", nan=float("nan"))
+
+
+def test_an_empty_cell_is_empty_in_a_format():
+    assert render("{{ 'a%s' | format(x) }} {{ 'a%s' % x }} {{ 'a%s%s' % [x, 1] }}", x=None) == "a a a1"

@@ -84,7 +84,7 @@ def located(text, line):
             ["007", 1, ["a", "b"], True],
         ),
         ("[day.year, day.strftime('%d/%m')]", [2024, "03/02"]),
-        ("['x' | int(0), '2.9' | int, '2.5' | float, 'No' | bool, 2.567 | round(1)]", [0, 2, 2.5, False, 2.6]),
+        ("['x' | int(0), 2.9 | int, '2.5' | float, 'No' | bool, 2.567 | round(1)]", [0, 2, 2.5, False, 2.6]),
         ("' ab cd ' | trim | title | replace('b', 1) | truncate(length=20)", "A1 Cd"),
         ("'%s=%.1f' | format('<a>', 1) | e", "&lt;a&gt;=1.0"),
         ("rows | tojson | fromjson == rows", True),

@@ -11,11 +11,12 @@ from fanfold.templates import tree
 from fanfold.templates.expressions import Local, Read
 from fanfold.templates.jinja import JINJA
 from fanfold.templates.splice import Destination, printer, splice_map, whole_command
-from fanfold.templates.texts import TextWriter
+from fanfold.templates.texts import TextWriter, is_joined
 from fanfold.templates.tree import Body, Dialect, Name, Output, Site
 from fanfold.values import Scope, to_json, type_name
 
 _BY_LEAF = (Destination.VALUE, Destination.TEXT, Destination.URL, Destination.HEADER)
+_DECLARED_BODIES = (Destination.FORM, Destination.XML)
 _JSON_OPENINGS = {"{", "[", '"'}
 _DATA = "<data>"
 _WHOLE = "<whole>"  # a name for a value that must not be evaluated twice
@@ -78,7 +79,7 @@ class _Writer(TextWriter):
     def whole(self, source: Any, into: Destination) -> str:
         if isinstance(source, str):
             return self._whole_text(self.parse(source), into)
-        if into in (Destination.BODY, Destination.PROMPT):
+        if into in (Destination.BODY, Destination.PROMPT, *_DECLARED_BODIES):
             return self.value(source)
         if into in _BY_LEAF:
             return self._leaves(source, into)
@@ -100,13 +101,15 @@ class _Writer(TextWriter):
             if into is Destination.COMMAND and raw:
                 to_text = constant(printer(into, self.dialect.to_text))
                 return f"{constant(whole_command)}({self._evaluated(lone)}, {to_text})"
-            if into in _BY_LEAF and into is not Destination.VALUE:
+            if into in _BY_LEAF and into is not Destination.VALUE and not is_joined(lone.value):
                 value = self._evaluated(lone)
                 each = partial(splice_map, Destination.TEXT if raw else into, self.dialect.to_text)
                 with self.program.block(f"if isinstance({value}, dict)"):
                     self.program.write(f"return {constant(each)}({value})")
                 self.locals[_WHOLE] = Local(value, raw=raw)
                 body = (Output(Name(_WHOLE), lone.site),)
+        if into in _DECLARED_BODIES and lone:  # the data is the whole document
+            into = Destination.VALUE
         if into is Destination.BODY:
             into = Destination.JSON if self._openings(body) & _JSON_OPENINGS else Destination.VALUE
         return self._text(body, Destination.SHELL if into is Destination.COMMAND else into)

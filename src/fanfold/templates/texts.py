@@ -4,18 +4,24 @@ If the author's text is the same in every render, it is laid out once, here. Bra
 vary, so then a render collects the text and the data apart and looks the layout up.
 """
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 from fanfold.errors import WorkflowError
 from fanfold.templates import tree
 from fanfold.templates.access import MISSING
 from fanfold.templates.expressions import ExpressionWriter, Local
 from fanfold.templates.faults import quoting
-from fanfold.templates.splice import Destination, lay_out, printer, splice
+from fanfold.templates.jinja.operators import CONCAT
+from fanfold.templates.splice import SAME_ENCODING, Destination, lay_out, printer, splice
 from fanfold.templates.splice.layout import AROUND_WORDS, BREAK, HOLE, Encoded, Layout, Part, Refusal, Slot, unmarked
 from fanfold.templates.tree import Body, Const, Expr, Output, Site
+
+_HAVE_PATHS = (Destination.SHELL, Destination.COMMAND, Destination.URL)
+_PLAIN_PATH = re.compile(rf"[\w.:{HOLE}-]*/[\w./:{HOLE}-]*").fullmatch  # the same to a shell with or without quotes
+_ENDS_IN_FOLDER = re.compile(r"[^?#]*/").fullmatch
 
 
 class _Hole(NamedTuple):
@@ -88,13 +94,32 @@ class TextWriter(ExpressionWriter):
             pieces, _ = self._flush(text)
             printed = self._printed(self.program.assign(self.expression(value)), text.into)
             self.program.write(f"{pieces}.append({self.program.constant(unmarked)}({printed}))")
+        elif is_joined(value) and self.dialect.strict and text.into in _HAVE_PATHS:
+            self._joined_path(value.arguments, site, text)
         else:
             code = self.expression(value)
             if "option" in marks:
                 code = f"{self.program.constant(Encoded)}({self._printed(self.program.assign(code), text.into)})"
-            elif isinstance(value, tree.Call) and value.function.encodes == text.into:
+            elif isinstance(value, tree.Call) and value.function.encodes == SAME_ENCODING.get(text.into, text.into):
                 code = f"{self.program.constant(Encoded)}({code})"
             text.pending.append(_Hole(self.program.assign(code), site))
+
+    def _joined_path(self, pieces: Sequence[Expr], site: Site, text: _Text) -> None:
+        """`'data/' ~ x` must not get past the checks on `data/{{ x }}`."""
+        codes = [self.program.assign(self.expression(piece)) for piece in pieces]
+        printed = [self.program.assign(self._printed(code, Destination.TEXT)) for code in codes]
+        written = [piece.value if isinstance(piece, Const) and type(piece.value) is str else HOLE for piece in pieces]
+        before = text.pending[-1] if text.pending else " " if text.lists is None else None
+        starts_word = isinstance(before, str) and before.endswith((" ", '"', "'", "/", BREAK))
+        if text.into is not Destination.URL and starts_word and _PLAIN_PATH("".join(written)):
+            for code, each in zip(printed, written, strict=True):
+                text.pending.append(_Hole(code, site) if each == HOLE else each)
+            return
+        if text.into is Destination.URL and not text.pending and text.lists is None:
+            for place, each in enumerate(written):
+                if each == HOLE and _ENDS_IN_FOLDER("".join(written[:place])):
+                    self.program.write(f"{self.program.constant(_refuse_parent_in_url)}({printed[place]})")
+        text.pending.append(_Hole(self.program.assign(" + ".join(printed)), site))
 
     def _words(self, node: Output, text: _Text, *, options: bool) -> None:
         text.pending.append(AROUND_WORDS)
@@ -203,6 +228,17 @@ class TextWriter(ExpressionWriter):
     def _printed(self, variable: str, into: Destination) -> str:
         to_text = self.program.constant(printer(into, self.dialect.to_text))
         return f"({variable} if type({variable}) is str else {to_text}({variable}))"
+
+
+def _refuse_parent_in_url(data: str) -> None:
+    names = data.split("/")
+    if ".." in names or set(names) <= {"", "."}:
+        reason = "data makes a segment of the URL's path empty, `.` or `..`, so the URL would name something else."
+        raise Refusal(reason, advice="Leave such items out with `skip`.")
+
+
+def is_joined(expr: Expr) -> TypeGuard[tree.Call]:
+    return isinstance(expr, tree.Call) and expr.function is CONCAT
 
 
 def _marks(expr: Expr) -> tuple[str, ...]:

@@ -1,6 +1,6 @@
 """A step whose action is a task, built in or from another package."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import msgspec
@@ -107,6 +107,8 @@ def _options(kind: tasks.TaskType, fields: Fields, ctx: CompileContext) -> dict[
         if callable(source):  # from the Python interface
             options[name] = lowering.constant(source)
             continue
+        if into is Destination.BODY:
+            into = _declared_body(fields.get("headers"))
         if into is not Destination.VALUE and isinstance(source, int | float):
             source = to_text(source)
         template = ctx.template(source, fields.position(name), into)
@@ -161,3 +163,15 @@ def _arguments(options: dict[str, Expr], ctx: CompileContext) -> dict[str, Expr]
     if not given and (item := ctx.item):
         given["args"] = lambda scope: [scope[item]]
     return {name: lambda scope, render=render: loaded(render(scope)) for name, render in given.items()}  # type: ignore[misc]
+
+
+def _declared_body(headers: Any) -> Destination:
+    """A Content-Type that is written out says how data has to be escaped."""
+    for name, value in headers.items() if isinstance(headers, Mapping) else ():
+        if str(name).lower() == "content-type":
+            media_type = str(value).partition(";")[0].strip().lower()
+            if media_type == "application/x-www-form-urlencoded":
+                return Destination.FORM
+            if media_type.endswith(("/xml", "+xml")):
+                return Destination.XML
+    return Destination.BODY

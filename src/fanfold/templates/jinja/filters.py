@@ -5,6 +5,7 @@ import hashlib
 import math
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 from functools import partial, wraps
 from typing import Any
@@ -21,9 +22,10 @@ from fanfold.templates.access import MISSING, members
 from fanfold.templates.jinja.cells import WORDS
 from fanfold.templates.jinja.functions import content_of, pick_at_random
 from fanfold.templates.jinja.lists import LIST_FILTERS
+from fanfold.templates.jinja.operators import for_format
 from fanfold.templates.splice.layout import shown
 from fanfold.templates.tree import Function
-from fanfold.values import File, LazyList, to_json, to_text, type_name
+from fanfold.values import File, LazyList, is_number, to_json, to_text, type_name
 
 _ENVIRONMENT = jinja2.Environment()  # some of Jinja's filters read their defaults from one
 
@@ -42,28 +44,37 @@ def _default(value: Any, default_value: Any = "", boolean: bool = False) -> Any:
 
 def _unless_default(value: Any, default: Any, name: str, wanted: str) -> Any:
     if default is MISSING:
-        what = shown(value) if isinstance(value, str) else type_name(value)
+        what = shown(value) if isinstance(value, str) else value if is_number(value) else type_name(value)
         raise DataError(f"{what} is not {wanted}. `| {name}(default=...)` gives a value for that case.")
     return default
 
 
 def _int(value: Any, default: Any = MISSING, base: int = 10) -> Any:
-    if isinstance(value, Decimal):  # 1e999999999 would fill the memory
-        value = to_text(value)
-    try:
-        try:
-            return int(value, base) if isinstance(value, str) else int(value)
-        except ValueError:
-            return int(Decimal(value) if math.isfinite(float(value)) else float(value))  # a float would lose digits
-    except (TypeError, ValueError, OverflowError):
-        return _unless_default(value, default, "int", "a number")
+    with suppress(TypeError, ValueError, OverflowError):
+        if not isinstance(value, (str, float, Decimal)):
+            return int(value)
+        if isinstance(value, str):
+            with suppress(ValueError):
+                return int(value, base)
+        if math.isfinite(float(value)):  # 1e999999999 would fill the memory
+            number = _as_meant(value)
+            if isinstance(value, str) and number != int(number):
+                raise DataError(f"{shown(value)} is not a whole number. To cut its fraction off, use `| float | int`.")
+            return int(number)
+    return _unless_default(value, default, "int", "a number")
+
+
+def _as_meant(number: Any) -> Decimal:
+    """Without the error in a float's last digits: 19.99 * 100 is a little under 1999, and 1.1 * 100 over 110."""
+    return Decimal(f"{number:.15g}" if isinstance(number, float) and abs(number) < 1e12 else str(number))
 
 
 def _float(value: Any, default: Any = MISSING) -> Any:
-    try:
-        return float(value)
-    except (TypeError, ValueError):
-        return _unless_default(value, default, "float", "a number")
+    with suppress(TypeError, ValueError):
+        # pandas writes `nan` for an empty cell, and JSON would pass that on as null.
+        if math.isfinite(number := float(value)) or not isinstance(value, str):
+            return number
+    return _unless_default(value, default, "float", "a number")
 
 
 def _bool(value: Any, default: Any = MISSING) -> Any:
@@ -82,10 +93,7 @@ def _round(value: Any, precision: int = 0, method: str = "common") -> Any:
         return round(_number(value), precision)
     if method not in ("ceil", "floor"):
         raise DataError("the method of rounding is 'common', 'ceil' or 'floor'.")
-    # As it is written: in floats, 1.1 * 100 is a little over 110.
-    whole = (
-        Decimal(str(_number(value))).scaleb(precision).to_integral(ROUND_CEILING if method == "ceil" else ROUND_FLOOR)
-    )
+    whole = _as_meant(_number(value)).scaleb(precision).to_integral(ROUND_CEILING if method == "ceil" else ROUND_FLOOR)
     return whole.scaleb(-precision) if isinstance(value, Decimal) else float(whole.scaleb(-precision))
 
 
@@ -163,6 +171,10 @@ def _regex_replace(text: str, pattern: str, replacement: str = "", count: int = 
     return re.sub(pattern, replacement, text, count=count, flags=re.IGNORECASE if ignorecase else 0)
 
 
+def _format(text: str, *values: Any, **named: Any) -> str:
+    return builtin.do_format(text, *map(for_format, values), **{name: for_format(each) for name, each in named.items()})
+
+
 def _escape(text: str) -> str:
     return str.__str__(builtin.do_forceescape(text))
 
@@ -179,11 +191,9 @@ _ON_TEXT: dict[str, Callable[..., Any]] = {
     "regex_search": _regex_search,
     "regex_findall": _regex_findall,
     "regex_replace": _regex_replace,
-    "escape": _escape,
-    "e": _escape,
     "title": builtin.do_title,
     "center": builtin.do_center,
-    "format": builtin.do_format,
+    "format": _format,
     "indent": builtin.do_indent,
     "striptags": builtin.do_striptags,
     "wordcount": builtin.do_wordcount,
@@ -210,6 +220,7 @@ FILTERS = {
     **LIST_FILTERS,
     **{name: Function(_on_text(call)) for name, call in _ON_TEXT.items()},
     **{name: Function(call) for name, call in _ON_VALUES.items()},
+    **dict.fromkeys(("escape", "e"), Function(_on_text(_escape), encodes="html")),
     "tojson": Function(_tojson, encodes="json"),
     "urlencode": Function(_urlencode, encodes="url"),
     "urlpath": Function(lambda value: quote(_bytes(value), "/"), encodes="url"),

@@ -71,7 +71,12 @@ def _repeat(written: Any, times: Any) -> Any:
 
 
 def _format(written: str, values: Any) -> str:
-    return written % (tuple(values) if isinstance(values, list) else values)
+    return written % (tuple(map(for_format, values)) if isinstance(values, list) else for_format(values))
+
+
+def for_format(value: Any) -> Any:
+    """Null is empty, as in any text. Python would write `None`."""
+    return "" if value is None else value
 
 
 def _slice(value: Any, start: Any, stop: Any, step: Any) -> Any:

@@ -27,6 +27,12 @@ class Destination(StrEnum):
     HEADER = "header"
     PROMPT = "prompt"
     HTML = "html"
+    XML = "xml"
+    FORM = "form"
+
+
+# Beside its own name, what a filter's `encodes` may say for its result to be fit for a destination.
+SAME_ENCODING = {Destination.XML: "html", Destination.FORM: "url"}
 
 
 _HAVE_STRICT_RULES = (Destination.URL, Destination.SHELL, Destination.COMMAND)

@@ -9,7 +9,8 @@ from fanfold.templates.splice.programs import name_of, programs
 
 _ONLY_PRINT_OR_COMPARE = ("echo", "printf", "test", "[")
 _OPTION = re.compile(r"-(?:-|[^\W\d_])").match
-_CHANGE_WHOLE_TREES = ("rm", "find", "rsync", "rclone", "chmod", "chown", "chgrp")
+_CHANGE_WHOLE_TREES = ("rm", "find", "rsync", "rclone", "chmod", "chown", "chgrp", "mv", "cd", "pushd")
+_CHANGE_WHOLE_TREES_WITH = {"git": {"rm", "clean"}, "tar": {"--remove-files"}}
 _URL = re.compile(r"[a-z][a-z\d+]*://[^?#]*").match
 
 
@@ -24,10 +25,15 @@ def rules(words: Sequence[str]) -> Iterator[tuple[int, Rule]]:
         elif HOLE in word and program not in _ONLY_PRINT_OR_COMPARE:
             if takes_options and word.startswith(HOLE):
                 yield place, _no_option
-            if _URL(word) or (program in _CHANGE_WHOLE_TREES and ("/" in word or "*" in word)):
+            if _URL(word) or (_changes_trees(program, words) and ("/" in word or "*" in word)):
                 yield place, _no_parent
             if rule := rule_for(program, word):
                 yield place, rule
+
+
+def _changes_trees(program: str, words: Sequence[str]) -> bool:
+    """After `cd`, it is the commands that follow which would act on the parent."""
+    return program in _CHANGE_WHOLE_TREES or not _CHANGE_WHOLE_TREES_WITH.get(program, set()).isdisjoint(words)
 
 
 def _no_option(word: str, holes: Sequence[int]) -> Iterator[Check]:
@@ -59,6 +65,14 @@ def _no_parent(word: str, holes: Sequence[int]) -> Iterator[Check]:
         if slots:
             parts = [head, *(part for pair in slots for part in pair)]
             yield Check(slots[0][0].hole, _refuse_parent if place else _refuse_nameless, parts)
+            if "*" in segment and not url:
+                yield Check(slots[0][0].hole, _refuse_wider_pattern, [slot for slot, _ in slots])
+
+
+def _refuse_wider_pattern(data: str) -> None:
+    if not data:
+        advice = "Leave such items out with `skip`. Where that part is optional, write it inside `{% if %}`."
+        raise Refusal("the data in a pattern is empty, so the command would act on something else.", advice=advice)
 
 
 def _refuse_nameless(segment: str) -> None:

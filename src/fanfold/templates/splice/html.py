@@ -2,8 +2,12 @@
 
 from html import escape
 
-from fanfold.templates.splice.layout import Layout, slotted
+from fanfold.templates.splice.layout import Encoded, Layout, slotted
 
 
 def lay_out(text: str) -> Layout:
-    return Layout(slotted(text, escape))
+    return Layout(slotted(text, escaped))
+
+
+def escaped(text: str) -> str:
+    return str(text) if isinstance(text, Encoded) else escape(text)
