@@ -245,3 +245,15 @@ def test_results_never_replace_the_source(cli, target):
 def test_concurrency_lets_that_many_plain_functions_run_at_once(home):
     barrier = threading.Barrier(50, timeout=30)
     assert fanfold.each(range(100), lambda item: barrier.wait(), concurrency=50).counts.success == 100
+
+
+def test_the_results_of_small_inner_fanouts_are_read_without_a_query_for_each(flow):
+    inner = "{id: inner, each: '{{ item }}', steps: [{set: '{{ item * 2 }}'}]}"
+    lists = [[1, 2, 3], [], list(range(101))]
+    outer = f"id: outer, each: '{{{{ {lists} }}}}', steps: [{inner}], result: '{{{{ result.results }}}}'"
+    run = flow(f"steps: [{{{outer}}}]")
+    assert [row.result for row in run.results(step="outer[0].inner")] == [2, 4, 6]
+    with run.reader() as reader:
+        (rows,) = reader.rows(reader.outermost_fanouts()[0])
+        assert [list(row.result) for row in rows] == [[2 * number for number in each] for each in lists]
+        assert [type(row.result) is list for row in rows] == [True, False, False]

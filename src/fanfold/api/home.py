@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import cast
 
-from fanfold import cache, units
+from fanfold import units
 from fanfold.api.batches import refuse_to_abandon
 from fanfold.api.handle import Run
 from fanfold.api.status import Status, is_done
@@ -141,6 +141,8 @@ def _readable(ids: list[str], home: Home, state_store: Home) -> Iterator[Status]
 
 def prune_cache(*, older_than: str | float = 0, dry_run: bool = False, home: Home = None) -> int:
     """Remove the outputs that steps with `cache` have left. Gives how many."""
+    from fanfold import cache
+
     return cache.prune_cache(Catalogue(home).home, _ago(older_than), dry_run=dry_run)
 
 

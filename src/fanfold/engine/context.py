@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-import tempfile
 import threading
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
@@ -73,6 +72,8 @@ class Attempt:
             self.log(f"The state store does not get {name}, so no other machine can go on with this run.", "warning")
 
     def new_folder(self) -> Path:
+        import tempfile
+
         self._run.folder.files.mkdir(exist_ok=True)
         self.made.append(folder := Path(tempfile.mkdtemp(dir=self._run.folder.files, prefix="")))
         return folder

@@ -12,20 +12,25 @@ and one of the values that it read, and stands while both are the same. Three ru
 import asyncio
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+from itertools import repeat
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, NamedTuple
 from zlib import crc32
 
+from msgspec import Struct
+
 from fanfold.engine.execution import Execution
-from fanfold.engine.quotas import Quota
 from fanfold.engine.unwinding import Stale
 from fanfold.errors import DataError, Failure, JournalError
 from fanfold.journal import NOTHING, Checkpoint, Checkpoints, FanOut, Part, Standing, State
 from fanfold.journal.identities import serial_of
 from fanfold.journal.records import Carry
 from fanfold.plan import Each, Expr, ScopePath, Step, has_effects, steps_in
-from fanfold.plan.lineage import ANY_PASS
 from fanfold.templates import find_field
 from fanfold.values import Scope
+
+if TYPE_CHECKING:
+    from fanfold.engine.quotas import Quota
 
 MISSING: Any = object()
 NO_CHECKPOINTS: Checkpoints = {}
@@ -35,7 +40,7 @@ _TRAIL = 1 << 32
 CALL_MARK = "#"  # in the path of a call that a function has made, between its name and the digest of its arguments
 
 
-class Rerun(NamedTuple):
+class Rerun(Struct, frozen=True):
     """An effect that has run again, or a fan-out whose results have changed."""
 
     round: int
@@ -117,8 +122,7 @@ class ReplayState:
     def _copy(self) -> "ReplayState":
         """Several times quicker than `copy.copy`."""
         copy = ReplayState.__new__(ReplayState)
-        for name in self.__slots__:
-            setattr(copy, name, getattr(self, name))
+        any(map(setattr, repeat(copy), self.__slots__, _slots_of(self)))
         return copy
 
     def join(self, branch: "ReplayState") -> None:
@@ -517,6 +521,9 @@ class ReplayState:
         return value
 
 
+_slots_of = attrgetter(*ReplayState.__slots__)
+
+
 def unused_calls(checkpoints: Checkpoints, prefix: str, was_made: Callable[[str], bool]) -> int:
     """How many recorded calls of the function under this prefix it has not made this time."""
     return sum(
@@ -535,6 +542,8 @@ def recall_to_debug(checkpoints: Checkpoints, path: str, version: int) -> Checkp
 
 
 def _is_among(path: str, paths: Collection[str]) -> bool:
+    from fanfold.plan.lineage import ANY_PASS
+
     return path in paths or re.sub(r"\[\d+\]", ANY_PASS, path) in paths
 
 

@@ -49,6 +49,10 @@ class Referable(LazyList):
         """Changes when its elements do."""
         return 0
 
+    def at_hand(self) -> list[Any] | None:
+        """Its elements, if they are few and in memory."""
+        return None
+
 
 class Codec:
     """For one thread at a time. Without a vault it reads secrets as masks."""
@@ -62,6 +66,7 @@ class Codec:
         self.masks_short_secrets = False  # as pages do. Data keeps them
         self.has_followed = False  # some value that was unpacked held a lazy list
         self._as_of_today = False
+        self._copies_small_lists = False
         self._met_compound = False  # such as a tuple, which may have been a key
         self._needles = vault.needles if vault else []
         # This encoder, unlike msgspec's, hands dates and decimals over rather than turning them into text.
@@ -69,8 +74,15 @@ class Codec:
         self.unpack: Callable[[bytes], Any] = msgspec.msgpack.Decoder(ext_hook=self._restore).decode
 
     def pack(
-        self, value: Any, limit: int = MAX_VALUE_BYTES, seal: bool = True, is_private: IsPrivate | None = _none
+        self,
+        value: Any,
+        limit: int = MAX_VALUE_BYTES,
+        seal: bool = True,
+        is_private: IsPrivate | None = _none,
+        copies_small_lists: bool = False,
     ) -> bytes:
+        """A copy of a lazy list saves each reader two queries. Its digest differs, so no checkpoint may hold one."""
+        self._copies_small_lists = copies_small_lists
         self.extended = self._met_compound = False
         try:
             data: bytes = self._encode(value)
@@ -116,7 +128,7 @@ class Codec:
         if isinstance(value, File):
             return self._ext(_FILE, self._file_fields(value))
         if isinstance(value, Referable):
-            return self._ext(_LAZY, value.reference)
+            return (self._copies_small_lists and value.at_hand()) or self._ext(_LAZY, value.reference)
         if type(value) is Array:
             data = value.to_bytes()
             return list(value) if data is None else msgpack.ExtType(_ARRAY, msgspec.msgpack.encode([value.dtype, data]))

@@ -11,6 +11,7 @@ from fanfold.journal.records import FanOut, State
 from fanfold.values import Row
 
 BLOCK = 32  # elements that a look-up by index reads, and keeps for the next
+COPIED_BYTES = 4096  # of the results of an inner fan-out that are stored again, in that of its item
 
 
 class Store(Protocol):
@@ -93,6 +94,10 @@ class Results(_OfFanOut):
         if known := self.store.known_results(self.id):
             return len(known)
         return sum(self._fanout.tally.counts[: State.SKIPPED])
+
+    def at_hand(self) -> list[Any] | None:
+        known = self.store.known_results(self.id)
+        return self.store.codec.unpack_all(known) if known and sum(map(len, known)) <= COPIED_BYTES else None
 
     @cached_property
     def _block_starts(self) -> list[int]:

@@ -9,7 +9,6 @@ from typing import Any
 from fanfold import sources
 from fanfold.engine.dispatch import RUNNERS
 from fanfold.engine.fanout.copies import ItemCopies
-from fanfold.engine.fanout.reuse import Reuser
 from fanfold.engine.fanout.saving import layout_of
 from fanfold.engine.limits import RateLimiter
 from fanfold.engine.replay import ReplayState
@@ -19,7 +18,6 @@ from fanfold.errors import DataError, Failure, Halt
 from fanfold.journal import NOTHING, Cause, FanOut, Part, State
 from fanfold.journal.causes import fixed_part
 from fanfold.plan import Each, Step
-from fanfold.plan.lineage import Unknown, effects_judged
 from fanfold.plan.walking import effect_ids
 from fanfold.storage.remote_file import RemoteFile
 from fanfold.values import File, LazyList, Scope, type_name
@@ -48,7 +46,11 @@ class ItemRunner:
         self.quota = parent.run.quota(each.scheduling.quota, rate) if each.scheduling.quota and rate else None
         self.rate_limiter = self.quota or (RateLimiter(rate, parent.run.last_active) if rate else None)
         self.tolerant = bool(each.failures.tolerate or each.failures.stop_after)
-        self.reuser = each.reuse and Reuser(each, each.reuse, fanout, parent, scope)
+        self.reuser = None
+        if each.reuse:
+            from fanfold.engine.fanout.reuse import Reuser
+
+            self.reuser = Reuser(each, each.reuse, fanout, parent, scope)
         self.copies = ItemCopies(f"{parent.run.copies_folder}/{fanout.id}")
         self.waves = bool(each.scheduling.waves and each.scheduling.waves(scope))
         self.sure_to_start = 0  # so many of the first items
@@ -105,7 +107,7 @@ class ItemRunner:
                     replay.release_slot()
                 await await_detached(replay)
             path, output = replay.last_effect
-            packed = path if result is output else self.journal.codec.pack(result)
+            packed = path if result is output else self.journal.codec.pack(result, copies_small_lists=True)
             if succeeds_when and (failure := self._verdict(replay, {**scope, "result": result}, final=not verdict)):
                 if verdict and pristine:
                     replay.walk_again(self._effects_judged(replay), verdict)
@@ -153,6 +155,8 @@ class ItemRunner:
         return failure
 
     def _effects_judged(self, replay: ReplayState) -> set[str]:
+        from fanfold.plan.lineage import Unknown, effects_judged
+
         try:
             return effects_judged(self.each, self.step, replay.run.plan.workflows)
         except Unknown:  # as where each step passes a message on to the next

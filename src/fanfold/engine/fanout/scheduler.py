@@ -13,16 +13,12 @@ from functools import partial
 from heapq import heappop, heappush
 from itertools import chain, count, groupby, repeat
 from time import time
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fanfold.engine.fanout.crashes import watch_for_crashes
 from fanfold.engine.fanout.entries import Entries
-from fanfold.engine.fanout.growth import GrowingLog
 from fanfold.engine.fanout.item import ItemRunner
-from fanfold.engine.fanout.keyed import KeyedQueue
-from fanfold.engine.fanout.sinking import SinkWriter
 from fanfold.engine.fanout.splitting import Entry, all_cuts, in_batches, run_batch
-from fanfold.engine.fanout.stream import Stream
 from fanfold.engine.limits import task_group
 from fanfold.engine.replay import NO_CHECKPOINTS, ReplayState
 from fanfold.engine.steps import end_detached
@@ -32,6 +28,12 @@ from fanfold.journal import Cause, FanOut, State, item_key
 from fanfold.plan import Call, Each, Expand, Expr, Sink, Step, Task, never_waits, steps_in
 from fanfold.plan.walking import only_calls_functions
 from fanfold.values import Scope, to_text
+
+if TYPE_CHECKING:
+    from fanfold.engine.fanout.growth import GrowingLog
+    from fanfold.engine.fanout.keyed import KeyedQueue
+    from fanfold.engine.fanout.sinking import SinkWriter
+    from fanfold.engine.fanout.stream import Stream
 
 DEFAULT_CONCURRENCY = 8  # or enough to keep all workers busy
 RESIZE_SECONDS = 0.02
@@ -103,7 +105,7 @@ class Scheduler:
     def backlog(self) -> int:
         return self._all_entries.backlog if self._all_entries else 0
 
-    async def run(self, sink: Sink | None, stream: Stream | None, *, fresh: bool) -> None:
+    async def run(self, sink: Sink | None, stream: "Stream | None", *, fresh: bool) -> None:
         try:
             if fresh and not (sink or stream) and self._runs_straight_through():
                 await self._lane(self._unfinished(0, self.fanout.total, fresh=True), self._take_slot())
@@ -117,9 +119,12 @@ class Scheduler:
         is_fixed = self.fanout.tally.closed and not (self.items.waves or self.each.failures.stop_now)
         return is_fixed and bool(self.parent.fanout) and not self._waits
 
-    async def _run_with(self, sink: Sink | None, stream: Stream | None, fresh: bool) -> None:
+    async def _run_with(self, sink: Sink | None, stream: "Stream | None", fresh: bool) -> None:
         self._sink, self._stream = sink, stream
-        self._writer = SinkWriter(sink, self.fanout, self.parent) if sink else None
+        if sink:
+            from fanfold.engine.fanout.sinking import SinkWriter
+
+            self._writer = SinkWriter(sink, self.fanout, self.parent)
         try:
             async with self._writer.running() if self._writer else nullcontext():
                 await self._run(fresh)
@@ -158,8 +163,11 @@ class Scheduler:
             if not entries.backlog or self.items.stopped():
                 return
 
-    def _growing_log(self) -> GrowingLog:
-        self._log = self._log or GrowingLog(self.each, self.fanout, self.parent, self.scope, self._sink, self._grown)
+    def _growing_log(self) -> "GrowingLog":
+        if not self._log:
+            from fanfold.engine.fanout.growth import GrowingLog
+
+            self._log = GrowingLog(self.each, self.fanout, self.parent, self.scope, self._sink, self._grown)
         return self._log
 
     def _add_found(self, items: list[Any]) -> None:
@@ -194,7 +202,9 @@ class Scheduler:
         for index in [entry[0]] if self.fanout.shape.cuts is None else [index for index, _ in entry[1]]:
             self.journal.end_item(self.fanout, index, State.FAILED, cause=Cause("", kind, None, message, index))
 
-    def _keyed_queue(self, per: Expr, scope: Scope) -> KeyedQueue:
+    def _keyed_queue(self, per: Expr, scope: Scope) -> "KeyedQueue":
+        from fanfold.engine.fanout.keyed import KeyedQueue
+
         declared, own, name = self.each.scheduling, dict(self.scope), self.each.name
         limits = (
             declared.per_concurrency and declared.per_concurrency(scope),

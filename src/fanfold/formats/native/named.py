@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from glob import glob
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -57,6 +56,8 @@ class Named:
         scripts = list(map(_content, [*filter(_is_tool, self._programs), *self._interpreted]))
         texts = [script.decode(errors="replace") for script in scripts if isinstance(script, bytes)]
         variables = self._variables.union(*map(_VARIABLE.findall, texts))
+        from glob import glob
+
         data = [*self._data, *(path for pattern in self._tables for path in sorted(glob(pattern, recursive=True)))]
         return [
             [sha256(script).digest() if isinstance(script, bytes) else script for script in scripts],

@@ -6,10 +6,12 @@ call, the run answers `Go` for each attempt and is told its outcome, and at last
 
 from typing import Any, NamedTuple
 
+from msgspec import Struct
+
 from fanfold.errors import Failure
 
 
-class Declaration(NamedTuple):
+class Declaration(Struct, frozen=True):
     """A step, with its options as their parsers read them."""
 
     name: str
@@ -30,16 +32,16 @@ class Go(NamedTuple):
     context: Any = None  # the attempt's own, in the run's process
 
 
-class Done(NamedTuple):
+class Done(Struct, frozen=True):
     output: Any
 
 
-class Failed(NamedTuple):
+class Failed(Struct, frozen=True):
     path: str
     failure: Failure
 
 
-class Stop(NamedTuple):
+class Stop(Struct, frozen=True):
     """The function has to end: with this error, or else to be called again later."""
 
     error: Exception | None = None
