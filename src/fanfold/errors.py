@@ -159,13 +159,16 @@ def suggest(name: object, known: Iterable[object], what: str = "names") -> str:
     return f"Valid {what}: {', '.join(listed[:25])}{', ...' if len(listed) > 25 else ''}."
 
 
+def install_command(package: str) -> str:
+    import shlex
+
+    # Another `pip` on the PATH would not have this Fanfold, and would fetch a package of that name.
+    return shlex.join([sys.executable, "-m", "pip", "install", package])
+
+
 def require(module: str, extra: str) -> Any:
     """Import a driver that only an extra installs."""
     try:
         return import_module(module)
     except ImportError as error:
-        import shlex
-
-        # Another `pip` on the PATH would not have this Fanfold, and would fetch a package of that name.
-        command = shlex.join([sys.executable, "-m", "pip", "install", f"fanfold[{extra}]"])
-        raise DataError(f"{error}. Install it with: {command}", kind="install") from None
+        raise DataError(f"{error}. Install it with: {install_command(f'fanfold[{extra}]')}", kind="install") from None

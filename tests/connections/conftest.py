@@ -1,5 +1,6 @@
 import pytest
 from connections.databases import database  # noqa: F401
+from real import drivers
 from real.mariadb import mariadb, mariadb_server  # noqa: F401
 from real.oxigraph import oxigraph, oxigraph_server  # noqa: F401
 from real.postgres import pgbouncer, pgbouncer_server, postgres, postgres_server  # noqa: F401
@@ -10,7 +11,7 @@ from tasks.harness import Attempt
 
 from fanfold.tasks import sql
 
-collect_ignore = [] if WANTED else ["test_trino.py"]
+collect_ignore = ["test_trino.py"] * (not WANTED) + ["test_vendors.py"] * (not drivers.WANTED)
 
 
 @pytest.fixture

@@ -31,7 +31,7 @@ def test_a_url_is_taken_apart(url, parts):
     assert not on.password or on.password not in f"{on} {on!r}"
 
 
-@pytest.mark.parametrize("on", ["oracle://a:hunter2@db/x", "host=db password=hunter2", "postgresql://a:hunter2/shop"])
+@pytest.mark.parametrize("on", ["unknown://a:hunter2@db/x", "host=db password=hunter2", "postgresql://a:hunter2/shop"])
 def test_a_bad_url_is_refused_without_being_quoted(run, on):
     failure = run.failure("sql", on=on, query="select 1")
     assert "URL" in str(failure) and "hunter2" not in str(failure) and not failure.retryable
@@ -39,7 +39,7 @@ def test_a_bad_url_is_refused_without_being_quoted(run, on):
 
 def test_a_bad_url_is_refused_before_anything_runs(flow):
     with pytest.raises(WorkflowError, match=r"flow.yaml:\d+: a connection is"):
-        flow("id: f\nsteps:\n  - id: q\n    sql: {query: select 1, 'on': 'oracle://db/x'}\n")
+        flow("id: f\nsteps:\n  - id: q\n    sql: {query: select 1, 'on': 'unknown://db/x'}\n")
 
 
 def test_an_unknown_name_points_at_its_variable(run, monkeypatch):

@@ -8,6 +8,10 @@ from fanfold.formats.implementations import nearest
 
 PLUGIN = "io.kestra.plugin."
 _DATABASES, _STATEMENTS = ("duckdb", "sqlite", "postgresql", "mysql", "mariadb"), ("Query", "Queries", "Batch")
+_WITH_DRIVERS = (
+    *("arrowflight", "clickhouse", "db2", "druid", "hana", "oracle", "pinot", "redshift", "snowflake", "sqlserver"),
+    *("sybase", "vertica"),
+)
 _LANGUAGES = ("shell", "python", "node", "bun", "deno", "go", "groovy", "julia", "lua", "perl", "php", "r", "ruby")
 # The plugins for remote files: each one's module, and the tasks that not all of them have.
 _FILE_PLUGINS = {
@@ -87,6 +91,16 @@ RUNNABLE = {
     "openai.ChatCompletion": "tasks.chat.openai",
     "ai.completion.ChatCompletion": "tasks.chat.completion",
     **{f"jdbc.{name}.{kind}": f"tasks.query.{kind.lower()}" for name in _DATABASES for kind in _STATEMENTS},
+    **{f"jdbc.{name}.Query": "tasks.query.query" for name in _WITH_DRIVERS},
+    **{f"jdbc.{name}.Queries": "tasks.query.queries" for name in _WITH_DRIVERS},
+    **{f"jdbc.{name}.Batch": "tasks.query.batch" for name in ("oracle", "sqlserver", "vertica")},
+    "jdbc.snowflake.Upload": "tasks.snowflake.upload",
+    "gcp.bigquery.Query": "tasks.bigquery.query",
+    "gcp.bigquery.Load": "tasks.bigquery.load",
+    "gcp.bigquery.LoadFromGcs": "tasks.bigquery.load_from_gcs",
+    "gcp.bigquery.CreateDataset": "tasks.bigquery.create_dataset",
+    "gcp.bigquery.DeleteDataset": "tasks.bigquery.delete_dataset",
+    "gcp.bigquery.DeleteTable": "tasks.bigquery.delete_table",
     "jdbc.trino.Query": "tasks.query.query",
     "jdbc.postgresql.CopyIn": "tasks.query.copy_in",
     "jdbc.postgresql.CopyOut": "tasks.query.copy_out",
@@ -106,7 +120,8 @@ TRIGGERS = {
     "core.trigger.Schedule": "triggers.schedule",
     "core.trigger.Webhook": "triggers.webhook",
     "core.trigger.Flow": "triggers.after_flow",
-    **{f"jdbc.{name}.Trigger": "tasks.query.trigger" for name in (*_DATABASES, "trino")},
+    **{f"jdbc.{name}.Trigger": "tasks.query.trigger" for name in (*_DATABASES, *_WITH_DRIVERS, "trino")},
+    "gcp.bigquery.Trigger": "tasks.bigquery.trigger",
     **{f"{plugin}.Trigger": f"tasks.{module}.trigger" for plugin, (module, _) in _FILE_PLUGINS.items()},
 }
 

@@ -1,7 +1,8 @@
 """The `sql` task and the `sql` source, over every database. A database's module is imported at its first query."""
 
+import os
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
@@ -18,7 +19,7 @@ from fanfold.tasks.sql.result import Result, Rows
 from fanfold.tasks.sql.statements import Request
 from fanfold.values import File, to_json
 
-__all__ = ["TASK", "Connection", "SqlOptions", "open_source", "perform", "perform_each"]
+__all__ = ["TASK", "Connection", "SqlOptions", "check_connection", "open_source", "perform", "perform_each"]
 
 _ON_AND_DATABASE = "give only one of `on` and `database`. A connection's URL names its database."
 _READING = ("SELECT", "WITH", "FROM", "VALUES", "TABLE", "SHOW", "DESCRIBE")
@@ -77,6 +78,7 @@ async def _execute(
         raise statements.refusal("`stdin` is a file, such as an item of a glob or an input of the type file.")
     written = context.new_folder() / "copy" if copies and "STDOUT" in parsed[-1].words and not streams else None
     request = Request(
+        texts=statements.parse_texts(options.query, options.parameters) if on.kind == "drivers" else [],
         statements=parsed,
         copy_file=options.stdin or written,
         transaction=transaction,
@@ -110,7 +112,17 @@ def check(options: Mapping[str, Any], folder: Path) -> None:
         if options.get("database") is not None:
             raise ValueError(_ON_AND_DATABASE)
         if not connection.is_name(on):  # a name's variable need not be set where a workflow is only checked
-            import_module(f"{__name__}.{connection.parse(on).kind}")  # its driver may be missing
+            check_connection(connection.parse(on))
+        elif url := os.environ.get(connection.variable(on)):
+            with suppress(ValueError):  # which the step reports, without quoting a variable that may yet change
+                check_connection(connection.parse(url))
+
+
+def check_connection(on: Connection) -> None:
+    """Raises ValueError, or DataError if its driver is missing."""
+    module = import_module(f"{__name__}.{on.kind}")
+    if on.kind == "drivers":
+        module.check(on)
 
 
 def describe(options: SqlOptions) -> str:

@@ -21,10 +21,29 @@ _KINDS = {
     "trino": "trino",
     "td": "treasure",
 }
+# The class in `drivers` for each scheme. Any DIALECT+DRIVER is SQLAlchemy's.
+DRIVERS = {
+    "bigquery": "bigquery.BigQuery",
+    "clickhouse": "clickhouse.ClickHouse",
+    "db2": "dbapi.Db2",
+    "druid": "realtime.Druid",
+    "flightsql": "dbapi.FlightSql",
+    "hana": "dbapi.Hana",
+    "odbc": "dbapi.Odbc",
+    "oracle": "dbapi.Oracle",
+    "pinot": "realtime.Pinot",
+    "redshift": "redshift.Redshift",
+    "snowflake": "dbapi.Snowflake",
+    "sqlserver": "dbapi.SqlServer",
+    "sybase": "dbapi.Sybase",
+    "vertica": "dbapi.Vertica",
+}
 _FORMS = (
     "duckdb:FILE, sqlite:FILE, postgresql://USER@HOST/DATABASE, mysql://USER@HOST/DATABASE, "
-    "trino://USER@HOST:PORT/CATALOG/SCHEMA or td://ENDPOINT/DATABASE"
+    "trino://USER@HOST:PORT/CATALOG/SCHEMA, td://ENDPOINT/DATABASE, SQLAlchemy's DIALECT+DRIVER://..., "
+    f"or one that starts with {', '.join(DRIVERS)}"
 )
+_SECRET = re.compile(r"password|pwd|token|secret|private_key$|odbc_connect", re.IGNORECASE)
 # The password runs to the last `@`, so that one which was not percent-encoded is still known for what it is.
 _URL = re.compile(
     r"""//(?: (?P<user>[^:/?]*) (?: :(?!\d+/[^@]*\?) (?P<password>.*) )? @ )?
@@ -41,11 +60,12 @@ class Connection:
     host: str = ""  # with its port
     path: str = ""
     settings: tuple[tuple[str, str], ...] = ()
+    scheme: str = ""  # of the kind `drivers`
 
     def __str__(self) -> str:
         if self.is_file:
             return f"{self.kind}:{self.path}"
-        scheme = next(scheme for scheme, kind in _KINDS.items() if kind == self.kind)
+        scheme = self.scheme or next(scheme for scheme, kind in _KINDS.items() if kind == self.kind)
         return f"{scheme}://{self.user and self.user + '@'}{self.host}/{self.path}"
 
     @property
@@ -60,8 +80,10 @@ class Connection:
         return replace(self, path=os.path.abspath(path))
 
     def hide(self, text: str) -> str:
-        """The text without the password."""
-        return re.sub(rf"(?<!\w){re.escape(self.password)}(?!\w)", "***", text) if self.password else text
+        """The text without the password, and without settings that are like one."""
+        for secret in filter(None, [self.password, *(value for name, value in self.settings if _SECRET.search(name))]):
+            text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", text)
+        return text
 
     def only(self, known: Collection[str]) -> dict[str, str]:
         """The settings after `?`, none of which may be unknown."""
@@ -106,7 +128,8 @@ def parse(url: str) -> Connection:
     for embedded, suffixes in _FILES.items():
         if url.endswith(suffixes) and "://" not in url:
             return Connection(embedded, path=url)
-    if not (kind := _KINDS.get(scheme.lower())) or not (parts := _URL.fullmatch(rest)):
+    has_driver = scheme.lower() in DRIVERS or re.fullmatch(r"\w+\+[\w.]+", scheme)
+    if not (kind := "drivers" if has_driver else _KINDS.get(scheme.lower())) or not (parts := _URL.fullmatch(rest)):
         raise ValueError(f"a connection is a name, a .duckdb or .sqlite file, or a URL: {_FORMS}.")
     if not re.fullmatch(r"((\[[^\]]*\]|[^:,\s]*)(:\d{1,5})?(,|$))+", parts["host"]):
         raise ValueError(f"the host or port in the {scheme} URL is not valid. Write it as USER:PASSWORD@HOST:PORT.")
@@ -114,4 +137,5 @@ def parse(url: str) -> Connection:
     settings = {unquote(name): unquote(value) for name, _, value in pairs}
     password = settings.pop("password", "") or unquote(parts["password"] or "")
     user, path = unquote(parts["user"] or ""), unquote(parts["path"])
-    return Connection(kind, user, password, parts["host"], path, tuple(settings.items()))
+    own_scheme = (scheme if "+" in scheme else scheme.lower()) if has_driver else ""
+    return Connection(kind, user, password, parts["host"], path, tuple(settings.items()), own_scheme)

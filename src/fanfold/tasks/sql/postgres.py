@@ -67,7 +67,7 @@ class Server(pool.ServerPool):
                 cleanup.enter_context(connection.transaction())
             for statement in earlier:
                 execution.give_up_if_interrupted()
-                cursor = connection.execute(*_bound(statement, connection))
+                cursor = connection.execute(*bound(statement, connection))
                 if request.take_earlier:
                     request.take_earlier(Rows.of_statement(cursor))
                 if pinned and not transaction:
@@ -77,13 +77,13 @@ class Server(pool.ServerPool):
                 cleanup.enter_context(connection.transaction())
             if declares:
                 cursor = cleanup.enter_context(psycopg.RawServerCursor(connection, "fanfold"))
-                yield Rows.of(cursor.execute(*_bound(last, connection)))
+                yield Rows.of(cursor.execute(*bound(last, connection)))
             elif request.copy_file:
                 yield _copied(connection, last, request.copy_file)
             elif last.is_select:
-                yield _streamed(connection, last, cleanup)
+                yield streamed(connection, last, cleanup)
             else:
-                yield Rows.of_statement(connection.execute(*_bound(last, connection)))
+                yield Rows.of_statement(connection.execute(*bound(last, connection)))
 
     def connect(self) -> Any:
         try:
@@ -168,10 +168,10 @@ def _one_session(connection: Any) -> Iterator[None]:
     connection.execute(f"COMMIT; {_DISCARD_ALL}")
 
 
-def _streamed(connection: Any, statement: Statement, cleanup: ExitStack) -> Rows:
+def streamed(connection: Any, statement: Statement, cleanup: ExitStack) -> Rows:
     """One round trip, unlike a server-side cursor, and yet a result that is too large is never held whole."""
     cursor = connection.cursor()
-    rows = cleanup.enter_context(closing(cursor.stream(*_bound(statement, connection))))
+    rows = cleanup.enter_context(closing(cursor.stream(*bound(statement, connection))))
     if first := list(islice(rows, 1)):
         return Rows([column.name for column in cursor.description], chain(first, rows))
     described = connection.pgconn.describe_prepared(b"")
@@ -180,7 +180,7 @@ def _streamed(connection: Any, statement: Statement, cleanup: ExitStack) -> Rows
 
 def _copied(connection: Any, statement: Statement, path: os.PathLike[str]) -> Rows:
     reads, cursor = "STDIN" in statement.words, connection.cursor()
-    with open(path, "rb" if reads else "wb") as file, cursor.copy(_bound(statement, connection)[0]) as copy:
+    with open(path, "rb" if reads else "wb") as file, cursor.copy(bound(statement, connection)[0]) as copy:
         if reads:
             shutil.copyfileobj(file, copy)
         else:
@@ -188,7 +188,7 @@ def _copied(connection: Any, statement: Statement, path: os.PathLike[str]) -> Ro
     return Rows(changed=cursor.rowcount)
 
 
-def _bound(statement: Statement, connection: Any) -> tuple[str, list[Any] | None]:
+def bound(statement: Statement, connection: Any) -> tuple[str, list[Any] | None]:
     if statement.keyword in _PLANNED:
         return statement.text(), [postgres_values.adapted(value) for value in statement.values] or None
     literal = psycopg.sql.Literal

@@ -16,6 +16,12 @@ from fanfold.values import File, LazyList, type_name
 _CHANGES = frozenset({"INSERT", "UPDATE", "DELETE", "MERGE", "INTO"})
 _ROUTINES = frozenset({"TRIGGER", "PROCEDURE", "FUNCTION", "EVENT"})
 _READS_A_FILE = re.compile(r"\b(read_\w+|\w+_scan)\s*\(\s*$", re.IGNORECASE)  # DuckDB's functions
+_BLOCK = re.compile(
+    r"""(?:\s|--.*\n|/\*(?s:.*?)\*/)*+
+    (?: BEGIN\b(?!\s*(?:;|TRAN|WORK\b)) | DECLARE\b | DO\s+BEGIN\b | EXECUTE\s+BLOCK\b
+    | (?:CREATE|RECREATE)\s+(?:OR\s+\w+\s+)?(?:PROCEDURE|FUNCTION|TRIGGER|PACKAGE)\b(?![^$]*\$\$) )""",
+    re.VERBOSE | re.IGNORECASE,
+)
 _AFTER_IN = re.compile(r"\bIN\s*(\(\s*)?$", re.IGNORECASE)
 
 
@@ -58,8 +64,21 @@ class Statement(NamedTuple):
         return self.is_select or exports or self.keyword in ("FROM", "SET", "INSTALL", "LOAD", "DESCRIBE", "SUMMARIZE")
 
 
+class Text(NamedTuple):
+    """One query as it is written, and its statements."""
+
+    whole: Statement
+    parts: list[Statement]
+
+    @property
+    def is_block(self) -> bool:
+        """Procedural code, whose semicolons end no statement."""
+        return _BLOCK.match(self.whole.pieces[0]) is not None and "END" in self.whole.words
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Request:
+    texts: list[Text]  # only for the kind `drivers`
     statements: list[Statement]
     transaction: bool | None
     max_rows: int | None
@@ -93,7 +112,12 @@ def parse(query: Any, parameters: list[Any] | dict[str, Any] | None) -> list[Sta
     raise refusal("the query holds no statement.")
 
 
-def _bind(query: Any, parameters: Any) -> Iterator[Statement]:
+def parse_texts(query: Any, parameters: list[Any] | dict[str, Any] | None) -> list[Text]:
+    queries = query if is_several(query) else [query]
+    return [Text(whole, list(_bind(one, parameters))) for one in queries for whole in _bind(one, parameters, False)]
+
+
+def _bind(query: Any, parameters: Any, splits: bool = True) -> Iterator[Statement]:
     if isinstance(query, dict) and {"query"} <= query.keys() <= {"query", "parameters"}:
         query, parameters = query["query"], query.get("parameters")
     text, spliced = query if isinstance(query, (tuple, list)) and len(query) == 2 else (query, [])
@@ -104,7 +128,7 @@ def _bind(query: Any, parameters: Any) -> Iterator[Statement]:
     if listed and spliced:
         raise refusal("a query with data in its text cannot also have a list of `parameters`. Make that a map.")
     numbered = listed or spliced
-    shapes = _shapes(text, bool(numbered), bool(listed), frozenset(named))
+    shapes = _shapes(text, bool(numbered), bool(listed), frozenset(named), splits)
     if numbered and (wanted := {key for shape in shapes for key in shape.keys if isinstance(key, int)}) != set(
         range(1, len(numbered) + 1)
     ):
@@ -123,12 +147,12 @@ def _plain(value: Any, before: str) -> Any:
 
 
 @lru_cache(maxsize=256)
-def _shapes(text: str, dollars: bool, question_marks: bool, names: frozenset[str]) -> list[_Shape]:
+def _shapes(text: str, dollars: bool, question_marks: bool, names: frozenset[str], splits: bool) -> list[_Shape]:
     found = list(tokens(text))
     # Beside $1, a question mark is PostgreSQL's operator.
     question_marks &= not any(token.text == "$" and token.after.isdigit() for token in found)
     shapes, asked = [], 0
-    for statement in _split(found):
+    for statement in _split(found) if splits else [found]:
         pieces, brackets = [""], 0
         keys: list[int | str] = []
         remaining = iter(statement)

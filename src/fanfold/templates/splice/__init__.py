@@ -19,6 +19,7 @@ class Destination(StrEnum):
     SQL = "sql"
     SQL_TEXT = "sql_text"
     MYSQL_TEXT = "mysql_text"
+    BIGQUERY_TEXT = "bigquery_text"
     PYTHON = "python"
     CODE = "code"  # in any other language
     JSON = "json"

@@ -4,15 +4,18 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 from urllib.parse import parse_qsl, quote, urlencode
 
+from fanfold.errors import DataError, WorkflowError
 from fanfold.formats.fields import boolean
 from fanfold.formats.kestra import properties, storage, types
 from fanfold.formats.kestra.pebble import to_text
-from fanfold.formats.kestra.spec import Spec
+from fanfold.formats.kestra.spec import NeverFires, Spec
+from fanfold.formats.kestra.tasks.jdbc_urls import JDBC, Address
 from fanfold.formats.kestra.tasks.workdir import OWN, WorkingDir, in_working_dir, staged_files
 from fanfold.plan import Action, Expr
 from fanfold.tasks import Context
 from fanfold.tasks.base import Altered
 from fanfold.tasks.resources import Resources
+from fanfold.tasks.sql.drivers import driver_for
 from fanfold.templates import Destination
 from fanfold.values import Scope
 
@@ -20,6 +23,7 @@ Given = dict[str, Any]
 Work = Callable[[Given, Scope, Any], Awaitable[Given]]  # `given` has `on` and `password`
 
 _KEYS = ("url", "username", "password", "timeZoneId", "connectionPooling", "connectionPoolSize")
+_SECRET = ("password", "privateKey", "privateKeyPassword")
 _FILES = {"duckdb": "databaseUri", "sqlite": "sqliteFile"}  # with the property that brings a stored database
 # Settings of the Java drivers that change nothing about what a query does here.
 _JAVA_ONLY = (
@@ -31,11 +35,31 @@ _JAVA_ONLY = (
 def on_database(spec: Spec, work: Work, own: Mapping[str, Expr], *keys: str) -> Action:
     """`keys` are those that the kind of task takes, on any database."""
     name = _name(spec)
-    return (_in_file if name in _FILES else _on_server)(spec, name, work, own, (*_KEYS, *keys))
+    return (_in_file if name in _FILES else _with_driver if name in JDBC else _on_server)(
+        spec, name, work, own, (*_KEYS, *keys)
+    )
 
 
 def destination(spec: Spec) -> Destination:
-    return Destination.MYSQL_TEXT if _name(spec) in ("mysql", "mariadb") else Destination.SQL_TEXT
+    name = _name(spec)
+    backslashes = JDBC[name].backslashes if name in JDBC else name in ("mysql", "mariadb")
+    return Destination.MYSQL_TEXT if backslashes else Destination.SQL_TEXT
+
+
+def has_transactions(spec: Spec) -> bool:
+    name = _name(spec)
+    return driver_for(JDBC[name].scheme).has_transactions if name in JDBC else name != "trino"
+
+
+def need_driver(spec: Spec, scheme: str) -> None:
+    try:
+        driver_for(scheme).load()
+    except DataError as error:
+        raise _obstacle(spec)(str(error), spec.position("type")) from None
+
+
+def _obstacle(spec: Spec) -> type[WorkflowError]:
+    return NeverFires if spec.around.in_trigger else WorkflowError
 
 
 def _name(spec: Spec) -> str:
@@ -93,6 +117,29 @@ def _on_server(spec: Spec, name: str, work: Work, own: Mapping[str, Expr], keys:
         "ssl": spec.setting("ssl", boolean, False),
         "sslMode": spec.text("sslMode"),
     }
+    return spec.effect(perform, {**own, **where})
+
+
+def _with_driver(spec: Spec, name: str, work: Work, own: Mapping[str, Expr], keys: tuple[str, ...]) -> Action:
+    jdbc = JDBC[name]
+
+    async def perform(given: Given, scope: Scope, context: Context) -> Given:
+        host, path, in_url = given["url"]
+        in_task = {setting: value for setting in names.values() if (value := given[f"jdbc.{setting}"]) is not None}
+        # Kestra leaves SQL Server's TLS to the URL. In all else, the Java drivers prefer the task's properties.
+        kept = {key: in_url[key] for key in jdbc.properties.values() if key in in_url and name == "sqlserver"}
+        on, password = jdbc.connection(Address(host, path, in_url | in_task | kept))
+        return await work(given | {"on": on, "password": password}, scope, context)
+
+    names = {"username": "user", "password": "password", **jdbc.properties}
+    spec.takes(*keys, *jdbc.properties)
+    try:
+        where = {"url": spec.setting("url", lambda url: list(jdbc.parse(to_text(url))), needed=True)}
+    except WorkflowError as error:
+        raise _obstacle(spec)(error.reason, error.at) from None
+    need_driver(spec, jdbc.scheme)
+    for key, setting in names.items():
+        where[f"jdbc.{setting}"] = spec.credential(key) if key in _SECRET else spec.text(key)
     return spec.effect(perform, {**own, **where})
 
 

@@ -2,7 +2,7 @@
 
 import datetime as dt
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from itertools import chain, islice
 from typing import Any
@@ -14,7 +14,7 @@ from fanfold.formats.fields import boolean, one_of
 from fanfold.formats.kestra import properties, storage
 from fanfold.formats.kestra.pebble import to_text
 from fanfold.formats.kestra.spec import NeverFires, Spec
-from fanfold.formats.kestra.tasks.databases import Given, destination, on_database
+from fanfold.formats.kestra.tasks.databases import Given, destination, has_transactions, on_database
 from fanfold.formats.kestra.tasks.files import in_thread, in_zone, stored, write_ion
 from fanfold.formats.kestra.triggers import Lowered
 from fanfold.plan import Action, Expr, Poll, Task, Value
@@ -22,7 +22,8 @@ from fanfold.tasks import Context, sql
 from fanfold.values import File, Scope
 
 _OLD_FLAGS = {"fetch": "FETCH", "fetchOne": "FETCH_ONE", "store": "STORE"}
-_KEYS = ("sql", "parameters", "fetchSize", "fetchType", *_OLD_FLAGS)
+FETCH_KEYS = ("fetchType", *_OLD_FLAGS)
+_KEYS = ("sql", "parameters", "fetchSize", *FETCH_KEYS)
 _COPY_TEXTS = {"delimiter": "DELIMITER", "nullString": "NULL", "quote": "QUOTE", "escape": "ESCAPE"}
 _COPY_TEXTS["encoding"] = "ENCODING"
 _COPY_COLUMNS = {"forceQuote": "FORCE_QUOTE", "forceNotNull": "FORCE_NOT_NULL", "forceNull": "FORCE_NULL"}
@@ -31,6 +32,12 @@ _COPY_KEYS = ("table", "columns", "format", "header", *_COPY_TEXTS, *_COPY_COLUM
 
 def query(spec: Spec) -> Action:
     async def work(given: Given, scope: Scope, context: Context) -> Given:
+        if given["after"]:
+            options = _options(given)
+            options.query, options.transaction = [given["sql"], given["after"]], together
+            *results, _ = await sql.perform_each(options, context)
+            fetched = [each["rows"] for each in results if each["columns"]]
+            return await _shaped(fetched[0] if fetched else [], given, scope, context)
         if given["fetch"] in ("FETCH", "FETCH_ONE"):
             return await _shaped((await sql.perform(_options(given), context))["rows"], given, scope, context)
         chunks: Any = (await sql.open_source(_options(given), context)).chunks
@@ -44,7 +51,9 @@ def query(spec: Spec) -> Action:
         await in_thread(context, sum, map(len, read()))  # a query may do its work as it gives its rows
         return {}
 
-    return on_database(spec, work, _properties(spec), *_KEYS)
+    together = has_transactions(spec)
+    own = _properties(spec) | {"after": spec.value("afterSQL", into=destination(spec))}
+    return on_database(spec, work, own, *_KEYS, "afterSQL")
 
 
 def queries(spec: Spec) -> Action:
@@ -59,12 +68,16 @@ def queries(spec: Spec) -> Action:
 
 
 def trigger(spec: Spec, **common: Any) -> Lowered:
+    return polling(spec, query, **common)
+
+
+def polling(spec: Spec, lower: Callable[[Spec], Action], **common: Any) -> Lowered:
     """Each time that its query gives rows is a new version of one object, which starts a run."""
     spec.common = (*spec.common, "interval")
     fetch = spec.source.setdefault("fetchType", "FETCH")
     if fetch not in ("FETCH", "FETCH_ONE") or any(map(spec.get, ("store", "outputDbFile", "outputFiles"))):
         raise NeverFires("it can only fetch rows, and store no file.", spec.position("type"))
-    task = query(spec)
+    task = lower(spec)
     assert isinstance(task, Task)
 
     async def perform(request: Any, context: Context) -> dict[str, Any]:
@@ -80,14 +93,18 @@ def trigger(spec: Spec, **common: Any) -> Lowered:
     return poll, Value(lambda scope: scope["trigger"]["objects"][0]["output"])
 
 
-def _properties(spec: Spec) -> dict[str, Expr]:
+def fetch_type(spec: Spec) -> Expr:
     old = next((kind for flag, kind in _OLD_FLAGS.items() if spec.flag(flag)), None)
     fetch = spec.setting("fetchType", one_of("NONE", *_OLD_FLAGS.values()), "NONE")
+    return lowering.constant(old) if old else fetch
+
+
+def _properties(spec: Spec) -> dict[str, Expr]:
     return {
         "sql": spec.template(spec.need("sql"), "sql", destination(spec)).render,
         "parameters": spec.setting("parameters", properties.mapping),
         "zone": spec.setting("timeZoneId", units.zone, dt.UTC),
-        "fetch": lowering.constant(old) if old else fetch,
+        "fetch": fetch_type(spec),
     }
 
 

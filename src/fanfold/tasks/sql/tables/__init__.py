@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from fanfold.errors import Failure
-from fanfold.plan import SinkKey
 from fanfold.sinks.records import records_of
 from fanfold.tasks.base import Context, Options, TaskType
 from fanfold.tasks.sql import connection
 from fanfold.tasks.sql.tables.columns import check_keys, check_spelling, columns_for
+from fanfold.tasks.sql.tables.keys import Key
 from fanfold.tasks.sql.tables.writer import TableWriter, check_connection
 from fanfold.tasks.threads import Threads
 from fanfold.values import OutputType
@@ -52,7 +52,7 @@ class TableSink:
     def is_new(self) -> bool:
         return self._writer.is_new
 
-    def keys_of(self, records: Sequence[Any], start: int = 0) -> list[SinkKey]:
+    def keys_of(self, records: Sequence[Any], start: int = 0) -> list[Key]:
         return self._writer.source_keys.of(records, start)
 
     def check_fields(self, fields: Sequence[str], *, are_all: bool) -> None:

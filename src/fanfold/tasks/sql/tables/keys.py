@@ -4,13 +4,22 @@ from collections.abc import Iterable, Sequence
 from itertools import compress, count
 from typing import Any
 
+from msgspec import Struct
+
 from fanfold.errors import Failure, Halt
-from fanfold.plan import SinkKey
 from fanfold.tasks.sql.tables.base import Collation, Column, TableDriver
 from fanfold.tasks.sql.tables.exactness import key_texts
 from fanfold.values import to_text
 
 _TEXTS_PER_QUERY = 1000
+
+
+class Key(Struct, frozen=True, gc=False):
+    """With the fields of the plan's `SinkKey`."""
+
+    place: int
+    text: str
+    compared: str
 
 
 class Keys:
@@ -29,7 +38,7 @@ class Keys:
         self._columns = columns
         self.close()
 
-    def of(self, records: Sequence[Any], start: int = 0) -> list[SinkKey]:
+    def of(self, records: Sequence[Any], start: int = 0) -> list[Key]:
         maps = [record if isinstance(record, dict) else {"item": record} for record in records]
         columns = [[each[key] if key in each else _in_any_case(each, key) for each in maps] for key in self._names]
         places: Iterable[int] = count(start)
@@ -40,7 +49,7 @@ class Keys:
         written = compared = _joined(texts)
         if written and any(self._collations):
             compared = _joined(list(map(self._collated, texts, self._collations)))
-        return list(map(SinkKey, places, written, compared))
+        return list(map(Key, places, written, compared))
 
     def _collated(self, texts: list[str], collation: Collation | None, tries: int = 2) -> list[str]:
         if collation is None:
