@@ -4,6 +4,7 @@ import json
 import os
 import sys
 from pathlib import Path
+from urllib.parse import parse_qs
 
 import pytest
 from support import Reply, files_holding, wait_until, write
@@ -304,3 +305,15 @@ def test_a_retry_after_an_edit_repeats_no_effect_that_succeeded(dig, td, smtp, s
     write("main.dig", text.replace("COMMAND", "true").replace("WORD", "edited"))
     assert fanfold.retry(run).state == "success"
     assert (len(td.jobs), len(smtp.envelopes), server.paths) == (4, 3, ["/child"])
+
+
+def test_slack_posts_its_template_with_data_as_text_and_only_warns_if_that_fails(dig, server, monkeypatch):
+    monkeypatch.setenv("FANFOLD_SECRET_HOOK", f"{server.url}/hook")
+    write("good.yml", "channel: ${channel}\ntext: <!here> ${said}")
+    text = "_export: {slack: {webhook_url: '${secret:hook}', channel: ops}}\n+a: {slack>: good.yml}\n+b: {echo>: on}"
+    dig(text, params=["said=<!channel>\nchannel: all"])
+    (payload,) = parse_qs(server.requests[0].body.decode())["payload"]
+    assert json.loads(payload) == {"channel": "ops", "text": "<!here> &lt;!channel&gt;\nchannel: all"}
+    server.reply("/hook", Reply(404, "no_service"))
+    assert dig(text, "warning", params=["said=x"]).said == ["on"]
+    assert "unknown variable 'said'" in dig(text, "failed").error

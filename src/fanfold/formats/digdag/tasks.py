@@ -34,6 +34,7 @@ OPERATORS = {
     **dict.fromkeys(("http>", "http_call>"), "web"),
     **dict.fromkeys(("param_get>", "param_set>"), "key_values"),
     "mail>": "mail",
+    "slack>": "slack",
     "pg>": "postgres",
     "s3_wait>": "s3",
 }
@@ -47,7 +48,7 @@ _OWN_BODIES = {
 }
 _MAY_BE_EMPTY = (
     *("echo>", "fail>", "http>", "mail>", "pg>", "param_get>", "param_set>", "td>", "td_for_each>", "td_ddl>"),
-    *("td_wait>", "td_load>", "td_result_export>", "td_table_export>", "s3_wait>"),
+    *("td_wait>", "td_load>", "td_result_export>", "td_table_export>", "s3_wait>", "slack>"),
 )
 LAST = 1 << 30  # the place of what `_check` stores
 

@@ -5,26 +5,21 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from fanfold.errors import DataError, WorkflowError
-from fanfold.formats import document
+from fanfold.errors import WorkflowError
 from fanfold.formats.digdag import needed_secrets
 from fanfold.formats.digdag.context import Lowered, Operator, in_order
-from fanfold.formats.digdag.files import scalar
-from fanfold.formats.digdag.javascript import Json
 from fanfold.formats.digdag.operators import jobs, treasure
 from fanfold.formats.digdag.operators.templated import has_no_command, templated
 from fanfold.formats.digdag.operators.treasure import Table
+from fanfold.formats.digdag.operators.yaml_templates import parse_yaml
 from fanfold.formats.digdag.options import Options
 from fanfold.formats.digdag.parsers import word
-from fanfold.formats.digdag.pieces import Piece, to_text
+from fanfold.formats.digdag.pieces import to_text
 from fanfold.formats.digdag.text import Text, is_fixed
 from fanfold.formats.fields import one_of
-from fanfold.json_parser import parse_json
 from fanfold.tasks.sql.treasure import Submission, submissions
-from fanfold.values import unlocated
 
 _CONFIG_SUFFIXES = (".yml", ".yaml")
-_MARK = re.compile(r"fanfold_data_(\d+)_")
 
 
 def lower_td_load(operator: Operator) -> Lowered:
@@ -46,44 +41,13 @@ def lower_td_load(operator: Operator) -> Lowered:
         if name and not (config and name.endswith(_CONFIG_SUFFIXES)):
             return submissions.saved_load(name, options.find("session_unixtime"))
         if config:
-            settings = _yaml(revealing.parts(config.find(options)), str(name))
+            settings = parse_yaml(revealing.parts(config.find(options)), str(name))
         else:
             settings = revealing.value(revealing.members("config", dict))
         table = options.need("table", Table.parse)
         return submissions.load(table.database or treasure.database(options), table.name, settings)
 
     return _lower(operator, submission, config.digest if config else operator.digest)
-
-
-def _yaml(pieces: list[Piece], file: str) -> Any:
-    """The author's text is parsed first, with a mark for each piece of data, so that data can add no key."""
-    text = "".join(piece if isinstance(piece, str) else f"fanfold_data_{n}_" for n, piece in enumerate(pieces))
-
-    def plain(text: str) -> Any:
-        whole = _MARK.fullmatch(text)
-        is_typed = whole and type(pieces[int(whole[1])][0]) is Json
-        return _Typed(pieces[int(whole[1])][0]) if whole and is_typed else scalar(text)
-
-    def filled(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {filled(key): filled(member) for key, member in value.items()}
-        if isinstance(value, list):
-            return [*map(filled, value)]
-        if isinstance(value, _Typed):
-            return parse_json(value.json or "null")
-        return _MARK.sub(lambda mark: pieces[int(mark[1])][0], value) if isinstance(value, str) else value
-
-    try:
-        return unlocated(filled(document.parse(text, file, scalar=plain, notice=lambda at, text: None)))
-    except WorkflowError as error:
-        raise DataError(str(error), kind="file") from None
-
-
-class _Typed:
-    """A number, list or map that is all of an unquoted value."""
-
-    def __init__(self, json: str) -> None:
-        self.json = json
 
 
 def lower_td_run(operator: Operator) -> Lowered:
