@@ -53,7 +53,10 @@ class S3Bucket(Bucket):
             connect_timeout=10,
             max_pool_connections=64,
         )
+        from fanfold.storage.botocore_models import load_quickly  # now that botocore is known to be there
+
         with self._explaining("reach", ""):
+            load_quickly(self._session)
             self._credentials()
             # Every other AWS library reads AWS_REGION, and Kubernetes sets it.
             region = access.region or os.environ.get("AWS_REGION") or self._session.get_config_variable("region")
