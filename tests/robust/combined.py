@@ -193,4 +193,61 @@ COMBINED = {
         window=4,
         finds_items=True,
     ),
+    "provider-batches": Job(
+        {
+            "flow.yaml": """
+                steps:
+                  - id: rows
+                    each: [p, q, flaky, r]
+                    concurrency: 2
+                    steps:
+                      - http: "URL/a/{{ item }}"
+                      - {id: word, llm: "{{ item }}", mode: batch, retry: {times: 1, delay: 1ms}}
+                      - id: parts
+                        each: [x, y]
+                        steps: [{llm: "{{ steps.word.text }}-{{ item }}", mode: batch}]
+                      - http: "URL/b/{{ item }}"
+                    result: "{{ steps.parts.results | map(attribute='text') | list }}"
+                    save: out.jsonl
+            """
+        },
+        window=4,
+    ),
+    "steps-provider-batches": Job(
+        python(
+            "each: {range: 4}, concurrency: 2, save: out.jsonl",
+            """
+            def handle(item):
+                get(f"a/{item}")
+                shared = fanfold.llm(f"group-{item % 2}", mode="batch", cache=True)
+                return [fanfold.llm(f"{shared}-{item}", mode="batch"), get(f"b/{item}")]
+            """,
+        ),
+        window=2,
+    ),
+}
+
+ON_DASK = {
+    "dask-steps": Job(python("each: {range: 3}, concurrency: 2, save: out.jsonl", NESTING), window=4, on_dask=True),
+    "dask-commands": Job(  # a file goes to a worker, and its results come back
+        {
+            "flow.yaml": """
+                steps:
+                  - id: rows
+                    each: rows.csv
+                    batch: 2
+                    concurrency: 2
+                    steps:
+                      - {id: a, http: "URL/a/{{ index }}"}
+                      - {id: read, run: [sh, -c, 'sleep 0.05; cat "$0"', "{{ batch.file }}"]}
+                      - {id: b, python: {function: "work.py:get", args: ["b/{{ index }}"]}}
+                    result: "{{ steps.read.stdout }} {{ steps.b.path }}"
+                    save: out.jsonl
+            """,
+            "rows.csv": ROWS,
+            "work.py": dedent(STEPS),
+        },
+        window=2,
+        on_dask=True,
+    ),
 }

@@ -17,6 +17,7 @@ class Job:
     arguments: tuple[str, ...] = ()
     earlier: tuple[str, ...] = ()  # the arguments of a run that comes before
     finds_items: bool = False  # so their order depends on timing
+    on_dask: bool = False
 
     def write(self, folder: Path, url: str) -> tuple[str, ...]:
         """Gives the command that runs it."""

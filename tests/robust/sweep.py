@@ -11,14 +11,17 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterable
-from contextlib import closing
+from contextlib import ExitStack, closing
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from robust.combined import COMBINED
+from llm import batch_standin
+from robust.combined import COMBINED, ON_DASK
 from robust.jobs import JOBS, Job, answer
 from robust.warm import Warm
 from support import Cli, Server, wait_until
+from workers.conftest import Dask
 
 import fanfold
 
@@ -26,11 +29,12 @@ EARLY = 0.15  # the share of kills that are timed from the command's start, and 
 
 
 class Sweep:
-    jobs = JOBS | COMBINED
+    jobs = JOBS | COMBINED | ON_DASK
 
     def __init__(self, scratch: Path, server: Server, seed: int) -> None:
         self.scratch, self.server, self.random = scratch, server, random.Random(seed)
-        self.warm = Warm(str(scratch))
+        self.warm = Warm(str(scratch), FANFOLD_LLM_URL=f"{server.url}/v1")
+        self._closing = ExitStack()
         self.seen = Counter[str]()
         self.faults: list[str] = []
         self._trials = 0
@@ -38,6 +42,16 @@ class Sweep:
 
     def close(self) -> None:
         self.warm.close()
+        self._closing.close()
+
+    @cached_property
+    def _cluster(self) -> str:
+        """It outlives the kills."""
+        (folder := self.scratch / "cluster").mkdir()
+        dask = self._closing.enter_context(Dask(folder))
+        dask.add_worker()
+        dask.add_worker()
+        return dask.address
 
     def kill(self, name: str, kills: int) -> None:
         """Runs the job over and over, until that many kills have hit it."""
@@ -86,6 +100,8 @@ class Sweep:
         folder, prefix = self.scratch / "job", f"/trial{self._trials:05}"  # of one length, as replies state theirs
         shutil.rmtree(folder, ignore_errors=True)
         command = job.write(folder, self.server.url + prefix)
+        cluster = ("--cluster", self._cluster) if job.on_dask else ()
+        provider = _provider(self.server)
         earlier = None
         if job.earlier:
             self.warm.start(folder, *self._command(command, has_run=False), *job.earlier)
@@ -102,7 +118,7 @@ class Sweep:
             runs = listed()
             if runs and runs[0]["state"] != "interrupted":
                 break
-            pid = self.warm.start(folder, *self._command(command, has_run=bool(runs)))
+            pid = self.warm.start(folder, *self._command(command, has_run=bool(runs)), *cluster)
             if not runs and (moment is None or self.random.random() > EARLY):
                 wait_until(listed, "the run to be listed")
             began = time.monotonic()
@@ -120,7 +136,15 @@ class Sweep:
         others = Cli(folder, self.scratch).processes
         wait_until(lambda: [process.pid for process in others()] == [self.warm.process.pid], "the children to end")
         paths = [path.replace(prefix, "") for path in self.server.paths if path.startswith(prefix + "/")]
-        return self._outcome(job, folder), paths, seconds, landed
+        submitted = sorted(prompt for prompts in provider.prompts for prompt in prompts)  # none may be there twice
+        return self._outcome(job, folder) | {"submitted": submitted}, paths, seconds, landed
+
+
+def _provider(server: Server) -> batch_standin.Batches:
+    """One without batches. It leaves the prompt `flaky` unanswered once."""
+    provider, unanswered = batch_standin.Batches(server), {"flaky": None}
+    provider.answer = lambda line: unanswered.pop(line["body"]["messages"][-1]["content"], batch_standin.answer(line))
+    return provider
 
 
 def _out_of_order(paths: list[str]) -> list[str]:
@@ -152,6 +176,7 @@ def _outcome(job: Job, folder: Path) -> dict[str, Any]:
     outcome = {
         "state": status["state"],
         "outputs": status["outputs"],
+        "provider": [status["usage"].get("tokens"), status["batches"]],
         "counts": [[fanout[key] for key in counted] for fanout in status["fanouts"]],
         "rows": [_rows(run.results(step=fanout["step"]), any_order=job.finds_items) for fanout in status["fanouts"]],
         **{path.name: _saved(path, any_order=job.finds_items) for path in folder.glob("out.*") if "-" not in path.name},

@@ -8,10 +8,11 @@ from robust.losses import ENVIRONMENT, Losses
 from robust.sweep import Sweep
 
 KILLS = -(-int(os.environ.get("FANFOLD_SWEEP", 40)) // len(Sweep.jobs))
+JOBS = [pytest.param(name, marks=[pytest.mark.servers] * job.on_dask) for name, job in Sweep.jobs.items()]
 
 
 @pytest.mark.timeout(120 + 10 * KILLS)
-@pytest.mark.parametrize("job", Sweep.jobs)
+@pytest.mark.parametrize("job", JOBS)
 def test_a_kill_at_any_moment_changes_no_result_and_repeats_only_effects_in_flight(job, server, tmp_path):
     with closing(Sweep(tmp_path, server, int(os.environ.get("FANFOLD_SWEEP_SEED", 1)))) as sweep:
         sweep.kill(job, KILLS)

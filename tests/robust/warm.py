@@ -13,13 +13,13 @@ from fanfold.formats import FORMATS
 class Warm:
     """Runs one command at a time. All that it starts has `mark` as STARTED_BY_TEST."""
 
-    def __init__(self, mark: str) -> None:
+    def __init__(self, mark: str, **environment: str) -> None:
         self.process = subprocess.Popen(
             [sys.executable, "-P", __file__],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
-            env={**os.environ, "STARTED_BY_TEST": mark},
+            env={**os.environ, "STARTED_BY_TEST": mark, **environment},
         )
 
     def start(self, folder: Path, *arguments: str) -> int:
@@ -40,8 +40,13 @@ class Warm:
 def _serve() -> None:
     for module in ("aiohttp", "yaml", "jinja2", "fanfold.cli", *(f"fanfold.formats.{name}" for name in FORMATS)):
         import_module(module)
+    batch_api = import_module("fanfold.tasks.llm.batch.api")  # less waiting, so that more kills land in work
+    batch_api.FIRST_PAUSE, batch_api.SETTLE_SECONDS = 0.01, 1
+    import_module("fanfold.tasks.llm.batch.service").QUIET_SECONDS = 0.01
     while line := sys.stdin.readline():
         folder, arguments = json.loads(line)
+        if "--cluster" in arguments:
+            import_module("distributed")
         if not (pid := os.fork()):
             os.setsid()
             os.chdir(folder)
