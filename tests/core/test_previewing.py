@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from robust.jobs import JOBS
 from support import write, write_ids
 
 import fanfold
@@ -109,10 +110,65 @@ def test_a_source_is_read_unless_that_would_change_it(dry, server):
     assert dry("run", "flow.yaml").stdout.splitlines()[1::2] == ["rm 1", "rm 2"]
 
 
-def test_another_systems_file_is_refused(dry):
-    write("a.dig", "+a:\n  sh>: touch hit\n")
+def test_a_source_that_may_change_a_server_is_refused(dry, server):
+    write("flow.yaml", f"steps: [{{each: {{http: {server.url}, method: POST, paginate: link}}, steps: [{{run: ls}}]}}]")
+    with pytest.raises(FanfoldError, match="a POST may change"):
+        dry("run", "flow.yaml")
+    assert server.requests == []
+
+
+@pytest.mark.parametrize("format", ["kestra", "digdag", "kdeps", "digibee"])
+def test_another_systems_file_is_refused(dry, server, format):
+    _, *arguments = JOBS[format].write(Path(), server.url)
     with pytest.raises(FanfoldError, match="native workflows only"):
-        dry("run", "a.dig")
+        dry("run", *arguments)
+    assert (server.requests, sorted(os.listdir())) == ([], sorted(JOBS[format].files))
+
+
+FAILS = "{set: '{{ 1 / 0 }}'}"
+ALIKE = {
+    "a variable of the clock": "vars: {year: '{{ now().year > 2000 }}'}\nsteps: [{http: 'URL/{{ vars.year }}'}]",
+    "a file's content": "steps: [{http: \"URL/{{ read(file('word.txt')) }}\"}]",
+    "a step that is skipped": "steps: [{when: 1 > 2, http: URL/no, finally: [{http: URL/nor}]}, {http: URL/yes}]",
+    "handlers": f"steps: [{FAILS}, {{http: URL/no}}]\non_error: [{{http: URL/error}}]\nfinally: [{{http: URL/end}}]",
+    "an allowed failure": (
+        "steps: [{id: a, set: '{{ 1 / 0 }}', allow_failure: true, on_error: [{http: 'URL/{{ error.step }}'}]}, "
+        "{http: URL/yes}]"
+    ),
+    "an item's handler": f"steps: [{{each: [1], steps: [{FAILS}], on_item_error: [{{http: 'URL/{{{{ item }}}}'}}]}}]",
+    "a failure that nothing waits for": "steps: [{set: '{{ 1 / 0 }}', wait: false}, {http: URL/yes}]",
+    "a log that fails": "steps: [{log: '{{ 1 / 0 }}'}, {http: URL/no}]\nfinally: [{http: URL/end}]",
+    "branches": "steps: [{parallel: [{id: a, set: '{{ 1 / 0 }}'}, {http: URL/yes}, {http: URL/no, needs: a}]}]",
+    "loops": (
+        "steps: [{repeat: {while: 1 > 2}, steps: [{http: URL/no}]}, {repeat: 2, steps: [{http: 'URL/{{ iteration }}'}]}]"
+    ),
+    "nested fan-outs": (
+        "steps: [{each: {range: 5}, batch: 2, skip: index == 1, steps: "
+        "[{each: '{{ item }}', steps: [{http: 'URL/{{ parent.index }}/{{ item }}'}]}]}]"
+    ),
+    "entities": "steps: [{start_workflow_per_entity: {entities: [{a: 1}, {b: 2}], workflow: child}}]",
+}
+
+
+@pytest.mark.parametrize("case", ALIKE)
+def test_the_requests_that_are_printed_are_those_that_a_run_sends(home, server, case):
+    write("word.txt", "word")
+    child = "inputs: {row: json}\nsteps: [{http: 'URL/{{ inputs.row.a }}-{{ inputs.row.b }}'}]"
+    write("child.yaml", child.replace("URL", server.url))
+    write("flow.yaml", ALIKE[case].replace("URL", server.url))
+    result = CliRunner().invoke(commands, ["run", "flow.yaml", "--dry-run", "--json"], catch_exceptions=False)
+    printed = [each["text"] for each in json.loads(result.stdout) if each["kind"] == "effect"]
+    assert server.requests == []
+    fanfold.run("flow.yaml")
+    assert sorted(printed) == sorted(f"GET {server.url}{path}" for path in server.paths) != []
+
+
+def test_an_item_is_not_hidden_by_a_skip_that_reads_an_effect(dry):
+    each = "{each: [a], skip: steps.gone != none, steps: [{run: [rm, '{{ item }}']}]}"
+    write("flow.yaml", f"steps: [{{id: gone, kv: gone}}, {each}]")
+    printed = dry("run", "flow.yaml").stdout
+    assert "whether it is skipped is not known" in printed
+    assert "rm a" in printed
 
 
 @pytest.mark.parametrize("flag", ["--dry-run", "--sample=1"])

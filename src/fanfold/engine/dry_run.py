@@ -1,10 +1,11 @@
 """`--dry-run`: walks a native plan one item after another, and describes each effect in place of performing it.
 
-Nothing is recorded, so none of the engine's replay is involved. An effect's output is not known, and neither is a step
-that reads it.
+An effect's output is not known, and neither is a step that reads it. This is not the interpreter with its effects
+switched off: here a new feature does nothing until it is added, and there it would act until it was taken out. A test
+compares the two.
 """
 
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
 from contextlib import AbstractAsyncContextManager, aclosing, suppress
 from functools import partial
 from pathlib import Path
@@ -16,6 +17,7 @@ from fanfold import sources
 from fanfold.engine.execution import Settings
 from fanfold.engine.fanout.reading import open_reading
 from fanfold.engine.flow import DEEPEST_CALL
+from fanfold.engine.host import OutsideHost
 from fanfold.errors import DataError, Failure
 from fanfold.journal import Vault
 from fanfold.journal.vault import MASK
@@ -25,10 +27,14 @@ from fanfold.plan import (
     Call,
     Each,
     Feed,
+    Log,
     Parallel,
     Plan,
+    Policy,
+    Reads,
     Repeat,
     Sequence,
+    Sleep,
     Step,
     Task,
     Value,
@@ -55,17 +61,9 @@ class _Unknown(msgspec.Struct):
     step: str  # whose effect it waits for
 
 
-class _Reported(Exception):
-    """A step would fail, and that has been said."""
-
-
-class _Host(msgspec.Struct):
-    folder: Path
-    secret: Callable[[str], str]
-    run_id: str = "dry-run"
-
-    def observed(self) -> None:
-        """Nothing is recorded here."""
+class _Host(OutsideHost):
+    def __init__(self, folder: Path, secret: Callable[[str], str]) -> None:
+        self.folder, self.secret = folder, secret
 
 
 class _SourceContext(msgspec.Struct, kw_only=True):
@@ -100,8 +98,11 @@ class DryRun:
     async def run(self, inputs: dict[str, Any]) -> None:
         """Raises SourceError if an outermost source cannot be read."""
         async with self._resources:
-            with suppress(_Reported):
+            try:
                 await self._workflow(self._plan.entry, inputs, {}, "")
+            except Failure as failure:
+                if not failure.logged:
+                    raise
 
     async def _workflow(self, workflow: Workflow, inputs: dict[str, Any], inherited: Scope, prefix: str) -> None:
         host = _Host(workflow.folder, self._secret)
@@ -109,23 +110,39 @@ class DryRun:
         await self._step(workflow.body, scope, prefix)
 
     async def _step(self, step: Step, outer: Scope, prefix: str) -> Any:
-        path, outputs, policy = prefix + step.id, outer["steps"], step.policy
+        path, outputs, policy = prefix + step.id, outer["steps"], step.policy or Policy()
+        scope, failure = step.enter(outer, path) if step.enter else outer, None
         try:
-            if output := _awaited(step, outputs):
+            if output := _awaited(step.reads, outputs):
                 self._skip(step, path, output, outputs)
-            elif not (policy and policy.when) or policy.when(outer):
-                output = await self._action(step.action, step, step.enter(outer, path) if step.enter else outer, prefix)
-        except Failure as failure:
-            if failure.kind == "source" and "index" not in outer:
+            elif policy.when and not policy.when(scope):
+                outputs[step.name] = None
+                return None
+            else:
+                output = await self._action(step.action, step, scope, prefix)
+                if step.publish and not isinstance(output, _Unknown):
+                    step.publish(outer, scope, "success", output)
+        except Failure as error:
+            if error.kind == "source" and "index" not in outer:
                 raise
-            self._tell(path, "failure", str(failure))
-            if not (policy and policy.allow_failure):
-                raise _Reported from None
+            self._blame(failure := error, step, path)
             output = _Unknown(step.name)
+            await self._handle(policy.on_error, failure, step, scope, prefix)
         outputs[step.name] = output
-        if policy and policy.finally_:
-            await self._action(policy.finally_, step, {**outer, "error": None}, prefix)
+        failure = None if policy.allow_failure else failure
+        await self._handle(policy.finally_, failure, step, scope, prefix)
+        if failure and not policy.detached:
+            raise failure
         return output
+
+    async def _handle(self, handler: Action | None, failure: Failure | None, step: Step, scope: Scope, prefix: str) -> None:
+        if handler:
+            await self._action(handler, step, {**scope, "error": failure and failure.describe()}, prefix)
+
+    def _blame(self, failure: Failure, step: Step, path: str) -> None:
+        if not failure.logged:
+            failure.step, failure.logged = step.name, True
+            self._tell(path, "failure", str(failure))
 
     async def _action(self, action: Action, step: Step, scope: Scope, prefix: str) -> Any:
         match action:
@@ -134,10 +151,15 @@ class DryRun:
                 return _Unknown(step.name)
             case Value():
                 return action.compute(scope)
-            case Sequence() | Parallel():
-                outputs = {inner.name: await self._step(inner, scope, prefix) for inner in action.steps}
-                known = outputs if isinstance(action, Parallel) else next(reversed(outputs.values()), None)
-                return next((output for output in outputs.values() if isinstance(output, _Unknown)), known)
+            case Log():
+                action.message(scope)
+            case Sleep():
+                action.seconds(scope)
+            case Sequence():
+                outputs = [await self._step(inner, scope, prefix) for inner in action.steps]
+                return _unknown_in(outputs) or (outputs[-1] if outputs else None)
+            case Parallel():
+                return await self._parallel(action, scope, prefix)
             case Branch():
                 arm = action.arms.get(action.choose(scope))
                 return await self._action(arm, step, scope, prefix) if arm else None
@@ -149,10 +171,25 @@ class DryRun:
             case Each():
                 await self._each(action, step, scope, prefix)
                 return _Unknown(step.name)
-        return None  # a log or a sleep
+        return None
+
+    async def _parallel(self, parallel: Parallel, scope: Scope, prefix: str) -> Any:
+        outputs, failure = dict[str, Any](), None
+        for step in parallel.steps:
+            try:
+                if outputs.keys() >= set(parallel.needs.get(step.name, ())):
+                    outputs[step.name] = await self._step(step, scope, prefix)
+            except Failure as error:
+                failure = failure if failure and error.logged else error
+        if failure:
+            raise failure
+        return _unknown_in(outputs.values()) or outputs
 
     async def _repeat(self, repeat: Repeat, step: Step, scope: Scope, prefix: str) -> Any:
         path, output = prefix + step.id, None
+        with suppress(Failure):  # it may read what is not known
+            if repeat.while_ and not _unknown_in(scope["steps"].values()) and not repeat.while_({**scope, "iteration": 0}):
+                return None
         for iteration in range(repeat.times(scope) if repeat.times and not (repeat.until or repeat.while_) else 1):
             output = await self._action(repeat.body, step, {**scope, "iteration": iteration}, f"{path}[{iteration}].")
         if repeat.until or repeat.while_:
@@ -176,23 +213,24 @@ class DryRun:
         most, index = None if "index" in outer else self._settings.sample, 0
         async with aclosing(self._items(each, outer)) as items:
             async for variables in items:
-                path = f"{prefix}{step.id}[{index}]"
                 scope = {**base, **variables, "index": index, "slot": 0, "steps": dict(outer["steps"])}
-                with suppress(_Reported):
-                    if not self._skips(each, path, scope):
-                        await self._action(each.body, step, scope, f"{path}.")
+                await self._item(each, step, scope, f"{prefix}{step.id}[{index}]")
                 if (index := index + 1) == most:
                     break
+        if each.more:
+            self._tell(prefix + step.id, "unknown", "the items that `more` adds are not known")
 
-    def _skips(self, each: Each, path: str, scope: Scope) -> bool:
+    async def _item(self, each: Each, step: Step, scope: Scope, path: str) -> None:
         try:
-            return bool(each.skip and each.skip(scope))
-        except Failure as failure:
-            if any(isinstance(output, _Unknown) for output in scope["steps"].values()):
+            if _awaited(each.skip_reads, scope["steps"]):
                 self._tell(path, "unknown", "whether it is skipped is not known")
-                return False
-            self._tell(path, "failure", str(failure))
-            return True
+            elif each.skip and each.skip(scope):
+                return
+            await self._action(each.body, step, scope, f"{path}.")
+        except Failure as failure:
+            self._blame(failure, step, path)
+            with suppress(Failure):  # it has been told
+                await self._handle(each.failures.on_item_error, failure, step, scope, f"{path}.")
 
     async def _items(self, each: Each, scope: Scope) -> AsyncGenerator[Scope, None]:
         """The variables of each."""
@@ -201,6 +239,15 @@ class DryRun:
         feed = found if isinstance(found, Feed) else Feed(partial(sources.read_iterable, found))
         reading = await open_reading(feed, each.source, self._settings, partial(_fetch, context), stream=True)
         try:
+            if check := each.source.check_item:  # of all the items, before the first
+                items, columns = list[Any](), dict.fromkeys(reading.layout.columns or ())
+                while (chunk := await reading.take()) is not None:
+                    items += chunk
+                for index, item in enumerate(items):
+                    columns.update(check(item, index))
+                for item in items:
+                    yield {each.name: item, each.source.columns_as or "": list(columns)}
+                return
             if not batching:
                 while (chunk := await reading.take()) is not None:
                     for item in chunk:
@@ -255,13 +302,14 @@ class DryRun:
             self._vault.hide(secret.replace("'", "'\"'\"'"))
 
 
-def _awaited(step: Step, outputs: dict[str, Any]) -> _Unknown | None:
-    """The first output that it reads and that is not known."""
-    for path in step.reads.paths if step.reads else ():
-        for output in () if path[0] != "steps" else [outputs.get(path[1])] if path[1:] else outputs.values():
-            if isinstance(output, _Unknown):
-                return output
-    return None
+def _awaited(reads: Reads | None, outputs: dict[str, Any]) -> _Unknown | None:
+    """The first output that is read and is not known."""
+    paths = [path for path in reads.paths if path[0] == "steps"] if reads else []
+    return _unknown_in(each for path in paths for each in ([outputs.get(path[1])] if path[1:] else outputs.values()))
+
+
+def _unknown_in(outputs: Iterable[Any]) -> _Unknown | None:
+    return next((output for output in outputs if isinstance(output, _Unknown)), None)
 
 
 async def _fetch(context: _SourceContext, step: Step, scope: Scope) -> Any:

@@ -163,7 +163,7 @@ def _lower_options(fields: Fields, sees: str, outer: CompileContext) -> dict[str
                 lowered[name] = ctx.expression(fields, name)
             case "condition":
                 lowered[name] = ctx.condition(fields, name)
-        if sees == "result" and f"{name}_reads" in (*Each.__struct_fields__, *FailurePolicy.__struct_fields__):
+        if f"{name}_reads" in (*Each.__struct_fields__, *FailurePolicy.__struct_fields__):
             lowered[f"{name}_reads"] = ctx.notes.reads()
     return lowered
 

@@ -15,6 +15,7 @@ from fanfold.formats.native.compile_context import CompileContext
 from fanfold.formats.native.policy import lower_policy
 from fanfold.formats.native.task import lower_task, option_names
 from fanfold.plan import Expr, Feed, Fetch, Policy, Reads, Repeat, Sequence, Step, Task, Value
+from fanfold.templates.host import DRY_RUN
 from fanfold.values import Scope, to_text, type_name
 
 MOST_PAGES = 10_000
@@ -134,6 +135,11 @@ def lower_paged_source(source: Fields, ctx: CompileContext) -> Callable[[Scope, 
             yield found
 
     async def read(scope: Scope, context: Any) -> Feed:
+        if DRY_RUN in scope:
+            from fanfold.tasks.http.request import prepare
+
+            if (method := prepare(task.request({"attempt": 1, "idempotency_key": "", **scope})).method) != "GET":
+                raise SourceError(f"a dry run has to send the source's request, and a {method} may change something.")
         return Feed(pages=partial(read_pages, scope))
 
     return read
