@@ -140,7 +140,8 @@ ALIKE = {
     "a log that fails": "steps: [{log: '{{ 1 / 0 }}'}, {http: URL/no}]\nfinally: [{http: URL/end}]",
     "branches": "steps: [{parallel: [{id: a, set: '{{ 1 / 0 }}'}, {http: URL/yes}, {http: URL/no, needs: a}]}]",
     "loops": (
-        "steps: [{repeat: {while: 1 > 2}, steps: [{http: URL/no}]}, {repeat: 2, steps: [{http: 'URL/{{ iteration }}'}]}]"
+        "steps: [{repeat: {while: 1 > 2}, steps: [{http: URL/no}]}, "
+        "{repeat: 2, steps: [{http: 'URL/{{ iteration }}'}]}]"
     ),
     "nested fan-outs": (
         "steps: [{each: {range: 5}, batch: 2, skip: index == 1, steps: "

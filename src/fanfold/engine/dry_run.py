@@ -135,7 +135,9 @@ class DryRun:
             raise failure
         return output
 
-    async def _handle(self, handler: Action | None, failure: Failure | None, step: Step, scope: Scope, prefix: str) -> None:
+    async def _handle(
+        self, handler: Action | None, failure: Failure | None, step: Step, scope: Scope, prefix: str
+    ) -> None:
         if handler:
             await self._action(handler, step, {**scope, "error": failure and failure.describe()}, prefix)
 
@@ -188,7 +190,11 @@ class DryRun:
     async def _repeat(self, repeat: Repeat, step: Step, scope: Scope, prefix: str) -> Any:
         path, output = prefix + step.id, None
         with suppress(Failure):  # it may read what is not known
-            if repeat.while_ and not _unknown_in(scope["steps"].values()) and not repeat.while_({**scope, "iteration": 0}):
+            if (
+                repeat.while_
+                and not _unknown_in(scope["steps"].values())
+                and not repeat.while_({**scope, "iteration": 0})
+            ):
                 return None
         for iteration in range(repeat.times(scope) if repeat.times and not (repeat.until or repeat.while_) else 1):
             output = await self._action(repeat.body, step, {**scope, "iteration": iteration}, f"{path}[{iteration}].")

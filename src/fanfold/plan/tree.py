@@ -249,6 +249,7 @@ class Each(Struct, frozen=True, kw_only=True):
     name: str = "item"
     parent: Expr | None = None  # what the body sees of the enclosing fan-out
     skip: Expr | None = None
+    skip_reads: Reads | None = None
     result: Expr | None = None
     result_reads: Reads | None = None
     result_type: OutputType = "value"
