@@ -47,7 +47,7 @@ class Batches:
         boundary = b"\r\n--" + request.headers.get_boundary().encode()
         parts = [part.partition(b"\r\n\r\n") for part in (b"\r\n" + request.body).split(boundary)[1:-1]]
         fields = {re.search(rb' name="(\w+)"', head)[1]: (head, content) for head, _, content in parts}
-        if fields[b"purpose"][1] != b"batch" or b'.jsonl"' not in fields[b"file"][0]:
+        if b'.jsonl"' not in fields.get(b"file", [b""])[0] or fields[b"purpose"][1] != b"batch":
             return Reply(400, {"error": {"message": "Invalid file"}})
         about = {"object": "file", "created_at": 1, "filename": "in.jsonl", "purpose": "batch", "status": "processed"}
         return about | {"id": self._store(fields[b"file"][1]), "bytes": len(fields[b"file"][1])}
