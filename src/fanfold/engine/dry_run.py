@@ -17,7 +17,6 @@ from fanfold import sources
 from fanfold.engine.execution import Settings
 from fanfold.engine.fanout.reading import open_reading
 from fanfold.engine.flow import DEEPEST_CALL
-from fanfold.engine.host import OutsideHost
 from fanfold.errors import DataError, Failure
 from fanfold.journal import Vault
 from fanfold.journal.vault import MASK
@@ -61,9 +60,15 @@ class _Unknown(msgspec.Struct):
     step: str  # whose effect it waits for
 
 
-class _Host(OutsideHost):
-    def __init__(self, folder: Path, secret: Callable[[str], str]) -> None:
-        self.folder, self.secret = folder, secret
+class _Host(msgspec.Struct):
+    folder: Path
+    secret: Callable[[str], str]
+
+    def note_read(self, path: Path) -> None:
+        """Nothing is saved here."""
+
+    def observed(self) -> None:
+        """Nothing is recorded here."""
 
 
 class _SourceContext(msgspec.Struct, kw_only=True):
