@@ -75,6 +75,10 @@ class KeyedQueue:
         return self._is_pausing or bool(self._ready) or (bool(self._fanout.tally.blocked) and bool(self._timers))
 
     @property
+    def keeps_order(self) -> bool:
+        return self._concurrency == 1
+
+    @property
     def has_ready(self) -> bool:
         return bool(self._ready)
 

@@ -83,6 +83,7 @@ class Scheduler:
         self._keyed = self._keyed_queue(declared.per, scope) if declared.per else None
         self._waits |= bool(self._keyed)
         self._writer: SinkWriter | None = None
+        self._awaits_sink = False  # a row that it rejects has to hold other items back
         self._woken: deque[int] = deque()
         self._sleeping: dict[asyncio.Future[Any], array[int]] = {}  # a great many items may wait for one thing
         self._suspended = 0
@@ -121,6 +122,8 @@ class Scheduler:
 
     async def _run_with(self, sink: Sink | None, stream: "Stream | None", fresh: bool) -> None:
         self._sink, self._stream = sink, stream
+        keeps_order = self._keyed and self._keyed.keeps_order
+        self._awaits_sink = bool(sink and self._waits and (keeps_order or self.each.failures.stop_after))
         if sink:
             from fanfold.engine.fanout.sinking import SinkWriter
 
@@ -380,6 +383,9 @@ class Scheduler:
                     else:
                         packed = result if isinstance(result, bytes) else journal.codec.pack(replay.last_effect[1])
                         writer.add((index, state, result, None, replay.began, now := time(), item, packed))
+                        if self._awaits_sink:
+                            replay.began = 0  # it has run, so it is not cancelled
+                            cause, now = await writer.verdict([index]), time()
                     if keyed:
                         keyed.end(index, failed=cause is not None)
             except Suspended as suspended:
@@ -410,6 +416,8 @@ class Scheduler:
                 self._writer.add((index, state, result, cause, replay.began, time(), items[index], result))
             else:
                 self.journal.end_item(self.fanout, index, state, result, cause, replay.began, time())
+        if self._writer and self._awaits_sink and endings:
+            return await self._writer.verdict([index for index, *_ in endings])
         return next((cause for *_, cause in endings if cause), None)
 
     def _release_slot(self, held: list[int]) -> None:

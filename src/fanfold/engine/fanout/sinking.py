@@ -152,12 +152,26 @@ class SinkWriter:
         self._writing = asyncio.Lock()
         self._full = asyncio.Event()
         self._writer: asyncio.Task[None] | None = None
+        self._verdicts: dict[int, asyncio.Future[Cause | None]] = {}  # by index, of the items that are waited for
 
     def add(self, ending: Ending) -> None:
         """Those that are added without a wait between them end together."""
         self._waiting.append(ending)
         self._bytes += len(ending[-1]) + self._fanout.shape.item_bytes
         self.is_full = len(self._waiting) >= BATCH_ROWS or self._bytes >= BATCH_BYTES or self._is_unproven
+
+    async def verdict(self, indexes: list[int]) -> Cause | None:
+        """Has these items, which were just added, written now. Gives why the sink has rejected one, if it has."""
+        assert self._writer
+        verdicts = {index: self._parent.run.loop.create_future() for index in indexes}
+        self._verdicts |= verdicts
+        if self._is_unproven:
+            await self._check_first_result()
+        self._full.set()
+        await asyncio.wait([verdicts[indexes[-1]], self._writer], return_when=asyncio.FIRST_COMPLETED)
+        if self._writer.done():
+            self._writer.result()
+        return next(filter(None, (verdict.result() for verdict in verdicts.values())), None)
 
     async def make_room(self) -> None:
         """One batch fills while another is written."""
@@ -206,6 +220,8 @@ class SinkWriter:
                 item = self._parent.outermost_index if self._parent.fanout else index
                 journal.log("failure", f"{fanout.shape.address}[{index}].save", item, str(failure))
             journal.end_item(fanout, index, state, result, cause, began, ended)
+            if self._verdicts and (verdict := self._verdicts.pop(index, None)):
+                verdict.set_result(cause)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
