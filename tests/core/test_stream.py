@@ -62,6 +62,33 @@ def test_a_line_starts_while_the_pipe_is_open_and_a_killed_run_needs_its_input_a
     assert (status["state"], counts(status), server.paths[5:]) == ("success", {"success": 6}, ["/a", "/e"])
 
 
+@pytest.mark.parametrize(
+    ("options", "again", "total"),
+    [
+        ((), "abcd", 4),
+        (("--key", "item"), "dcba", 4),
+        (("--state-store", "state"), "abcd", 4),
+        (("--more", "['x'] if item == 'b' else []"), "abcd", 5),
+    ],
+    ids=["repeated", "by key", "in a store", "with found items"],
+)
+def test_resume_goes_on_with_a_pipe_whose_writer_has_died(cli, options, again, total):
+    command = ("each", "-", "--stream", *options, "-o", "out.jsonl", "--resume", "--", "echo {{ item }} >> log")
+    first = cli.json(*command, stdin="a\nb\n")
+    assert "goes on with the input that it has not had" in cli.run(*command, stdin="\n".join(again)).stderr
+    assert (fanfold.get().id, fanfold.get().state, fanfold.get().counts.success) == (first["run"], "success", total)
+    assert len(lines("log")) == len(set(lines("log"))) == len(lines("out.jsonl")) == total
+
+
+def test_resume_refuses_another_input_for_a_pipe_that_has_ended_and_without_it_a_new_run_starts(cli):
+    source, action = ("each", "-", "--stream", "--batch", 2), ("--", "echo {{ item | join }} >> log")
+    for _ in range(2):
+        cli.run(*source, *action, stdin="a\nb\nc\n")
+    cli.run(*source, "--resume", *action, stdin="a\nb\nc\nd\n")
+    assert "--fresh" in cli.run(*source, "--resume", *action, stdin="x\n", code=2).stderr
+    assert sorted(lines("log")) == ["ab", "ab", "c", "c", "d"]
+
+
 def test_ctrl_c_that_also_ends_the_writer_is_not_the_end_of_the_input(cli):
     running = cli.start("each", "-", "--stream", "-o", "out.csv", "--", "touch", "{{ item }}", stdin=subprocess.PIPE)
     running.send(b"first\n")

@@ -171,7 +171,7 @@ def _launch(
         alike = [os.getcwd(), function_mark(function), items, read, options.get("batch")]
         job = replace(
             job,
-            identity=job.identity or (None if job.settings.sample else alike),
+            identity=job.identity or (None if job.settings.sample and not parts.mark else alike),
             settings=msgspec.structs.replace(job.settings, caller=caller, items_loop=caller.loop if caller else None),
             stage=job.stage and partial(_stage, job, index),
         )
@@ -191,6 +191,8 @@ def _stage(job: Job, index: Index | None, journal: Journal) -> Any:
 
 
 def _is_in_memory(source: Any) -> bool:
+    if type(source).__name__ == "LazyFrame":  # asking for its columns would already run part of its query
+        raise UsageError("a LazyFrame has no rows yet. Give its result: frame.collect().")
     is_frame = hasattr(source, "columns") and hasattr(source, "shape")
     return is_frame or (isinstance(source, Iterable) and not isinstance(source, (str, bytes, os.PathLike)))
 

@@ -26,6 +26,7 @@ from fanfold.api.continuity import (
 )
 from fanfold.api.owner import Owner
 from fanfold.api.ownership import Ownership
+from fanfold.api.sequels import has_reuse, latest_sample, needs_its_keys, reads_on
 from fanfold.api.view import Home, RunView
 from fanfold.engine import Settings, Supervisor, save_again_if_lost
 from fanfold.errors import BusyError, DataError, JournalError, UsageError
@@ -37,7 +38,7 @@ from fanfold.journal import Catalogue, Journal, Vault
 from fanfold.journal.metadata import About, Ending
 from fanfold.journal.paths import describe_project
 from fanfold.journal.vault import MASK
-from fanfold.plan import Each, Plan, all_steps
+from fanfold.plan import Plan, all_steps
 from fanfold.plan.identity import keep_ids
 from fanfold.plan.outline import outline
 from fanfold.tasks.base import Executor
@@ -85,7 +86,11 @@ class Job:
         for text in dict.fromkeys([Vault(self.all_secrets()).mask(alike), Vault().mask(alike)]):
             texts += [text.replace(to_json(folder).decode()[1:-1], ".")] if home.is_relative_to(folder) else []
             texts.append(text)
-        return [sha256(text.encode()).hexdigest() for text in texts]
+        found = [sha256(text.encode()).hexdigest() for text in texts]
+        if not (sample := self.settings.sample):
+            return found
+        whole = dataclasses.replace(self, settings=replace(self.settings, sample=None))
+        return [Catalogue.sample_identity(whole.fingerprints(home)[0], sample), *found]
 
     def fingerprint_anywhere(self) -> str:
         """For a state store. On another machine, both the project and the home may be elsewhere."""
@@ -122,11 +127,20 @@ def launch(job: Job, *, resume: bool = False, fresh: bool = False, home: Home = 
             raise _was_interrupted(earlier, job)
         else:
             interrupted = RunView(catalogue, earlier, job.function)
-            return resume_run(interrupted, replace(job.settings, action="resume"), job=job)
-    elif resume and (earlier := _ended_unfinished(catalogue, fingerprints)):
+            settings = replace(job.settings, action="resume", update=reads_on(job.plan, job.settings, interrupted))
+            return resume_run(interrupted, settings, job=job)
+    elif not fresh and _heeds_samples(job, resume=resume) and (earlier := latest_sample(catalogue, fingerprints)):
+        if not resume:
+            raise _was_sampled(earlier, job)
+        catalogue.identify(earlier, fingerprints[0])
+        sample = RunView(catalogue, earlier, job.function)
+        return resume_run(sample, replace(job.settings, action="resume", update=True), job=job)
+    elif resume and (earlier := _latest(catalogue, fingerprints)):
         ended = RunView(catalogue, earlier, job.function)
-        is_unread = any(fanout["reading"] for fanout in ended.status()["fanouts"])  # a new run would repeat its start
-        if is_unread or _needs_its_keys(job.plan):
+        status = ended.status()
+        # A new run would repeat the start of its input.
+        is_unread = any(fanout["reading"] for fanout in status["fanouts"]) or reads_on(job.plan, job.settings, ended)
+        if is_unread or (status["state"] in ("failed", "cancelled") and needs_its_keys(job.plan)):
             return resume_run(ended, replace(job.settings, action="resume", update=is_unread), job=job)
 
     with ExitStack() as holding:
@@ -146,6 +160,8 @@ def launch(job: Job, *, resume: bool = False, fresh: bool = False, home: Home = 
                 for staged in filter(Path.exists, (run.folder.files, run.folder.path / "input")):
                     replica.keep_files(staged)
             metadata.trigger = dict(trigger)
+            if job.settings.sample and _can_follow_a_sample(job):
+                metadata.sample_resumable = True
             metadata.labels = {"": {**job.plan.labels, **job.labels}}
             metadata.about = About(
                 workflow=job.plan.entry.id,
@@ -171,8 +187,31 @@ def launch(job: Job, *, resume: bool = False, fresh: bool = False, home: Home = 
         return Owner(run, holding.pop_all(), journal, supervisor)
 
 
+def _can_follow_a_sample(job: Job) -> bool:
+    """A name implies resuming, and so would keep a sample's work unasked."""
+    is_named = job.function and job.definition.job and job.definition.job.name
+    return bool(job.identity) and not (job.stage or job.settings.state_store or is_named)
+
+
+def _heeds_samples(job: Job, *, resume: bool) -> bool:
+    """Only the user knows whether a sample's work stands: it may have had a test key, or its files may be gone."""
+    return not job.settings.sample and _can_follow_a_sample(job) and (resume or needs_its_keys(job.plan))
+
+
+def _choices(job: Job) -> tuple[str, str]:
+    return ("resume=True", "fresh=True") if job.function else ("--resume", "--fresh")
+
+
+def _was_sampled(run: str, job: Job) -> UsageError:
+    resume, fresh = _choices(job)
+    return UsageError(
+        f"run {run} was a sample of this job, and a new run would repeat its effects with new idempotency keys, "
+        f"so nothing was started. Add {resume} to keep its work and run the rest, or {fresh} to run all items."
+    )
+
+
 def _was_interrupted(run: str, job: Job) -> UsageError:
-    resume, fresh = ("resume=True", "fresh=True") if job.function else ("--resume", "--fresh")
+    resume, fresh = _choices(job)
     return UsageError(
         f"run {run} of this same job was interrupted, so nothing was started. "
         f"Add {resume} to continue it, or {fresh} to start again from the first item."
@@ -199,12 +238,11 @@ def _stored_run(job: Job, stored: "StoredJob", catalogue: Catalogue, *, resume: 
         if is_interrupted and fresh:
             refuse_to_abandon(status, "nothing was started")
         is_unread = status["state"] == "failed" and any(fanout["reading"] for fanout in status["fanouts"])
+        is_unread = is_unread or reads_on(job.plan, job.settings, run)
         if resume and (is_interrupted or is_unread):
             return _continue(run, ownership, replace(job.settings, action="resume", update=is_unread), job, {})
         # A scheduler restarts a job that has failed. One with `reuse` is meant to be run again and again.
-        reuses = any(isinstance(step.action, Each) and step.action.reuse for step in all_steps(job.plan))
-        keeps_keys = status["state"] in ("failed", "cancelled") and _needs_its_keys(job.plan)
-        if resume and not status["refused"] and (keeps_keys or not reuses):
+        if resume and not (status["refused"] or has_reuse(job.plan)):
             journal = ownership.journal()
             journal.set_project(describe_project(job.definition.folder, catalogue.home, journal.metadata.project))
             journal.commit()
@@ -255,7 +293,7 @@ def _has_work(end: Ending | None, settings: Settings) -> bool:
     if end is None or (end["state"] == "cancelled" and settings.action != "cancel"):
         return True
     if settings.action != "retry":
-        return settings.update and settings.has_input  # a stream that has failed is given its input again
+        return settings.update and settings.has_input  # a stream is given its input again, or a sample is completed
     settles_stale = bool(end.get("stale")) and (settings.downstream or settings.keep_stale)
     return end["state"] != "success" or settings.chooses or settles_stale
 
@@ -321,18 +359,9 @@ def _interrupted(catalogue: Catalogue, fingerprints: list[str]) -> str | None:
     return entry.id if state == "interrupted" else None
 
 
-def _needs_its_keys(plan: Plan) -> bool:
-    """Whether a new run would repeat, with new idempotency keys, what an earlier one has done."""
-    steps = list(all_steps(plan))
-    reuses = any(isinstance(step.action, Each) and step.action.reuse for step in steps)
-    return not reuses and any(step.uses_key for step in steps)
-
-
-def _ended_unfinished(catalogue: Catalogue, fingerprints: list[str]) -> str | None:
+def _latest(catalogue: Catalogue, fingerprints: list[str]) -> str | None:
     entry = catalogue.newest_like(fingerprints)
-    if entry is None or not catalogue.folder(entry.id).database.exists():
-        return None
-    return entry.id if RunView(catalogue, entry.id).state in ("failed", "cancelled") else None
+    return entry.id if entry and catalogue.folder(entry.id).database.exists() else None
 
 
 def _input_secrets(plan: Plan, inputs: Mapping[str, Any]) -> dict[str, str]:

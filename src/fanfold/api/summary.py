@@ -87,10 +87,11 @@ def details(status: Status) -> list[str]:
         forecast = f"{whole} would take about {elapsed(sample['projected_seconds'])}{spending}."
         if sample.get("all_skipped"):
             forecast = f"It ran no item of {sample['step']}, so it gives no forecast. Take a larger one."
-        lines.append(
-            f"  This was a sample, and nothing was saved. {forecast}\n"
-            "  A full run repeats these items, with their effects, unless both runs have `reuse`."
-        )
+        lines.append(f"  This was a sample, and nothing was saved. {forecast}")
+    if status["sample"]:
+        lines.append("  Its effects were real. A new run repeats them, unless both runs have `reuse`.")
+        if all(sample.get("resumable") for sample in status["sample"]):
+            lines.append("  To run only the rest, replace --sample by --resume (in Python, resume=True).")
     if changed := status["changed_variables"]:
         lines.append(f"  Accepted a new value of {', '.join(changed)} for the unfinished items")
     if repeated := status["repeated"]:

@@ -357,6 +357,8 @@ class ReplayState:
         fanout = journal.fanout(journal.codec.unpack(checkpoint.value))
         if not self._in_force(path, Part.FANOUT):
             return fanout, "nothing"
+        if fanout.shape.sample_of is not None and not self.run.settings.sample:  # the run goes on with all items
+            return fanout, "checkpoints" if has_effects(each) else "nothing"
         changed = self._edited(checkpoint, step) or self._reads_changed(checkpoint, step, scope)
         follows = self._overtaken_by(checkpoint, [])
         if not has_effects(each):

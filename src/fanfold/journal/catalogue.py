@@ -62,7 +62,16 @@ class Catalogue:
     def add(self, id: str, workflow: str, identity: str) -> None:
         row = (id, workflow, identity, time.time())
         self._change(_ADD, *row)
-        with schema.guarded(entry := self._runs / id / "entry.json"):
+        self._note(row)
+
+    def identify(self, id: str, identity: str) -> None:
+        """It is a run of another job from now on."""
+        self._change("UPDATE runs SET identity = ? WHERE id = ?", identity, id)
+        for row in self._read("SELECT id, workflow, identity, started FROM runs WHERE id = ?", id) or ():
+            self._note(row)
+
+    def _note(self, row: tuple[Any, ...]) -> None:
+        with schema.guarded(entry := self._runs / row[0] / "entry.json"):
             entry.write_text(json.dumps(row))  # from which a lost list is made again
 
     def update(self, id: str, summary: Mapping[str, Any] | None) -> None:
@@ -74,9 +83,14 @@ class Catalogue:
     def newest(self, limit: int | None = None) -> list[Entry]:
         return self._entries("1", limit=limit)
 
-    def newest_like(self, identities: list[str]) -> Entry | None:
-        like = "identity IN (SELECT value FROM json_each(?))"
-        return next(iter(self._entries(like, json.dumps(identities), limit=1)), None)
+    @staticmethod
+    def sample_identity(whole: str, size: int) -> str:
+        return f"{whole}/{size}"
+
+    def newest_like(self, identities: list[str], *, or_sample: bool = False) -> Entry | None:
+        like = " OR ".join(["identity BETWEEN ? AND ?"] * len(identities))
+        bounds = (bound for each in identities for bound in (each, f"{each}/~" if or_sample else each))
+        return next(iter(self._entries(like, *bounds, limit=1)), None)
 
     def named(self, text: str) -> list[Entry]:
         """The runs whose id starts or ends with the text, or else the newest of the workflow that it names."""

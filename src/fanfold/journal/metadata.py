@@ -116,6 +116,7 @@ class RunMetadata:
     reused = Entry[dict[str, list[str]]](dict)  # by fan-out, the oldest and the newest run whose results it has taken
     sinks = Entry[list[str]](list)
     sample = Entry[list[dict[str, Any]]](list)
+    sample_resumable = Entry[bool](bool)  # the command of the whole job can find it
     halt = Entry[Halted | None]()
     outputs = Entry[Any](dict)
     end = Entry[Ending | None]()

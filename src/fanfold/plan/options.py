@@ -65,7 +65,7 @@ class RunOptions(Limits, total=False):
 
 class StartOptions(RunOptions, total=False):
     sample: Annotated[int | None, Option("Run the first N items, and estimate the whole job.", "N", units.count)]
-    resume: Annotated[bool, Option("Continue this job's interrupted run, or start if there is none.")]
+    resume: Annotated[bool, Option("Continue this job's interrupted run or sample, or start if there is none.")]
     fresh: Annotated[bool, Option("Start a new run even if this job has an interrupted one.")]
 
 

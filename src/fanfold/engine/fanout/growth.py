@@ -96,7 +96,7 @@ class GrowingLog:
         if fanout.shape.borrowed:
             journal.reshape(fanout, items=journal.copy_list(fanout.shape.items), borrowed=False)
         self.note_size(journal.extend(StoredList(journal, fanout.shape.items, 0, start), items), len(items))
-        if fanout.tally.reading:
+        if fanout.tally.reading or fanout.shape.once:  # a pipe that has ended may be given again
             journal.extend(self._found_spans, [[start, fanout.total]])
         inherit_appended(self.each, fanout, start, journal, self._scope)
 

@@ -52,7 +52,8 @@ async def _run_each(each: Each, step: Step, intake: Intake, replay: ReplayState,
     if each.sink:
         from fanfold.engine.fanout.sinking import open_sink
 
-        sink = await open_sink(each, fanout, path, replay, scope, fresh=earlier is None)
+        is_new = earlier is None or (earlier is not fanout and earlier.shape.sample_of is not None)
+        sink = await open_sink(each, fanout, path, replay, scope, fresh=is_new)
     usage = dict(run.usage)
     if fanout.tally.reading:
         from fanfold.engine.fanout.stream import Stream
@@ -126,6 +127,11 @@ def _reopen(fanout: FanOut, each: Each, path: str, replay: ReplayState) -> FanOu
         replay.log("warning", path, f"{changed} has changed. This run keeps its items; a new run reads today's.")
     if replay.cancelling:
         return fanout
+    if _is_given_its_pipe_again(fanout, each, replay):
+        tally.reading, tally.closed = True, False
+        journal.touch(fanout)
+        notice = f"run {replay.run.folder.id} goes on with the input that it has not had. --fresh runs all of it again."
+        replay.log("warning", path, notice)
     if tally.considered < replay.horizon.round and (fanout.failed or fanout.cancelled or fanout.pending):
         tally.considered, tally.stop, tally.chosen_only = journal.round, None, False
         journal.unchoose(fanout)
@@ -134,6 +140,14 @@ def _reopen(fanout: FanOut, each: Each, path: str, replay: ReplayState) -> FanOu
     if fanout.cancelled and not (each.failures.stop_now and (tally.stop or fanout.failed)):
         journal.reopen(fanout, State.CANCELLED)
     return fanout
+
+
+def _is_given_its_pipe_again(fanout: FanOut, each: Each, replay: ReplayState) -> bool:
+    """Its end may have been only the death of its writer."""
+    run, shape = replay.run, fanout.shape
+    has_ended = each.source.stream and shape.once and shape.sample_of is None and not fanout.tally.reading
+    is_given = run.settings.has_input and run.settings.update and run.settings.items is None
+    return has_ended and is_given and not replay.fanout and shape.address not in run.pipes_read
 
 
 def _changed_source(shape: Shape, replay: ReplayState) -> str | None:
@@ -165,6 +179,7 @@ def _project(scheduler: Scheduler, whole: int, usage_before: dict[str, float]) -
         "of": whole,
         "of_is": fanout.shape.sample_is,
         "failed": fanout.failed,
+        "resumable": run.journal.metadata.sample_resumable and not fanout.shape.once and fanout.shape.cuts is None,
         "all_skipped": 0 < fanout.skipped == ran,
         "projected_seconds": max(typical * whole / max(1, lanes), whole / scheduler.rate if scheduler.rate else 0),
         **{f"projected_{name}": (used - usage_before.get(name, 0)) * whole / ran for name, used in run.usage.items()},

@@ -84,7 +84,7 @@ class Actions:
         return Action(
             path="whole",
             label=f"Run {whole_size(*samples)}",
-            runs=f"Starts a new run of {counted(steps, 'step')} with the same inputs",
+            runs=f"Starts a new run of {counted(steps, 'step')} with the same inputs, and repeats the sample's effects",
             obstacle=whole_runs.obstacle(self._snapshot.run),
         )
 
