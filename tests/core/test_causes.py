@@ -106,3 +106,27 @@ def test_a_sample_that_skipped_all_its_items_gives_no_forecast(home, size, forec
     run = fanfold.each(range(9), repr, skip="index < 2", sample=size)
     for text in (summary(run.status()), report(run)):
         assert ("would take about" in text, "gives no forecast" in text) == (forecast, not forecast)
+
+
+def test_a_cause_keeps_its_number_through_retries():
+    errors = {"a": KeyError, "b": OSError, "c": ValueError}
+    called = []
+
+    def work(item):
+        called.append(item)
+        if item in errors:
+            raise errors[item]("no")
+
+    def numbers(run):
+        return {cause["message"].partition(":")[0]: cause["cause"] for cause in causes(run)}
+
+    run = fanfold.each(list("aaabbc"), work)
+    assert numbers(run) == {"KeyError": 1, "OSError": 2, "ValueError": 3}
+    del errors["a"]
+    assert numbers(fanfold.retry(run, cause=1)) == {"OSError": 2, "ValueError": 3}
+    errors["b"], called[:] = TypeError, []
+    assert numbers(fanfold.retry(run, cause=2)) == {"TypeError": 4, "ValueError": 3}
+    assert called == ["b", "b"]
+    assert numbers(fanfold.retry(run)) == {"TypeError": 4, "ValueError": 3}
+    with pytest.raises(fanfold.UsageError, match=r"no cause 1\. It has causes 3, 4"):
+        fanfold.retry(run, cause=1)

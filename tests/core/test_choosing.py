@@ -84,7 +84,7 @@ def test_where_on_the_error_passes_over_items_without_one(two_causes, server):
 @pytest.mark.parametrize(
     ("how", "edit", "message"),
     [
-        ({"cause": 7}, "rows", "no cause 7. It has causes 1 to 2"),
+        ({"cause": 7}, "rows", "no cause 7. It has causes 1, 2"),
         ({"where": "item > 99"}, "rows", "no item"),
         ({"where": "itme > 1"}, "rows", "unknown name 'itme'"),
         ({"where": "item.id > 1"}, "rows", "Nothing was run"),

@@ -11,6 +11,8 @@ from support import lines, write
     [
         (["-", "--", "GPU={{ slot }}", "printenv", "GPU"], "a\n", "Put `env` before it"),
         (["-", "--", "echo", "out/{{", "item", "}}"], "a\n", "Quote it, as in '{{ item }}'"),
+        (["-", "--", "echo", "{{ item }}", "--dry-run"], "a\n", "Move it before `--`"),
+        (["-", "--", "echo", "{{ item }}", "--sample", "2"], "a\n", "Move it before `--`"),
         (["--", "echo", "{{ item }}"], "a\n", "- for standard input"),
         (["-", "--", "echo", "{{ item }}"], "a\0b\0", "-0 reads the names"),
         (["-", "--", "echo", "{{ item.stem }}"], "a.txt\n", "the format `paths`"),

@@ -72,7 +72,7 @@ def test_a_cause_is_retried_alone_and_only_while_it_exists(site, flow, server):
     site.post(first).raise_for_status()
     assert [row.index for row in site.ended().results(failed=True)] == [3]
     assert "nothing was retried" in site.post(first).text
-    site.post(second)  # it has become cause 1 meanwhile
+    site.post(second)
     assert site.ended().state == "success"
 
 

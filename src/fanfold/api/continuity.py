@@ -7,7 +7,7 @@ from hashlib import sha256
 from fanfold.api.view import RunView
 from fanfold.errors import DataError, UsageError
 from fanfold.formats import Definition, load
-from fanfold.formats.environment import credentials_in, lasting_value, variables_named
+from fanfold.formats.environment import credential_variables, credentials_in, lasting_value, variables_named
 from fanfold.journal import Journal, Vault
 from fanfold.plan import Each, Plan, Task, all_steps
 from fanfold.plan.outline import nodes_in
@@ -98,7 +98,7 @@ def keep_variables(journal: Journal, definition: Definition, plan: Plan, *, acce
             f"nothing was run, since {_listed(changed)} is not as it was when the run began. "
             "Set it as before, or accept the change for the unfinished items with: fanfold resume --update"
         )
-    journal.vault.inherit(credentials_in(now))
+    journal.vault.inherit(credentials_in({*now, *credential_variables()}))
     journal.metadata.variables = now
     return changed
 

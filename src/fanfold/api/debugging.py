@@ -20,6 +20,7 @@ from fanfold.engine.context import idempotency_key
 from fanfold.engine.replay import recall_to_debug
 from fanfold.errors import Failure, UsageError
 from fanfold.formats.definition import WithSetup
+from fanfold.formats.environment import credential_variables, credentials_in
 from fanfold.journal import Checkpoints, FanOut, Part, Reader, Shape, State, Tally, Vault, item_key
 from fanfold.journal.digests import digest_of
 from fanfold.journal.identities import serial_of
@@ -43,7 +44,13 @@ def debug(run: RunView, function: Any, index: int) -> Any:
 
 def _reader(run: RunView) -> Reader:
     run.reader().__exit__()  # refuses one that has been pruned
-    return Reader(run.folder.database, Vault(run.folder.secrets()), eager=True)
+    return Reader(run.folder.database, _vault(run), eager=True)
+
+
+def _vault(run: RunView) -> Vault:
+    vault = Vault(run.folder.secrets())
+    vault.inherit(credentials_in(credential_variables()))
+    return vault
 
 
 def _call(run: RunView, function: Any, item: Any, fanout: FanOut, index: int) -> Any:
@@ -70,7 +77,7 @@ class _Replayer(Recorder):
     def __init__(self, run: RunView, checkpoints: Checkpoints, identity: str, path: str) -> None:
         self._run, self._checkpoints, self._identity, self._path = run, checkpoints, identity, path
         with _reader(run) as reader:
-            digest = partial(digest_of, vault=Vault(run.folder.secrets()), roots=reader.roots)
+            digest = partial(digest_of, vault=_vault(run), roots=reader.roots)
         self._paths = CallPaths(path, digest)
 
     def attach(self, attempt: Attempt) -> None:

@@ -82,9 +82,8 @@ def read_status(id: str, reader: Reader, *, live: bool, outputs: bool, state_sto
     values = loaded(metadata.outputs) if outputs and not live else {}
     masked = reader.codec.has_masked
     about, labels, end, history = metadata.about, metadata.labels, None if live else metadata.end, metadata.history
-    fanouts: list[FanOutStatus] = []
-    for fanout in reader.outermost_fanouts():
-        fanouts.append(_of_fanout(fanout, 1 + sum(len(each["causes"]) for each in fanouts), live=live))
+    outermost = reader.outermost_fanouts()
+    fanouts = [_of_fanout(fanout, outermost, live=live) for fanout in outermost]
     bad_input = end is not None and end.get("kind") == "source"
     return Status(
         run=id,
@@ -128,7 +127,7 @@ def _forecast(sample: dict[str, Any]) -> dict[str, Any]:
     return sample | {"projected_cost": None} if sample.get("projected_unpriced_tokens") else sample
 
 
-def _of_fanout(fanout: FanOut, first_cause: int, *, live: bool) -> FanOutStatus:
+def _of_fanout(fanout: FanOut, among: list[FanOut], *, live: bool) -> FanOutStatus:
     return FanOutStatus(
         step=fanout.shape.address,
         total=fanout.total,
@@ -145,7 +144,7 @@ def _of_fanout(fanout: FanOut, first_cause: int, *, live: bool) -> FanOutStatus:
         needs_input=fanout.tally.reading and fanout.shape.once,
         found=fanout.tally.found,
         duplicates=fanout.tally.duplicates,
-        causes=fanout.describe_causes(first_cause),
+        causes=fanout.describe_causes(among),
         tolerated=[cause.describe() for cause in fanout.tally.tolerated],
         uneven_batches=[
             {"index": index, "rows": rows, "results": results}

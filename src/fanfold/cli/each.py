@@ -154,6 +154,11 @@ def each(source: str | None, **given: Any) -> int:
 def _check_shell_habits(command: list[str]) -> None:
     if command and (name := re.match(r"[A-Za-z_]\w*(?==)", command[0])) and len(command) > 1:
         raise UsageError(f"only a shell sets {name[0]} like that. Put `env` before it, or quote the whole command.")
+    if trial := re.search(r" (--dry-run|--sample)(?:(?<=sample)[ =]\d+)?$", " ".join(command) * (len(command) > 1)):
+        raise UsageError(
+            f"{trial[1]} comes after `--`, so the command would get it and run for every item. Move it before `--`. "
+            f"If it is meant for the command, write \"{{{{ '{trial[1]}' | option }}}}\"."
+        )
     for place, word in enumerate(command):
         if re.search(r"\{\{[\w.]*$", word) and any("}}" in later for later in command[place + 1 :]):
             raise UsageError("the shell has split a template at its spaces. Quote it, as in '{{ item }}'.")

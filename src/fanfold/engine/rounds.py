@@ -8,7 +8,7 @@ from fanfold.engine.fanout.splitting import forget_chosen
 from fanfold.engine.host import OutsideHost
 from fanfold.engine.replay import CALL_MARK
 from fanfold.errors import Failure, Position, UsageError
-from fanfold.journal import FanOut, Journal, State, find_fanout
+from fanfold.journal import FanOut, Journal, State, find_fanout, numbered_causes
 from fanfold.plan import Each, Expand, Plan, all_steps
 from fanfold.templates import HOST, Compiler
 
@@ -18,6 +18,9 @@ _ROW = ("index", "item", "state", "result", "error")
 def begin_round(plan: Plan, journal: Journal, settings: Settings) -> None:
     fanouts = journal.outermost_fanouts()
     _check_fit(plan, fanouts)
+    for number, fanout, cause in numbered_causes(fanouts):
+        cause.number = number
+        journal.touch(fanout)
     journal.metadata.round = round = journal.new_round()
     journal.metadata.stale_effects = "rerun" if settings.downstream else "keep" if settings.keep_stale else None
     if settings.action == "retry" and not settings.chooses:
@@ -79,12 +82,12 @@ def _form(each: Each) -> tuple[bool, bool]:
 
 
 def _find_cause(fanouts: list[FanOut], number: int) -> tuple[FanOut, int]:
-    numbered = [(fanout, cause) for fanout in fanouts for cause in fanout.causes]
-    if not 1 <= number <= len(numbered):
-        few = {0: "No item of it has failed", 1: "It has only cause 1"}
-        known = few.get(len(numbered), f"It has causes 1 to {len(numbered)}")
+    numbered = {each: (fanout, cause) for each, fanout, cause in numbered_causes(fanouts)}
+    if number not in numbered:
+        few = {0: "No item of it has failed", 1: "It has only cause {}"}
+        known = few.get(len(numbered), "It has causes {}").format(", ".join(map(str, sorted(numbered))))
         raise UsageError(f"the run has no cause {number}. {known}; see: fanfold status")
-    fanout, cause = numbered[number - 1]
+    fanout, cause = numbered[number]
     return fanout, fanout.tally.causes.index(cause)
 
 

@@ -10,6 +10,7 @@ from fanfold.values import CREDENTIAL, SECRET_PREFIX
 
 _NAMED = lazy_pattern(r"""\$\{?([A-Za-z_]\w*)|\benv\(\s*\\?["']+(\w+)|\benv\.([A-Za-z_]\w*)""")
 _PREFIXED = lazy_pattern(r"\benvs\.(\w+)")  # Kestra's, which stands for ENV_NAME
+_NO_PATH_OR_PHRASE = lazy_pattern(r"[^\s/.~]\S{15,}")
 _CONNECTION = "FANFOLD_CONNECTION_"
 _OF_THE_MACHINE = lazy_pattern(
     r"(OLD)?PWD|HOME|USER(NAME)?|LOGNAME|E?UID|((LD|DYLD)_\w+_|MAN|CLASS)?PATH|PYTHON\w*|TE?MP(DIR)?|HOST(NAME)?"
@@ -38,6 +39,15 @@ def lasting_value(name: str) -> str | None:
     for credential in written_credentials(value, name):
         value = value.replace(credential, "")
     return re.sub(r"(://[^/:@]*:)[^/]*@", r"\1@", value)
+
+
+def credential_variables() -> set[str]:
+    """Those that surely hold one. A function or a script may read any of them, without the workflow naming it."""
+    return {
+        name
+        for name, value in os.environ.items()
+        if CREDENTIAL.fullmatch(name) and _NO_PATH_OR_PHRASE.fullmatch(value) and not name.startswith(SECRET_PREFIX)
+    }
 
 
 def credentials_in(variables: Iterable[str]) -> Credentials:

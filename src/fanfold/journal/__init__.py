@@ -16,6 +16,7 @@ from fanfold.journal.records import (
     State,
     Tally,
     item_key,
+    numbered_causes,
 )
 from fanfold.journal.repeats import repeats
 from fanfold.journal.vault import SHORTEST_SECRET, Vault
@@ -46,6 +47,7 @@ __all__ = [
     "Vault",
     "find_fanout",
     "item_key",
+    "numbered_causes",
     "repeats",
     "sync_tree",
 ]

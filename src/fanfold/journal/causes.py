@@ -1,6 +1,7 @@
 """Grouping failures into causes, by their step, kind and status and by the fixed part of their message."""
 
 from collections.abc import Iterable
+from itertools import chain
 
 from msgspec.structs import replace
 
@@ -43,7 +44,10 @@ def count(failure: Cause, causes: list[Cause], items: int = 1) -> int:
     if key not in live and len(live) >= MOST_CAUSES - 1:
         key = ("", "various", None, OTHERS)
     if (place := live.get(key)) is None:
-        place = next((at for at, each in enumerate(causes) if not each.count), len(causes))
+        earlier = (at for at, each in enumerate(causes) if (each.step, each.kind, each.status, each.pattern) == key)
+        unused = (at for at, each in enumerate(causes) if not (each.count or each.number))
+        place = next(chain(earlier, unused), len(causes))
+        failure = replace(failure, number=causes[place].number if place < len(causes) else 0)
         step, kind, status, pattern = key
         message = "various errors, such as: " * (pattern == OTHERS) + failure.message[:1000]
         causes[place : place + 1] = [

@@ -1,5 +1,7 @@
 """The shapes of what a run records."""
 
+from collections.abc import Sequence
+from itertools import count
 from typing import Any, Final, Literal, NamedTuple
 
 import msgspec
@@ -88,6 +90,7 @@ class Cause(msgspec.Struct):
     count: int = 0
     pattern: str | None = None  # the fixed part of the message
     inner: "list[Cause]" = []  # if the step is a fan-out, the causes of its items, summed over these failures
+    number: int = 0  # fixed by the first retry that meets it. Until then it follows the counts
 
     def describe(self) -> dict[str, Any]:
         fields = {name: getattr(self, name) for name in ("step", "kind", "status", "message", "index", "count")}
@@ -200,5 +203,13 @@ class FanOut(msgspec.Struct):
         """The commonest first."""
         return sorted((cause for cause in self.tally.causes if cause.count), key=lambda cause: -cause.count)
 
-    def describe_causes(self, first: int = 1) -> list[dict[str, Any]]:
-        return [{"cause": number, **cause.describe()} for number, cause in enumerate(self.causes, first)]
+    def describe_causes(self, among: "Sequence[FanOut]" = ()) -> list[dict[str, Any]]:
+        """`among` are all the fan-outs that share the numbers."""
+        numbered = numbered_causes(among or [self])
+        return [{"cause": number, **cause.describe()} for number, fanout, cause in numbered if fanout is self]
+
+
+def numbered_causes(fanouts: Sequence[FanOut]) -> list[tuple[int, FanOut, Cause]]:
+    """A number is never given to another cause, so `retry --cause 2` means the same after `retry --cause 1`."""
+    free = count(1 + max((cause.number for fanout in fanouts for cause in fanout.tally.causes), default=0))
+    return [(cause.number or next(free), fanout, cause) for fanout in fanouts for cause in fanout.causes]

@@ -11,7 +11,7 @@ from fanfold.api import Run
 from fanfold.api.display import Display
 from fanfold.api.pauses import Pause
 from fanfold.errors import NotFound
-from fanfold.journal import FanOut, LogLine, Part, State, item_key
+from fanfold.journal import FanOut, LogLine, Part, State, item_key, numbered_causes
 from fanfold.journal.insight import Ending, InsightReader, Trace
 from fanfold.plan.outline import nodes_in
 from fanfold.values import Row
@@ -126,10 +126,11 @@ class RunSnapshot:
         return progress(self.reader, fanout, set(self.in_flight(fanout)), live=self.live)
 
     def cause_number(self, fanout: FanOut, place: int) -> int | None:
-        """Its number for a retry, which follows the counts. None if no item has it, or the fan-out is an inner one."""
-        numbered = [(each.id, cause) for each in self.fanouts for cause in each.causes]
+        """Its number for a retry. None if no item has it, or the fan-out is an inner one."""
         wanted = [(fanout.id, cause) for cause in fanout.tally.causes[place : place + 1]]
-        return next((number for number, each in enumerate(numbered, 1) if each in wanted), None)
+        return next(
+            (number for number, each, cause in numbered_causes(self.fanouts) if (each.id, cause) in wanted), None
+        )
 
     def causes(self, fanout: FanOut) -> list[dict[str, Any]]:
         """The commonest. `place` identifies one, and `item` is a sample."""
