@@ -2,13 +2,14 @@ import runpy
 import subprocess
 import sys
 import threading
+import time
 from contextlib import closing, nullcontext
 from functools import partial
 
 import pytest
 from llm.batch_standin import Batches, answer
 from llm.standin import only
-from support import Reply, Server, counts, files_holding, wait_until, write
+from support import Reply, Server, counts, crash, files_holding, wait_until, write
 
 import fanfold
 from fanfold.tasks.llm.batch import job
@@ -396,3 +397,26 @@ def test_another_server_gets_no_batch_until_the_first_is_cancelled(model, batche
         assert len(others.batches) == 1
         run.cancel()
         assert (fanfold.retry().state, statuses(batches), len(others.batches)) == ("success", ["cancelled"], 2)
+
+
+def test_an_item_wakes_while_another_that_is_suspected_of_crashes_runs_alone(model, batches, cli, monkeypatch):
+    def after_the_batch(request):
+        wait_until(lambda: model.hits["/v1/files/file-1/content"], "the end of the batch")
+        time.sleep(0.2)
+        return 200
+
+    text = f"""
+        steps:
+          - each: [asks, waits]
+            concurrency: 2
+            steps:
+              - {{when: "item == 'asks'", llm: hello, mode: batch}}
+              - {{when: "item == 'waits'", http: "{model.url}/slow"}}
+    """
+    model.reply("/slow", 200)
+    for command in (["run", write("flow.yaml", text)], ["resume"]):
+        gate = model.hold("/slow")
+        crash(cli.start(*command), gate)
+    model.reply("/slow", after_the_batch)
+    monkeypatch.setattr("fanfold.tasks.llm.batch.service.LONGEST_FILLING", 0.05)  # the run never falls idle
+    assert (fanfold.resume().state, len(batches.batches)) == ("success", 1)

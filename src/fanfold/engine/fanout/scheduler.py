@@ -87,6 +87,7 @@ class Scheduler:
         self._woken: deque[int] = deque()
         self._sleeping: dict[asyncio.Future[Any], array[int]] = {}  # a great many items may wait for one thing
         self._suspended = 0
+        self._is_over = False  # if it was left with suspended items, another scheduler takes those up
         self._lanes = 0
         self._slots_used = 0
         self._free_slots: list[int] = []  # a heap, of those below `_slots_used`
@@ -114,6 +115,7 @@ class Scheduler:
                 await self._run_with(sink, stream, fresh)
         finally:  # or it is left to the search for cycles, which makes a small fan-out a tenth slower
             self.items.add_found = self._all_entries = None
+            self._is_over = True
 
     def _runs_straight_through(self) -> bool:
         """An inner fan-out that only works out values needs one lane, and nothing around it."""
@@ -435,7 +437,7 @@ class Scheduler:
 
     def _wake(self, wake: asyncio.Future[Any]) -> None:
         indexes = self._sleeping.pop(wake)
-        if self._group:
+        if not self._is_over:  # also before there are lanes, while suspects of a crash run alone
             self._count_suspended(-len(indexes))
             self._woken += sorted(indexes)
         self.notify()
