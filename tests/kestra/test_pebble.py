@@ -106,6 +106,14 @@ at | dateAdd(1, 'DAYS', 'iso_sec', 'Europe/Paris') => 2025-03-30T23:30:05+02:00
 at | dateAdd(24, 'HOURS', 'iso_sec', 'Europe/Paris') => 2025-03-31T00:30:05+02:00
 at | timestamp | date('sql') => 2025-03-29 22:30:05.000000
 secret('TOKEN') => secret of TOKEN
+secret(key='TOKEN', namespace='system') => secret of TOKEN
+[nanoId() | length, nanoId(3, 'a'), id() | length] => [21,"aaa",22]
+' a/B.c '.trim().replace('/', '_').toLowerCase().split('[.]')[0].substring(1) => _b
+['ab'.startsWith('a'), 'ab'.contains('c'), 'ab'.length(), 'a1'.replaceAll('[0-9]', '<$0>')] => [true,false,2,"a<1>"]
+['a12' | regexMatch('[0-9]'), 'a12' | regexExtract('a(.)', 1), 'a' | regexExtract('b')] => [true,"1",null]
+'a12' | regexReplace(regex='([0-9])', replacement='$1;') => a1;2;
+[dayOfWeek(at), dayOfMonth(at), monthOfYear('2025-01-06'), hourOfDay('2025-01-06T23:00+02:00')] => ["SATURDAY",29,1,23]
+[isWeekend(at), isDayWeekInMonth(at, 'saturday', 'LAST'), at > '2025-03-29T23:00:00+01:00'] => [true,true,true]
 vars.outer ~ vars.foreign => <{{ vars.inner }}>{{ ref( }}
 [render(vars.outer), renderOnce(vars.outer), render(vars.outer, recursive=false)] => ["<5>","<{{ n }}>","<{{ n }}>"]
 [render(vars.by['e' ~ 'u']), vars.by.eu, render('{{ n }}'), vars.absent ?? 0] => ["6","{{ n + 1 }}","5",0]
@@ -152,6 +160,9 @@ nothing or true => a condition must be
 '[1]' | join => If it is JSON, parse it with fromJson()
 '{}'.a => If it is JSON, parse it with fromJson()
 xs | values => expected a map
+xs.contains(1) => is for text
+'ab'.substring(0, 3) => only 2 characters
+secret('TOKEN', subkey='a') => no JSON object
 xs | chunk(0) => a size of at least 1
 xs | slice(2, 1) => cannot slice from 2 to 1
 '1x' | number => '1x' is not a number

@@ -1,22 +1,20 @@
 """A trigger's `conditions`. Each is a test of the scope, in which `trigger` has the shape that templates see."""
 
-import calendar
 import datetime as dt
 import operator
 import re
 from collections.abc import Callable
 from typing import Any
 
+from fanfold.errors import WorkflowError
 from fanfold.formats import java_regex
 from fanfold.formats.fields import one_of
 from fanfold.formats.kestra import properties, types
-from fanfold.formats.kestra.pebble import to_text
+from fanfold.formats.kestra.pebble import days, to_text
 from fanfold.formats.kestra.spec import NeverFires, Spec
 from fanfold.values import Scope
 
 Test = Callable[[Scope], bool]
-_DAYS = ("MONDAY", "TUESDAY", "WEDNESDAY", "THURSDAY", "FRIDAY", "SATURDAY", "SUNDAY")
-_WEEKS = {"FIRST": 0, "SECOND": 1, "THIRD": 2, "FOURTH": 3, "LAST": -1}
 _COMPARISONS: dict[str, Callable[[str, str], bool]] = {
     "EQUALS": operator.eq,
     "PREFIX": str.startswith,
@@ -38,8 +36,8 @@ _FILTERS: dict[str, Callable[[str, Any], Any]] = {
 
 
 def lower_conditions(owner: Spec) -> list[Test]:
-    tests = []
-    for spec in (owner.part("conditions", source) for source in owner.list("conditions")):
+    tests, keys = _when(owner), ("conditions", "scheduleConditions")
+    for spec in (owner.part(key, source) for key in keys for source in owner.list(key)):
         name = types.canonical(written := str(spec.need("type"))).removeprefix("core.condition.")
         if not (lower := _KINDS.get(name.removesuffix("Condition"))):
             raise NeverFires(f"the condition {written} is not supported.", spec.position("type"))
@@ -48,7 +46,28 @@ def lower_conditions(owner: Spec) -> list[Test]:
     return tests
 
 
+def _when(spec: Spec) -> list[Test]:
+    """For a Flow trigger, the names at the top describe the execution that has ended."""
+
+    def test(scope: Scope) -> bool:
+        if "executionId" in (ended := scope["trigger"]):
+            flow = {"id": ended["flowId"], "namespace": ended["namespace"]}
+            scope = {**scope, **ended, "flow": flow, "labels": ended["executionLabels"]}
+        return bool(holds(scope))
+
+    try:
+        holds = spec.setting("when", properties.truthy)
+    except WorkflowError as error:
+        raise NeverFires(error.reason, error.at) from None
+    return [test] if "when" in spec else []
+
+
 def lower_preconditions(owner: Spec) -> list[Test]:
+    if "dependsOn" in owner:
+        either = [_upstream(owner.part("dependsOn", source)) for source in owner.list("dependsOn")]
+        if len(either) != 1 and owner.get("mode") != "ANY":
+            raise NeverFires("a `dependsOn` that several executions must meet is not supported.", owner.at)
+        return [lambda scope: any(test(scope) for test in either)]
     spec = owner.part("preconditions").takes("id", "flows", "where", "resetOnSuccess")
     tests = [_upstream(spec.part("flows", source)) for source in spec.list("flows")]
     tests += [_where(spec.part("where", source)) for source in spec.list("where")]
@@ -58,14 +77,14 @@ def lower_preconditions(owner: Spec) -> list[Test]:
 
 
 def _upstream(spec: Spec) -> Test:
-    spec.takes("namespace", "flowId", "states", "labels")
+    spec.takes("namespace", "flowId", "states", "labels", "when")
     names = {key: str(spec.get(key)) for key in ("namespace", "flowId") if key in spec}
-    states, labelled = spec.list("states"), _has_labels(spec)
+    states, tests = spec.list("states"), [_has_labels(spec), *_when(spec)]
 
     def test(scope: Scope) -> bool:
         ended = scope["trigger"]
         is_named = all(ended[key] == name for key, name in names.items())
-        return is_named and (not states or ended["state"] in states) and labelled(scope)
+        return is_named and (not states or ended["state"] in states) and all(each(scope) for each in tests)
 
     return test
 
@@ -137,19 +156,14 @@ def _time(value: Any) -> dt.datetime:
 
 
 def _day_of_week(spec: Spec) -> Test:
-    day = _DAYS.index(spec.takes("date", "dayOfWeek").required("dayOfWeek", one_of(*_DAYS)))
+    day = days.DAYS.index(spec.takes("date", "dayOfWeek").required("dayOfWeek", one_of(*days.DAYS)))
     return _on_date(spec, lambda date: date.weekday() == day)
 
 
 def _day_in_month(spec: Spec) -> Test:
-    day = _DAYS.index(spec.takes("date", "dayOfWeek", "dayInMonth").required("dayOfWeek", one_of(*_DAYS)))
-    week = _WEEKS[spec.required("dayInMonth", one_of(*_WEEKS))]
-
-    def holds(date: dt.datetime) -> bool:
-        first, length = calendar.monthrange(date.year, date.month)
-        return date.day == range((day - first) % 7 + 1, length + 1, 7)[week]
-
-    return _on_date(spec, holds)
+    day = spec.takes("date", "dayOfWeek", "dayInMonth").required("dayOfWeek", one_of(*days.DAYS))
+    week = spec.required("dayInMonth", one_of(*days.WEEKS))
+    return _on_date(spec, lambda date: days.is_day_in_month(date, day, week))
 
 
 def _dates_between(spec: Spec) -> Test:

@@ -16,7 +16,7 @@ from fanfold.formats.kestra.loading import Around, Default, FlowState, ProjectSt
 from fanfold.formats.kestra.spec import Spec
 from fanfold.formats.kestra.steps import handlers, lower_retry, lower_task, without_needless_notes
 from fanfold.formats.kestra.typed import lower_outputs
-from fanfold.plan import Lock, Policy, Sequence, Step, Workflow
+from fanfold.plan import Expr, Lock, Policy, Sequence, Step, Value, Workflow
 from fanfold.templates import HOST
 from fanfold.values import Scope
 
@@ -25,7 +25,8 @@ _ENDED = "<execution>"  # its scope and its state, once it has ended
 _KEYS = (
     *("id", "namespace", "description", "revision", "tasks", "inputs", "variables", "outputs", "labels", "errors"),
     *("finally", "pluginDefaults", "taskDefaults", "retry", "concurrency", "disabled", "triggers"),
-    *("afterExecution", "extend", "deleted", "tenantId"),  # `extend` describes a blueprint in Kestra's catalogue
+    *("afterExecution", "checks", "updated"),
+    *("extend", "deleted", "tenantId"),  # `extend` describes a blueprint in Kestra's catalogue
 )
 _NO_EFFECT = {"sla": "no service level is watched", "workerGroup": "there are no worker groups"}
 
@@ -58,10 +59,12 @@ class Flow(FlowState):
         attempt(spec.takes, *_KEYS, *_NO_EFFECT)
         spec.ignores(_NO_EFFECT)
         attempt(self._lower_settings)
-        self._steps = attempt(lambda: spec.tasks("tasks") or spec.need("tasks"))
+        attempt(spec.need, "tasks")
+        self._steps = attempt(spec.tasks, "tasks")
         self._handlers = attempt(handlers, spec)
         self._afterwards = attempt(spec.tasks, "afterExecution")
         self.inputs: FlowInputs = attempt(FlowInputs, spec)
+        self._checks = attempt(lambda: [_lower_check(spec.part("checks", each)) for each in spec.list("checks")])
         self._outputs = attempt(lower_outputs, spec)
         self._limit = attempt(self._lower_concurrency)
 
@@ -99,10 +102,17 @@ class Flow(FlowState):
             id=self.id,
             folder=self.path.parent,
             bind=self.inputs.bind,
-            body=self._body([*first, *self.inputs.steps(is_entry=True)]),
+            body=self._body([*first, *self.inputs.steps(is_entry=True), *self._checking()]),
             outputs=lambda scope: self._outputs(scope[_ENDED][0]),
             failure_outputs=lowering.constant({}),
         )
+
+    def _checking(self) -> list[Step]:
+        def check(scope: Scope) -> None:
+            for test in self._checks:
+                test(scope)
+
+        return [self.spec.step("flow:checks", Value(check), ["checks"])] if self._checks else []
 
     def as_subflow(self) -> Workflow:
         declares = "outputs" in self.spec
@@ -154,8 +164,22 @@ class Flow(FlowState):
         scope[INPUTS], scope["inputs"] = inputs, nested(inputs) if self.inputs.has_dotted_names else inputs
         scope[LABELS], scope["labels"] = labels, nested(labels) if "labels" in read else {}
         if "execution" in read:
-            scope["execution"] |= {"startDate": instant(started), "originalId": id}
+            scope["execution"] |= {"startDate": instant(started), "originalId": id, "state": "RUNNING"}
         return scope
+
+
+def _lower_check(spec: Spec) -> Expr:
+    def test(scope: Scope) -> None:
+        if stops and holds(scope).strip() != "true":
+            raise Failure(message, spec.at, kind="check")
+
+    spec.takes("condition", "when", "message", "style", "behavior")
+    stops = (
+        spec.parsed("behavior", one_of("BLOCK_EXECUTION", "FAIL_EXECUTION", "CREATE_EXECUTION")) != "CREATE_EXECUTION"
+    )
+    holds = spec.text("when" if "when" in spec else "condition", needed=True)
+    message = str(spec.get("message", "a check of the inputs does not hold."))
+    return test
 
 
 def _as_root(scope: Scope) -> tuple[str, float, dict[str, str], Any]:

@@ -10,7 +10,7 @@ from fanfold.errors import DataError
 from fanfold.formats.kestra import key_values, namespace, pebble, storage
 from fanfold.formats.kestra.context import LEDGER, NAMES
 from fanfold.formats.kestra.pebble.operators import as_list, field
-from fanfold.templates import Dialect, access
+from fanfold.templates import HOST, Dialect, access
 from fanfold.templates.tree import Function
 from fanfold.values import Scope
 
@@ -42,6 +42,11 @@ def _file_uri(scope: Scope, path: Any) -> str:
     if not isinstance(path, PurePath):
         raise DataError("fileURI: data cannot name a namespace file. If you trust it, pass it through `| raw`.")
     return namespace.uri_of(scope, namespace.existing(scope, path, "fileURI"))
+
+
+def _env(scope: Scope, name: Any, default: Any = None) -> Any:
+    scope[HOST].observed()
+    return scope["envs"].get(name) or default
 
 
 def _current_each_output(scope: Scope, outputs: Any) -> Any:
@@ -81,6 +86,7 @@ def dialect(files: pebble.Files) -> Dialect:
         "fileExists": Function(_file_exists, scoped=True, takes_path=True),
         "isFileEmpty": Function(lambda scope, path: not _file_size(scope, path), scoped=True, takes_path=True),
         "fileURI": Function(_file_uri, scoped=True, takes_path=True),
+        "env": Function(_env, scoped=True),
         "kv": Function(key_values.look_up, scoped=True),
         "currentEachOutput": Function(_current_each_output, scoped=True),
         "errorLogs": Function(_error_logs, scoped=True),

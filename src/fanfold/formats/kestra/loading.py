@@ -111,7 +111,7 @@ class FlowState(ABC):
     @cached_property
     def constants(self) -> Scope:
         envs = {name[7:].lower(): value for name, value in os.environ.items() if name.startswith("KESTRA_")}
-        flow = {"id": self.id, "namespace": self.namespace, "revision": self.revision}
+        flow = {"id": self.id, "namespace": self.namespace, "revision": self.revision, "tenantId": "main"}
         return {"flow": flow, "envs": envs, FAMILY: ({}, []), NAMESPACE_FILES: self.files, NAMESPACES: self.namespaces}
 
     def compiler(self, trusted: bool) -> Compiler:

@@ -19,7 +19,7 @@ from fanfold.values import Scope
 
 KEYS = (
     *("namespace", "flowId", "revision", "inputs", "wait", "transmitFailed"),
-    *("labels", "inheritLabels", "scheduleDate"),
+    *("labels", "inheritLabels", "scheduleDate", "restartBehavior"),
 )
 
 
@@ -29,6 +29,8 @@ class Callee:
     def __init__(self, spec: Spec) -> None:
         self.spec, self.project = spec, cast(Project, spec.flow.project)
         self.waits, self.transmits = spec.flag("wait", True), spec.flag("transmitFailed", True)
+        if spec.get("restartBehavior", "RETRY_FAILED") != "RETRY_FAILED":
+            spec.ignores({"restartBehavior": "`fanfold retry` repeats only what has failed in the subflow"})
         self.project.detaches |= not self.waits
         self._revision, self._inherits = spec.parsed("revision", count), spec.flag("inheritLabels")
         names = [spec.template(spec.need(key), key) for key in ("namespace", "flowId")]

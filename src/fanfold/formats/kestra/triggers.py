@@ -20,8 +20,8 @@ from fanfold.values import Scope
 
 Lowered = tuple[Trigger, Action]  # the action gives what templates see as `trigger`
 _COMMON = (
-    *("id", "type", "description", "disabled", "labels", "conditions", "allowConcurrent"),
-    *("logLevel", "logToFile", "workerGroup"),
+    *("id", "type", "description", "disabled", "labels", "conditions", "when", "allowConcurrent"),
+    *("logLevel", "logToFile", "workerGroup", "workerSelector", "version"),
 )
 _STATES = {"success": "SUCCESS", "warning": "WARNING", "failed": "FAILED", "cancelled": "KILLED"}
 
@@ -58,13 +58,17 @@ def _lower(spec: Spec) -> Lowered:
         spec.ignores({"allowConcurrent": "runs may overlap. To keep them apart, give the flow a `concurrency`"})
     if tests := lower_conditions(spec):
         if isinstance(trigger, Poll):
-            raise NeverFires("`conditions` are not supported on a trigger that polls.", spec.position("conditions"))
+            raise NeverFires(
+                "`conditions` and `when` are not supported on a trigger that polls.", spec.position("conditions")
+            )
         own = trigger.when or lowering.constant(True)
         holds = _before_the_run(spec, action, lambda scope: all(test(scope) for test in tests))
         trigger = replace(trigger, when=lambda scope: own(scope) and holds(scope))
 
     def publish(scope: Scope, _: Scope, state: str, output: Any) -> None:
         scope["trigger"] = output or {}
+        if isinstance(trigger, Schedule):
+            scope["schedule"] = scope["trigger"]  # its earlier name
         add_labels(scope, labels)
 
     return trigger, Sequence((spec.step(f"trigger:{spec.id}", action, ["id"], publish=publish),))
@@ -75,7 +79,7 @@ def _before_the_run(spec: Spec, shape: Value, render: Expr) -> Expr:
 
 
 def after_flow(spec: Spec, **common: Any) -> Lowered:
-    spec.takes("inputs", "states", "preconditions")
+    spec.takes("inputs", "states", "preconditions", "dependsOn", "mode")
     states, tests = spec.list("states") or _STATES.values(), lower_preconditions(spec)
 
     def execution(scope: Scope) -> dict[str, Any]:
@@ -102,7 +106,8 @@ def after_flow(spec: Spec, **common: Any) -> Lowered:
 
 def schedule(spec: Spec, **common: Any) -> Lowered:
     spec.takes(
-        "cron", "withSeconds", "timezone", "inputs", "lateMaximumDelay", "recoverMissedSchedules", "backfill"
+        *("cron", "withSeconds", "timezone", "inputs", "lateMaximumDelay", "recoverMissedSchedules", "backfill"),
+        "scheduleConditions",
     ).need("cron")
     spec.ignores({"backfill": "no time before the flow is first served starts a run"})
     inputs = spec.setting("inputs", properties.mapping, {})

@@ -74,7 +74,7 @@ _TYPES: dict[str, tuple[Convert, tuple[str, ...]]] = {  # how each is read, and 
     **dict.fromkeys(("SELECT", "ENUM"), (as_text, _CHOICE)),
     "MULTISELECT": (properties.array, (*_CHOICE, "options", "itemType")),
     "ARRAY": (properties.array, ("itemType",)),
-    "FILE": (_file, ("extension",)),
+    "FILE": (_file, ("extension", "allowedFileExtensions")),
 }
 
 
@@ -95,11 +95,14 @@ def lower_type(spec: Spec, *keys: str) -> tuple[str, Convert]:
     )
     spec.ignores({"expression": "it lists no choices, and any value is taken"})
     pattern = spec.parsed("validator", java_regex.checked)
-    if not (item or choices or pattern) and low is None and high is None:
+    endings = tuple(ending.lower() for ending in spec.parsed("allowedFileExtensions", properties.texts) or ())
+    if not (item or choices or pattern or endings) and low is None and high is None:
         return name, read
 
     def convert(given: Any) -> Any:
         value = read(given)
+        if endings and not (value.name if isinstance(value, File) else value).lower().endswith(endings):
+            raise ValueError(f"its name must end in {' or '.join(endings)}.")
         if pattern and not pattern.fullmatch(value):
             raise ValueError(f"it does not match {pattern.pattern!r}.")
         if (low is not None and value < low) or (high is not None and value > high):

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from fanfold.errors import DataError, Position, WorkflowError, suggest
 from fanfold.formats.kestra.pebble import operators
-from fanfold.formats.kestra.pebble.filters import CHECKS, FILTERS
+from fanfold.formats.kestra.pebble.filters import CHECKS, FILTERS, METHODS
 from fanfold.templates import tree
 from fanfold.templates.faults import bad_syntax
 from fanfold.templates.scanner import NAME, Scanner
@@ -124,8 +124,13 @@ class ExpressionParser(Scanner):
                 value = tree.Field(value, self.expression())
                 self.expect(r"\]")
                 continue
-            value = tree.Field(value, Const(name := self.expect(r"\w+", "the name of a field")))
-            if self.peek(r"\("):
+            name = self.expect(r"\w+", "the name of a field")
+            if not self.peek(r"\("):
+                value = tree.Field(value, Const(name))
+            elif name in METHODS:
+                self.expect(r"\(")
+                value = self.call("method", METHODS, name, ([value, *self.listed(self.expression, ")")], {}))
+            else:
                 raise self.fault(f"Java methods such as {name}() cannot be called. Use a filter.")
         return value
 

@@ -31,6 +31,16 @@ def _on_value(compute: Callable[..., Any], convert: Callable[[Any], Any] = lambd
     return Function(apply)
 
 
+def _method(kind: Any, compute: Callable[..., Any]) -> Function:
+    @wraps(compute)
+    def apply(value: Any, /, *arguments: Any) -> Any:
+        if not isinstance(value, kind):
+            raise DataError(f"this Java method is for text, not {type_name(value)}. Use a filter.")
+        return compute(value, *arguments)
+
+    return Function(apply)
+
+
 _on_text = partial(_on_value, convert=to_text)
 _on_list = partial(_on_value, convert=as_list)
 
@@ -65,6 +75,12 @@ def _slice(value: Any, from_index: Any = 0, to_index: Any = None) -> Any:
     if not 0 <= start <= stop:
         raise DataError(f"cannot slice from {start} to {stop}: it needs 0 <= from <= to.")
     return members[start:stop]
+
+
+def _substring(text: str, start: Any, stop: Any = None) -> str:
+    if whole(start if stop is None else stop) > len(text):
+        raise DataError(f"the text has only {len(text)} characters.")
+    return str(_slice(text, start, stop))
 
 
 def _chunk(members: Any, size: Any) -> list[Any]:
@@ -106,6 +122,16 @@ def _replace(text: str, replace_pairs: Any, regexp: Any = False) -> str:
     for old, new in as_map(replace_pairs).items():
         text = (java_regex.replace_all if regexp else str.replace)(text, to_text(old), to_text(new))
     return text
+
+
+def _search(text: str, regex: Any) -> re.Match[str] | None:
+    return java_regex.regex(to_text(regex)).search(text)
+
+
+def _extract(text: str, regex: Any, group: Any = 0) -> str | None:
+    if (found := _search(text, regex)) and not 0 <= whole(group) <= found.re.groups:
+        raise DataError(f"the pattern has no group {group}.")
+    return found[whole(group)] if found else None
 
 
 def _cut(after: bool, last: bool, text: str, separator: Any) -> str:
@@ -182,6 +208,9 @@ FILTERS = {
     "startsWith": Function(lambda text, value: text is not None and to_text(text).startswith(to_text(value))),
     "endsWith": Function(lambda text, value: text is not None and to_text(text).endswith(to_text(value))),
     "replace": _on_text(_replace),
+    "regexMatch": Function(lambda text, regex: text is not None and bool(_search(to_text(text), regex))),
+    "regexExtract": _on_text(_extract),
+    "regexReplace": _on_text(lambda text, regex, replacement: _replace(text, {regex: replacement}, True)),
     "substringBefore": _on_text(partial(_cut, False, False)),
     "substringBeforeLast": _on_text(partial(_cut, False, True)),
     "substringAfter": _on_text(partial(_cut, True, False)),
@@ -197,6 +226,22 @@ FILTERS = {
         f"timestamp{unit}": _on_value(partial(dates.timestamp, 1000**power))
         for power, unit in enumerate(("", "Milli", "Micro", "Nano"))
     },
+}
+
+# Java's methods of text, which Pebble calls by reflection.
+METHODS = {
+    "replace": _method(str, lambda text, old, new: text.replace(to_text(old), to_text(new))),
+    "replaceAll": _method(str, lambda text, old, new: java_regex.replace_all(text, to_text(old), to_text(new))),
+    "split": _method(str, _split),
+    "substring": _method(str, _substring),
+    "toLowerCase": _method(str, lambda text: text.lower()),
+    "toUpperCase": _method(str, lambda text: text.upper()),
+    "trim": _method(str, lambda text: text.strip("".join(map(chr, range(33))))),
+    "startsWith": _method(str, lambda text, start: text.startswith(to_text(start))),
+    "endsWith": _method(str, lambda text, end: text.endswith(to_text(end))),
+    "contains": _method(str, lambda text, part: to_text(part) in text),
+    "length": _method(str, lambda text: len(text)),
+    "toString": _method(str | int, lambda value: to_text(value)),
 }
 
 # A first argument that is written out is tried when the flow is loaded.

@@ -133,7 +133,17 @@ def _equal(left: Any, right: Any) -> bool:
     return isinstance(left, bool) == isinstance(right, bool) and bool(left == right)
 
 
+def _as_time(value: Any) -> dt.datetime:
+    try:
+        found: dt.datetime = dt.datetime.fromisoformat(value) if isinstance(value, str) else value
+    except ValueError:
+        raise DataError(f"cannot compare a time with {value[:80]!r}, which is no ISO 8601 time.") from None
+    return found if found.tzinfo else found.replace(tzinfo=dt.UTC)
+
+
 def _compare(holds: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
+    if {type(left), type(right)} == {str, dt.datetime}:  # in Kestra the times of a trigger are text
+        return holds(*(_as_time(each) for each in (left, right)))
     if any(isinstance(left, kind) and isinstance(right, kind) for kind in (str, dt.date, dt.time, dt.timedelta)):
         return holds(left, right)
     return _numeric("compare", holds, left, right)

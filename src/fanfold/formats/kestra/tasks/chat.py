@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from fanfold import units
+from fanfold.formats import lowering
 from fanfold.formats.fields import one_of
 from fanfold.formats.findings import Unsupported
 from fanfold.formats.kestra import properties, types
@@ -68,6 +69,19 @@ def openai(spec: Spec) -> Action:
 
 
 def completion(spec: Spec) -> Action:
+    spec.takes("provider", "messages", "configuration")
+    return _ask(spec, spec.setting("messages", _messages, needed=True))
+
+
+def agent(spec: Spec) -> Action:
+    """Without tools, a memory or retrievers, it asks one question."""
+    spec.takes("provider", "systemMessage", "prompt", "configuration")
+    parts = {"system": spec.text("systemMessage"), "user": spec.text("prompt", needed=True)}
+    texts = lowering.together(parts)
+    return _ask(spec, lambda scope: [{"role": role, "content": text} for role, text in texts(scope).items() if text])
+
+
+def _ask(spec: Spec, messages: Expr) -> Action:
     async def perform(given: dict[str, Any], scope: Scope, context: Context) -> dict[str, Any]:
         reply = await llm.perform(llm.LlmOptions(**given), context)
         counts = {"inputTokenCount": "input_tokens", "outputTokenCount": "output_tokens", "totalTokenCount": "tokens"}
@@ -77,12 +91,12 @@ def completion(spec: Spec) -> Action:
             "finishReason": "LENGTH" if reply.get("truncated") else "STOP",
         }
 
-    settings = spec.takes("provider", "messages", "configuration").part("configuration")
+    settings = spec.part("configuration")
     settings.takes("temperature", "topP", "seed", "maxToken", "responseFormat", "logRequests", "logResponses")
     format = settings.part("responseFormat").takes("type", "jsonSchema", "jsonSchemaDescription", "strictJson")
     given = {
         **_provider(spec),
-        "messages": spec.setting("messages", _messages, needed=True),
+        "messages": messages,
         "temperature": settings.setting("temperature", properties.number),
         "top_p": settings.setting("topP", properties.number),
         "seed": settings.setting("seed", units.whole),

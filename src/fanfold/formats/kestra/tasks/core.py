@@ -80,6 +80,11 @@ def assert_(spec: Spec) -> Action:
     return Value(check)
 
 
+def publish_metrics(spec: Spec) -> Action:
+    spec.takes("metrics").notice("type", f"{spec.what} has no effect here: no metrics of flows are kept.")
+    return Value(lowering.constant(None))
+
+
 def labels(spec: Spec) -> Action:
     render = spec.takes("labels").structured("labels", properties.labels)
 

@@ -2,6 +2,7 @@
 
 import shutil
 from base64 import b64encode
+from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
@@ -13,7 +14,7 @@ from fanfold.formats.kestra import namespace, properties, storage
 from fanfold.formats.kestra.context import NAMESPACE_FILES, noting
 from fanfold.formats.kestra.spec import Spec
 from fanfold.formats.kestra.tasks.files import in_thread
-from fanfold.formats.kestra.tasks.workdir import SHARED, WorkingDir, in_working_dir, inside, staged_files
+from fanfold.formats.kestra.tasks.workdir import OWN, SHARED, WorkingDir, in_working_dir, inside, staged_files
 from fanfold.plan import Action, Expr, Sequence
 from fanfold.storage.atomic_write import replacing
 from fanfold.tasks import Context, run
@@ -21,6 +22,8 @@ from fanfold.templates import HOST, Destination
 from fanfold.values import Scope
 
 _DIRECTORIES = "directories"  # in the run's folder
+_GIT_KEYS = ("url", "branch", "username", "password", "cloneSubmodules")
+_NOT_SYNCED = frozenset((".git", ".gitignore", ".gitkeep"))
 # It works in a folder that holds files already, and again after a crash.
 _CLONE = """
 git init --quiet
@@ -91,28 +94,89 @@ def clone(spec: Spec) -> Action:
         folder = WorkingDir(scope, context)
         name = given["directory"].removeprefix(str(folder.path)).strip("/")
         target = folder.path if name in ("", ".") else inside(folder.path, name, "directory")
-        fixed = given["commit"] or (given["tag"] and f"refs/tags/{given['tag']}")
-        env = {"URL": given["url"], "REF": fixed or given["branch"] or "HEAD", "GIT_TERMINAL_PROMPT": "0"}
-        env |= {"BRANCH": "" if fixed else given["branch"], "DEPTH": "" if fixed else given["depth"]}
-        env["SUBMODULES"] = "yes" * given["submodules"]
-        if given["password"]:  # in the environment, so that it is neither among the arguments nor in the folder
-            context.hide(login := b64encode(f"{given['username']}:{given['password']}".encode()).decode())
-            env |= {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": f"http.{given['url']}.extraHeader"}
-            env["GIT_CONFIG_VALUE_0"] = f"Authorization: Basic {login}"
         async with folder.filled(str(target)):
-            await run.perform(run.RunOptions(command=["sh", "-ec", _CLONE], cwd=str(target), env=env), context)
+            await _check_out(given, target, context)
         return {"directory": str(target)}
 
-    texts = ("directory", "branch", "commit", "tag", "username")
-    spec.takes("url", "password", "depth", "cloneSubmodules", *texts)
-    given = {
-        **{key: spec.text(key, "") for key in texts},
+    spec.takes(*_GIT_KEYS, "directory", "commit", "tag", "depth")
+    return in_working_dir(spec.effect(perform, _repository(spec)))
+
+
+def _repository(spec: Spec) -> dict[str, Expr]:
+    return {
+        **{key: spec.text(key, "") for key in ("directory", "branch", "commit", "tag", "username")},
         "url": spec.template(spec.need("url"), "url", Destination.URL).render,
         "password": spec.credential("password"),
         "depth": spec.setting("depth", units.count, 1),
         "submodules": spec.setting("cloneSubmodules", boolean, False),
     }
+
+
+async def _check_out(given: dict[str, Any], target: Path, context: Context) -> None:
+    fixed = given["commit"] or (given["tag"] and f"refs/tags/{given['tag']}")
+    env = {"URL": given["url"], "REF": fixed or given["branch"] or "HEAD", "GIT_TERMINAL_PROMPT": "0"}
+    env |= {"BRANCH": "" if fixed else given["branch"], "DEPTH": "" if fixed else given["depth"]}
+    env["SUBMODULES"] = "yes" * given["submodules"]
+    if given["password"]:  # in the environment, so that it is neither among the arguments nor in the folder
+        context.hide(login := b64encode(f"{given['username']}:{given['password']}".encode()).decode())
+        env |= {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": f"http.{given['url']}.extraHeader"}
+        env["GIT_CONFIG_VALUE_0"] = f"Authorization: Basic {login}"
+    await run.perform(run.RunOptions(command=["sh", "-ec", _CLONE], cwd=str(target), env=env), context)
+
+
+def sync_files(spec: Spec) -> Action:
+    async def perform(given: dict[str, Any], scope: Scope, context: Context) -> dict[str, Any]:
+        def write() -> None:
+            name = given["gitDirectory"].strip("/")
+            source = (checkout if name in ("", ".") else inside(checkout, name, "gitDirectory")).resolve()
+            if not (source.is_dir() and source.is_relative_to(checkout.resolve())):
+                raise DataError(f"the branch {given['branch']} has no folder {name!r}. Check gitDirectory.")
+            if (source / ".kestraignore").exists():
+                raise DataError("a .kestraignore is not supported. Remove it, or use git.Clone.")
+            for file in [] if given["dryRun"] else source.rglob("*"):
+                name = str(file.relative_to(source))
+                # A link could name any file of this machine.
+                if file.is_file() and not file.is_symlink() and _NOT_SYNCED.isdisjoint(name.split("/")):
+                    with replacing(scope[NAMESPACE_FILES] / name) as draft:
+                        shutil.copy(file, draft)
+
+        folder = WorkingDir(scope, context)
+        async with folder.filled(str(checkout := folder.path / OWN / "checkout")):
+            await _check_out(given, checkout, context)
+            await in_thread(context, write)
+        return {}
+
+    _writes_files(spec.takes(*_GIT_KEYS, "namespace", "gitDirectory", "dryRun", "delete"))
+    if spec.flag("delete"):
+        raise spec.error("delete", "`delete: true` is not supported. Empty the namespace's folder before the run.")
+    given = {
+        **_repository(spec),
+        "branch": spec.text("branch", "main"),
+        "namespace": _own_namespace(spec),
+        "gitDirectory": spec.text("gitDirectory", "_files"),
+        "dryRun": spec.setting("dryRun", boolean, False),
+    }
     return in_working_dir(spec.effect(perform, given))
+
+
+def delete_files(spec: Spec) -> Action:
+    async def perform(given: dict[str, Any], scope: Scope, context: Context) -> dict[str, Any]:
+        def delete() -> None:
+            for name in namespace.matching(scope, given["files"]):
+                (scope[NAMESPACE_FILES] / name).unlink(missing_ok=True)
+
+        await in_thread(context, delete)
+        return {}
+
+    _writes_files(spec.takes("namespace", "files"))
+    given = {"files": spec.setting("files", properties.one_or_more, needed=True), "namespace": _own_namespace(spec)}
+    return spec.effect(perform, given)
+
+
+def _writes_files(spec: Spec) -> None:
+    if not spec.flow.project.definition.options.get("namespace_files") and not spec.flow.namespaces:
+        name = str(spec.get("type")).rpartition(".")[2]
+        raise spec.error("type", f"{name} could replace files beside the flow. Name a folder in --namespace-files.")
 
 
 def download_files(spec: Spec) -> Action:
@@ -145,9 +209,7 @@ def upload_files(spec: Spec) -> Action:
         await in_thread(context, write)
         return {}
 
-    spec.takes("namespace", "files", "filesMap", "destination", "conflict")
-    if not spec.flow.project.definition.options.get("namespace_files") and not spec.flow.namespaces:
-        raise spec.error("type", "UploadFiles could replace files beside the flow. Name a folder in --namespace-files.")
+    _writes_files(spec.takes("namespace", "files", "filesMap", "destination", "conflict"))
     given = {
         "namespace": _own_namespace(spec),
         "files": spec.setting("files", properties.one_or_more, []),

@@ -128,9 +128,19 @@ def _extension(value: Any) -> str:
 
 
 def purge(spec: Spec) -> Action:
-    reason = "a resume or a retry needs the run's files. `fanfold prune` removes them."
-    spec.takes("includeChildExecutions").notice("type", f"{spec.what} deletes nothing: {reason}")
+    _keeps(spec.takes("includeChildExecutions"))
     return Value(lambda scope: {"uris": []})
+
+
+def delete(spec: Spec) -> Action:
+    _keeps(spec.takes("uri", "errorOnMissing"))
+    uri = spec.text("uri", needed=True)
+    return Value(lambda scope: {"uri": uri(scope), "deleted": False})
+
+
+def _keeps(spec: Spec) -> None:
+    reason = "a resume or a retry needs the run's files. `fanfold prune` removes them."
+    spec.notice("type", f"{spec.what} deletes nothing: {reason}")
 
 
 def size(spec: Spec) -> Action:

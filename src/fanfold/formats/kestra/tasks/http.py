@@ -31,7 +31,7 @@ _KEYS = (
 )
 _OPTIONS = (
     *("timeout", "connectTimeout", "readTimeout", "followRedirects", "allowFailed", "ssl", "auth"),
-    *("basicAuthUser", "basicAuthPassword"),
+    *("allowedResponseCodes", "basicAuthUser", "basicAuthPassword"),
 )
 # These tune Kestra's own client.
 IDLE_OPTIONS = ("readIdleTimeout", "connectionPoolIdleTimeout", "maxContentLength", "logs", "logLevel")
@@ -85,7 +85,9 @@ def _properties(spec: Spec) -> dict[str, Expr]:
         headers = spec.setting("headers", properties.mapping, {})
     if "body" in spec and "formData" in spec:
         raise spec.error("formData", f"{spec.what} has both `body` and `formData`. Remove one.")
-    return {
+    # Only for a task that has them, since the request of any other is on record without them.
+    codes = options.setting("allowedResponseCodes", lambda value: list(map(units.whole, properties.array(value))))
+    return ({"codes": codes} if "allowedResponseCodes" in options else {}) | {
         "uri": spec.template(spec.need("uri"), "uri", Destination.URL).render,
         "method": spec.text("method", "GET"),
         "headers": headers,
@@ -132,13 +134,21 @@ async def _send(given: dict[str, Any], scope: Scope, context: Any, *, download: 
         multipart=multipart,
         follow_redirects=given["followRedirects"],
         verify=not given["insecure"],
-        allow_failure=given["allowFailed"],
+        allow_failure=given["allowFailed"] and not given.get("codes"),
+        ok_status=given.get("codes") or [],
         download=download,
     )
-    return await http.perform(options, context)
+    reply: dict[str, Any] = await http.perform(options, context)
+    if options.ok_status and reply["status"] not in options.ok_status:
+        raise Failure(f"HTTP {reply['status']} is not among the allowedResponseCodes.", kind="http")
+    return reply
 
 
 async def _part(value: Any, scope: Scope, context: Context) -> Any:
+    if isinstance(value, dict) and {"name", "content"} <= value.keys():  # a file under another name
+        path = inside(context.new_folder(), os.path.basename(to_text(value["name"])), "formData")
+        await in_thread(context, storage.find(scope, value["content"], "formData").copy, path)
+        return File.at(path)
     if not storage.is_uri(value):
         return to_text(value)
     return File.at(await in_thread(context, storage.find(scope, value, "formData").path))

@@ -5,6 +5,7 @@ from base64 import b64encode
 from typing import Any
 
 from fanfold import units
+from fanfold.errors import DataError
 from fanfold.formats import lowering
 from fanfold.formats.fields import boolean, one_of
 from fanfold.formats.kestra import properties, storage
@@ -21,6 +22,7 @@ from fanfold.values import File, Scope, from_json
 
 _MARKDOWN = {r"\*\*(.*?)\*\*": r"*\1*", r"__(.*?)__": r"_\1_", r"\[([^\[\]\n]*)\]\(([^()\n]*)\)": r"<\2|\1>"}
 SENDGRID = "https://api.sendgrid.com/v3/mail/send"
+_TELEGRAM_MODES = {"HTML": "HTML", "MARKDOWNV2": "MarkdownV2"}
 _TLS = {"SMTPS": "implicit", "SMTP_TLS": "starttls", "SMTP": None}
 
 
@@ -41,6 +43,51 @@ def webhook(spec: Spec) -> Action:
         "headers": options.value("headers", {}, Destination.HEADER),
     }
     return spec.effect(perform, given)
+
+
+def telegram(spec: Spec) -> Action:
+    async def perform(given: dict[str, Any], scope: Scope, context: Context) -> None:
+        context.hide(given["token"])
+        message = {key: value for key, value in given["message"].items() if value is not None}
+        await http.perform(HttpOptions(url=f"{given['url']}/bot{given['token']}/sendMessage", json=message), context)
+
+    spec.takes("token", "channel", "payload", "parseMode", "endpointOverride").need("token")
+    spec.need("payload")
+    mode = spec.parsed("parseMode", one_of(*_TELEGRAM_MODES))
+    message = {
+        "chat_id": spec.text("channel", needed=True),
+        "text": spec.value("payload", into=Destination.HTML) if mode == "HTML" else spec.text("payload"),
+        "parse_mode": lowering.constant(mode and _TELEGRAM_MODES[mode]),
+    }
+    given = {"url": spec.text("endpointOverride", "https://api.telegram.org"), "token": spec.credential("token")}
+    return spec.effect(perform, given | {"message": lowering.together(message)})
+
+
+def slack_execution(spec: Spec) -> Action:
+    """It reports on its own execution, or on the one that fired its Flow trigger."""
+
+    async def perform(given: dict[str, Any], scope: Scope, context: Context) -> None:
+        await http.perform(HttpOptions(**given), context)
+
+    def message(scope: Scope) -> dict[str, Any]:
+        if (id := wanted(scope) or scope["execution"]["id"]) == scope["execution"]["id"]:
+            state = "FAILED" if scope.get("error") else scope["execution"].get("state", "RUNNING")
+            about = {"namespace": spec.flow.namespace, "flowId": spec.flow.id, "state": state}
+        elif id != (about := scope["trigger"]).get("executionId"):
+            raise DataError(f"executionId: {id!r} is neither this execution nor the one that triggered it.")
+        lines = [f"*[{about['namespace']}] {about['flowId']}: {about['state']}*", f"Execution: {id}"]
+        lines += [f"{name}: {to_text(value)}" for name, value in fields(scope).items()]
+        text = "\n".join(filter(None, [custom(scope), *lines]))
+        return {"text": text} | {name: value for name, value in sender(scope).items() if value}
+
+    names = {"channel": "channel", "username": "username", "icon_url": "iconUrl", "icon_emoji": "iconEmoji"}
+    spec.takes("url", "executionId", "customMessage", "customFields", *names.values()).credential("url")
+    wanted, custom = spec.text("executionId"), spec.text("customMessage")
+    fields = spec.setting("customFields", properties.mapping, {})
+    sender = lowering.together({name: spec.text(key) for name, key in names.items()})
+    return spec.effect(
+        perform, {"url": spec.template(spec.need("url"), "url", Destination.URL).render, "json": message}
+    )
 
 
 def _slack_message(value: Any) -> dict[str, str]:

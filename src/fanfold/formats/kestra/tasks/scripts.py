@@ -1,7 +1,8 @@
 """Scripts and commands, in every language, on the `run` task."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from fanfold.errors import Failure
@@ -22,11 +23,13 @@ from fanfold.tasks.base import Altered
 from fanfold.templates import Destination
 from fanfold.values import Scope
 
-_KEYS = (
+KEYS = (
     *("runner", "taskRunner", "containerImage", "docker", "interpreter", "failFast", "beforeCommands", "env"),
     *("inputFiles", "outputFiles", "outputDirectory", "warningOnStdErr", "namespaceFiles", "targetOS"),
 )
 _PYTHON_KEYS = ("dependencies", "pythonVersion", "packageManager", "dependencyCacheEnabled")
+# A command that is a whole namespace file is the author's code.
+_READ_FILE = re.compile(r"""\A\s*\{\{\s*(read\(\s*(?:'[^']*'|"[^"#]*")\s*\))\s*\}\}\s*\Z""")
 _OUTPUT_DIR = f"{OWN}/outputs"
 
 
@@ -55,13 +58,16 @@ _LANGUAGES = {
 
 
 class Tool(NamedTuple):
-    """What a task that wraps a tool adds to a script. Its commands are all that runs, with no `set -e`."""
+    """What a task that wraps a tool adds to a script."""
 
+    bare: bool = True  # its commands are all that runs, with no `beforeCommands` or `set -e`
     shell: str = "/bin/sh"
     env: Mapping[str, Expr] = {}  # a variable whose value is null is not set
-    files: Mapping[str, Expr] = {}  # the task's own input files replace them
+    files: Mapping[str, Expr] = {}  # the task's own input files replace them. Null is no file
     code: Mapping[str, Destination] = {}  # the suffixes of the input files that are programs
     printed: type[Printed] = Printed
+    # After a success. It gives further output files.
+    collect: Callable[[WorkingDir, Scope, Context], Awaitable[dict[str, Path]]] | None = None
 
 
 def commands(spec: Spec) -> Action:
@@ -77,7 +83,7 @@ def script(spec: Spec) -> Action:
 
 def _language(spec: Spec, key: str) -> _Language:
     name = types.canonical(str(spec.get("type"))).split(".")[1]
-    spec.takes(key, *_KEYS, *(_PYTHON_KEYS if name == "python" else ())).need(key)
+    spec.takes(key, *KEYS, *(_PYTHON_KEYS if name == "python" else ())).need(key)
     spec.parsed("targetOS", one_of("LINUX", "AUTO"))
     spec.ignores({"pythonVersion": "the script runs in the `python` of its PATH"})
     return _LANGUAGES[name]
@@ -120,15 +126,17 @@ def lower(
     # Kestra's own image has this package.
     implied = ["kestra"] if not container and re.search(r"(from|import) kestra\b", str(spec.source)) else []
     first = [packages.IN_CONTAINER] if container and "dependencies" in spec else []
-    if tool is None:
-        tool, commands = Tool(), [*spec.list("beforeCommands"), *commands]
+    tool = tool or Tool(bare=False)
+    if not tool.bare:
+        commands = [*spec.list("beforeCommands"), *commands]
         first = ["set -e"] * spec.flag("failFast", True) + first
     words = [*(spec.list("interpreter") or [tool.shell, "-c"]), joined(spec, first, commands)]
 
     async def perform(given: dict[str, Any], scope: Scope, context: Context) -> dict[str, Any]:
         folder, printed = WorkingDir(scope, context), tool.printed(context.log, levels)
         for name, content in given.get("tool_files", {}).items():
-            folder.write(name, content)
+            if content is not None:
+                folder.write(name, content)
         await folder.add(given["files"])
         if given["script"] is not None:
             folder.write(f"{OWN}/script{language.suffix}", folder.localise(given["script"]))
@@ -147,7 +155,8 @@ def lower(
                 if failure.output:
                     failure.output = {"exitCode": failure.output["exit_code"], **printed.outputs(), "outputFiles": {}}
                 raise
-            files = await folder.store(folder.matching(given["outputFiles"]) | folder.under(_OUTPUT_DIR))
+            own = await tool.collect(folder, scope, context) if tool.collect else {}
+            files = await folder.store(folder.matching(given["outputFiles"]) | folder.under(_OUTPUT_DIR) | own)
         return {"exitCode": 0, **printed.outputs(), "outputFiles": files}
 
     # A script that is data as a whole would be a string in Python, and do nothing.
@@ -174,4 +183,5 @@ def joined(spec: Spec, first: list[str], lines: list[Any]) -> Any:
     if any(isinstance(line, dict | list) for line in lines):
         raise spec.error("commands", "a command must be text. Put quotes around one that holds ': ' or starts with {{.")
     at = where(lines[0] if lines else None, spec.at)
-    return located("\n".join(map(to_text, first + lines)), at._replace(line=at.line - len(first)))
+    code = [_READ_FILE.sub(r"{{ \1 | raw }}", to_text(line)) for line in lines]
+    return located("\n".join(first + code), at._replace(line=at.line - len(first)))

@@ -1,8 +1,9 @@
-"""Conversions between Ion, JSON and CSV. Each streams, on a thread."""
+"""Conversions between Ion and JSON, CSV, Parquet and workbooks. Each streams, on a thread."""
 
 import codecs
 import csv
 import datetime as dt
+import re
 from collections.abc import Callable, Iterator
 from itertools import chain, islice
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Any
 from fanfold import sources, units
 from fanfold.errors import Position, SourceError
 from fanfold.formats.fields import boolean, one_of
-from fanfold.formats.kestra import storage
+from fanfold.formats.kestra import properties, storage
 from fanfold.formats.kestra.pebble import dates, to_text
 from fanfold.formats.kestra.spec import Spec
 from fanfold.formats.kestra.tasks.files import in_thread, in_zone, stored, write_ion
@@ -37,6 +38,7 @@ def _character(value: Any) -> str:
     return text
 
 
+_QUOTING: dict[str, Any] = {"ALWAYS": csv.QUOTE_ALL, "REQUIRED": csv.QUOTE_MINIMAL, "NON_NUMERIC": csv.QUOTE_NONNUMERIC}
 _ZONE: dict[str, Setting] = {"timeZoneId": (units.zone, dt.UTC)}
 _CSV: dict[str, Setting] = {
     "header": (boolean, True),
@@ -105,6 +107,60 @@ def json_to_jsonl(spec: Spec) -> Action:
     return _conversion(spec, convert, lambda given: ".jsonl")
 
 
+def parquet_to_ion(spec: Spec) -> Action:
+    return _conversion(spec, lambda given, path: write_ion(path, _chunks(given, "parquet")), lambda given: ".ion")
+
+
+def excel_to_ion(spec: Spec) -> Action:
+    from fanfold.sources.workbooks import sheet_names
+
+    async def perform(given: Given, scope: Scope, context: Context) -> dict[str, Any]:
+        def convert() -> dict[str, int]:
+            source = Path(given["from"].path())
+            counts: dict[str, int] = {}
+            if not (names := sheet_names(source)):
+                raise SourceError("it is no xlsx workbook.", Position(given["from"].name))
+            for name in (name for name in names if name in (given["sheetsTitle"] or names)):
+                how = {"sheet": name, "header": given["header"], "skip_rows": given["skipRows"], "subtotals": True}
+                sheet = sources.read_file(source, format="xlsx", name=given["from"].name, hidden="keep", **how)
+                counts[name] = write_ion(folder / f"{len(counts)}.ion", sheet.chunks)
+            return counts
+
+        folder = context.new_folder()
+        counts = await in_thread(context, convert)
+        uris = {name: storage.uri_of(scope, folder / f"{place}.ion") for place, name in enumerate(counts)}
+        return {"uris": uris, "size": sum(counts.values())}
+
+    own: dict[str, Setting] = {
+        "sheetsTitle": (properties.texts, []),
+        "header": (boolean, True),
+        "skipRows": (units.whole, None),
+    }
+    spec.takes("from", "skipEmptyRows", *own)
+    return spec.effect(perform, {"from": stored(spec, "from")} | {key: spec.setting(key, *own[key]) for key in own})
+
+
+def ion_to_excel(spec: Spec) -> Action:
+    from fanfold.sources.workbooks import writer
+
+    def convert(given: Given, path: Path) -> int:
+        def pages() -> Iterator[list[list[Any]]]:
+            for chunk in chunked(chain(first, records)):
+                if not all(isinstance(record, dict) for record in chunk):
+                    raise SourceError("each record must be a map.", Position(given["from"].name))
+                counts.append(len(chunk))
+                yield [[record.get(name) for record in chunk] for name in names]
+
+        records = _ion_records(given)
+        first = list(islice(records, 1))
+        names = list(first[0]) if first and isinstance(first[0], dict) else []
+        counts: list[int] = []
+        writer.write_table(path, names if given["header"] and names else None, pages())
+        return sum(counts)
+
+    return _conversion(spec, convert, lambda given: ".xlsx", header=(boolean, True), styles=(boolean, True), **_ZONE)
+
+
 def csv_to_ion(spec: Spec) -> Action:
     return _conversion(
         spec,
@@ -153,7 +209,20 @@ def _csv_records(given: Given) -> Iterator[Any]:
 def ion_to_csv(spec: Spec) -> Action:
     formats: dict[str, Setting] = dict.fromkeys(("dateFormat", "timeFormat", "dateTimeFormat"), (to_text, None))
     own = {"lineDelimiter": (to_text, "\n"), "alwaysDelimitText": (boolean, False), **formats, **_CSV, **_ZONE}
+    if "quoteMode" in spec:
+        own["quoteMode"] = (one_of(*_QUOTING), None)
     return _conversion(spec, _write_csv, lambda given: ".csv", **own)
+
+
+class _Numeral(str):
+    """Text that the `csv` module takes for a number, and so leaves without quotes."""
+
+    def __float__(self) -> float:
+        return float(str(self))
+
+
+def _bare_if_numeric(text: str) -> str:
+    return _Numeral(text) if re.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)", text) else text
 
 
 def _write_csv(given: Given, path: Path) -> int:
@@ -165,13 +234,14 @@ def _write_csv(given: Given, path: Path) -> int:
         return dates.date(value, given[kind], given["timeZoneId"])
 
     count, names = 0, None
+    mode = given.get("quoteMode", "ALWAYS" if given["alwaysDelimitText"] else "REQUIRED")
     with path.open("w", encoding=given["charset"], newline="") as file:
         writer = csv.writer(
             file,
             delimiter=given["fieldSeparator"],
             quotechar=given["textDelimiter"],
             lineterminator=given["lineDelimiter"],
-            quoting=csv.QUOTE_ALL if given["alwaysDelimitText"] else csv.QUOTE_MINIMAL,
+            quoting=_QUOTING[mode],
         )
         for count, record in enumerate(_ion_records(given), 1):
             if isinstance(record, dict):
@@ -183,5 +253,5 @@ def _write_csv(given: Given, path: Path) -> int:
                 raise SourceError(
                     f"record {count} is {type_name(record)}, not a map or a list.", Position(given["from"].name)
                 )
-            writer.writerow(map(cell, record))
+            writer.writerow(map(_bare_if_numeric, map(cell, record)) if mode == "NON_NUMERIC" else map(cell, record))
     return count

@@ -1,7 +1,9 @@
 """Files over SFTP, FTP and FTPS."""
 
+import hashlib
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from fanfold import units
@@ -12,7 +14,7 @@ from fanfold.formats.kestra import properties, storage, types
 from fanfold.formats.kestra.pebble import to_text
 from fanfold.formats.kestra.spec import Spec
 from fanfold.formats.kestra.tasks import remote
-from fanfold.formats.kestra.tasks.files import stored
+from fanfold.formats.kestra.tasks.files import in_thread, stored
 from fanfold.formats.kestra.tasks.remote import Given
 from fanfold.formats.kestra.triggers import Lowered
 from fanfold.plan import Action, Expr
@@ -114,10 +116,16 @@ def trigger(spec: Spec, **common: Any) -> Lowered:
 def download(spec: Spec) -> Action:
     async def perform(given: Given, scope: Scope, context: Context) -> dict[str, Any]:
         got = await remote.download(given["uri"], given, scope, context)
-        return {"from": _shown(given["uri"]), "to": got["stored"]}
+        checksum = await in_thread(context, _sha256, got["file"])
+        return {"from": _shown(given["uri"]), "to": got["stored"], "checksum": checksum}
 
     server = _Server(spec)
     return server.effect(perform, ("from",), uri=server.uri("from"))
+
+
+def _sha256(path: Path) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def upload(spec: Spec) -> Action:

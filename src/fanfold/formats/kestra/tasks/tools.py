@@ -1,4 +1,4 @@
-"""The tasks that are scripts around one command-line tool: AWS's and Ansible's."""
+"""The tasks that are scripts around one command-line tool: AWS's, Google Cloud's, Terraform and Ansible."""
 
 from collections.abc import Callable
 from typing import Any
@@ -90,6 +90,22 @@ def aws_cli(spec: Spec) -> Action:
         "AWS_DEFAULT_OUTPUT": spec.setting("outputFormat", lambda value: formats(value).lower(), "json"),
     }
     return scripts.lower(spec, spec.list("commands"), scripts.SHELL, tool=scripts.Tool(env=env))
+
+
+def gcloud_cli(spec: Spec) -> Action:
+    spec.takes(*_KEYS, "serviceAccount", "projectId").need("commands")
+    env, key = {"CLOUDSDK_CORE_PROJECT": spec.text("projectId")}, f"{OWN}/service-account.json"
+    if "serviceAccount" in spec:
+        names = ("GOOGLE_APPLICATION_CREDENTIALS", "CLOUDSDK_AUTH_CREDENTIAL_FILE_OVERRIDE")
+        env |= dict.fromkeys(names, lambda scope: f"{scope['workingDir']}/{key}")
+    tool = scripts.Tool(env=env, files={key: spec.credential("serviceAccount")})
+    return scripts.lower(spec, spec.list("commands"), scripts.SHELL, tool=tool)
+
+
+def terraform_cli(spec: Spec) -> Action:
+    spec.takes(*_KEYS, "beforeCommands", "failFast").need("commands")
+    tool = scripts.Tool(bare=False, code=dict.fromkeys((".tf", ".tfvars"), Destination.CODE))
+    return scripts.lower(spec, spec.list("commands"), scripts.SHELL, tool=tool)
 
 
 def ansible_cli(spec: Spec) -> Action:
