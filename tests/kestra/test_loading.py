@@ -33,7 +33,7 @@ def test_check_lists_every_unsupported_type_with_its_line(cli):
             type: .log.Logg
         errors:
           - id: page
-            type: ~notifications.slack.SlackExecution
+            type: ~pagerduty.PagerDutyAlert
         triggers:
           - id: queue
             type: ~kafka.Trigger

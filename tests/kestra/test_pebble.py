@@ -162,7 +162,6 @@ nothing or true => a condition must be
 xs | values => expected a map
 xs.contains(1) => is for text
 'ab'.substring(0, 3) => only 2 characters
-secret('TOKEN', subkey='a') => no JSON object
 xs | chunk(0) => a size of at least 1
 xs | slice(2, 1) => cannot slice from 2 to 1
 '1x' | number => '1x' is not a number

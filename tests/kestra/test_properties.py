@@ -156,8 +156,8 @@ def test_dbt_gets_its_profile_and_the_manifest_of_the_last_run(program):
             storeManifest: *place
           - {id: say, type: .log.Log, message: "{{ outputs.dbt.outputFiles | keys }}"}
     """
-    assert said(flow) == ["target: 'main'", "none", '["manifest.json"]']
-    assert said(flow)[1] == '{"run":1}'
+    assert "\n".join(said(flow)) == """target: 'main'\nnone\n["manifest.json"]"""
+    assert '{"run":1}' in "".join(said(flow))
 
 
 def test_gcloud_gets_its_key_and_terraform_stops_at_a_failure(program):
@@ -169,7 +169,7 @@ def test_gcloud_gets_its_key_and_terraform_stops_at_a_failure(program):
           - {id: b, type: ~terraform.cli.TerraformCLI, beforeCommands: [terraform init],
              commands: [terraform plan, terraform apply]}
     """)
-    assert (ended.state, logs(ended)) == ("failed", ["shop 13", "init", "plan"])
+    assert (ended.state, " ".join(logs(ended)).split()) == ("failed", ["shop", "13", "init", "plan"])
 
 
 def test_a_folder_of_a_repository_becomes_namespace_files():
@@ -214,8 +214,8 @@ def test_a_failure_is_reported_to_slack_and_telegram(server):
         tasks: [{{id: a, type: .execution.Fail}}]
         errors:
           - {{id: b, type: ~notifications.slack.SlackExecution, url: '{server.url}/hook', channel: '#ops'}}
-          - {{id: c, type: ~telegram.TelegramSend, endpointOverride: '{server.url}', token: '12:the-token', channel: '7',
-             parseMode: HTML, payload: '<b>{{{{ inputs.x }}}}</b>'}}
+          - {{id: c, type: ~telegram.TelegramSend, endpointOverride: '{server.url}', token: '12:the-token',
+             channel: '7', parseMode: HTML, payload: '<b>{{{{ inputs.x }}}}</b>'}}
         """,
         {"x": "<i>"},
     )

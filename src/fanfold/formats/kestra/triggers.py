@@ -58,9 +58,7 @@ def _lower(spec: Spec) -> Lowered:
         spec.ignores({"allowConcurrent": "runs may overlap. To keep them apart, give the flow a `concurrency`"})
     if tests := lower_conditions(spec):
         if isinstance(trigger, Poll):
-            raise NeverFires(
-                "`conditions` and `when` are not supported on a trigger that polls.", spec.position("conditions")
-            )
+            raise NeverFires("a trigger that polls takes no `conditions` or `when`.", spec.position("conditions"))
         own = trigger.when or lowering.constant(True)
         holds = _before_the_run(spec, action, lambda scope: all(test(scope) for test in tests))
         trigger = replace(trigger, when=lambda scope: own(scope) and holds(scope))

@@ -152,7 +152,8 @@ def _task(spec: Spec, work: Callable[[_Call, Any], Given], own: Mapping[str, Exp
             raise
         return output | {"uri": storage.uri_of(scope, call.file)} if call.file else output
 
-    spec.takes("projectId", "serviceAccount", "impersonatedServiceAccount", "scopes", "location", *keys)
+    # Flows often give `bucket` as a default for all of Google's plugins, though no task reads it.
+    spec.takes("projectId", "serviceAccount", "impersonatedServiceAccount", "scopes", "location", "bucket", *keys)
     need_driver(spec, "bigquery")
     where = {
         "project": spec.text("projectId"),

@@ -81,7 +81,9 @@ def slack_execution(spec: Spec) -> Action:
         return {"text": text} | {name: value for name, value in sender(scope).items() if value}
 
     names = {"channel": "channel", "username": "username", "icon_url": "iconUrl", "icon_emoji": "iconEmoji"}
-    spec.takes("url", "executionId", "customMessage", "customFields", *names.values()).credential("url")
+    replaced = dict.fromkeys(("payload", "messageText"), "the report takes its place, as in Kestra")
+    spec.takes("url", "executionId", "customMessage", "customFields", *names.values(), *replaced).ignores(replaced)
+    spec.credential("url")
     wanted, custom = spec.text("executionId"), spec.text("customMessage")
     fields = spec.setting("customFields", properties.mapping, {})
     sender = lowering.together({name: spec.text(key) for name, key in names.items()})

@@ -72,7 +72,7 @@ class Service(ABC):
         return await files.perform(options, context, self.chooser(given))
 
     def list_(self, choose: Callable[[Given, dict[str, Any]], list[Any]] | None = None, **own: Expr) -> Action:
-        """`choose` gets the whole listing, for a task that sorts it or wants its folders."""
+        """`choose` gets the whole listing, for a task that wants its folders too."""
 
         async def perform(given: Given, scope: Scope, context: Context) -> dict[str, Any]:
             whole = await self.look(given | ({"limit": None} if choose else {}), context)

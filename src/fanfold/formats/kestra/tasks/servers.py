@@ -31,7 +31,7 @@ class _Server(remote.Service):
         *("host", "port", "username", "password", "rootDir", "keyfile", "passphrase"),
         *("passiveMode", "remoteIpVerification", "mode", "dataChannelProtectionLevel", "insecureTrustAllCertificates"),
     )
-    selection_keys = ("from", "recursive")
+    selection_keys = ("from", "recursive", "sort")
 
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
@@ -60,7 +60,17 @@ class _Server(remote.Service):
 
     def selection(self) -> dict[str, Expr]:
         folder, recursive = self.uri("from"), self.spec.setting("recursive", boolean, False)
-        return {"uri": lambda scope: folder(scope).rstrip("/") + "/", "recursive": recursive}
+        order = self.spec.setting("sort", one_of(*_SORTS), "NONE")
+        return {"uri": lambda scope: folder(scope).rstrip("/") + "/", "recursive": recursive, "sort": order}
+
+    async def look(self, given: Given, context: Context) -> dict[str, Any]:
+        def rank(found: Mapping[str, Any]) -> Any:
+            return found["key"].rpartition("/")[2] if order.startswith("NAME") else found["modified"]
+
+        if (order := given.get("sort", "NONE")) == "NONE":
+            return await super().look(given, context)
+        whole = await super().look(given | {"limit": None}, context)
+        return {"objects": sorted(whole["objects"], key=rank, reverse=order.endswith("DESC"))}
 
     def target(self) -> Expr:
         return self.uri("moveDirectory")
@@ -95,14 +105,7 @@ def _shown(uri: str) -> str:
 
 
 def list_(spec: Spec) -> Action:
-    def choose(given: Given, whole: dict[str, Any]) -> list[Any]:
-        def rank(found: Mapping[str, Any]) -> Any:
-            return found["key"].rpartition("/")[2] if order.startswith("NAME") else found["modified"]
-
-        found: list[Any] = whole["objects"]
-        return found if (order := given["sort"]) == "NONE" else sorted(found, key=rank, reverse=order.endswith("DESC"))
-
-    return _Server(spec).list_(choose, sort=spec.setting("sort", one_of(*_SORTS), "NONE"))
+    return _Server(spec).list_()
 
 
 def downloads(spec: Spec) -> Action:
