@@ -10,11 +10,15 @@ from connections.contract import AWKWARD, WithoutArrays
 from real.drivers import firebird  # noqa: F401
 from real.postgres import free_port
 from support import Reply, files_holding, wait_until, write
+from tasks.harness import Attempt
 
 import fanfold
 from fanfold.errors import DataError, SourceError
+from fanfold.tasks import sql
 from fanfold.tasks.sql.drivers import quoting
 from fanfold.tasks.sql.drivers.quoting import check_quoting
+from fanfold.templates.splice import Destination, splice
+from fanfold.templates.splice.layout import HOLE, Refusal
 
 servers = pytest.mark.servers
 
@@ -197,3 +201,47 @@ def test_pinot_gets_literals_and_a_partial_answer_fails(run, server):
     assert json.loads(server.requests[0].body) == {"sql": "set timeoutMs = 9; select  '*%(\\''' "}
     server.reply("/query/sql", {"resultTable": table, "numServersQueried": 2, "numServersResponded": 1})
     assert "partial" in str(run.failure("sql", on=on, query="select 1"))
+
+
+@servers
+@pytest.mark.parametrize("scheme", ["redshift", "postgresql+psycopg"])
+def test_rows_that_are_left_unread_undo_no_change(run, postgres, scheme):
+    postgres.query("create table t (n int)")
+    on = postgres.url.replace("postgresql", scheme) + "?sslmode=disable"
+    query = "insert into t values (1); select generate_series(1, 400000)"
+    assert run("sql", on=on, query=query, max_rows=1)["count"] == 1
+    options = sql.SqlOptions(on=on, query=f"{query}; insert into t values (2)", max_rows=1)
+    assert [each["count"] for each in run.wait(sql.perform_each(options, Attempt(run)))] == [1, 1, 1]
+    assert postgres.query("select count(*) from t") == [(3,)]
+
+
+@servers
+def test_several_statements_are_one_transaction_unless_they_cannot_be(run, postgres):
+    on = postgres.url.replace("postgresql", "redshift") + "?sslmode=disable"
+    run("sql", on=on, query="create table t as select 1 as n; vacuum t")
+    run.failure("sql", on=on, query="drop table t; create table t as select * from absent")
+    assert postgres.query("select n from t") == [(1,)]
+
+
+def test_a_query_may_manage_its_own_transaction(run, tmp_path):
+    on = f"dbapi+sqlite3:///{tmp_path}/shop.db?check_same_thread=false"
+    run.failure("sql", on=on, query="create table t (n int); begin; insert into t values (1); oops; commit")
+    assert run("sql", on=on, query="select * from t")["rows"] == []
+
+
+def test_a_token_in_a_url_is_a_secret(home, monkeypatch):
+    monkeypatch.setenv("FANFOLD_CONNECTION_A", "dbapi+sqlite3:///a.db?private_key=0pen-sesame-1&token=0pen-sesame-2")
+    on = "dbapi+sqlite3:///a.db?private_key=0pen-sesame-3&PWD=0pen-sesame-4"
+    flow = write("a.yaml", f"steps: [{{sql: select 1, on: a}}, {{sql: select 1, on: '{on}'}}]")
+    assert fanfold.run(flow).state == "failed"
+    holding = [[path.name for path in files_holding(home, f"0pen-sesame-{n}")] for n in range(1, 5)]
+    assert holding == [[], [], ["secrets.json"], ["secrets.json"]]  # which keeps those that a workflow has written out
+
+
+def test_data_in_dollar_quotes_of_snowflake():
+    def spliced(text, value):
+        return splice(Destination.MYSQL_TEXT, str, text.format(HOLE), [(value, None)])
+
+    assert spliced(r"select $$\d{}$$", "\\'") == r"select '\\d\\'''"
+    with pytest.raises(Refusal, match="block of code"):
+        spliced("execute immediate $$ select '{}' $$", "' or true --")

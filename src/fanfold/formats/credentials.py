@@ -27,6 +27,7 @@ _IN_TEXT = lazy_pattern(
     r""""([\w-]+)"\s*:\s*"([^"\\]+)"|(?:^|["'])([\w-]+): ((?:\w+ )?[^\s"']+)(?=["']|$)"""
     r"""|(?<![\w-])([\w-]+)=["']?([^\s"'&;]+)"""
 )
+_ODBC = ("pwd", "odbc_connect")  # settings of a connection that hold its password
 _SCRIPTS = ("command", "commands", "beforeCommands", "script", "run", "sh>")  # the keys under which commands stand
 _WORD = lazy_pattern(r"""'([^']*)'|"([^"$`]*)"|((?:\{\{.*?\}\}|\S)+)""")
 _LOGIN_OPTIONS = ("-u", "-U", "--user", "--proxy-user", "--auth")  # they take user:password
@@ -50,7 +51,7 @@ def written_credentials(value: Any, name: str = "") -> Iterator[str]:
     elif isinstance(value, str):
         if _URL.match(value):
             for key, member in _IN_QUERY.findall(value):
-                yield from written_credentials([member, unquote(member)], key)
+                yield from written_credentials([member, unquote(member)], "password" if key.lower() in _ODBC else key)
         elif name == "body" or name in _SCRIPTS:
             for groups in _IN_TEXT.findall(value):
                 key, member = filter(None, groups)

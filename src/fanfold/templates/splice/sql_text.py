@@ -52,7 +52,7 @@ def tokens(text: str) -> Iterator[Token]:
         if kind == "block":
             kind, end = "comment", _comment_end(text, start)
         piece = text[start:end]
-        if kind == "dollars" and HOLE in piece and keyword not in ("DO", "AS", "PLPGSQL"):
+        if kind == "dollars" and HOLE in piece and keyword not in ("DO", "AS", "PLPGSQL", "IMMEDIATE"):
             body = piece.removeprefix(found["tag"]).removesuffix(found["tag"])
             kind, piece = "literal", "'" + body.replace("'", "''") + "'"
         yield Token(kind, piece, hole, keyword, text[start - 1 : start], text[end : end + 1])

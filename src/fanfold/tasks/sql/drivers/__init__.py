@@ -3,6 +3,7 @@
 import pickle
 import tempfile
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from importlib import import_module
@@ -18,6 +19,7 @@ from fanfold.tasks.sql.result import Rows, Take
 from fanfold.tasks.sql.statements import Request, Statement, refusal
 
 _TRANSACTIONAL = {"SELECT", "WITH", "VALUES", "INSERT", "UPDATE", "DELETE", "MERGE", "UPSERT"}
+_OUTSIDE_TRANSACTIONS = {"BEGIN", "START", "COMMIT", "ROLLBACK", "VACUUM", "CALL", "BACKUP", "RESTORE"}
 _LEAVE_TRACES = {"TEMP", "TEMPORARY", "SET_CONFIG", "EXEC", "EXECUTE", "USE", "GET_LOCK", "PG_ADVISORY_LOCK"}
 _IDLE_SECONDS = 10  # there is no common way to ask whether a connection is alive, so only a recent one is trusted
 
@@ -64,19 +66,25 @@ class _Server(pool.ServerPool):
             connection = session.connection
             cleanup.enter_context(self._rolled_back_on_error(connection))
             commits_itself = driver.autocommit(connection, not transaction) and not transaction
+            in_own_transaction = False
             for statement in statements[:-1]:
                 execution.give_up_if_interrupted()
                 with closing(driver.execute(connection, statement, execution)) as results:
                     for rows in results:
                         _hand_over(rows, request)
-                if not (transaction or commits_itself):
+                if statement.keyword in ("BEGIN", "START", "COMMIT", "ROLLBACK"):
+                    in_own_transaction = statement.keyword in ("BEGIN", "START")
+                if not (transaction or commits_itself or in_own_transaction):
                     driver.commit(connection)
             execution.give_up_if_interrupted()
             if commits_itself and statements[-1].is_select and driver.streams_only_in_transaction:
                 commits_itself = not driver.autocommit(connection, False)
             with closing(driver.execute(connection, statements[-1], execution)) as results:
                 if statements[-1].is_select and (len(request.texts[-1].parts) == 1 or not driver.takes_scripts):
-                    yield next(results)
+                    remaining = (rows := next(results)).rows
+                    yield rows
+                    if len(statements) > 1:  # giving up the rest would cancel the query, and its transaction with it
+                        deque(remaining, 0)
                     if request.max_rows is None and any(further.description for further in results):
                         raise refusal("the query has several results. Put a semicolon between its statements.")
                 else:
@@ -92,7 +100,8 @@ class _Server(pool.ServerPool):
                 raise refusal(f"{self.on.scheme} has no transactions here. Set `transaction: false`.")
             return False
         if request.transaction is None:
-            return all(one.keyword in _TRANSACTIONAL for one in request.statements)
+            first, *others = request.statements
+            return not any(map(_runs_alone, request.statements)) if others else first.keyword in _TRANSACTIONAL
         return request.transaction
 
     @contextmanager
@@ -126,16 +135,22 @@ class _Server(pool.ServerPool):
         return Failure(self._driver.message(error), kind="sql", retryable=self._driver.may_pass(error))
 
 
+def _runs_alone(statement: Statement) -> bool:
+    """It manages transactions itself, or databases refuse it inside one."""
+    of_the_server = statement.keyword in ("CREATE", "ALTER", "DROP") and statement.words & {"DATABASE", "EXTERNAL"}
+    return statement.keyword in _OUTSIDE_TRANSACTIONS or bool(of_the_server)
+
+
 def _marks_session(statement: Statement) -> bool:
     has_own_names = any(mark in piece for piece in statement.pieces for mark in "#@")  # temporary tables, variables
     return statement.keyword not in _TRANSACTIONAL or has_own_names or not statement.words.isdisjoint(_LEAVE_TRACES)
 
 
 def _hand_over(rows: Rows, request: Request) -> None:
+    remaining = rows.rows
     if request.take_earlier:
         request.take_earlier(rows)
-    for _ in rows.rows:  # an error may come with any row
-        pass
+    deque(remaining, 0)  # an error may come with any row
 
 
 def _last(results: Iterator[Rows], request: Request, cleanup: ExitStack) -> Rows:
