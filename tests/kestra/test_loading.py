@@ -42,7 +42,7 @@ def test_check_lists_every_unsupported_type_with_its_line(cli):
     )
     result = cli.run("check", "flows", code=2)
     report = result.stdout + result.stderr
-    for line, type in ((5, "Template"), (8, "git.Push"), (10, "Logg"), (13, "Slack")):
+    for line, type in ((5, "Template"), (8, "git.Push"), (10, "Logg"), (13, "PagerDuty")):
         assert any(f"flows/mixed.yml:{line}: " in text and type in text for text in report.splitlines()), report
     assert "Did you mean 'io.kestra.plugin.core.log.Log'?" in report
     assert "fine.yaml" in report
