@@ -319,3 +319,17 @@ def test_a_condition_or_a_count_that_renders_as_nothing_runs_no_body(dig):
 def test_strings_have_javas_methods(dig):
     calls = "s.contains('b'), s.equals('ab'), s.equalsIgnoreCase('AB'), s.isEmpty(), s.matches('a'), s.matches('a.')"
     assert dig(f"+a:\n  echo>: ${{[{calls}].join()}}", params=["s=ab"]).said == ["true,true,true,false,false,true"]
+
+
+@pytest.mark.parametrize(
+    "jobs", ["'${all.jobs}'", "[{own: echo mine, more: [echo too, '${given}'], given: '${given}'}]"]
+)
+def test_data_in_one_field_of_a_loops_value_leaves_the_others_code(dig, jobs):
+    def workflow(command: str) -> str:
+        export = "_export: {all: {jobs: [{own: echo mine, more: [echo too, '${given}'], given: '${given}'}]}}"
+        return f"{export}\n+a:\n  for_each>: {{job: {jobs}}}\n  _do:\n    sh>: {command}"
+
+    params = ["given=echo theirs"]
+    assert dig(workflow("${job.own}; echo ${job.given}"), params=params).said == ["mine", "echo theirs"]
+    for command in ("${job.given}", "${job.more[1]}", "${job['given']}"):
+        assert "--trust-data" in dig(workflow(command), "failed", params=params).error

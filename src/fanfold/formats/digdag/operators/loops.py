@@ -8,13 +8,16 @@ from urllib.parse import quote_plus
 from msgspec.structs import replace
 
 from fanfold import units
+from fanfold.errors import Located, Position
 from fanfold.formats.digdag.context import Arrival, Lowered, Operator, body_of, in_order
-from fanfold.formats.digdag.frame import Variables
+from fanfold.formats.digdag.frame import Variables, variable_at
+from fanfold.formats.digdag.javascript import Code
 from fanfold.formats.digdag.operators import loop_params
 from fanfold.formats.digdag.options import Options
 from fanfold.formats.digdag.parsers import Parallelism, parallelism, unpacked
 from fanfold.formats.digdag.pieces import to_text
 from fanfold.formats.digdag.text import Text, vouched
+from fanfold.formats.document import List, located
 from fanfold.formats.inputs import as_int
 from fanfold.formats.lowering import UNLIMITED, constant, source
 from fanfold.plan import Each, FailurePolicy, ItemSource, Scheduling, Value
@@ -90,15 +93,42 @@ def _check_lists(value: Any) -> None:
         raise ValueError(_LISTS)
 
 
+def _list_named(options: Options, source: Any) -> Any:
+    """The list that a lone `${name}` means, not yet rendered. As one text, data in one member would make all data."""
+    match source:
+        case Text(parts=[Code(path=[name, *rest])]):
+            found = variable_at(tuple(rest), options.find(name, source.above))
+            return found if isinstance(found, List) else source
+    return source
+
+
+def _authorship(options: Options, source: Any) -> Any:
+    """Whether it is the author's text. For a map or list of the author's that holds data, the same for each member."""
+    if options.judged(source)[1]:
+        return True
+    if isinstance(source, dict) and all(type(key) is Located for key in source):
+        return {str(key): _authorship(options, member) for key, member in source.items()}
+    return [_authorship(options, member) for member in source] if isinstance(source, List) else False
+
+
+def _vouched(value: Any, authorship: Any) -> Any:
+    if isinstance(authorship, dict):
+        return {located(key, Position("")): _vouched(member, authorship[key]) for key, member in value.items()}
+    if isinstance(authorship, list):
+        return List(map(_vouched, value, authorship))
+    return vouched(value) if authorship else value
+
+
 def lower_for_each(operator: Operator) -> Lowered:
     operator.keys.check({"for_each>": _check_lists})
 
     def decide(scope: Scope) -> dict[str, list[Any]]:
-        """For each key its values, and with each value whether it is the author's text."""
+        """For each key its values, and with each value which of its text is the author's."""
         options = Options(operator.keys, scope)
         if not (lists := options.members("for_each>", dict)) or None in lists.values():
             raise options.error("for_each>", _LISTS)
-        return {str(key): [*map(options.judged, options.members("for_each>", list, lists[key]))] for key in lists}
+        members = {str(key): options.members("for_each>", list, _list_named(options, lists[key])) for key in lists}
+        return {key: [(options.value(each), _authorship(options, each)) for each in members[key]] for key in members}
 
     values = operator.step("^values", Value(decide))
 
@@ -111,9 +141,9 @@ def lower_for_each(operator: Operator) -> Lowered:
         rest, names, variables = scope["index"], [], dict(scope["item"])
         for number, (key, members) in reversed([*enumerate(scope["steps"][values.id].items())]):
             rest, place = divmod(rest, len(members))
-            value, is_authors = members[place]
+            value, authorship = members[place]
             names.append(f"{number}={quote_plus(key[:8])}={place}={quote_plus(to_text(value)[:8])}")
-            variables[key] = vouched(value) if is_authors else value
+            variables[key] = _vouched(value, authorship)
         return "^sub+for-" + "&".join(reversed(names)), variables
 
     # At load, a key stands for its list, so that a list which is data is known to be.
