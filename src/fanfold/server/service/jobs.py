@@ -8,6 +8,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
+from msgspec import Struct
+from msgspec.structs import astuple
+
 from fanfold.api.launch import Job
 from fanfold.errors import Failure, FanfoldError, Position, UsageError
 from fanfold.formats import Argument
@@ -94,7 +97,8 @@ def check_condition(where: str) -> None:
     def looks_outside(node: object) -> bool:
         if isinstance(node, tree.Function):
             return node.scoped
-        return isinstance(node, tuple) and any(map(looks_outside, node))
+        parts = astuple(node) if isinstance(node, Struct) else node
+        return isinstance(parts, tuple) and any(map(looks_outside, parts))
 
     if looks_outside(jinja.parse_expression(where, Position("where"))):
         raise UsageError(
