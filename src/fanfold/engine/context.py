@@ -126,6 +126,10 @@ class Attempt:
         return self._run.settings.budget and Budget(*self._run.settings.budget)
 
     @property
+    def cancelled(self) -> bool:
+        return self._run.cancelled
+
+    @property
     def interrupted(self) -> bool:
         return self._run.interrupted
 

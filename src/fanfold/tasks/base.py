@@ -144,8 +144,12 @@ class Context(Protocol):
         """Wait until all that could start has ended or suspended."""
 
     @property
+    def cancelled(self) -> bool:
+        """The run is being cancelled. For a killed run, `perform` is then called only if it has a token."""
+
+    @property
     def interrupted(self) -> bool:
-        """The run stops, and is to be resumed. When a killed run is cancelled, a task is called only with a token."""
+        """The run stops without having ended, and can be resumed."""
 
     @property
     def step(self) -> str:
