@@ -202,6 +202,8 @@ def simplify(value: Any) -> Any:
     if hasattr(value, "model_dump") and not isinstance(value, type):  # pydantic
         return value.model_dump()
     if hasattr(value, "tolist") and not isinstance(value, type):  # NumPy, PyTorch
+        if str(getattr(value, "dtype", "")) in ("datetime64[ns]", "timedelta64[ns]"):  # it would give whole numbers
+            value = value.astype(str(value.dtype).replace("[ns]", "[us]"))
         return _typed(value.tolist(), str(getattr(value, "dtype", "")).removeprefix("torch."))
     raise DataError(
         f"a value of type {type(value).__name__} cannot be stored. "
@@ -239,9 +241,16 @@ def frame_records(value: Any) -> list[Any] | None:
     """The rows of a Polars, Arrow or pandas table; None for anything else."""
     for method, arguments in (("to_dicts", ()), ("to_pylist", ()), ("to_dict", ("records",))):
         if hasattr(value, method) and hasattr(value, "columns"):
+            _refuse_repeated(list(getattr(value, "column_names" if method == "to_pylist" else "columns", ())))
             records = list(getattr(value, method)(*arguments))
             return _with_index(_with_nulls(records, value), value.index) if hasattr(value, "reset_index") else records
     return None
+
+
+def _refuse_repeated(columns: list[Any]) -> None:
+    if len(set(columns)) < len(columns):
+        name = next(name for name in columns if columns.count(name) > 1)
+        raise DataError(f"the frame has several columns named {name!r}. Rename or drop all but one.")
 
 
 def _with_nulls(records: list[dict[Any, Any]], frame: Any) -> list[dict[Any, Any]]:

@@ -19,7 +19,7 @@ from fanfold.api.launch import Job, launch
 from fanfold.api.live import Live
 from fanfold.api.owner import Owner
 from fanfold.api.reporting import Reporter, run_in_foreground
-from fanfold.api.sameness import file_mark, function_mark, read_ahead, records_in
+from fanfold.api.sameness import file_mark, function_mark, items_for, read_ahead, records_in
 from fanfold.api.view import Home
 from fanfold.errors import BusyError, SourceError, UsageError
 from fanfold.executors.caller_loop import CallerLoop
@@ -157,6 +157,7 @@ def _launch(
 ) -> Owner:
     fresh, index = bool(options.get("fresh")), index_of(source)
     resume = bool(options.get("resume", name and not fresh))
+    source = _prepared(source, function, options)
     with ExitStack() as closing:
         mark = file_mark(source, by_content=bool(options.get("state_store")))
         if _is_in_memory(source) and not options.get("stream") and (name or not options.get("sample")):
@@ -190,11 +191,21 @@ def _stage(job: Job, index: Index | None, journal: Journal) -> Any:
     return {**inputs, "index": index.stored(journal)} if index and not index.is_default() else inputs, trigger
 
 
-def _is_in_memory(source: Any) -> bool:
+def _prepared(source: Any, function: Any, options: dict[str, Any]) -> Any:
+    if _is_frame(source) or not (_is_in_memory(source) or isinstance(source, AsyncIterable)):
+        return source
+    is_lazy = bool(options.get("stream") or options.get("sample"))
+    return items_for(function, source, batched=bool(options.get("batch")), lazy=is_lazy)
+
+
+def _is_frame(source: Any) -> bool:
     if type(source).__name__ == "LazyFrame":  # asking for its columns would already run part of its query
         raise UsageError("a LazyFrame has no rows yet. Give its result: frame.collect().")
-    is_frame = hasattr(source, "columns") and hasattr(source, "shape")
-    return is_frame or (isinstance(source, Iterable) and not isinstance(source, (str, bytes, os.PathLike)))
+    return hasattr(source, "columns") and hasattr(source, "shape")
+
+
+def _is_in_memory(source: Any) -> bool:
+    return _is_frame(source) or (isinstance(source, Iterable) and not isinstance(source, (str, bytes, os.PathLike)))
 
 
 def _refuse_if_empty_handed(owner: Owner) -> None:
@@ -214,6 +225,7 @@ def _nested(
             f"{name} is an option of a whole run, and this fan-out is part of the run that has called its function. "
             "Give it to the outer call, or make this a separate run with name=."
         )
+    source = _prepared(source, function, options)
     items = plain(list(records_in(source))) if _is_in_memory(source) else None
     with described(source if items is None else items, None, options, read=read, function=function) as parts:
         if parts.stage and items is None:

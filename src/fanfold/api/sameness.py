@@ -1,7 +1,7 @@
 """What makes two calls of `each` the same job: their folder, their function's name and their items."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import AsyncIterable, Iterable, Iterator, Sized
 from contextlib import ExitStack, suppress
 from hashlib import file_digest, sha256
 from itertools import islice
@@ -11,6 +11,8 @@ from typing import Any
 from fanfold.engine import check_disk
 from fanfold.errors import DataError, SourceError
 from fanfold.journal.codec import Codec
+from fanfold.tasks.python.annotations import types_of
+from fanfold.tasks.python.plain import plain
 from fanfold.tasks.python.source import source_digest
 from fanfold.tasks.python.steps import captured, name_and_place, older_variables
 from fanfold.values import frame_records
@@ -44,7 +46,35 @@ def file_mark(path: Any, *, by_content: bool) -> str | None:
 def records_in(source: Any) -> Iterable[Any]:
     if isinstance(source, (set, frozenset)):  # its order differs from one process to the next
         return sorted(source, key=repr)
-    return source if (records := frame_records(source)) is None else records
+    if type(source) in (list, tuple, range):
+        return source  # type: ignore[no-any-return]
+    return map(_snapshot, source) if (records := frame_records(source)) is None else records
+
+
+def items_for(function: Any, source: Any, *, batched: bool, lazy: bool) -> Any:
+    """An iterable whose items will reach the function as they were when it gave them. `lazy`: it is not read ahead."""
+    restorer = types_of(function).item if callable(function) else None
+    if restorer and restorer.needs_marks():
+
+        def keep(item: Any) -> Any:
+            return _snapshot(restorer.marked([item])[0] if batched else restorer.marked(item))
+
+    elif lazy and not isinstance(source, Sized):
+        keep = _snapshot
+    else:
+        return source
+    if isinstance(source, AsyncIterable):
+        return (keep(item) async for item in source)
+    items = map(keep, sorted(source, key=repr) if isinstance(source, (set, frozenset)) else source)
+    return list(items) if isinstance(source, (list, tuple)) else items
+
+
+def _snapshot(item: Any) -> Any:
+    """Items are stored a chunk at a time, and a generator may change the object that it gave last and give it again."""
+    try:
+        return plain(item)
+    except DataError:  # storing it says which item it is
+        return item
 
 
 def read_ahead(source: Any, home: Path, closing: ExitStack) -> tuple[Iterable[Any], str]:

@@ -1,14 +1,13 @@
 """From a stored value back to the type that an annotation names. Types that are stored as they are need nothing."""
 
 import collections.abc as abc
-import dataclasses
 import datetime as dt
 import inspect
 import os
 import sys
 import types
 import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from enum import Enum
@@ -21,7 +20,11 @@ from weakref import WeakKeyDictionary
 import msgspec
 
 from fanfold.errors import DataError
-from fanfold.values import File
+from fanfold.tasks.python import classes
+from fanfold.tasks.python.classes import CLASS, evaluated
+from fanfold.tasks.python.plain import plain
+from fanfold.templates import find_field
+from fanfold.values import File, to_text
 
 Restore = Callable[[Any], Any]
 
@@ -41,21 +44,22 @@ class Types:
     """What a function's annotations ask of its arguments and say of its result."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._positional: list[Restore | None] = []
+        self._positional: list[Restorer | None] = []
         self._named: dict[str, Restore] = {}
-        self.result: Restore | None = None
+        self.result: Restorer | None = None
         self.annotation: Any = Any  # of its result
         with suppress(ValueError, TypeError):  # a built-in may have no signature
             signature, names = inspect.signature(function), _names_seen_by(function)
             for name, parameter in signature.parameters.items():
-                restore = restorer(_evaluated(parameter.annotation, names))
+                restore = restorer(evaluated(parameter.annotation, names), of_rows=True)
                 if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD):
                     self._positional.append(restore)
                 if restore and parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
                     self._named[name] = restore
-            self.annotation = function if isinstance(function, type) else _evaluated(signature.return_annotation, names)
+            self.annotation = function if isinstance(function, type) else evaluated(signature.return_annotation, names)
             self.result = restorer(self.annotation)
         self.restores_arguments = bool(self._named) or any(self._positional)
+        self.item = next(iter(self._positional), None)
 
     def arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
         restored = [restore(arg) if restore else arg for restore, arg in zip(self._positional, args, strict=False)]
@@ -79,19 +83,45 @@ def types_of(function: Callable[..., Any]) -> Types:
         return Types(function)
 
 
-def restorer(annotation: Any) -> Restore | None:
-    """None if there is nothing to do. The function raises DataError."""
-    if (restore := _restorer(annotation, None)) is None:
-        return None
+class Restorer:
+    """Calling it raises DataError."""
 
-    def checked(value: Any) -> Any:
+    def __init__(self, annotation: Any, restore: Restore, kinds: list[type]) -> None:
+        self._annotation, self._restore, self._kinds = annotation, restore, kinds
+
+    def __call__(self, value: Any) -> Any:
         try:
-            return restore(value)
+            return self._restore(value)
         except Exception as error:  # also from a class's own checks
-            name = annotation.__name__ if isinstance(annotation, type) else annotation
+            name = self._annotation.__name__ if isinstance(self._annotation, type) else self._annotation
             raise DataError(f"the value does not fit {name}: {_one_line(error)}", kind="type") from error
 
-    return checked
+    def needs_marks(self) -> bool:
+        return classes.may_come_back_changed(self._kinds)
+
+    def marked(self, value: Any) -> Any:
+        """The value to store. Its maps name their classes only if it would come back as something else without."""
+        if not self.needs_marks():
+            return value
+        try:
+            marked = classes.with_classes(value)
+            if marked == (unmarked := plain(value)):
+                return value
+            right = classes.with_classes(self(marked))
+        except (DataError, RecursionError):  # reported when it is stored or restored
+            return value
+        with suppress(DataError):
+            found = classes.with_classes(self(unmarked))
+            if found == right or repr(found) == repr(right):  # NaN is not equal to itself
+                return value
+        return marked
+
+
+def restorer(annotation: Any, *, of_rows: bool = False) -> Restorer | None:
+    """None if there is nothing to do. `of_rows` says that the values may come from a table, not from the class."""
+    builder = _Builder(of_rows)
+    restore = builder.of(annotation, in_field=False)
+    return Restorer(annotation, restore, list(builder.records)) if restore else None
 
 
 def _field_errors(error: Exception) -> list[Any]:
@@ -119,85 +149,144 @@ def _names_seen_by(function: Any) -> dict[str, Any]:
     return {**function.__globals__, **inspect.getclosurevars(function).nonlocals}
 
 
-def _evaluated(annotation: Any, names: dict[str, Any]) -> Any:
-    holder = types.SimpleNamespace(__annotations__={"it": annotation})
-    try:
-        return typing.get_type_hints(holder, names)["it"]
-    except Exception:  # such as a name that is imported only for type checkers
-        return Any
+class _Builder:
+    def __init__(self, of_rows: bool) -> None:
+        self._of_rows = of_rows
+        self.records: dict[type, Restore] = {}
+
+    def of(self, kind: Any, *, in_field: bool = True) -> Restore | None:
+        """In a class's field, a file's text is parsed too."""
+        origin, members, of = typing.get_origin(kind), typing.get_args(kind), partial(self.of, in_field=in_field)
+        if inner := getattr(kind, "__supertype__", None) or (type(kind).__name__ == "TypeAliasType" and kind.__value__):
+            return of(inner)
+        if origin in (typing.Union, types.UnionType):
+            return _of_union([(typing.get_origin(member) or member, of(member)) for member in members])
+        if origin is typing.Literal and in_field:  # it may be what tells the classes of a union apart
+            return partial(_one_of, members)
+        if not isinstance(kind := origin or kind, type):
+            return None
+        if kind is tuple and members and members[-1] is not Ellipsis:
+            parts = [of(member) or _same for member in members]
+            return lambda value: tuple(part(each) for part, each in zip(parts, _listed(value), strict=True))
+        if kind in (tuple, set, frozenset, *_LISTS):
+            member = of(members[0]) if members else None
+            make: Any = list if kind in _LISTS else kind
+            return None if make is list and not member else lambda value: make(map(member or _same, _listed(value)))
+        if kind in (dict, abc.Mapping, abc.MutableMapping) and len(members) == 2:
+            key, member = map(of, members)
+            if key or member:
+                return lambda value: {(key or _same)(name): (member or _same)(each) for name, each in value.items()}
+        return self._of_class(kind, in_field)
+
+    def _of_class(self, kind: type, in_field: bool) -> Restore | None:
+        library = kind.__module__.partition(".")[0]
+        if classes.is_model(kind) or classes.is_record(kind):
+            return self.records.get(kind) or self._of_record(kind)
+        if issubclass(kind, PurePath):
+            return lambda value: kind(os.fspath(value))
+        if in_field and self._of_rows and kind in _OF_CELLS:
+            return _OF_CELLS[kind]
+        if issubclass(kind, (Enum, UUID)) or (in_field and kind in _SCALARS):
+            return partial(_converted, kind)
+        if maker := _LIBRARY_TYPES.get((library, kind.__name__)):
+            return getattr(sys.modules[library], maker)  # type: ignore[no-any-return]
+        return kind.from_pylist if (library, kind.__name__) == ("pyarrow", "Table") else None  # type: ignore[attr-defined]
+
+    def _of_record(self, kind: type) -> Restore:
+        """Columns that it has no field for are left out."""
+        fields: dict[str, Restore] = {}
+        is_model = classes.is_model(kind)
+        parameters = {} if is_model else inspect.signature(kind).parameters
+        optional = {name for name, parameter in parameters.items() if parameter.default is None}
+        as_stored = _Builder(of_rows=False).of if self._of_rows else self.of
+
+        def restore(value: Any) -> Any:
+            if isinstance(value, kind):
+                return value
+            if is_marked := isinstance(value, dict) and CLASS in value:
+                if (named := classes.class_named(value[CLASS], kind)) is not kind or self._of_rows:
+                    return (as_stored(named) or _same)(value)
+            elif is_model:
+                return _of_model(kind, value)
+            elif not isinstance(value, dict):
+                raise TypeError(f"it is {type(value).__name__}, and not a map")
+            elif not fields.keys() <= value.keys():
+                value = _renamed(value, fields)
+            made = {}
+            for name in filter(value.__contains__, fields):
+                try:
+                    made[name] = None if value[name] is None and name in optional else fields[name](value[name])
+                except (ValueError, TypeError, msgspec.ValidationError) as error:
+                    raise ValueError(f"{name}: {error}") from None
+            if is_model:
+                record = _of_model(kind, {name: each for name, each in value.items() if name != CLASS} | made)
+            else:
+                record = kind(**{name: made[name] for name in parameters if name in made})
+            # The class's own code has changed a marked map's fields once already.
+            for name in made if is_marked and not isinstance(record, tuple) else made.keys() - parameters.keys():
+                object.__setattr__(record, name, made[name])
+            return record
+
+        self.records[kind], hints = restore, classes.field_types(kind)
+        for name in (*parameters, *classes.field_names(kind)):
+            fields[name] = self.of(hints.get(name)) or _same
+        return restore
 
 
-def _restorer(kind: Any, within: dict[type, Restore] | None) -> Restore | None:
-    """`within` holds the classes whose fields are being looked at. There, a file's text is parsed too."""
-    origin, members = typing.get_origin(kind), typing.get_args(kind)
-    if inner := getattr(kind, "__supertype__", None) or (type(kind).__name__ == "TypeAliasType" and kind.__value__):
-        return _restorer(inner, within)
-    if origin in (typing.Union, types.UnionType):
-        return _of_union(members, within)
-    if not isinstance(kind := origin or kind, type):
-        return None
-    if kind is tuple and members and members[-1] is not Ellipsis:
-        parts = [_restorer(member, within) or _same for member in members]
-        return lambda value: tuple(part(each) for part, each in zip(parts, _listed(value), strict=True))
-    if kind in (tuple, set, frozenset, *_LISTS):
-        member = _restorer(members[0], within) if members else None
-        make: Any = list if kind in _LISTS else kind
-        return None if make is list and not member else lambda value: make(map(member or _same, _listed(value)))
-    if kind in (dict, abc.Mapping, abc.MutableMapping) and len(members) == 2:
-        key, member = (_restorer(each, within) for each in members)
-        if key or member:
-            return lambda value: {(key or _same)(name): (member or _same)(each) for name, each in value.items()}
-    return _of_class(kind, within)
+def _converted(kind: type, value: Any) -> Any:
+    return value if isinstance(value, kind) else msgspec.convert(value, kind, strict=False)
 
 
-def _of_class(kind: type, within: dict[type, Restore] | None) -> Restore | None:
-    library = kind.__module__.partition(".")[0]
-    if hasattr(kind, "model_validate"):  # pydantic
-        return partial(_of_model, kind)
-    if dataclasses.is_dataclass(kind) or hasattr(kind, "_fields") or issubclass(kind, msgspec.Struct):
-        return (within or {}).get(kind) or _of_record(kind, within or {})
-    if issubclass(kind, PurePath):
-        return lambda value: kind(os.fspath(value))
-    if issubclass(kind, (Enum, UUID)) or (within is not None and kind in _SCALARS):
-        return lambda value: value if isinstance(value, kind) else msgspec.convert(value, kind, strict=False)
-    if maker := _LIBRARY_TYPES.get((library, kind.__name__)):
-        return getattr(sys.modules[library], maker)  # type: ignore[no-any-return]
-    return kind.from_pylist if (library, kind.__name__) == ("pyarrow", "Table") else None  # type: ignore[attr-defined]
+def _one_of(members: tuple[Any, ...], value: Any) -> Any:
+    if found := [each for each in members if each == value] or [
+        each for each in members if to_text(plain(each)) == to_text(value)
+    ]:
+        return found[0]
+    raise ValueError(f"it is not one of {', '.join(map(repr, members))}")
 
 
-def _of_record(kind: type, within: dict[type, Restore]) -> Restore:
-    """Columns that it has no field for are left out."""
-    fields: dict[str, Restore] = {}
-    parameters = inspect.signature(kind).parameters
+def _filled(cell: Any) -> Any:
+    if cell is None or (isinstance(cell, (float, Decimal)) and cell != cell):
+        raise ValueError("it is empty or NaN. To allow that, add `| None` to the field's type")
+    return cell
 
-    def restore(value: Any) -> Any:
-        if isinstance(value, kind):
-            return value
-        if not isinstance(value, dict):
-            raise TypeError(f"it is {type(value).__name__}, and not a map")
-        made = {}
-        for name in fields.keys() & value.keys():
-            try:
-                made[name] = fields[name](value[name])
-            except (ValueError, TypeError, msgspec.ValidationError) as error:
-                raise ValueError(f"{name}: {error}") from None
-        record = kind(**{name: made.pop(name) for name in parameters if name in made})
-        for name, member in made.items():  # those that its constructor does not take
-            object.__setattr__(record, name, member)
-        return record
 
-    own = [field.name for field in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
-    hints: dict[str, Any] = {}
-    for base in reversed(kind.__mro__):
-        names = {**getattr(sys.modules.get(base.__module__), "__dict__", {}), kind.__name__: kind}
-        hints |= {name: _evaluated(hint, names) for name, hint in inspect.get_annotations(base).items()}
-    for name in (*parameters, *own):
-        fields[name] = _restorer(hints.get(name), within | {kind: restore}) or _same
-    return restore
+def _text_of(cell: Any) -> Any:
+    """A workbook or a frame has a number where a CSV file has its text."""
+    if type(_filled(cell)) is float and cell.is_integer():  # as pandas makes of whole numbers beside an empty cell
+        if abs(cell) >= 2**53:
+            raise ValueError(f"{cell} is a float, and may have lost digits. Keep the column as text")
+        cell = int(cell)
+    return to_text(cell) if type(cell) in _SCALARS else cell
+
+
+def _date_of(cell: Any) -> Any:
+    if not isinstance(cell, dt.datetime):
+        return _converted(dt.date, cell)
+    if cell.time() != dt.time():
+        raise ValueError("it has a time of day. Make the field a datetime")
+    return cell.date()
+
+
+_OF_CELLS: dict[type, Restore] = {
+    str: _text_of,
+    dt.date: _date_of,
+    Decimal: lambda cell: _filled(_converted(Decimal, cell)),
+}
+
+
+def _renamed(row: dict[Any, Any], fields: Collection[str], taken: Collection[Any] = ()) -> dict[Any, Any]:
+    """As in templates, the field `first_name` finds the column `First Name`. Else its default would hide the cell."""
+    others = [column for column in row if column not in fields and column not in taken]
+    names = {column: name for name in fields if name not in row and (column := find_field(others, name))}
+    return {names.get(column, column): cell for column, cell in row.items()} if names else row
 
 
 def _of_model(kind: Any, value: Any) -> Any:
     """A model is stored under its fields' names, and a file may have their aliases."""
+    if isinstance(value, dict) and not (fields := kind.model_fields).keys() <= value.keys():
+        aliases = [field.validation_alias for field in fields.values()]
+        value = _renamed(value, fields, [name for alias in aliases for name in getattr(alias, "choices", [alias])])
     try:
         return kind.model_validate(value, by_name=True)
     except ValueError as error:
@@ -207,11 +296,10 @@ def _of_model(kind: Any, value: Any) -> Any:
     return kind.model_validate(value | nulls, by_name=True)
 
 
-def _of_union(members: tuple[Any, ...], within: dict[type, Restore] | None) -> Restore | None:
+def _of_union(choices: list[tuple[Any, Restore | None]]) -> Restore | None:
     """A value that is one of its plain types stays. Otherwise the first type that fits is taken, the closest first."""
-    choices = [(typing.get_origin(member) or member, _restorer(member, within)) for member in members]
-    restorers = [(kind, restore) for kind, restore in choices if restore]
-    kept = tuple(kind for kind, restore in choices if isinstance(kind, type) and (kind in _SCALARS or not restore))
+    restorers = [(set(classes.field_names(kind)), restore) for kind, restore in choices if restore]
+    kept = [kind for kind, restore in choices if isinstance(kind, type) and (kind in (str, *_SCALARS) or not restore)]
     if not restorers or Any in kept:
         return None
 
@@ -221,9 +309,8 @@ def _of_union(members: tuple[Any, ...], within: dict[type, Restore] | None) -> R
         if type(None) in kept and _is_empty_cell(value):
             return None
         keys = set(value) if isinstance(value, dict) else set()
-        *others, (_, last) = sorted(
-            restorers, key=lambda each: len(keys ^ set(getattr(each[0], "__annotations__", ())))
-        )
+        # Only where nothing else fits is a number taken for text.
+        *others, (_, last) = sorted(restorers, key=lambda each: (each[1] is _text_of, len(keys ^ each[0])))
         for _, other in others:
             with suppress(Exception):
                 return other(value)

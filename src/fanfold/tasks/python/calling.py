@@ -14,6 +14,7 @@ from fanfold.tasks.python.annotations import types_of
 from fanfold.tasks.python.exceptions import failure_of
 from fanfold.tasks.python.printing import CAPTURE, Capture
 from fanfold.tasks.python.protocol import Unwound
+from fanfold.values import SCALARS
 
 _OUR_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 
@@ -79,7 +80,10 @@ class Attempt(Current):
             if self.recorder and not isinstance(result, UNFINISHED):
                 self.recorder.check_fanouts()
                 self.recorder.check_awaited()
-            return result
+            return result if type(result) in _AS_THEY_ARE else self._marked(result)
+
+    def _marked(self, result: Any) -> Any:
+        return restorer.marked(result) if (restorer := types_of(self.function).result) else result
 
     async def finish(self, started: Any) -> Any:
         self.loops = (sys.modules["asyncio"].get_running_loop(),)
@@ -96,10 +100,11 @@ class Attempt(Current):
                 await self.recorder.wait()
                 await self.recorder.check_fanouts_async()
                 self.recorder.check_awaited()
-            return _in_order(result, self._rows) if self._rows else result
+            return self._marked(_in_order(result, self._rows) if self._rows else result)
 
 
 UNFINISHED = (CoroutineType, AsyncGeneratorType)
+_AS_THEY_ARE = SCALARS | set(UNFINISHED)
 
 
 def _in_order(result: Any, rows: int) -> Any:

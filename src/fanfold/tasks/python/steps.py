@@ -16,7 +16,7 @@ from fanfold.tasks.python.plain import comparable
 from fanfold.tasks.python.protocol import Declaration
 from fanfold.tasks.python.recorder import Body, Recorder, must_be_awaited, unstorable_argument
 from fanfold.tasks.python.source import function_version, source_digest, unwrapped
-from fanfold.values import CREDENTIAL, type_name
+from fanfold.values import CREDENTIAL, SCALARS, type_name
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -115,6 +115,7 @@ class _Step:
         parameters = inspect.signature(function).parameters
         self.positional = [name for name, each in parameters.items() if each.kind < each.VAR_POSITIONAL]
         self.rest = next((name for name, each in parameters.items() if each.kind is each.VAR_POSITIONAL), "*")
+        self.defaults = {name: repr(each.default) for name, each in parameters.items() if type(each.default) in SCALARS}
         if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
             for name in ignored - parameters.keys():
                 raise UsageError(f"ignore: {self.name} has no argument {name!r}. {suggest(name, parameters)}")
@@ -162,6 +163,8 @@ class _Step:
             named[self.rest] = args[len(self.positional) :]
         arguments: list[Any] = []
         for name in sorted(named):
+            if name in self.defaults and type(named[name]) in SCALARS and repr(named[name]) == self.defaults[name]:
+                continue  # the same call as one that leaves it out
             try:
                 arguments += () if name in self.ignored else (name, comparable(named[name]))
             except DataError as error:
