@@ -198,3 +198,77 @@ def test_items_that_a_step_has_found_are_added_by_its_replay_too():
     run = fanfold.each(["home"], work)
     broken.clear()
     assert fanfold.retry(run).values() == ["home", "about"]
+
+
+@pytest.mark.parametrize("later", ["cba", "xabc", "bc", "bb"])
+@pytest.mark.parametrize("how", ["retry", "attempt"])
+def test_inner_items_keep_their_results_and_keys_when_their_list_changes(later, how):
+    lists, calls = iter(["abc", later]), []
+
+    def refund(invoice):
+        is_first = not any(invoice == earlier for earlier, _ in calls)
+        calls.append((invoice, fanfold.current().idempotency_key))
+        if invoice == "b" and is_first:
+            raise ValueError("not yet")
+        return invoice.upper()
+
+    def work(_):
+        return fanfold.each(list(next(lists)), refund).values()
+
+    run = fanfold.each([1], work, retry=1) if how == "attempt" else fanfold.retry(fanfold.each([1], work))
+    assert run.values() == [list(later.upper())]
+    new = {"xabc": ["x"], "bb": ["b"]}.get(later, [])
+    assert sorted(invoice for invoice, _ in calls) == sorted(["a", "b", "b", "c", *new])
+    assert len(set(calls)) == 3 + len(new)
+
+
+def test_a_list_that_changes_back_gets_its_own_results():
+    lists, calls, seen = iter(["ab", "bc", "ab"]), [], []
+
+    def work(_):
+        seen.append(fanfold.each(list(next(lists)), refund).values())
+        assert len(seen) == 3
+
+    def refund(invoice):
+        calls.append(invoice)
+        return invoice
+
+    assert fanfold.retry(fanfold.retry(fanfold.each([1], work))).state == "success"
+    assert seen == [["a", "b"], ["b", "c"], ["a", "b"]]
+    assert sorted(calls) == ["a", "b", "c"]
+
+
+def test_two_fan_outs_of_one_function_stay_apart_though_they_share_items():
+    calls, tries = [], iter([0, 1])
+
+    def refund(invoice):
+        calls.append(invoice)
+
+    def work(_):
+        fanfold.each(["a", "b"], refund)
+        assert next(tries)
+        fanfold.each(["b", "c"], refund)
+
+    assert fanfold.retry(fanfold.each([1], work)).state == "success"
+    assert sorted(calls) == ["a", "b", "b", "c"]
+
+
+def test_a_resume_after_a_kill_matches_the_inner_items_too():
+    script = """
+        import os, sys, fanfold
+
+        def refund(invoice):
+            print(invoice, file=open("calls", "a"))
+            if invoice == "c" and sys.argv[1] == "abc":
+                os.kill(os.getpid(), 9)
+            return invoice
+
+        def work(_):
+            return fanfold.each(list(sys.argv[1]), refund, concurrency=1).values()
+
+        print(*fanfold.each([1], work, resume=True).values()[0])
+    """
+    command = [sys.executable, write("job.py", script)]
+    assert subprocess.run([*command, "abc"]).returncode == -signal.SIGKILL
+    assert subprocess.check_output([*command, "xcba"], text=True) == "x c b a\n"
+    assert lines("calls") == list("abcxc")

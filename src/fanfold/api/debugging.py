@@ -106,7 +106,7 @@ class _Replayer(Recorder):
         if isinstance(asked, Question):
             answer.set_result(self._recall(asked.declaration, asked.identity())[1])
             return answer
-        path = self._paths.next(asked.name, asked.identity())
+        path = self._path_of(asked)
 
         def fan_out() -> None:
             try:
@@ -117,6 +117,15 @@ class _Replayer(Recorder):
         # An async function has to leave its loop free for those inside it.
         threading.Thread(target=fan_out, daemon=True).start() if asyncio._get_running_loop() else fan_out()
         return answer
+
+    def _path_of(self, nested: Nested) -> str:
+        if (items := nested.single_items) is None:
+            return self._paths.next(nested.name, nested.identity())
+        with _reader(self._run) as reader:
+            path, differs = self._paths.of_list(nested.name, nested.identity(), items, self._checkpoints, reader)
+        if differs:
+            raise UsageError("debug cannot replay a fan-out whose items have changed. A retry can.")
+        return path
 
     def _fan_out(self, nested: Nested, path: str) -> Ended:
         if checkpoint := self._checkpoints.get((path, Part.FANOUT)):

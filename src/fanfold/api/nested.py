@@ -35,7 +35,13 @@ class Nested(NamedTuple):
     def identity(self) -> list[Any]:
         """How hard it tries is no part of it."""
         options = [self.job.options.get(name) for name in ("batch", "split_failed", "skip", "result")]
-        return comparable([self.place, self.captured, self.items, self.job.source, options])  # type: ignore[no-any-return]
+        items = self.items if self.single_items is None else None
+        return comparable([self.place, self.captured, items, self.job.source, options])  # type: ignore[no-any-return]
+
+    @property
+    def single_items(self) -> list[Any] | None:
+        """Those that a replay can match one by one. The rows of a batch cannot be."""
+        return None if self.job.options.get("batch") else self.items
 
 
 class Ended(NamedTuple):
@@ -59,7 +65,7 @@ async def fan_out(context: Any, nested: Nested) -> Reply:
     else:
         step = build()
     scope = {"inputs": {"items": nested.items}, "trigger": {}, _FUNCTION: WithSetup.split(function)[0]}
-    reply: Reply = await calls.run(step, nested.identity(), scope)
+    reply: Reply = await calls.run(step, nested.identity(), scope, items=nested.single_items)
     output = reply.output if isinstance(reply, Done) else reply.failure.output if isinstance(reply, Failed) else None
     if output is None:
         return reply

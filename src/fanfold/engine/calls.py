@@ -12,14 +12,17 @@ from typing import Any
 from fanfold.engine.attempts import run_attempts
 from fanfold.engine.context import Attempt
 from fanfold.engine.dispatch import run_action
+from fanfold.engine.fanout.step import OTHER_ITEMS
 from fanfold.engine.flow import DEEPEST_CALL
 from fanfold.engine.replay import CALL_MARK, NO_CHECKPOINTS, ReplayState, unused_calls
 from fanfold.engine.steps import blame
 from fanfold.engine.unwinding import Suspended, any_of
 from fanfold.errors import DataError, Failure, FanfoldError, Position
 from fanfold.executors.requests import ASKER, Requests
+from fanfold.journal import Checkpoints, Part, Reader
 from fanfold.plan import Action, Cache, Policy, Reads, Retry, Step, Task
 from fanfold.tasks.current import call_has_ended
+from fanfold.tasks.python.plain import comparable
 from fanfold.tasks.python.protocol import Declaration, Done, Failed, Go, Reply, Stop
 from fanfold.templates import HOST
 from fanfold.values import Scope
@@ -34,15 +37,53 @@ class CallPaths:
     def __init__(self, path: str, digest: Callable[[Any], int]) -> None:
         self.prefix, self._digest = f"{path}.", digest
         self._counts: dict[str, int] = {}
+        self._given: set[str] = set()
 
     def next(self, name: str, identity: Any) -> str:
-        path = f"{self.prefix}{name}{CALL_MARK}{self._digest(identity):014x}"
-        self._counts[path] = place = self._counts.get(path, 0) + 1
-        return path if place == 1 else f"{path}-{place}"
+        return self._give(self._numbered(self._first(name, identity)))
+
+    def of_list(
+        self, name: str, identity: Any, items: list[Any], checkpoints: Checkpoints, reader: Reader
+    ) -> tuple[str, bool]:
+        """The path of a fan-out over a list, and whether that was recorded with other items.
+
+        A replay may find its list longer, shorter or in another order. It then continues the fan-out of the same
+        function that has most items in common with it, so that those keep their results and idempotency keys.
+        """
+        family = self._first(name, identity)
+        path = self._numbered(f"{family}{self._digest(comparable(items)):014x}")
+        is_recorded = (path, Part.FANOUT) in checkpoints
+        recorded = [path] if is_recorded else self._left_over(family, checkpoints)
+        wanted = [self._digest(comparable(item)) for item in items] if recorded else []
+        most, differs = 0, False
+        for each in recorded:
+            fanout = reader.fanout(reader.codec.unpack(checkpoints[each, Part.FANOUT].value))
+            listed = reader.items(fanout, 0, fanout.total - fanout.tally.found)
+            stored = [self._digest(comparable(item)) for item in listed]
+            if (shared := len(set(stored).intersection(wanted))) > most or is_recorded:
+                path, most, differs = each, shared, stored != wanted
+        return self._give(path), differs
 
     def was_given(self, path: str) -> bool:
-        first, _, place = path.rpartition("-")
-        return path in self._counts or (place.isdigit() and int(place) <= self._counts.get(first, 0))
+        return path in self._given
+
+    def _first(self, name: str, identity: Any) -> str:
+        return f"{self.prefix}{name}{CALL_MARK}{self._digest(identity):014x}"
+
+    def _numbered(self, first: str) -> str:
+        """With its place among equal calls."""
+        while True:
+            self._counts[first] = place = self._counts.get(first, 0) + 1
+            if (path := first if place == 1 else f"{first}-{place}") not in self._given:
+                return path
+
+    def _give(self, path: str) -> str:
+        self._given.add(path)
+        return path
+
+    def _left_over(self, family: str, checkpoints: Checkpoints) -> list[str]:
+        paths = (path for path, part in checkpoints if part == Part.FANOUT and path.startswith(family))
+        return [path for path in paths if path not in self._given and "." not in path[len(family) :]]
 
 
 def declared_step(declaration: Declaration, action: Action) -> Step:
@@ -126,15 +167,26 @@ class Calls:
         identity = [declaration.place, arguments]
         return self.run(self.known_step(declaration, _step_of), identity, {_REQUEST: (identity, body)})
 
-    async def run(self, step: Step, identity: Any, scope: Scope, *, suspends: bool = False) -> Reply:
-        """With `suspends`, the function is left while the call is suspended. Otherwise it waits where it is."""
+    async def run(
+        self, step: Step, identity: Any, scope: Scope, *, suspends: bool = False, items: list[Any] | None = None
+    ) -> Reply:
+        """With `suspends`, the function is left while the call is suspended. Otherwise it waits where it is.
+
+        `items` are those of a fan-out over a list.
+        """
         if self._context.ended:
             return Stop(call_has_ended())
         if self._all_suspended and self._all_suspended.is_set():
             return Stop()
         if self._context.depth >= DEEPEST_CALL:
             return Stop(DataError(f"steps and fan-outs are nested over {DEEPEST_CALL} deep. Does one call itself?"))
-        replay = self._replay.for_call(self._paths.next(step.name, identity), self._checkpoints)
+        if items is None:
+            path = self._paths.next(step.name, identity)
+        else:
+            path, scope[OTHER_ITEMS] = self._paths.of_list(
+                step.name, identity, items, self._checkpoints, self._run.journal
+            )
+        replay = self._replay.for_call(path, self._checkpoints)
         replay.pinned, replay.found, replay.warned = not suspends, self._context.found, False
         scope[HOST], scope["steps"], scope[_ENCLOSING] = self._context.scope[HOST], {}, replay
         if not self._running:

@@ -21,6 +21,8 @@ from fanfold.values import Scope
 if TYPE_CHECKING:
     from fanfold.engine.fanout.stream import Stream
 
+OTHER_ITEMS = "_other_items"  # in the scope of a function's fan-out: its list is not the one that was recorded
+
 
 @runs(Each)
 async def run_each(each: Each, step: Step, replay: ReplayState, scope: Scope) -> dict[str, Any]:
@@ -36,6 +38,8 @@ async def run_each(each: Each, step: Step, replay: ReplayState, scope: Scope) ->
 async def _run_each(each: Each, step: Step, intake: Intake, replay: ReplayState, scope: Scope) -> dict[str, Any]:
     path, run = replay.prefix + step.id, replay.run
     earlier, carry = replay.recall_fanout(path, step, each, scope)
+    if scope.pop(OTHER_ITEMS, False):
+        carry = carry or "rows"
     if earlier and carry is None:
         fanout = _reopen(earlier, each, path, replay)
     elif replay.cancelling:
