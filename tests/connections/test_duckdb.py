@@ -105,3 +105,9 @@ def test_infinity_survives_a_parquet_file(run, tmp_path):
     run("sql", query=f"copy (select unnest(['infinity', '9999-12-31']::date[]) as d) to '{tmp_path}/a.parquet'")
     source = sources.read_file(tmp_path / "a.parquet")
     assert (source.layout.types, list(source.chunks)) == (["DATE"], [[{"d": "infinity"}, {"d": dt.date.max}]])
+
+
+def test_a_query_whose_type_changes_stays_exact(run):
+    for value, found in [("1", 1), ("2", 2), ("'infinity'::date", "infinity")]:
+        run("sql", query=f"create or replace table t as select {value} as v")
+        assert run("sql", query="from t")["rows"] == [{"v": found}]

@@ -4,6 +4,7 @@ Its client would turn `infinity` into the year 9999 and a month into 30 days, an
 """
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 _MENTIONED = re.compile("DATE|TIMESTAMP|INTERVAL")
@@ -14,9 +15,13 @@ _FITS = {
 }
 
 
+def are_plain(types: Iterable[str]) -> bool:
+    return not any(map(_MENTIONED.search, types))
+
+
 def exact_query(connection: Any, query: str, columns: list[tuple[str, str]]) -> str | None:
     """A query with the same rows, given each column's name and type. None if the query will do as it is."""
-    if not any(_MENTIONED.search(type) for _, type in columns):
+    if are_plain(type for _, type in columns):
         return None
     selected = []
     for number, (name, type) in enumerate(columns, 1):

@@ -17,7 +17,7 @@ import duckdb
 
 from fanfold.errors import Failure
 from fanfold.sources import duck
-from fanfold.sources.duck_values import exact_query
+from fanfold.sources.duck_values import are_plain, exact_query
 from fanfold.tasks.base import Context
 from fanfold.tasks.sql.connection import Connection
 from fanfold.tasks.sql.pool import Execution, Pool
@@ -34,6 +34,7 @@ _MAY_PASS = {"IOException", "HTTPException", "TransactionException", "OutOfMemor
 _PATH_AFTER = {"COPY": ("TO",), "ATTACH": ("ATTACH", "DATABASE", "EXISTS"), "EXPORT": ("DATABASE", "TO")}
 _PATH_AFTER["IMPORT"] = _PATH_AFTER["EXPORT"]
 _LIKE_INFINITY = (date.min, date.max, datetime.min, datetime.max)
+_REMEMBERED = 256
 _WEB = re.compile(r"https?://")
 _NEEDS_HTTPFS = re.compile(r"\b(s3[an]?|gcs|gs|r2|hf)://")
 
@@ -53,6 +54,7 @@ class _Database(Pool):
     def __init__(self, on: Connection, size: int) -> None:
         super().__init__(on, size)
         self._keeper: Any = None
+        self._plain: set[str] = set()  # queries that gave no times, since asking first takes longer than a short one
         self._opening = threading.Lock()
         # DuckDB fails one of two transactions that touch the same row, so writers take turns.
         self._writing = threading.Lock()
@@ -82,7 +84,7 @@ class _Database(Pool):
                 if number and request.take_earlier:
                     request.take_earlier(rows)
                 execution.give_up_if_interrupted()
-                rows = _execute(connection, parsed, statement, transaction)
+                rows = _execute(connection, parsed, statement, transaction, self._plain)
             yield rows
             if transaction:
                 connection.commit()
@@ -120,12 +122,18 @@ def explain(error: Exception) -> Failure | None:
     return Failure(message, kind="sql", status=status, retryable=status in _MAY_PASS)
 
 
-def _execute(connection: Any, parsed: Any, statement: Statement, in_transaction: bool) -> Rows:
+def _execute(connection: Any, parsed: Any, statement: Statement, in_transaction: bool, plain: set[str]) -> Rows:
     given, numbers = statement.values, (int(name) for name in parsed.named_parameters if name.isdigit())
     values = {str(n): _local(given[n - 1]) for n in numbers if 0 < n <= len(given)}
     changes = statement.keyword == "WITH" and not statement.is_select
     if parsed.type.name == "SELECT" and statement.keyword not in _ABOUT_TABLES and not changes:
-        return Rows.of(connection.execute(_exact_query(connection, parsed, values, in_transaction) or parsed, values))
+        if parsed.query in plain:
+            if are_plain(str(type) for _, type, *_ in connection.execute(parsed, values).description):
+                return Rows.of(connection)
+            plain.discard(parsed.query)  # its table or its values have changed
+        if not (exact := _exact_query(connection, parsed, values, in_transaction)) and len(plain) < _REMEMBERED:
+            plain.add(parsed.query)
+        return Rows.of(connection.execute(exact or parsed, values))
     connection.execute(parsed, values)
     if parsed.type.name != "SELECT" and duck.column_names(connection) in _STATUS_COLUMNS:
         return Rows(changed=sum(count or 0 for (count,) in connection.fetchall()))
