@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from functools import lru_cache
 from typing import Any
 
 from fanfold.engine.outages import Breaker
@@ -17,6 +18,11 @@ class Held(Exception):
 
     def __init__(self, until: asyncio.Future[None] | None = None) -> None:
         self.until = until
+
+
+@lru_cache(maxsize=1024)
+def _own_service(step: str) -> str:
+    return f"the service of {step!r}"
 
 
 class Traffic:
@@ -44,7 +50,7 @@ class Traffic:
     def admit(self, request: Any) -> None:
         replay, services = self._replay, self._replay.run.services
         if self._task.origin:
-            self._origin = origin = self._task.origin(request) or f"the service of {self._step.name!r}"
+            self._origin = origin = self._task.origin(request) or _own_service(self._step.name)
             self._breaker = breaker = services.breaker(origin)
             self._throttle = services.throttle(origin if replay.per is None else (origin, replay.per))
         else:

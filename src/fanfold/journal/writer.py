@@ -29,6 +29,7 @@ from fanfold.values import MAX_VALUE_BYTES
 BACKLOG_BYTES = 2 << 20
 CHUNK_BYTES = 2 << 20
 CHUNK_ROWS = 1000
+FIRST_CHUNK_ROWS = 8  # while their size is not known
 LOG_PAGES = 4000  # then SQLite moves them into the database, with syncs that do block the loop
 SLOWEST_KEPT = 10
 SMALL_BYTES = 4096  # of a chunk or a result that is also kept in memory
@@ -173,7 +174,7 @@ class Journal(Reader):
 
     def fill(self, stored: StoredList, elements: Iterable[Any]) -> Iterator[int]:
         """Append elements of unknown size, a chunk at each turn. Yields the bytes that each took."""
-        rest, count = iter(elements), 8
+        rest, count = iter(elements), FIRST_CHUNK_ROWS
         while chunk := list(islice(rest, count)):
             yield (size := self.extend(stored, chunk))
             count = max(1, min(CHUNK_ROWS, count * 8, count * CHUNK_BYTES // 2 // size))

@@ -21,6 +21,7 @@ from fanfold.engine.replay import ReplayState
 from fanfold.errors import DataError, InputNeeded, SourceError
 from fanfold.journal import FanOut, Journal, Shape, StoredList, Tally, repeats
 from fanfold.journal.records import Certainty
+from fanfold.journal.writer import FIRST_CHUNK_ROWS
 from fanfold.plan import Batching, Each, Expr, Feed
 from fanfold.sources import Layout
 from fanfold.values import Scope, to_text
@@ -57,6 +58,8 @@ class Intake:
                 if not streams:
                     size, whole = await self._read(reading, records, sealed)
                     await self.close()
+            elif type(found) is list and 0 < len(found) <= FIRST_CHUNK_ROWS:  # as most inner fan-outs are
+                size = journal.extend(records, found)
             elif not borrowed_bytes:
                 size = await _fill(records, found, journal)
         except (SourceError, asyncio.CancelledError):

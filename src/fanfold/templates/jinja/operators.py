@@ -16,9 +16,16 @@ _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "lteq": "<=", "gt": ">", "gte
 _REPEATABLE = (str, list)
 _LARGEST_POWER_BITS = 1 << 16
 
+Operator = Callable[[Any, Any], Any]
 
-def _arithmetic(verb: str, apply: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+
+def _arithmetic(verb: str, apply: Operator, on_integers: Operator | None = None) -> Operator:
+    """`on_integers` is `apply` without its checks."""
+    on_integers = on_integers or apply
+
     def calculate(left: Any, right: Any) -> Any:
+        if type(left) is int and type(right) is int:
+            return on_integers(left, right)
         if type(left) is dt.timedelta or type(right) is dt.timedelta:
             _refuse_part_of_a_day(left, right)
         try:
@@ -87,13 +94,13 @@ def _slice(value: Any, start: Any, stop: Any, step: Any) -> Any:
     return value[start:stop:step]
 
 
-add = _arithmetic("add", cells.add)
+add = _arithmetic("add", cells.add, operator.add)
 _join = _arithmetic("add", operator.add)  # to text that the author wrote
-remainder = _arithmetic("divide", _remainder)
+remainder = _arithmetic("divide", _remainder, operator.mod)
 _BINARY = {
     "+": add,
     "-": _arithmetic("subtract", operator.sub),
-    "*": _arithmetic("multiply", _multiply),
+    "*": _arithmetic("multiply", _multiply, operator.mul),
     "/": _arithmetic("divide", operator.truediv),
     "//": _arithmetic("divide", operator.floordiv),
     "%": remainder,
