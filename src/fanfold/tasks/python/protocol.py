@@ -4,7 +4,7 @@ A step's body runs where it is called, since its arguments may be a client or `s
 call, the run answers `Go` for each attempt and is told its outcome, and at last the run answers `Done` or `Failed`.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec import Struct
 
@@ -25,7 +25,7 @@ class Declaration(Struct, frozen=True):
     cache_version: Any = None
 
 
-class Go(NamedTuple):
+class Go(Struct, frozen=True):
     idempotency_key: str
     attempt: int
     timeout: float | None  # the function keeps to it

@@ -13,6 +13,8 @@ from itertools import count
 from queue import SimpleQueue
 from typing import Any, TypeVar, cast
 
+from msgspec.structs import replace
+
 from fanfold.errors import DataError, Failure, FanfoldError, UsageError, timed_out
 from fanfold.tasks.current import CURRENT, NOTICES, Handler, call_has_ended
 from fanfold.tasks.python.calling import Attempt
@@ -224,7 +226,7 @@ class Recorder:
     def _exchange(self, method: str, *args: Any) -> Reply:
         if self._loop is None:
             return self.answer(self.request(_exchange, method, *args))
-        replies = SimpleQueue[Reply]()
+        replies: SimpleQueue[Reply] = SimpleQueue()
         self._post(replies.put, method, args)
         return replies.get()
 
@@ -282,7 +284,7 @@ async def _exchange(context: Any, method: str, *args: Any) -> Reply:
     context.calls.heed_asker()
     getattr(context.calls, method)(replies.put_nowait, *args)
     reply = await replies.get()
-    return reply._replace(context=None) if isinstance(reply, Go) else reply
+    return replace(reply, context=None) if isinstance(reply, Go) else reply
 
 
 async def _within(context: Any, id: int, handler: Handler[Any], args: tuple[Any, ...]) -> Any:
