@@ -7,13 +7,12 @@ from collections import deque
 from collections.abc import AsyncIterator, Callable, Generator, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from fanfold.api.batches import cancel_outstanding
 from fanfold.api.following import ROWS_AT_ONCE, Follower
 from fanfold.api.frames import Index
 from fanfold.api.launch import resume_run
-from fanfold.api.live import Live
 from fanfold.api.ownership import Ownership, request_cancel
 from fanfold.api.pauses import Pause, give_answer, waiting
 from fanfold.api.results import Outcome, R, Results, T, failure_of
@@ -24,6 +23,9 @@ from fanfold.errors import BusyError, Failure, SourceError, UsageError
 from fanfold.formats.definition import WithSetup
 from fanfold.plan.outline import has_finally
 from fanfold.values import Row
+
+if TYPE_CHECKING:
+    from fanfold.api.live import Live
 
 POLL_SECONDS = 0.02
 
@@ -177,7 +179,7 @@ class Run(RunView, Results[T, R]):
 class StartedRun(Run[T, R]):
     """One that this process runs. It may still be reading its source, and whatever needs its id waits for that."""
 
-    def __init__(self, live: Live) -> None:
+    def __init__(self, live: "Live") -> None:
         self._live = live
 
     def __getattr__(self, name: str) -> Any:

@@ -50,7 +50,7 @@ if TYPE_CHECKING:
 _NEVER = 1e7  # seconds since a new run was last active
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)  # each method takes long to define
 class Job:
     """A run that is about to start."""
 

@@ -4,7 +4,6 @@ import time
 from collections.abc import Iterator
 
 from fanfold.engine.execution import Settings
-from fanfold.engine.fanout.splitting import forget_chosen
 from fanfold.engine.host import OutsideHost
 from fanfold.engine.replay import CALL_MARK
 from fanfold.errors import Failure, Position, UsageError
@@ -47,6 +46,8 @@ def begin_round(plan: Plan, journal: Journal, settings: Settings) -> None:
         journal.revise(fanout, round)
         if settings.from_start:
             if is_split:
+                from fanfold.engine.fanout.splitting import forget_chosen
+
                 forget_chosen(fanout, journal)
             fanout.tally.restarted_at = time.time()
     else:

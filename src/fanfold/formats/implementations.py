@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from fanfold.errors import Position, UsageError
 from fanfold.formats.findings import Unsupported
@@ -31,7 +33,7 @@ def _reference(function: Callable[..., Any]) -> _Given:
     return given
 
 
-class Implementation(NamedTuple):
+class Implementation(Struct, frozen=True):
     function: str | Callable[..., Any]
 
     def task(self, properties: Expr) -> Task:

@@ -5,14 +5,16 @@ Each is a package here with `load(definition) -> Plan`, imported only for a file
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from fanfold.formats.outline import outline
 
 Document = dict[str, Any]
 
 
-class Option(NamedTuple):
+class Option(Struct, frozen=True):
     """It arrives in `Definition.options` under `name`: text, a list of texts, or True for a flag."""
 
     name: str
@@ -23,7 +25,7 @@ class Option(NamedTuple):
     is_path: bool = False
 
 
-class Format(NamedTuple):
+class Format(Struct, frozen=True):
     recognises: Callable[[Document], bool]
     options: tuple[Option, ...] = ()
 

@@ -5,11 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Annotated, Any, Literal, NamedTuple, TypedDict
 
+from msgspec import Struct
+
 from fanfold import units
 from fanfold.errors import UsageError, suggest
 
 
-class Option(NamedTuple):
+class Option(Struct, frozen=True):
     help: str
     metavar: str | None = None  # what to call its value; None for a flag
     parse: Callable[[Any], Any] | None = None  # raises ValueError

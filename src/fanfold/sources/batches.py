@@ -4,7 +4,9 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise, zip_longest
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from fanfold.errors import DataError
 from fanfold.sources.source import Layout, chunked
@@ -89,7 +91,7 @@ def write_batch(stem: Path, records: Iterable[Any], layout: Layout) -> Path:
     return path
 
 
-class _TextForm(NamedTuple):
+class _TextForm(Struct, frozen=True):
     """How records lie in a text file. Measuring and writing share it, so a size in bytes is exact."""
 
     encode: Callable[[list[Any]], Iterable[bytes]]

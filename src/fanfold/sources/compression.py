@@ -7,13 +7,15 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from io import BufferedReader, RawIOBase
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
+
+from msgspec import Struct
 
 from fanfold.errors import SourceError
 from fanfold.sources.opened import BLOCK_BYTES
 
 
-class _Method(NamedTuple):
+class _Method(Struct, frozen=True):
     name: str
     magic: bytes  # a regular expression
     module: str

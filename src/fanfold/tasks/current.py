@@ -4,9 +4,11 @@ import os
 import sys
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from fanfold.errors import UsageError
+from fanfold.tasks.base import Context
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -26,8 +28,9 @@ class Current:
     context: Any
     resource: Any  # what `setup` returned
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.context, name)
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
 
     def ask(self, handler: Handler[T], *args: Any) -> T:
         """Run `handler(context, *args)` on the run's event loop, wherever this call is, and wait for its outcome.
@@ -45,6 +48,12 @@ class Current:
 
     def _request(self, handler: Handler[T], args: tuple[Any, ...], *, blocking: bool) -> "Future[T]":
         raise NotImplementedError
+
+
+# With `__getattr__`, Python would take several times as long over each of an attempt's own attributes.
+for _name in {*vars(Context), *NOTICES}:
+    if not _name.startswith("_"):
+        setattr(Current, _name, property(attrgetter(f"context.{_name}")))
 
 
 class _NoRun:

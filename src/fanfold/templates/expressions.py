@@ -8,6 +8,8 @@ from math import inf
 from pathlib import PurePath
 from typing import Any, NamedTuple, assert_never
 
+from msgspec import Struct
+
 from fanfold.errors import Position, WorkflowError
 from fanfold.templates import tree
 from fanfold.templates.access import MISSING, Miss, attempt, field
@@ -25,7 +27,7 @@ class Read(NamedTuple):
     guarded: bool
 
 
-class Local(NamedTuple):
+class Local(Struct, frozen=True):
     """A name that the template itself binds."""
 
     code: str

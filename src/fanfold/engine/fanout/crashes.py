@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager
 from itertools import chain, islice
 from typing import Protocol
 
-from fanfold.engine.fanout.splitting import Entry
+from fanfold.engine.fanout.entries import Entry
 from fanfold.engine.replay import ReplayState
 from fanfold.journal import FanOut, Journal, item_key
 

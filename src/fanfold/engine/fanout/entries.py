@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from itertools import chain
+from typing import Any
 
-from fanfold.engine.fanout.splitting import Entry
 from fanfold.journal import FanOut
+
+Entry = tuple[int, Any, bool]  # index, item, and whether any of its steps are recorded
 
 
 class Entries:

@@ -12,7 +12,7 @@ from heapq import heappop, heappush
 from itertools import count
 from typing import Any
 
-from fanfold.engine.fanout.splitting import Entry
+from fanfold.engine.fanout.entries import Entry
 from fanfold.engine.limits import RateLimiter
 from fanfold.errors import Failure
 from fanfold.journal import FanOut, Journal

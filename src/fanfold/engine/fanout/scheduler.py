@@ -16,9 +16,8 @@ from time import time
 from typing import TYPE_CHECKING, Any
 
 from fanfold.engine.fanout.crashes import watch_for_crashes
-from fanfold.engine.fanout.entries import Entries
+from fanfold.engine.fanout.entries import Entries, Entry
 from fanfold.engine.fanout.item import ItemRunner
-from fanfold.engine.fanout.splitting import Entry, all_cuts, in_batches, run_batch
 from fanfold.engine.limits import task_group
 from fanfold.engine.replay import NO_CHECKPOINTS, ReplayState
 from fanfold.engine.steps import end_detached
@@ -76,7 +75,11 @@ class Scheduler:
 
         self._entries: Iterable[Entry] = ()  # of the items that have not started
         self._all_entries: Entries | None = None
-        self._cuts = None if fanout.shape.cuts is None else all_cuts(fanout, self.journal)
+        self._cuts = None
+        if fanout.shape.cuts is not None:
+            from fanfold.engine.fanout.splitting import all_cuts
+
+            self._cuts = all_cuts(fanout, self.journal)
         self._log: GrowingLog | None = None  # once it is needed
         self._stream: Stream | None = None
         self._sink: Sink | None = None
@@ -237,7 +240,11 @@ class Scheduler:
             entries = zip(count(start), journal.items(fanout, start, stop), repeat(False))
         else:
             entries = journal.unfinished(fanout, start, stop)
-        return entries if self._cuts is None else in_batches(entries, self._cuts, fresh=fresh)
+        if self._cuts is None:
+            return entries
+        from fanfold.engine.fanout.splitting import in_batches
+
+        return in_batches(entries, self._cuts, fresh=fresh)
 
     def _waves(self, entries: Iterable[Entry]) -> Iterator[Iterator[Entry]]:
         """A wave that has begun runs whole. A stop holds back only the next."""
@@ -410,6 +417,8 @@ class Scheduler:
 
     async def _run_batch(self, replay: ReplayState, outer: Scope, rows: Any) -> Cause | None:
         """A batch's rows are written together, so that a replay meets the same halves."""
+        from fanfold.engine.fanout.splitting import run_batch
+
         replay.pinned = 1
         endings = await run_batch(self.items, replay, outer, rows)
         items = dict(rows) if self._writer else {}

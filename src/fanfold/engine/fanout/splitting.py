@@ -10,6 +10,7 @@ from hashlib import blake2b
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from fanfold.engine.fanout.entries import Entry
 from fanfold.engine.fanout.item import Halve, ItemRunner
 from fanfold.engine.replay import ReplayState
 from fanfold.journal import Cause, FanOut, Journal, State, item_key
@@ -17,7 +18,6 @@ from fanfold.journal.identities import serial_of
 from fanfold.journal.writer import CHUNK_ROWS
 from fanfold.values import Scope
 
-Entry = tuple[int, Any, bool]  # index, item, and whether any of its steps are recorded
 Rows = list[tuple[int, Any]]
 Ending = tuple[int, int, bytes | str, Cause | None]
 _NAME = re.compile(r"(\d+)-rows-(\d+)-(\d+)")

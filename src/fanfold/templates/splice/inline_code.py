@@ -6,9 +6,9 @@ Escapes differ between such programs and their settings, so data that would need
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
 
 import msgspec
+from msgspec import Struct
 
 from fanfold.templates.splice.layout import HOLE, Check, Refusal, Rule, Slot, only, shown
 
@@ -16,7 +16,7 @@ _SQL_CLIENTS = ("psql", "mysql", "mariadb", "sqlite3", "duckdb", "clickhouse-cli
 _SUBSTITUTION = re.compile(r"(?:^|[\d$/;{]\s*)s([/|#,:@!%~]).*\1.*\1", re.DOTALL).search
 
 
-class _Language(NamedTuple):
+class _Language(Struct, frozen=True):
     name: str
     quotes: str
     bare: Callable[[str], object]  # checks data outside quotes
