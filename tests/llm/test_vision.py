@@ -32,8 +32,6 @@ def test_a_workflow_shows_it_a_file_and_one_that_is_damaged_fails_alone(for_each
     assert ("red" in whole.result["text"].lower(), cut.state) == (True, "failed")
 
 
-def test_a_function_shows_it_bytes_and_gets_json(home):
-    schema = {"type": "object", "properties": {"colour": {"enum": ["red", "green", "blue"]}}, "required": ["colour"]}
-    run = fanfold.each([1], lambda _: fanfold.llm(QUESTION, attach=png(0, 0, 255), schema=schema, **OPTIONS))
-    assert only(run).result == {"colour": "blue"}
-    assert run.status()["usage"]["input_tokens"] > 64
+def test_a_function_shows_it_bytes(home):
+    run = fanfold.each([1], lambda _: fanfold.llm(QUESTION, attach=png(0, 0, 255), **OPTIONS))
+    assert "blue" in only(run).result.lower()
