@@ -121,9 +121,9 @@ def test_parquet_and_workbooks_convert_to_and_from_ion():
         inputs: [{id: table, type: FILE}, {id: book, type: FILE}]
         tasks:
           - {id: a, type: ~serdes.parquet.ParquetToIon, from: "{{ inputs.table }}"}
-          - {id: b, type: ~serdes.excel.IonToExcel, from: "{{ outputs.a.uri }}"}
+          - {id: b, type: ~serdes.excel.IonToExcel, from: {A: "{{ outputs.a.uri }}", B: "{{ outputs.a.uri }}"}}
           - {id: c, type: ~serdes.excel.ExcelToIon, from: "{{ outputs.b.uri }}"}
-          - {id: d, type: ~serdes.csv.IonToCsv, from: "{{ outputs.c.uris | values | first }}", quoteMode: NON_NUMERIC}
+          - {id: d, type: ~serdes.csv.IonToCsv, from: "{{ outputs.c.uris.B }}", quoteMode: NON_NUMERIC}
           - {id: e, type: ~serdes.excel.ExcelToIon, from: "{{ inputs.book }}", sheetsTitle: [Two]}
           - {id: say, type: .log.Log, message: "{{ read(outputs.d.uri) }}{{ read(outputs.e.uris.Two) }}"}
     """

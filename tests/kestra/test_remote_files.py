@@ -63,12 +63,23 @@ def test_nothing_on_a_server_is_replaced_or_deleted_by_mistake(served):
         "Delete, uri: in": "is a folder",
         "Delete, uri: in, regExp: '{{ inputs.empty }}'": "it is empty",
         "Download, from: in/none.csv": "no such file",
+        "Downloads, from: /, recursive: true, action: DELETE": "have one name",
     }
     inputs = """
         inputs: [{id: up, type: STRING, defaults: ../done/a.csv}, {id: empty, type: STRING, defaults: ""}]"""
     for task, cause in causes.items():
         assert cause in run(on(served, f"{inputs}\n        tasks: [{{id: a, type: ~fs.{task}}}]")).error
     assert served.files() == {"in/a.csv": "a", "done/a.csv": "kept"}
+
+
+def test_a_move_replaces_a_file_but_never_the_one_that_it_moves(served):
+    served.put("in/a.csv", "new")
+    served.put("done/a.csv", "old")
+    (served.root / "link").symlink_to("done")
+    move = "\n        tasks: [{id: a, type: ~fs.Move, overwrite: true, from: FROM/a.csv, to: TO/}]"
+    said(on(served, move.replace("FROM", "in").replace("TO", "done")))
+    assert run(on(served, move.replace("FROM", "done").replace("TO", "link"))).state == "failed"
+    assert [(path.name, path.read_text()) for path in (served.root / "done").iterdir()] == [("a.csv", "new")]
 
 
 def test_a_wrong_password_is_named_and_not_shown(served):

@@ -6,6 +6,7 @@ A key is a path from the server's root, without the first slash, or starts with 
 import datetime as dt
 import ftplib
 import io
+import logging
 import os
 import posixpath
 import re
@@ -17,6 +18,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from threading import Event
 from typing import Any, NamedTuple
+from uuid import uuid4
 
 from fanfold import tls
 from fanfold.errors import require
@@ -25,6 +27,7 @@ from fanfold.storage.store import Download, Entry, Missing, StorageError, check_
 _SILENCE_SECONDS = 60
 _CHUNK_BYTES = 1 << 20
 _ADDRESS = re.compile(r"(\w[\w.-]*|\[[0-9a-fA-F:]+\])(?::(\d{1,5}))?", re.ASCII)
+logging.getLogger("paramiko").addHandler(logging.NullHandler())  # or it prints a traceback for a lost connection
 
 
 class Login(NamedTuple):
@@ -143,9 +146,19 @@ class FileServer(ABC):
     def move(self, key: str, to_server: str, to_key: str) -> None:
         self.head(key)
         with self._explaining("move", key):
-            self._make_folder(posixpath.dirname(_path(to_key)))
-            self.delete(to_key)  # SFTP renames onto nothing that exists
-            self._client.rename(_path(key), _path(to_key))
+            self._make_folder(posixpath.dirname(target := _path(to_key)))
+            if self._find(target) is None:
+                self._client.rename(_path(key), target)
+                return
+            # SFTP renames onto nothing that exists. And the target may be this very file, by a link or another case.
+            self.head(to_key)
+            self._client.rename(target, aside := f"{target}.{uuid4().hex[:8]}.old")
+            try:
+                self._client.rename(_path(key), target)
+            except self._errors:
+                self._client.rename(aside, target)
+                raise
+            self._client.remove(aside)
 
     def _find(self, path: str) -> Any:
         try:

@@ -39,7 +39,9 @@ def cli(spec: Spec) -> Action:
         if "{{" in (written := spec.parsed("projectDir", _folder) or "."):
             raise spec.error("projectDir", "with loadManifest, projectDir cannot be a template. Write it out.")
         files[f"{written}/target/manifest.json"] = earlier
-    env = {"DBT_PROJECT_DIR": lambda scope: f"{scope['workingDir']}/{project(scope)}"} if "projectDir" in spec else {}
+    env = {"DBT_USE_COLORS": lowering.constant("false")}
+    if "projectDir" in spec:
+        env["DBT_PROJECT_DIR"] = lambda scope: f"{scope['workingDir']}/{project(scope)}"
     tool = scripts.Tool(bare=False, env=env, files=files, collect=collect)
     return scripts.lower(spec, spec.list("commands"), scripts.SHELL, tool=tool)
 

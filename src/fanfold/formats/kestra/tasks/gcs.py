@@ -114,7 +114,7 @@ def delete(spec: Spec) -> Action:
 
 def delete_list(spec: Spec) -> Action:
     async def perform(given: Given, scope: Scope, context: Context) -> dict[str, Any]:
-        found = (await gcs.look(given, context))["objects"]
+        found = (await gcs.look(given, context))["objects"][: given["limit"]]
         if given["needed"] and not found:
             raise Failure(f"nothing under {given['uri']} matches, and errorOnEmpty is true.", kind="storage")
         for each in found:
@@ -122,7 +122,7 @@ def delete_list(spec: Spec) -> Action:
         return {"count": len(found), "size": sum(each["size"] for each in found)}
 
     gcs = _Gcs(spec)
-    given = gcs.listing(None, "errorOnEmpty", "concurrent") | {"limit": lowering.constant(None)}
+    given = gcs.listing(None, "errorOnEmpty", "concurrent")
     return spec.effect(perform, given | {"needed": spec.setting("errorOnEmpty", boolean, False)})
 
 

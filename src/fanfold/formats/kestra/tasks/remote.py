@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 from fanfold import units
+from fanfold.errors import DataError
 from fanfold.formats import java_regex, lowering
 from fanfold.formats.fields import one_of
 from fanfold.formats.kestra import storage
@@ -83,7 +84,10 @@ class Service(ABC):
 
     def downloads(self, *keys: str) -> Action:
         async def perform(given: Given, scope: Scope, context: Context) -> list[Any]:
-            return _first((await self.look(given, context))["objects"], given["limit"], context)
+            found = _first((await self.look(given, context))["objects"], given["limit"], context)
+            if len({self.described(each)["name"] for each in found}) < len(found):
+                raise DataError("two of the files have one name, which `outputFiles` cannot hold. Narrow the listing.")
+            return found
 
         def output(scope: Scope) -> dict[str, Any]:
             found = scope["steps"][f"{spec.id}:download"][self.members]

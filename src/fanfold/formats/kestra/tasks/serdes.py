@@ -3,14 +3,16 @@
 import codecs
 import csv
 import datetime as dt
+import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from decimal import Decimal
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from fanfold import sources, units
-from fanfold.errors import Position, SourceError
+from fanfold.errors import DataError, Position, SourceError
 from fanfold.formats.fields import boolean, one_of
 from fanfold.formats.kestra import properties, storage
 from fanfold.formats.kestra.pebble import dates, to_text
@@ -141,24 +143,52 @@ def excel_to_ion(spec: Spec) -> Action:
 
 
 def ion_to_excel(spec: Spec) -> Action:
-    from fanfold.sources.workbooks import writer
+    async def perform(given: Given, scope: Scope, context: Context) -> dict[str, Any]:
+        named = given["from"] if isinstance(given["from"], dict) else {given["sheetsTitle"]: given["from"]}
+        sheets = {title: storage.find(scope, uri, f"{spec.position('from')}: from") for title, uri in named.items()}
+        path = context.new_folder() / "converted.xlsx"
+        return {"uri": storage.uri_of(scope, path), "size": await in_thread(context, _write_book, path, sheets, given)}
 
-    def convert(given: Given, path: Path) -> int:
-        def pages() -> Iterator[list[list[Any]]]:
-            for chunk in chunked(chain(first, records)):
-                if not all(isinstance(record, dict) for record in chunk):
-                    raise SourceError("each record must be a map.", Position(given["from"].name))
-                counts.append(len(chunk))
-                yield [[record.get(name) for record in chunk] for name in names]
+    own: dict[str, Setting] = {"sheetsTitle": (to_text, "Sheet"), "header": (boolean, True), **_ZONE}
+    spec.takes("from", "styles", "charset", *own).need("from")
+    return spec.effect(perform, {"from": spec.value("from")} | {key: spec.setting(key, *own[key]) for key in own})
 
-        records = _ion_records(given)
-        first = list(islice(records, 1))
-        names = list(first[0]) if first and isinstance(first[0], dict) else []
-        counts: list[int] = []
-        writer.write_table(path, names if given["header"] and names else None, pages())
-        return sum(counts)
 
-    return _conversion(spec, convert, lambda given: ".xlsx", header=(boolean, True), styles=(boolean, True), **_ZONE)
+def _write_book(path: Path, sheets: dict[str, storage.Stored], given: Given) -> int:
+    from xlsxwriter import Workbook
+    from xlsxwriter.exceptions import XlsxWriterException
+
+    def put(sheet: Any, row: int, values: Iterable[Any]) -> None:
+        for column, value in enumerate(values):
+            is_exact = type(value) in (int, float, Decimal) and math.isfinite(value) and abs(value) < 10**15
+            if isinstance(value, dt.date):
+                fault = sheet.write_datetime(row, column, value, styles[type(value) is dt.date])
+            elif is_exact or value is None or isinstance(value, bool):
+                fault = sheet.write(row, column, value)
+            else:
+                fault = sheet.write_string(row, column, to_text(value))
+            if fault:
+                raise DataError(
+                    f"row {row + 1} does not fit a sheet: it has 1,048,576 rows, and a cell 32,767 letters."
+                )
+
+    count = 0
+    try:
+        with Workbook(path, {"constant_memory": True, "remove_timezone": True}) as book:
+            styles = [book.add_format({"num_format": each}) for each in ("yyyy-mm-dd hh:mm:ss", "yyyy-mm-dd")]
+            for title, file in sheets.items():
+                sheet, names = book.add_worksheet(str(title)), None
+                for row, record in enumerate(_ion_records(given | {"from": file}), given["header"]):
+                    if not isinstance(record, dict):
+                        raise SourceError(f"a record is {type_name(record)}, not a map.", Position(file.name))
+                    if names is None:
+                        names = list(record)
+                        put(sheet, 0, names if given["header"] else ())
+                    put(sheet, row, map(record.get, names))
+                    count += 1
+    except XlsxWriterException as error:
+        raise DataError(f"the workbook cannot be written: {error}") from None
+    return count
 
 
 def csv_to_ion(spec: Spec) -> Action:
