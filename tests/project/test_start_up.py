@@ -12,7 +12,7 @@ fanfold.api.nested fanfold.cache fanfold.cli.serve fanfold.engine.caching fanfol
 fanfold.engine.fanout.growth fanfold.engine.fanout.keyed fanfold.engine.fanout.reuse fanfold.engine.fanout.sinking
 fanfold.engine.fanout.stream fanfold.executors.processes fanfold.formats.kestra fanfold.plan.lineage
 fanfold.replication fanfold.server fanfold.sinks.table fanfold.storage.bucket fanfold.tasks.http fanfold.tasks.pause
-fanfold.engine.fanout.splitting fanfold.tasks.sql fanfold.web
+fanfold.api.live fanfold.engine.fanout.splitting fanfold.tasks.sql fanfold.web
 """
 FLOW = """steps: [{each: {file: items.jsonl}, steps: [{set: "{{ item.id }}"}], save: out.jsonl}]"""
 COMMAND = "from fanfold.__main__ import main; sys.argv[1:] = {!r}; main()"

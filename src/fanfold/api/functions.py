@@ -16,13 +16,11 @@ from fanfold.api.frames import Index, index_of
 from fanfold.api.handle import Run, StartedRun
 from fanfold.api.home import prune
 from fanfold.api.launch import Job, launch
-from fanfold.api.live import Live
 from fanfold.api.owner import Owner
 from fanfold.api.reporting import Reporter, run_in_foreground
 from fanfold.api.sameness import file_mark, function_mark, items_for, read_ahead, records_in
 from fanfold.api.view import Home
 from fanfold.errors import BusyError, SourceError, UsageError
-from fanfold.executors.caller_loop import CallerLoop
 from fanfold.journal import Catalogue, Journal
 from fanfold.plan.options import JobOptions, Limits, StartOptions, chosen, declared
 from fanfold.tasks.python.plain import plain
@@ -32,6 +30,7 @@ from fanfold.values import type_name
 
 if TYPE_CHECKING:
     from fanfold.api.nested import NestedRun
+    from fanfold.executors.caller_loop import CallerLoop
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -134,6 +133,9 @@ def start(
     """
     if (recorder := Recorder.current()) and not (name or home):
         return _nested(recorder, source, function, read, options)
+    from fanfold.api.live import Live
+    from fanfold.executors.caller_loop import CallerLoop
+
     caller = CallerLoop(loop) if (loop := asyncio._get_running_loop()) else None
     if caller and type(source) is list:  # it is read on another thread, while the caller goes on
         source = source.copy()
@@ -153,7 +155,7 @@ def _launch(
     name: str | None,
     home: Home,
     options: dict[str, Any],
-    caller: CallerLoop | None,
+    caller: "CallerLoop | None",
 ) -> Owner:
     fresh, index = bool(options.get("fresh")), index_of(source)
     resume = bool(options.get("resume", name and not fresh))

@@ -100,7 +100,8 @@ class Attempt(Current):
                 await self.recorder.wait()
                 await self.recorder.check_fanouts_async()
                 self.recorder.check_awaited()
-            return self._marked(_in_order(result, self._rows) if self._rows else result)
+            result = _in_order(result, self._rows) if self._rows else result
+            return result if type(result) in _AS_THEY_ARE else self._marked(result)
 
 
 UNFINISHED = (CoroutineType, AsyncGeneratorType)
