@@ -191,6 +191,8 @@ def test_secrets_reach_no_log_and_no_file(home, monkeypatch, server):
         "variables: {api_token: MARKED}\n" + NOTHING,
         "pluginDefaults: [{type: ~aws.s3, values: {secretKeyId: MARKED}}]\n" + NOTHING,
         "pluginDefaults: [{type: ~jdbc, values: {url: 'jdbc:postgresql://db/x?user=a&password=MARKED'}}]\n" + NOTHING,
+        "pluginDefaults: [{type: ~azure, values: {connectionString: 'AccountName=a;AccountKey=MARKED'}}]\n" + NOTHING,
+        """pluginDefaults: [{type: ~gcp, values: {serviceAccount: '{"a": "PRIVATE KEY-----MARKED"}'}}]\n""" + NOTHING,
         "inputs: [{id: pin, type: SECRET, defaults: MARKED}]\n" + SHOW,
         "tasks: [{id: a, type: ~scripts.shell.Script, env: {DB_PASSWORD: MARKED}, script: echo $DB_PASSWORD}]",
         "tasks: [{id: a, type: ~scripts.shell.Script, env: {DB: 'mysql://me:MARKED@db/x'}, script: echo $DB}]",

@@ -18,6 +18,7 @@ _PERHAPS = lazy_pattern(
     r"(?!.*(idempotency|sort|partition|primary|cache|public))(.*key|(.*[-_])?(auth|pass|pwd|sig|signature|credentials?))",
     re.IGNORECASE,
 )
+_MAY_HOLD_KEY = lazy_pattern(r"service_?account|connection_?string|keyfile", re.IGNORECASE)
 _NO_CREDENTIAL = lazy_pattern(r"true|false|yes|no|on|off|none|null|-?\d{1,5}(\.\d+)?|", re.IGNORECASE)
 _URL = lazy_pattern(r"([\w+:]+://|\{\{[^{}]*\}\}/)[^\n]*$")
 _IN_QUERY = lazy_pattern(r"[?&]([\w-]+)=([^&#\s{}]+)(?=[&#]|$)")
@@ -106,6 +107,8 @@ def _is_credential(name: str, value: str) -> bool:
         return False  # such as a model's stop token
     if CREDENTIAL.fullmatch(name):
         return not _NO_CREDENTIAL.fullmatch(value)
+    if _MAY_HOLD_KEY.fullmatch(name):
+        return bool(re.search("PRIVATE KEY-----|AccountKey=|SharedAccessSignature=", value))
     return bool(_PERHAPS.fullmatch(name)) and _looks_random(value)
 
 
