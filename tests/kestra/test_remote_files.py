@@ -1,6 +1,7 @@
 """Files on SFTP and FTP servers, in Google's and Azure's stores and in MinIO; and the native task below them."""
 
 import json
+import sys
 
 import pytest
 from real.azurite import ACCOUNT, KEY, azurite_server, container  # noqa: F401
@@ -10,6 +11,7 @@ from real.ssh import ssh  # noqa: F401
 from support import wait_until, write
 
 import fanfold
+from fanfold.errors import WorkflowError
 
 from .flows import run, said, save
 
@@ -123,6 +125,15 @@ def test_the_native_task_checks_the_server(served, monkeypatch):
         write(".ssh/known_hosts", "")
         monkeypatch.delenv("SSL_CERT_FILE", raising=False)
         assert {"sftp": "host key", "ftps": "certificate"}[served.scheme] in fanfold.run(flow).error
+
+
+def test_a_missing_library_refuses_a_task_at_load_and_only_stops_a_trigger(monkeypatch):
+    monkeypatch.setitem(sys.modules, "paramiko", None)
+    login = "id: t, host: 127.0.0.1, password: the-password, from: in"
+    with pytest.raises(WorkflowError, match=r"fanfold\[sftp\]"):
+        run(f"tasks: [{{type: ~fs.sftp.List, {login}}}]")
+    ended = run(f"tasks: [{{id: a, type: .debug.Return}}]\ntriggers: [{{type: ~fs.sftp.Trigger, {login}}}]")
+    assert ended.state == "success"
 
 
 def test_a_private_key_logs_in(ssh):

@@ -8,7 +8,7 @@ from pathlib import Path
 from threading import Event
 from typing import Any, Literal, TypeVar
 
-from fanfold.errors import DataError, Failure, suggest
+from fanfold.errors import DataError, Failure, require, suggest
 from fanfold.storage import azure, gcs, remote_file, s3
 from fanfold.storage.bucket import Bucket
 from fanfold.storage.servers import SERVERS, FileServer, Login
@@ -28,6 +28,13 @@ _CREDENTIALS: dict[str, tuple[str, ...]] = {
     "az": azure.Access._fields,
     "sftp": Login._fields,
     **dict.fromkeys(("ftp", "ftps"), ("username", "password", "verify")),
+}
+_LIBRARIES = {  # a module of each scheme, and its extra
+    "s3": ("botocore", "s3"),
+    "gs": ("google.auth", "gcs"),
+    "az": ("azure.storage.blob", "azure"),
+    "sftp": ("paramiko", "sftp"),
+    **dict.fromkeys(("ftp", "ftps"), ("ftputil", "ftp")),
 }
 _ONLY_FOR = {
     **dict.fromkeys(("regexp", "recursive", "limit"), ("list",)),
@@ -176,9 +183,14 @@ def _parts(uri: str) -> tuple[str, str, str]:
     return scheme, name, key
 
 
+def require_library(scheme: str) -> None:
+    require(*_LIBRARIES[scheme])
+
+
 def _check(options: Mapping[str, Any], folder: Path) -> None:
     if (uri := options.get("uri")) is not None:
         own = _CREDENTIALS[scheme := _parts(uri)[0]]
+        require_library(scheme)
         for name in (name for names in _CREDENTIALS.values() for name in names if name not in own):
             if options.get(name) is not None:
                 raise ValueError(f"`{name}` does not apply to {scheme}://.")

@@ -24,6 +24,7 @@ _SECRETS = {
 
 
 class _Blobs(remote.Service):
+    scheme = "az"
     access_keys = (*_SECRETS.values(), "endpoint", "sharedKeyAccountName", "container")
     selection_keys = ("prefix", "delimiter", "filter")
     pattern_key, target_key = "regexp", "moveTo"

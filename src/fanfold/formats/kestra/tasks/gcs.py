@@ -21,6 +21,7 @@ from fanfold.values import Scope
 
 
 class _Gcs(remote.Service):
+    scheme = "gs"
     # The last two are often in the defaults of all of Google's plugins, and only some tasks read them.
     access_keys = ("serviceAccount", "projectId", "scopes", "location", "bucket")
     selection_keys = ("from", "listingType")

@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 from fanfold import units
-from fanfold.errors import DataError
+from fanfold.errors import DataError, UsageError, WorkflowError
 from fanfold.formats import java_regex, lowering
 from fanfold.formats.fields import one_of
 from fanfold.formats.kestra import storage
-from fanfold.formats.kestra.spec import Spec
+from fanfold.formats.kestra.spec import NeverFires, Spec
 from fanfold.formats.kestra.tasks.files import in_thread
 from fanfold.formats.kestra.triggers import Lowered
 from fanfold.plan import Action, Expr, Poll, Sequence, Step, Value
@@ -28,9 +28,14 @@ class Service(ABC):
     selection_keys: ClassVar[tuple[str, ...]]
     pattern_key: ClassVar[str] = "regExp"
     target_key: ClassVar[str] = "moveDirectory"
+    scheme: str
 
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
+        try:
+            files.require_library(self.scheme)
+        except UsageError as error:
+            raise (NeverFires if spec.around.in_trigger else WorkflowError)(error.reason, spec.at) from None
 
     @abstractmethod
     def access(self) -> Expr:

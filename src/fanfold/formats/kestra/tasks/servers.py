@@ -34,8 +34,8 @@ class _Server(remote.Service):
     selection_keys = ("from", "recursive", "sort")
 
     def __init__(self, spec: Spec) -> None:
-        super().__init__(spec)
         self.scheme = types.canonical(str(spec.get("type"))).split(".")[1]
+        super().__init__(spec)
 
     def access(self) -> Expr:
         spec = self.spec
