@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 from fanfold import units
-from fanfold.errors import DataError, UsageError, WorkflowError
+from fanfold.errors import DataError, WorkflowError
 from fanfold.formats import java_regex, lowering
 from fanfold.formats.fields import one_of
 from fanfold.formats.kestra import storage
@@ -34,8 +34,8 @@ class Service(ABC):
         self.spec = spec
         try:
             files.require_library(self.scheme)
-        except UsageError as error:
-            raise (NeverFires if spec.around.in_trigger else WorkflowError)(error.reason, spec.at) from None
+        except DataError as error:
+            raise (NeverFires if spec.around.in_trigger else WorkflowError)(str(error), spec.at) from None
 
     @abstractmethod
     def access(self) -> Expr:
