@@ -78,6 +78,8 @@ def test_endpoint_and_use_ssl_choose_the_address(dig, td, server, monkeypatch):
 
 
 def test_the_service_itself_over_https_is_the_default(dig, monkeypatch):
+    monkeypatch.delenv("TD_API_SERVER")
+
     async def instead_of_sending(options, context):
         raise Failure(f"{options.url}", retryable=False)
 
