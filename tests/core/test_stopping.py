@@ -159,6 +159,42 @@ def test_a_live_run_is_left_alone(cli, server, job):
     assert not server.repeated()
 
 
+@pytest.fixture
+def half_sent(cli, server):
+    write("ids.txt", "0\n1\n2\n3\n")
+    server.reply("/2", lambda request: running.popen.kill() if request.nth == 1 else 200)
+    running = cli.start(
+        "each", "ids.txt", "-j", "1", "--http", server.url + "/{{ item }}", "-H", "X-Api-Key: first-key"
+    )
+    running.wait(-signal.SIGKILL)
+    return fanfold.get().id
+
+
+@pytest.mark.parametrize(
+    ("source", "path", "more"),
+    [
+        ("ids.txt", "/{{item}}", ()),
+        ("./ids.txt", "/{{ item }}", ("-X", "get", "-H", "Accept: text/plain")),
+        ("ids.txt", "/{{ item | int }}", ("--resume",)),
+    ],
+)
+def test_a_retyped_command_does_not_repeat_an_interrupted_run(cli, server, half_sent, source, path, more):
+    assert f"fanfold resume {half_sent}" in cli.run("each", source, "--http", server.url + path, *more, code=2).stderr
+    assert server.hits["/0"] == 1
+    cli.run("each", source, "--http", server.url + path, *(word for word in more if word != "--resume"), "--fresh")
+    assert server.hits["/0"] == 2
+
+
+def test_other_work_on_the_source_of_an_interrupted_run_starts(cli, server, half_sent):
+    assert cli.run("each", "ids.txt", "--", "echo", "{{ item }}").stdout.split() == list("0123")
+
+
+def test_resume_on_another_source_starts_a_run(cli, server, half_sent):
+    write("more.txt", "7\n")
+    cli.run("each", "more.txt", "--resume", "--http", server.url + "/{{ item }}")
+    assert server.hits["/7"] == 1
+
+
 def test_other_inputs_make_another_job(cli, server):
     write("flow.yaml", "inputs: {n: int}\nsteps: [{http: \"{{ env('SERVER') }}/{{ inputs.n }}\"}]")
     gate = server.hold("/1")

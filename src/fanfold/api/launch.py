@@ -24,6 +24,7 @@ from fanfold.api.continuity import (
     find_project,
     keep_variables,
 )
+from fanfold.api.lookalikes import interrupted_lookalike
 from fanfold.api.owner import Owner
 from fanfold.api.ownership import Ownership
 from fanfold.api.sequels import has_reuse, latest_sample, needs_its_keys, reads_on
@@ -142,6 +143,8 @@ def launch(job: Job, *, resume: bool = False, fresh: bool = False, home: Home = 
         is_unread = any(fanout["reading"] for fanout in status["fanouts"]) or reads_on(job.plan, job.settings, ended)
         if is_unread or (status["state"] in ("failed", "cancelled") and needs_its_keys(job.plan)):
             return resume_run(ended, replace(job.settings, action="resume", update=is_unread), job=job)
+    if job.identity and not (fresh or stored or job.settings.sample or _latest(catalogue, fingerprints)):
+        _refuse_lookalike(catalogue, job, resume=resume)
 
     with ExitStack() as holding:
         executor = holding.enter_context(_executor(job.settings, job.definition, job.function))
@@ -216,6 +219,16 @@ def _was_interrupted(run: str, job: Job) -> UsageError:
         f"run {run} of this same job was interrupted, so nothing was started. "
         f"Add {resume} to continue it, or {fresh} to start again from the first item."
     )
+
+
+def _refuse_lookalike(catalogue: Catalogue, job: Job, *, resume: bool) -> None:
+    if run := interrupted_lookalike(catalogue, job.definition, Vault(job.all_secrets()), resume=resume):
+        go_on = f"fanfold.resume({run.id!r}, function=...)" if job.function else f"fanfold resume {run.id}"
+        raise UsageError(
+            f"run {run.id} was interrupted after {run.counts.success:,} items of this source had succeeded. This job "
+            f"is written differently and would run them again, so nothing was started. Continue that run as it was "
+            f"written with `{go_on}`, or give {_choices(job)[1]} to start from the first item."
+        )
 
 
 def _stored_job(job: Job) -> "StoredJob | None":
