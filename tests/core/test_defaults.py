@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
-from support import Reply, counts, crash, files_holding, read_csv, write, write_ids
+from support import Reply, counts, crash, files_holding, lines, read_csv, write, write_ids
 
 import fanfold
 from fanfold.errors import DataError, require
@@ -216,3 +216,19 @@ def test_a_missing_extra_is_found_before_anything_runs(home, monkeypatch, step, 
 def test_a_zero_that_may_mean_no_limit_is_refused(home, options, said):
     with pytest.raises(fanfold.FanfoldError, match=said):
         fanfold.each([1], str, **options)
+
+
+@pytest.mark.parametrize(
+    ("option", "wrong", "right"),
+    [("--result", "result.stdot", "result.stdout | trim"), ("--succeeds-when", "result.stdot", "result.stdout")],
+)
+def test_a_retry_corrects_an_expression_without_repeating_effects(cli, option, wrong, right):
+    command = ("--", "sh", "-c", "echo $0 | tee -a log", "{{ item }}")
+    cli.run("each", write("in.txt", "a\nb\n"), option, wrong, *command, code=1)
+    assert cli.run("retry", option, right).stdout.split() == ["a", "b"]
+    assert sorted(lines("log")) == ["a", "b"]
+
+
+def test_a_result_without_braces_is_an_expression_in_python_too():
+    run = fanfold.each([1, 2], lambda n: {"twice": 2 * n}, result="result.twice")
+    assert [row.result for row in run.results()] == [2, 4]

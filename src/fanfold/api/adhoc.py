@@ -35,6 +35,7 @@ from fanfold.plan.options import (
     JobOptions,
     StartOptions,
     Table,
+    as_template,
     check_known,
     chosen,
     parsed,
@@ -148,6 +149,8 @@ def described(
         action = {**action, "version": str(version)}
     if units.is_token_rate(starting.get("rate")):  # not a rate of items
         of_each["rate"] = starting.pop("rate")
+    if isinstance(result := of_each.get("result"), str):
+        of_each["result"] = as_template(result)
     if isinstance(batch := of_each.get("batch"), Mapping):
         of_each["batch"] = dict(batch)
     if globs := of_each.pop("depends_on", None):

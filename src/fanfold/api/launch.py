@@ -334,9 +334,19 @@ def _load(
         _learn_steps(journal, stored, run.function)
     definition = replace(stored, job=job.definition.job, options=job.definition.options) if job else stored
     definition = replace(definition, implement={**definition.implement, **implement})
-    definition = definition.reloaded() if settings.reloads else definition
+    definition = _corrected(definition, settings).reloaded() if settings.reloads else definition
     plan, metadata.known_steps = keep_ids(load(definition, run.function), metadata.known_steps)
     return definition, plan
+
+
+def _corrected(definition: Definition, settings: Settings) -> Definition:
+    """A job has no file to edit, and starting it anew would repeat its effects."""
+    given = {name: value for name in ("result", "succeeds_when") if (value := getattr(settings, name))}
+    if not given:
+        return definition
+    if not definition.job:
+        raise UsageError(f"--result and --succeeds-when are for a run of `each`. Edit {definition.entry} instead.")
+    return replace(definition, job=replace(definition.job, options=definition.job.options | given))
 
 
 def _learn_steps(journal: Journal, stored: Definition, function: Callable[[Any], Any] | None) -> None:

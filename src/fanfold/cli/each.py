@@ -141,8 +141,6 @@ def each(source: str | None, **given: Any) -> int:
         if not batch.strip("0"):
             raise click.UsageError("--batch takes a number of rows above 0, or a size such as 10MB.")
         chosen["batch"] = {"rows" if batch.isdigit() else "bytes": batch}
-    if result := given["result"]:
-        chosen["result"] = result if "{{" in result else "{{ " + result + " }}"
     how: dict[str, Any] = {"read": read} | {key: given[key] for key in ("labels", "flows", "trust_data")}
     if given["dry_run"]:
         with api.each_job(items, action, chosen, reads_late=True, **how) as job:

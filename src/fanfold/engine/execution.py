@@ -40,6 +40,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     indexes: list[int] | None = None  # the items of `step` to run, in place of `where`. With none, only stale steps run
     from_start: bool = True  # else the chosen items keep their checkpoints
     step: str | None = None
+    result: str | None = None  # in place of a job's own, as is the next
+    succeeds_when: str | None = None
     downstream: bool = False
     keep_stale: bool = False
     has_input: bool = False  # the command is the job's own, so a pipe that it names is the job's input

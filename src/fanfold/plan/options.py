@@ -23,6 +23,11 @@ class Option(Struct, frozen=True):
     repeats: bool = False  # its flag may be given several times
 
 
+def as_template(text: str) -> str:
+    """Without braces it is an expression, since the same text for every item is no result."""
+    return text if "{{" in text else "{{ " + text + " }}"
+
+
 class Table(NamedTuple):
     """Where `save` upserts the successful rows. `on` is a connection's name or URL, and `upsert` its key's columns."""
 
@@ -84,6 +89,8 @@ class RetryOptions(_Repair, total=False):
     cause: Annotated[int | None, Option("Only the items with this cause, as 'status' numbers it.", "N", units.whole)]
     where: Annotated[str | None, Option("Rerun all matching items from their first step.", "CONDITION")]
     step: Annotated[str | None, Option("The fan-out that --where applies to. Default: the last.", "ID")]
+    result: Annotated[str | None, Option("Correct the --result of a job from 'each'.", "TEMPLATE", as_template)]
+    succeeds_when: Annotated[str | None, Option("Correct its --succeeds-when.", "CONDITION")]
 
 
 class AttemptOptions(TypedDict, total=False):
