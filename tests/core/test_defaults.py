@@ -232,3 +232,8 @@ def test_a_retry_corrects_an_expression_without_repeating_effects(cli, option, w
 def test_a_result_without_braces_is_an_expression_in_python_too():
     run = fanfold.each([1, 2], lambda n: {"twice": 2 * n}, result="result.twice")
     assert [row.result for row in run.results()] == [2, 4]
+
+
+def test_an_option_that_is_called_like_a_task_is_an_option(flow):
+    run = flow("steps: [{id: a, run: touch made, files: made}]\noutputs: {name: '{{ steps.a.files[0].name }}'}")
+    assert run.outputs == {"name": "made"}

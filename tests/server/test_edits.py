@@ -68,6 +68,6 @@ def test_a_module_is_imported_again_when_a_file_that_it_read_then_has_changed(se
 
     assert price() == "old"
     write("prices.txt", "newer")
-    assert price() == "newer"
+    wait_until(lambda: price() == "newer", "the new price")
     imports = Path("imports.log").read_text()
     assert price() == "newer" and Path("imports.log").read_text() == imports

@@ -147,8 +147,9 @@ def _action(fields: Fields, ctx: CompileContext) -> tuple[str, Implementation | 
     keys, find = [str(key) for key in fields.source if key not in COMMON_KEYS], ctx.project.definition.implementation
     names = [key for key in keys if key in ACTIONS or key in tasks.BUILT_IN] or list(filter(tasks.find, keys))
     is_known, names = bool(names), names or list(filter(find, keys))
-    held = {key for name in names for key in (ACTIONS[name][1] if name in ACTIONS else ())}
-    names = [name for name in names if name not in held]
+    if is_known and len(names) > 1:  # an option may be called like an action, as the `files` of `run` is
+        held = {key for name in names for key in _lowering(name, None)[1] if key != name}
+        names = [name for name in names if name not in held] or names
     if len(names) > 1:
         raise fields.error(
             names[1], f"a step has one action, and this has {names[0]!r} and {names[1]!r}. Start a new step with '- '."
