@@ -324,3 +324,15 @@ def test_yes_is_refused_from_a_person_but_is_false_from_a_flow():
     save("child", declared)
     call = "{id: c, type: .flow.Subflow, namespace: shop.ops, flowId: child, inputs: {ok: 'yes'}}"
     assert said(f"tasks: [{call}]") == ['{"ok":false}']
+
+
+def test_a_flow_that_only_a_template_could_name_does_not_block_through_its_own_child():
+    save("bad", "tasks: [{id: t, type: ~no.Such}]")
+    save("middle", "tasks: [{id: t, type: .flow.Subflow, namespace: shop.ops, flowId: bad}]")
+    save("good", "tasks: [{id: t, type: .log.Log, message: hi}]")
+    flow = """
+        inputs: [{id: x, type: STRING}]
+        tasks: [{id: t, type: .flow.Subflow, namespace: shop.ops, flowId: "{{ inputs.x }}"}]
+        """
+    assert run(flow, {"x": "good"}).state == "success"
+    assert "the flow shop.ops/middle cannot run" in run(flow, {"x": "middle"}).error

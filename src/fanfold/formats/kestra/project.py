@@ -28,7 +28,8 @@ class Project(ProjectState):
         self._callable: dict[str, list[Flow]] = {}  # by name
         self._broken: dict[str, str] = {}  # why a flow that only a template could name cannot be called
         self._names: set[str] = set()
-        self._waiting: list[tuple[Flow, bool]] = []  # to be lowered, and whether it is sure to be needed
+        self._waiting: list[Flow] = []  # to be lowered
+        self._named: list[Flow] = []  # those that the flow being lowered calls by a written id
 
     def plan(self) -> Plan:
         entry = self._flow_at(self.definition.path)
@@ -75,7 +76,9 @@ class Project(ProjectState):
             chosen = max(same, key=lambda flow: (flow.revision == revision, flow.revision))
             if revision and chosen.revision != revision and (text := self.revisions.text(name, revision)):
                 chosen = Flow(self, chosen.path, text, revision)
-            self._waiting.append((self._register(chosen), id is not None))
+            self._waiting.append(chosen := self._register(chosen))
+            if id is not None:
+                self._named.append(chosen)
 
     def choose(self, namespace: str, id: str, revision: int | None) -> Flow:
         """Among those that are callable. Raises ValueError."""
@@ -105,17 +108,23 @@ class Project(ProjectState):
         return same[0] if same else flow
 
     def _lower_subflows(self, entry: Flow) -> None:
+        """An obstacle stops its flow, and those that call that by a written id. A template may never choose it."""
         report = self.findings
-        found = {entry: Findings()}
-        for flow, needed in self._waiting:  # which grows meanwhile
+        found, named = {entry: Findings()}, {entry: self._named}
+        for flow in self._waiting:  # which grows meanwhile
             if flow not in found:
                 self.findings = found[flow] = Findings()
+                self._named = named[flow] = []
                 flow.lower()
-            if found[flow].obstacles:
-                self._broken[flow.key] = str(next(iter(found[flow].obstacles)))
-            if needed:
-                report.add(Refused(found[flow]))
         self.findings = report
+        for flow in found:
+            needed = [flow]
+            for each in needed:  # which grows too
+                needed += [callee for callee in dict.fromkeys(named[each]) if callee not in needed]
+                if flow is entry:
+                    report.add(Refused(found[each]))
+                elif found[each].obstacles:
+                    self._broken.setdefault(flow.key, str(next(iter(found[each].obstacles))))
 
     def _flow_at(self, path: Path) -> Flow:
         if path not in self._files:
