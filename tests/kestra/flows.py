@@ -1,5 +1,6 @@
 """Writes Kestra flows for tests. In a type, `~` is short for `io.kestra.plugin.`, and `.` for `~core.`."""
 
+import json
 import re
 import textwrap
 from typing import Any
@@ -7,6 +8,8 @@ from typing import Any
 from support import write
 
 import fanfold
+
+X = "inputs: [{id: x, type: STRING}]"
 
 
 def save(id: str, text: str, path: str | None = None) -> str:
@@ -28,3 +31,11 @@ def said(text: str, inputs: dict[str, Any] | None = None, **options: Any) -> lis
     ended = run(text, inputs, **options)
     assert ended.state == "success", ended.error
     return logs(ended)
+
+
+def task(type: str, **properties: object) -> str:
+    return json.dumps({"id": "t", "type": f"io.kestra.plugin.{type}", **properties})
+
+
+def shown(*tasks: str, value: str = "outputs.t") -> str:
+    return f'{X}\ntasks: [{", ".join(tasks)}, {{id: show, type: .log.Log, message: "{{{{ {value} }}}}"}}]'

@@ -13,20 +13,11 @@ from support import Reply, files_holding, write
 
 from fanfold.formats.kestra.tasks import notify, servicenow
 
-from .flows import run, said
+from .flows import run, said, shown, task
 
 pytestmark = pytest.mark.usefixtures("home")
 
-X = "inputs: [{id: x, type: STRING}]"
 AWKWARD = 'it\'s $(touch ran) `touch ran` "a" \\n\nEND\ntouch ran'
-
-
-def task(type: str, **properties: object) -> str:
-    return json.dumps({"id": "t", "type": f"io.kestra.plugin.{type}", **properties})
-
-
-def shown(*tasks: str, value: str = "outputs.t") -> str:
-    return f'{X}\ntasks: [{", ".join(tasks)}, {{id: show, type: .log.Log, message: "{{{{ {value} }}}}"}}]'
 
 
 def remote(server, *commands: str, **login: object) -> str:

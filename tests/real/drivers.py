@@ -49,23 +49,28 @@ def clickhouse(server, tmp_path):
         yield server.url.removeprefix("http://")
 
 
+def service_account(server):
+    """The key of a Google account that gets its token from the server."""
+    from cryptography.hazmat.primitives import serialization as form
+    from cryptography.hazmat.primitives.asymmetric import rsa
+
+    pem = rsa.generate_private_key(65537, 2048).private_bytes(
+        form.Encoding.PEM, form.PrivateFormat.PKCS8, form.NoEncryption()
+    )
+    account = {"project_id": "shop", "client_email": "a@shop.example", "token_uri": f"{server.url}/token"}
+    server.reply("/token", {"access_token": "token", "expires_in": 3600})
+    return json.dumps({"type": "service_account"} | account | {"private_key": pem.decode()})
+
+
 class BigQuery:
     """A stand-in that notes the jobs, and answers each query with `fields` and `rows`, two rows a page."""
 
     def __init__(self, server):
-        from cryptography.hazmat.primitives import serialization as form
-        from cryptography.hazmat.primitives.asymmetric import rsa
-
-        pem = rsa.generate_private_key(65537, 2048).private_bytes(
-            form.Encoding.PEM, form.PrivateFormat.PKCS8, form.NoEncryption()
-        )
-        account = {"project_id": "shop", "client_email": "a@shop.example", "token_uri": f"{server.url}/token"}
-        self.key = json.dumps({"type": "service_account"} | account | {"private_key": pem.decode()})
         self.jobs, self.fields, self.rows, self.uploads = [], {}, [], []
         self.dataset = {}
         self.status = {"state": "DONE"}
         server.reply(".*", self._dataset)
-        server.reply("/token", {"access_token": "token", "expires_in": 3600})
+        self.key = service_account(server)
         server.reply(r".*/jobs\?.*", self._insert)
         server.reply(r".*/jobs/.*", lambda request: self._job())
         server.reply(r".*/jobs/.*/cancel.*", lambda request: {"job": self._job()})

@@ -31,7 +31,7 @@ class GoogleBucket(Bucket):
         self._project = None
         try:
             if service_account:
-                self._account = _account_of(service_account)
+                self._account = account_of(service_account, [_SCOPE])
                 self._project = self._account.project_id
             elif unsigned:
                 self._account = require("google.auth.credentials", "gcs").AnonymousCredentials()
@@ -113,10 +113,10 @@ class GoogleBucket(Bucket):
         return super()._entry(key, {**meta, "e_tag": meta["version"]})
 
 
-def _account_of(text: str) -> Any:
+def account_of(text: str, scopes: list[str]) -> Any:
     credentials = require("google.oauth2.service_account", "gcs").Credentials
     try:
-        return credentials.from_service_account_info(json.loads(text), scopes=[_SCOPE])
+        return credentials.from_service_account_info(json.loads(text), scopes=scopes)
     except (ValueError, AttributeError, TypeError):  # whose message could quote the key
         raise StorageError("the service account is not valid. Give the whole JSON text of its key file.") from None
 

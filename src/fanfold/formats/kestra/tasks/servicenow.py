@@ -1,17 +1,14 @@
 """ServiceNow's tables, on the `http` task."""
 
-import re
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any
 
 from fanfold import units
 from fanfold.formats import lowering
-from fanfold.formats.fields import one_of
 from fanfold.formats.kestra import properties
-from fanfold.formats.kestra.pebble import to_text
 from fanfold.formats.kestra.spec import Spec
 from fanfold.formats.kestra.tasks.files import store_ion
 from fanfold.formats.kestra.tasks.http import json_field
+from fanfold.formats.kestra.tasks.services import Given, fetch_type, segment
 from fanfold.plan import Action, Expr
 from fanfold.tasks import Context, http
 from fanfold.tasks.http.auth import Auth, Basic
@@ -19,7 +16,6 @@ from fanfold.tasks.http.request import HttpOptions
 from fanfold.values import Scope
 
 INSTANCE = "https://{}.service-now.com"
-Given = dict[str, Any]
 Shape = Callable[[Given, Given, Scope, Context], Awaitable[Given]]  # from the properties and the reply
 
 
@@ -35,7 +31,7 @@ def get(spec: Spec) -> Action:
     query |= {key: spec.setting(key, units.whole) for key in ("limit", "offset")}
     own = {
         "query": lambda scope: {f"sysparm_{key}": to for key, how in query.items() if (to := how(scope)) is not None},
-        "fetch": spec.setting("fetchType", one_of("FETCH", "FETCH_ONE", "STORE", "NONE")),
+        "fetch": fetch_type(spec, None),
     }
     return _request(spec, "GET", shape, own, *query, "fetchType")
 
@@ -45,7 +41,7 @@ def post(spec: Spec) -> Action:
 
 
 def update(spec: Spec) -> Action:
-    own = {"data": spec.structured("data", properties.mapping), "id": spec.setting("sysId", _name, needed=True)}
+    own = {"data": spec.structured("data", properties.mapping), "id": spec.setting("sysId", segment, needed=True)}
     return _request(spec, "PUT", _result, own, "data", "sysId")
 
 
@@ -53,7 +49,7 @@ def delete(spec: Spec) -> Action:
     async def shape(given: Given, reply: Given, scope: Scope, context: Context) -> Given:
         return {"deleted": reply["status"] == 204}
 
-    return _request(spec, "DELETE", shape, {"id": spec.setting("sysId", _name, needed=True)}, "sysId")
+    return _request(spec, "DELETE", shape, {"id": spec.setting("sysId", segment, needed=True)}, "sysId")
 
 
 async def _result(given: Given, reply: Given, scope: Scope, context: Context) -> Given:
@@ -80,12 +76,5 @@ def _request(spec: Spec, method: str, shape: Shape, own: Mapping[str, Expr], *ke
         "client_id": spec.text("clientId"),
         "client_secret": spec.credential("clientSecret"),
     }
-    where = {key: spec.setting(key, _name, needed=True) for key in ("domain", "table")}
+    where = {key: spec.setting(key, segment, needed=True) for key in ("domain", "table")}
     return spec.effect(perform, {**own, **where, "login": lowering.together(login)})
-
-
-def _name(value: Any) -> str:
-    """It is a part of the URL, which data must not lead elsewhere."""
-    if not re.fullmatch(r"[\w-]+", text := to_text(value), re.ASCII):
-        raise ValueError(f"{text[:80]!r} is not valid. Use letters, digits, - and _.")
-    return text

@@ -12,7 +12,7 @@ from fanfold.formats.kestra.spec import Spec
 from fanfold.formats.kestra.tasks.core import kept_levels
 from fanfold.formats.kestra.tasks.printed import Printed
 from fanfold.formats.kestra.tasks.scripts import joined
-from fanfold.formats.kestra.tasks.workdir import SHARED, WorkingDir
+from fanfold.formats.kestra.tasks.workdir import WorkingDir
 from fanfold.plan import Action
 from fanfold.tasks import Context, run
 from fanfold.tasks.base import Altered
@@ -43,8 +43,7 @@ def command(spec: Spec) -> Action:
         words = ["-F", given["config"], *_LOGINS[method], *given["host_keys"]]
         words += [word for flag in ("-l", "-p") if given[flag] for word in (flag, str(given[flag]))]
         argv = ["sh", "-ec", _START, "ssh", *words, "--", given["host"], given["script"]]
-        # A folder of its own, also in a WorkingDirectory, since it holds the key.
-        folder = WorkingDir({key: value for key, value in scope.items() if key != SHARED}, context)
+        folder = WorkingDir.for_keys(scope, context)
         printed, env = Printed(context.log, levels), {"KEY": given["key"], "ANSWER": given["answer"]}
         async with folder.filled():
             try:

@@ -1,15 +1,19 @@
-"""The tasks that are scripts around one command-line tool: AWS's, Google Cloud's, Terraform and Ansible."""
+"""The tasks around one command-line tool. Those of AWS, Google Cloud, Terraform and Ansible are scripts."""
 
 from collections.abc import Callable
 from typing import Any
 
+from fanfold.errors import Failure
 from fanfold.formats import lowering
 from fanfold.formats.fields import one_of
 from fanfold.formats.kestra.spec import Spec
 from fanfold.formats.kestra.tasks import scripts
 from fanfold.formats.kestra.tasks.printed import Printed
 from fanfold.formats.kestra.tasks.workdir import OWN
+from fanfold.json_parser import parse_json
 from fanfold.plan import Action
+from fanfold.tasks import Context, run
+from fanfold.tasks.base import Altered
 from fanfold.templates import Destination
 
 _KEYS = ("commands", "env", "docker", "taskRunner", "containerImage", "namespaceFiles", "inputFiles", "outputFiles")
@@ -75,6 +79,23 @@ class CallbackModule(CallbackBase):
         outputs = {"outputs": self.results, "playbooks": [{"plays": self.plays}]}
         print("::%s::" % json.dumps({"outputs": outputs}, default=str), flush=True)
 """
+
+
+async def answer_of(argv: list[str], context: Context, **options: Any) -> Any:
+    """The JSON that a client prints, or None if it prints nothing. That is data, so only its complaints are logged."""
+
+    def log(text: str, stream: str) -> None:
+        if stream == "stderr":
+            context.log(text, "warning")
+
+    try:
+        printed = (await run.perform(run.RunOptions(command=argv, **options), Altered(context, log=log)))["stdout"]
+        return parse_json(printed) if printed.strip() else None
+    except Failure as failure:
+        failure.output = None
+        raise
+    except ValueError:
+        raise Failure(f"what {argv[0]} printed is not JSON.", kind="output") from None
 
 
 def aws_cli(spec: Spec) -> Action:

@@ -103,6 +103,11 @@ class WorkingDir:
         self.path, self._scope, self._context = working_dir(scope), scope, context
         self._files: dict[Path, storage.Stored | Path | str] = {}
 
+    @classmethod
+    def for_keys(cls, scope: Scope, context: Context) -> "WorkingDir":
+        """A folder of its own, also in a WorkingDirectory, which is kept after a failure."""
+        return cls({key: value for key, value in scope.items() if key != SHARED}, context)
+
     async def add(self, files: Mapping[str, Any]) -> None:
         """What `staged_files` gave. A file is given as its content, a storage URI or a namespace file."""
         if "include" in files:
