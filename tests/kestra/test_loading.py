@@ -7,6 +7,7 @@ import pytest
 from support import files_holding, write
 
 import fanfold
+from fanfold import api
 from fanfold.api.workflows import prepare
 from fanfold.plan import Route, Schedule
 
@@ -336,3 +337,32 @@ def test_a_flow_that_only_a_template_could_name_does_not_block_through_its_own_c
         """
     assert run(flow, {"x": "good"}).state == "success"
     assert "the flow shop.ops/middle cannot run" in run(flow, {"x": "middle"}).error
+
+
+@pytest.mark.parametrize(
+    ("written", "advice"),
+    [("taskrun.value", "`parent.taskrun.value`"), ("outputs.a.value", "`currentEachOutput(outputs.a).value`")],
+)
+def test_a_common_mistake_in_a_loop_is_explained(written, advice):
+    flow = f"""
+        tasks:
+          - id: each
+            type: .flow.ForEach
+            values: [x]
+            tasks:
+              - {{id: a, type: .debug.Return, format: a}}
+              - {{id: b, type: .flow.Sequential, tasks: [{{id: c, type: .log.Log, message: "{{{{ {written} }}}}"}}]}}
+        """
+    assert advice in run(flow).error
+    assert run(flow.replace(written, advice.strip("`"))).state == "success"
+
+
+def test_a_trigger_for_only_some_changes_of_files_never_fires():
+    trigger = "{id: t, type: ~aws.s3.Trigger, bucket: b, action: NONE, on: CREATE}"
+    path = save("main", f"tasks: [{{id: a, type: .log.Log, message: a}}]\ntriggers: [{trigger}]")
+    assert "never fires: `on` takes" in api.inspect_file(path).notices[0]
+
+
+def test_an_invalid_value_is_the_same_obstacle_in_every_file():
+    paths = [save(id, "tasks: [{id: a, type: .flow.Sleep, duration: soon}]") for id in "ab"]
+    assert len({api.inspect_file(path).obstacles[0].kind for path in paths}) == 1

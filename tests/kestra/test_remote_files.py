@@ -100,7 +100,8 @@ def test_a_trigger_hands_over_new_files_and_then_moves_them(served, cli):
             tasks:
               - {id: put, type: ~fs.Upload, from: "{{ json(taskrun.value).path }}",
                  to: "out/{{ json(taskrun.value).name }}"}
-        triggers: [{id: new, type: ~fs.Trigger, from: in, interval: PT1S, action: MOVE, moveDirectory: done}]
+        triggers: [{id: new, type: ~fs.Trigger, from: in, interval: PT1S, on: CREATE, action: MOVE,
+                    moveDirectory: done}]
     """
     server = cli.start("serve", save("main", on(served, tasks)), "--port", "0")
     wait_until(lambda: served.files() == {"done/a.csv": "1", "out/a.csv": "1"}, "the upload")

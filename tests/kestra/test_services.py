@@ -173,6 +173,9 @@ def test_kubernetes_gets_only_metadata_and_status(kubectl, home):
     assert config["users"][0]["user"]["token"] == "the-cluster-token"
     assert not files_holding(home, "what-it-holds") + files_holding(home, "the-cluster-token")
     assert "is not a name" in error("kubernetes.kubectl.Get", "--all-namespaces", **own)
+    assert "needs an oauthToken" in error(
+        "kubernetes.kubectl.Get", "b", connection=connection | {"oauthToken": ""}, **own
+    )
 
 
 def test_data_adds_nothing_to_a_manifest(kubectl):

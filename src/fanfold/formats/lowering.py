@@ -55,7 +55,7 @@ def setting(template: Template, parser: Callable[[Any], Any], name: str, at: Pos
     try:
         return constant(read({}))
     except DataError as error:
-        raise WorkflowError(str(error)) from None
+        raise WorkflowError(error.reason, error.at) from None
 
 
 def task(kind: TaskType, options: Mapping[str, Expr], at: Position) -> Task:

@@ -76,6 +76,13 @@ def _before_the_run(spec: Spec, shape: Value, render: Expr) -> Expr:
     return lambda scope: render({**spec.flow.constants, **scope, "trigger": shape.compute(scope)})
 
 
+def check_changes(spec: Spec) -> None:
+    """A trigger on files fires for new and changed ones. If it then takes them away, all that it sees are new."""
+    on = spec.parsed("on", one_of("CREATE_OR_UPDATE", "CREATE", "UPDATE"))
+    if on == "UPDATE" or (on == "CREATE" and spec.get("action", "NONE") == "NONE"):
+        raise NeverFires("`on` takes CREATE_OR_UPDATE, or CREATE with an `action`.", spec.position("on"))
+
+
 def after_flow(spec: Spec, **common: Any) -> Lowered:
     spec.takes("inputs", "states", "preconditions", "dependsOn", "mode")
     states, tests = spec.list("states") or _STATES.values(), lower_preconditions(spec)

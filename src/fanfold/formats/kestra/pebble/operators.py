@@ -64,12 +64,21 @@ def field(value: Any, key: Any, label: str = "the value") -> Any:
         for candidate in (key, to_text(key)):  # outputs are keyed by a loop's values, which are text
             if candidate in value:
                 return value[candidate]
-        raise access.no_field(label, key, value)
+        raise access.no_field(label, key, value, _if_in_loop(value, key, label))
     if is_list(value) and str(key).isdecimal():
         return access.field(value, int(key), label)
     if isinstance(value, (dt.date, dt.time)):
         return access.field(value, key, label)
     raise Miss(lambda: f"{label} is {type_name(value)}, which has no field {key!r}.{_if_json(value)}")
+
+
+def _if_in_loop(value: Mapping[Any, Any], key: Any, label: str) -> str:
+    """The two commonest mistakes in a loop, which fail in Kestra too."""
+    if (label, key) == ("taskrun", "value"):
+        return " Under an If or another group inside a loop, write `parent.taskrun.value`."
+    if label.startswith("outputs.") and isinstance(first := next(iter(value.values()), None), Mapping) and key in first:
+        return f" If that task is in a loop, write `currentEachOutput({label}).{key}`."
+    return ""
 
 
 def truth(value: Any) -> bool:

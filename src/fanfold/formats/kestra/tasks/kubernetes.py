@@ -4,6 +4,7 @@ import json
 import re
 from typing import Any
 
+from fanfold.errors import DataError
 from fanfold.formats import lowering
 from fanfold.formats.fields import boolean
 from fanfold.formats.kestra import properties
@@ -87,6 +88,9 @@ def _place(spec: Spec) -> dict[str, Expr]:
 
 def _config(given: Given) -> str:
     packed = {key: "".join((given[key] or "").split()) for key in ("caCertData", "oauthToken", *_CERTIFICATES)}
+    if not given["masterUrl"].startswith("http:") and not (packed["oauthToken"] or packed["clientKeyData"]):
+        # kubectl would ask for a password, and take the manifest for it.
+        raise DataError("the connection needs an oauthToken, or clientCertData and clientKeyData.")
     trust = (
         {"insecure-skip-tls-verify": True}
         if given["trustCerts"]

@@ -11,7 +11,7 @@ from fanfold.formats.fields import one_of
 from fanfold.formats.kestra import storage
 from fanfold.formats.kestra.spec import NeverFires, Spec
 from fanfold.formats.kestra.tasks.files import in_thread
-from fanfold.formats.kestra.triggers import Lowered
+from fanfold.formats.kestra.triggers import Lowered, check_changes
 from fanfold.plan import Action, Expr, Poll, Sequence, Step, Value
 from fanfold.storage.store import Missing
 from fanfold.tasks import Context, files
@@ -108,7 +108,8 @@ class Service(ABC):
             return {"objects": (await self.look(given, context))["objects"][: given["limit"]]}
 
         spec = self.spec
-        given = self.listing(None, "interval", "action", self.target_key, *keys)
+        given = self.listing(None, "interval", "on", "action", self.target_key, *keys)
+        check_changes(spec)
         if spec.get("action", "NONE") == "NONE":  # files that stay would hide all those after a limit for good
             given["limit"] = lowering.constant(None)
         request, seconds = lowering.together(given), spec.parsed("interval", units.duration) or 60

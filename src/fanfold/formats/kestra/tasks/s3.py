@@ -11,7 +11,7 @@ from fanfold.formats.fields import boolean, one_of
 from fanfold.formats.kestra import properties, storage, types
 from fanfold.formats.kestra.spec import Spec
 from fanfold.formats.kestra.tasks.files import in_thread, stored
-from fanfold.formats.kestra.triggers import Lowered
+from fanfold.formats.kestra.triggers import Lowered, check_changes
 from fanfold.plan import Action, Expr, Poll, Sequence, Step, Value
 from fanfold.tasks import Context, s3
 from fanfold.tasks.s3.options import S3Options
@@ -173,7 +173,8 @@ def downloads(spec: Spec) -> Action:
 
 
 def trigger(spec: Spec, **common: Any) -> Lowered:
-    access, selection = _access(spec, *_LIST_KEYS, "interval", "action", "moveTo"), _selection(spec)
+    access, selection = _access(spec, *_LIST_KEYS, "interval", "on", "action", "moveTo"), _selection(spec)
+    check_changes(spec)
     spec.parsed("filter", one_of("BOTH", "FILES"))
     steps = _fetching(spec, f"trigger:{spec.id}", access, lambda scope: scope["trigger"]["objects"])
     limit = spec.parsed("maxFiles", units.count) or spec.parsed("maxKeys", units.count)
