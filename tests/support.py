@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -222,6 +223,11 @@ def crash(running: Process, gate: Gate, held: int = 1) -> set[str]:
     running.kill()
     gate.release()
     return set(in_flight)
+
+
+def remove_home(home: Path) -> None:
+    """The watchdog of a killed run may still be tidying up in it."""
+    wait_until(lambda: shutil.rmtree(home, ignore_errors=True) or not home.exists(), "the home to be gone")
 
 
 class Server:

@@ -1,10 +1,10 @@
 import os
-import shutil
 from pathlib import Path
 
 import pytest
 from real.azurite import azurite_server, container  # noqa: F401
 from real.s3 import bucket, s3_server  # noqa: F401
+from support import remove_home
 
 SERVERS = [pytest.param(name, marks=pytest.mark.servers) for name in ("bucket", "container")]
 
@@ -26,7 +26,7 @@ def lose_machine(home, monkeypatch):
     """Deletes the home, and moves the project's folder."""
 
     def lose():
-        shutil.rmtree(home)
+        remove_home(home)
         os.rename(here := os.getcwd(), moved := Path(f"{here}-moved"))
         monkeypatch.chdir(moved)
 

@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 from robust.jobs import Job
 from robust.sweep import Sweep, main
-from support import Server
+from support import Server, remove_home
 
 import fanfold
 from fanfold.replication.compression import zstd
@@ -88,13 +88,13 @@ class Losses(Sweep):
         )
 
     def _after_command(self, folder: Path) -> Path:
-        shutil.rmtree(folder / "home", ignore_errors=True)
+        remove_home(folder / "home")
         shutil.rmtree(moved := folder.with_name(f"{folder.name}-moved"), ignore_errors=True)
         return folder.rename(moved)
 
     def _outcome(self, job: Job, folder: Path) -> dict[str, Any]:
         """As the store alone tells it."""
-        shutil.rmtree(folder / "home")
+        remove_home(folder / "home")
         fanfold.get(home=folder / "home", state_store=self._place)
         stored = b"".join(contents(self._place))
         assert b"CREATE TABLE items" in stored

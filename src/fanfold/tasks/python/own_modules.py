@@ -21,6 +21,7 @@ class OwnModules:
         self.folders: set[str] = set()  # put on the path for workflows, so whatever comes from them is theirs
         self.edits = 0
         self._names: set[str] = set()
+        self._libraries: set[str] = set()  # a program may have thousands, which are looked at once
         self._sources: dict[str, bytes | None] = {}  # by file, what was imported; None if that is not known
         self._bytecode: list[str] = []
         self._data: dict[str, tuple[int, ...] | None] = {}  # by file, how it was when it was read; None if written
@@ -90,7 +91,8 @@ class OwnModules:
         """Those that are inside functions."""
         since, self._looked = self._looked, time.time_ns()
         if folders := tuple(folder + os.sep for folder in list(self.folders)):
-            others = set(sys.modules) - self._names
+            others = set(sys.modules) - self._libraries - self._names
+            self._libraries.update(name for name in others if is_library(_file(name)))
             self.note([name for name in others if (_own_file(name) or "").startswith(folders)], since)
 
 
@@ -112,9 +114,13 @@ def _stamp(file: str) -> tuple[int, ...]:
     return ()
 
 
-def _own_file(name: str) -> str | None:
+def _file(name: str) -> str:
     file = attributes(sys.modules.get(name)).get("__file__")
-    return file if isinstance(file, str) and file.endswith(".py") and not is_library(file) else None
+    return file if isinstance(file, str) else ""
+
+
+def _own_file(name: str) -> str | None:
+    return file if (file := _file(name)).endswith(".py") and not is_library(file) else None
 
 
 def _source(file: str) -> bytes:
