@@ -122,6 +122,16 @@ def test_where_runs_the_chosen_rows_of_a_split_batch_again_and_no_others(flow):
     assert sorted(lines("paid")) == ["0123", "4", "4", "5", "6", "6", "7"]
 
 
+def test_where_takes_all_or_none_of_the_rows_for_which_an_effect_has_succeeded(flow):
+    run = flow(charge_and_book())
+    write("mended", "")
+    with pytest.raises(fanfold.UsageError, match="'charge' has succeeded for rows 0 to 3 together"):
+        fanfold.retry(run, where="index == 2")
+    assert fanfold.retry(run, where="index >= 4").counts.failed == 4
+    assert fanfold.retry(run).counts.success == 8
+    assert sorted(lines("paid")) == ["0123", "4567", "4567"]
+
+
 @pytest.mark.parametrize("command", ["resume", "retry"])
 def test_a_crash_between_halves_repeats_only_the_half_in_flight(cli, server, command):
     server.reply(".*5.*", 400)

@@ -22,7 +22,7 @@ from msgspec import Struct
 from fanfold.engine.execution import Execution
 from fanfold.engine.unwinding import Stale
 from fanfold.errors import DataError, Failure, JournalError
-from fanfold.journal import NOTHING, Checkpoint, Checkpoints, FanOut, Part, Standing, State
+from fanfold.journal import NOTHING, Checkpoint, Checkpoints, FanOut, Journal, Part, Standing, State
 from fanfold.journal.identities import serial_of
 from fanfold.journal.records import Carry
 from fanfold.plan import Each, Expr, ScopePath, Step, has_effects, steps_in
@@ -270,16 +270,6 @@ class ReplayState:
             return False
         return earlier.request == request and not self._edited(earlier, step)
 
-    def effects_done(self, ids: Collection[str], rejected: Collection[str]) -> list[str]:
-        """The names of the steps with these ids, and of functions' calls, that have succeeded under the prefix."""
-        done = []
-        for (path, part), checkpoint in self.run.journal.checkpoints(self.key, self.prefix).items():
-            if part in (Part.OUTPUT, Part.FANOUT) and checkpoint.state not in (State.FAILED, Standing.VOID):
-                name, is_call, _ = path.rpartition(".")[2].partition(CALL_MARK)
-                if (is_call or name in ids) and not _is_among(path.removeprefix(self.prefix), rejected):
-                    done.append(name)
-        return done
-
     def reads_digest(self, step: Step, scope: Scope) -> int:
         """Before an effect starts. What led to it is written now, so that no commit holds the one without the other."""
         if self.unwritten:
@@ -524,6 +514,19 @@ class ReplayState:
 
 
 _slots_of = attrgetter(*ReplayState.__slots__)
+
+
+def effects_done(
+    journal: Journal, key: int, prefix: str, ids: Collection[str], rejected: Collection[str] = ()
+) -> list[str]:
+    """The names of the steps with these ids, and of functions' calls, that have succeeded under an item's prefix."""
+    done = []
+    for (path, part), checkpoint in journal.checkpoints(key, prefix).items():
+        if part in (Part.OUTPUT, Part.FANOUT) and checkpoint.state not in (State.FAILED, Standing.VOID):
+            name, is_call, _ = path.rpartition(".")[2].partition(CALL_MARK)
+            if (is_call or name in ids) and not _is_among(path.removeprefix(prefix), rejected):
+                done.append(name)
+    return done
 
 
 def unused_calls(checkpoints: Checkpoints, prefix: str, was_made: Callable[[str], bool]) -> int:

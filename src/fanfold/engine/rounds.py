@@ -1,14 +1,15 @@
 """Beginning a new round of a run: which of its items run again. Nothing is stored unless all of it is in order."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from fanfold.engine.execution import Settings
 from fanfold.engine.host import OutsideHost
 from fanfold.engine.replay import CALL_MARK
 from fanfold.errors import Failure, Position, UsageError
 from fanfold.journal import FanOut, Journal, State, find_fanout, numbered_causes
-from fanfold.plan import Each, Expand, Plan, all_steps
+from fanfold.plan import Each, Expand, Plan, Step, all_steps
+from fanfold.plan.walking import effect_ids
 from fanfold.templates import HOST, Compiler
 
 _ROW = ("index", "item", "state", "result", "error")
@@ -43,16 +44,29 @@ def begin_round(plan: Plan, journal: Journal, settings: Settings) -> None:
         is_split = fanout.shape.cuts is not None
         if not journal.restart(fanout, indexes, forget=settings.from_start and not is_split):
             raise UsageError(f"no item of {fanout.shape.address!r} meets --where, so nothing was run.")
+        if is_split:
+            _regroup(plan, fanout, journal, from_start=settings.from_start)
         journal.revise(fanout, round)
         if settings.from_start:
-            if is_split:
-                from fanfold.engine.fanout.splitting import forget_chosen
-
-                forget_chosen(fanout, journal)
             fanout.tally.restarted_at = time.time()
     else:
         return
     fanout.tally.stop = None
+
+
+def _regroup(plan: Plan, fanout: FanOut, journal: Journal, *, from_start: bool) -> None:
+    from fanfold.engine.fanout.splitting import check_chosen, forget_chosen
+
+    declared = _declarations(all_steps(plan), fanout)
+    if not any(each.failures.split_repeats for each in declared):
+        check_chosen(fanout, journal, {id for each in declared for id in effect_ids(each.body, plan.workflows)})
+    if from_start:
+        forget_chosen(fanout, journal)
+
+
+def _declarations(steps: Iterable[Step], fanout: FanOut) -> list[Each]:
+    same = (step.action for step in steps if step.id and f".{fanout.shape.address}".endswith(f".{step.id}"))
+    return [each for each in same if isinstance(each, Each)]
 
 
 def _within(fanout: FanOut, indexes: list[int]) -> list[int]:
@@ -68,9 +82,8 @@ def _check_fit(plan: Plan, fanouts: list[FanOut]) -> None:
         shape = fanout.shape
         if CALL_MARK in shape.address:  # a function has made it
             continue
-        same = [step.action for step in steps if step.id and f".{shape.address}".endswith(f".{step.id}")]
         form = (shape.records is not None, shape.cuts is not None)
-        if not any(isinstance(each, Each) and _form(each) == form for each in same):
+        if form not in map(_form, _declarations(steps, fanout)):
             raise UsageError(
                 f"the workflow no longer has the fan-out {shape.address!r} as this run stored it: its id, 'batch' or "
                 "'split_failed' has changed. Nothing was changed. Undo that edit, or start a new run with --fresh."

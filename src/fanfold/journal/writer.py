@@ -287,8 +287,8 @@ class Journal(Reader):
         sql = "SELECT DISTINCT item, substr(path, 1, instr(path, '.')) FROM checkpoints WHERE item >= ? AND item < ?"
         return self.query(sql, item_key(fanout.id), item_key(fanout.id + 1))
 
-    def has_chosen(self, start: int, stop: int) -> bool:
-        return bool(self.query("SELECT 1 FROM chosen WHERE key >= ? AND key < ? LIMIT 1", start, stop))
+    def chosen_keys(self, start: int, stop: int) -> list[int]:
+        return [key for (key,) in self.query("SELECT key FROM chosen WHERE key >= ? AND key < ?", start, stop)]
 
     def end_item(
         self,

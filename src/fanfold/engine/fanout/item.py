@@ -11,7 +11,7 @@ from fanfold.engine.dispatch import RUNNERS
 from fanfold.engine.fanout.copies import ItemCopies
 from fanfold.engine.fanout.saving import layout_of
 from fanfold.engine.limits import RateLimiter
-from fanfold.engine.replay import ReplayState
+from fanfold.engine.replay import ReplayState, effects_done
 from fanfold.engine.steps import await_detached, blame, handle
 from fanfold.engine.unwinding import Stale
 from fanfold.errors import DataError, Failure, Halt
@@ -197,7 +197,8 @@ class ItemRunner:
         if self.fanout.shape.cuts is None or len(scope[self.each.name]) == 1 or not failure.concerns_item:
             return ""
         rejected = self._effects_judged(replay) if failure.kind == "succeeds_when" else ()
-        done = replay.effects_done(effect_ids(self.each.body, replay.run.plan.workflows), rejected)
+        ids = effect_ids(self.each.body, replay.run.plan.workflows)
+        done = effects_done(self.journal, replay.key, replay.prefix, ids, rejected)
         if done and not self.failures.split_repeats:
             return f"not split, since {done[0]!r} has succeeded for the batch (`split_repeats` lets it run again): "
         replay.run.repeated += len(done)

@@ -5,14 +5,16 @@ A group of rows has its checkpoints under its name. Once it has any, those rows 
 
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from hashlib import blake2b
 from itertools import groupby
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from fanfold.engine.fanout.entries import Entry
 from fanfold.engine.fanout.item import Halve, ItemRunner
-from fanfold.engine.replay import ReplayState
+from fanfold.engine.replay import ReplayState, effects_done
+from fanfold.errors import UsageError
 from fanfold.journal import Cause, FanOut, Journal, State, item_key
 from fanfold.journal.identities import serial_of
 from fanfold.journal.writer import CHUNK_ROWS
@@ -57,10 +59,40 @@ def in_batches(rows: Iterator[Entry], cuts: Iterator[list[int]], *, fresh: bool)
 
 def forget_chosen(fanout: FanOut, journal: Journal) -> None:
     """What was recorded for the groups that hold a chosen row. The rest of their batches keep theirs."""
-    for key, name in journal.prefixes_in(fanout):
-        for group in _groups([name]):
-            if journal.has_chosen(item_key(fanout.id, group.first), item_key(fanout.id, group.last + 1)):
+    for key, groups in _recorded_groups(fanout, journal):
+        for group in groups:
+            if _chosen_in(group, fanout, journal):
                 journal.forget_under(key, group.name)
+
+
+def check_chosen(fanout: FanOut, journal: Journal, ids: Collection[str]) -> None:
+    """Unfinished rows that share a recorded effect go on together. Apart, each part would have to repeat it."""
+    for key, groups in _recorded_groups(fanout, journal):
+        taken: set[int] = set()  # by the smaller groups that these rows have run in since
+        for group in reversed(groups):
+            rows = set(range(group.first, group.last + 1)) - taken
+            taken |= rows
+            if rows.isdisjoint(chosen := _chosen_in(group, fanout, journal)):
+                continue
+            pages = journal.rows(fanout, group.first, group.last + 1)
+            unfinished = {row.index for page in pages for row in page if row.state not in ("success", "skipped")}
+            if rows & unfinished - chosen and (done := effects_done(journal, key, group.name, ids)):
+                raise UsageError(
+                    f"{done[0]!r} has succeeded for rows {group.first} to {group.last} together, and would run again "
+                    "for the rows that are left out. Nothing was run. Retry all that have failed, which keeps it; or "
+                    "choose all of those rows; or add `split_repeats: true`."
+                )
+
+
+def _recorded_groups(fanout: FanOut, journal: Journal) -> Iterator[tuple[int, list[Group]]]:
+    """Those of each batch, with its key."""
+    for key, prefixes in groupby(sorted(journal.prefixes_in(fanout)), itemgetter(0)):
+        yield key, _groups(name for _, name in prefixes)
+
+
+def _chosen_in(group: Group, fanout: FanOut, journal: Journal) -> set[int]:
+    base = item_key(fanout.id)
+    return {key - base for key in journal.chosen_keys(base + group.first, base + group.last + 1)}
 
 
 async def run_batch(items: ItemRunner, replay: ReplayState, outer: Scope, rows: Rows) -> list[Ending]:
