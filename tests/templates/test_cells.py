@@ -78,6 +78,7 @@ def test_cents_are_not_lost_to_the_error_of_a_float():
     for number in range(-2000, 2000):
         assert cents({"x": f"{number / 100:.2f}"}) == [number, number]
     assert render("{{ [1.999 | int, '7.0' | int, '1e3' | int, '19.99' | float | int] }}") == [1, 7, 1000, 19]
+    assert render("{{ [x | int, x | round(6, 'floor')] }}", x=1700000000.999999) == [1700000000, 1700000000.999999]
 
 
 @pytest.mark.parametrize(

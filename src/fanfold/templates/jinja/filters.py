@@ -66,7 +66,11 @@ def _int(value: Any, default: Any = MISSING, base: int = 10) -> Any:
 
 def _as_meant(number: Any) -> Decimal:
     """Without the error in a float's last digits: 19.99 * 100 is a little under 1999, and 1.1 * 100 over 110."""
-    return Decimal(f"{number:.15g}" if isinstance(number, float) and abs(number) < 1e12 else str(number))
+    if isinstance(number, float) and abs(number) < 1e12:
+        short = f"{number:.15g}"
+        if abs(float(short) - number) <= max(math.ulp(number), 5e-7):  # a timestamp's microseconds are no error
+            return Decimal(short)
+    return Decimal(str(number))
 
 
 def _float(value: Any, default: Any = MISSING) -> Any:
