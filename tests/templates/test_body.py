@@ -53,6 +53,8 @@ def test_data_is_text_in_xml(x):
         ("application/x-www-form-urlencoded; charset=utf-8", "to={{ item }}", "to=a%2Bb%26%3C"),
         ("application/soap+xml", "<to>{{ item }}</to>", "<to>a+b&amp;&lt;</to>"),
         ("text/xml", "{{ item }}", "a+b&<"),
+        ("text/xml", "{{ item }}\n", "a+b&<"),
+        ("application/x-www-form-urlencoded", '{"to": "{{ item }}"}', '{"to": "a+b&<"}'),
         ("text/plain", "to={{ item }}", "to=a+b&<"),
     ],
 )

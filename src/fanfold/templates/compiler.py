@@ -108,8 +108,11 @@ class _Writer(TextWriter):
                     self.program.write(f"return {constant(each)}({value})")
                 self.locals[_WHOLE] = Local(value, raw=raw)
                 body = (Output(Name(_WHOLE), lone.site),)
-        if into in _DECLARED_BODIES and lone:  # the data is the whole document
-            into = Destination.VALUE
+        if into in _DECLARED_BODIES:
+            # Data may be the whole document, even with the line end that YAML adds. And curl calls JSON a form.
+            is_whole = _lone(tuple(node for node in body if not (isinstance(node, str) and node.isspace())))
+            if is_whole or (into is Destination.FORM and "{" in self._openings(body)):
+                into = Destination.BODY
         if into is Destination.BODY:
             into = Destination.JSON if self._openings(body) & _JSON_OPENINGS else Destination.VALUE
         return self._text(body, Destination.SHELL if into is Destination.COMMAND else into)
