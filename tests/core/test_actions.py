@@ -261,17 +261,17 @@ def test_a_task_from_another_package_is_a_step_like_any_other(cli):
 
         class Shout(Options):
             text: str
-            times: int = 1
+            files: int = 1  # also the name of a built-in task
 
         async def perform(options, context):
             context.log("shouting")
-            return options.text[0].upper() * options.times
+            return options.text[0].upper() * options.files
 
         TASK = TaskType(options=Shout, perform=perform, short="text")
     """,
     )
     site = {"PYTHONPATH": str(Path("site").resolve())}
-    write("flow.yaml", "steps: [{each: [a, '', b], steps: [{shout: '{{ item }}', times: 2}]}]")
+    write("flow.yaml", "steps: [{each: [a, '', b], steps: [{shout: '{{ item }}', files: 2}]}]")
     cli.run("run", "flow.yaml", env=site, code=1)
     assert [row.result for row in fanfold.get().results()] == ["AA", None, "BB"]
     assert logged(fanfold.get()) == ["shouting"] * 3

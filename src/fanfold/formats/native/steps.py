@@ -145,7 +145,9 @@ def _lowering(
 def _action(fields: Fields, ctx: CompileContext) -> tuple[str, Implementation | None]:
     """Its name, and the user's function if one stands in for it."""
     keys, find = [str(key) for key in fields.source if key not in COMMON_KEYS], ctx.project.definition.implementation
-    names = [key for key in keys if key in ACTIONS or key in tasks.BUILT_IN] or list(filter(tasks.find, keys))
+    names = [key for key in keys if key in ACTIONS or key in tasks.BUILT_IN]
+    if keys[:1] != names[:1]:  # the search for another package's task is slow
+        names = [key for key in keys if key in names or tasks.find(key)]
     is_known, names = bool(names), names or list(filter(find, keys))
     if is_known and len(names) > 1:  # an option may be called like an action, as the `files` of `run` is
         held = {key for name in names for key in _lowering(name, None)[1] if key != name}
