@@ -57,3 +57,28 @@ def test_a_database_is_the_schema_of_its_name(dig, database, request):
     assert ran.said == ['{"kept":2,"copied":11,"name":"copied"}']
     assert "has no schema 'tmp'" in dig("+a: {td_ddl>: , database: tmp, drop_tables: [t]}", "failed", td_on=on).error
     dig("+a: {td>: {data: select * from t}}", td_on=on)
+
+
+def test_what_an_author_quotes_by_hand_is_quoted_once(dig):
+    write("row.sql", "select 'o''h' as name, ['a''c', 'b'] as names, [1, 2] as ids")
+    write(
+        "use.sql",
+        """
+        select '${td.each.name.replace(/'/g, "''")}' as a, '${td.each.name.replaceAll("'", "''")}' as b,
+          ['${td.each.names.join("','")}'] as c, [${td.each.ids.map((id) => id * 2).join(", ")}] as d,
+          ['${td.each.names.map((name) => name.replace(/'/g, "''")).join("','")}'] as e,
+          '${td.each.name + td.each.ids.join("-")} ${Array(td.each.ids[1]).join("x")}' as f
+        """,
+    )
+    ran = dig(
+        """
+        +a:
+          td_for_each>: row.sql
+          _do:
+            +use: {td>: use.sql, store_last_results: true}
+            +show:
+              echo>: ${td.last_results} ${td.each.ids.join("+")}
+        """,
+        td_on=":memory:",
+    )
+    assert ran.said == ["""{"a":"o'h","b":"o'h","c":["a'c","b"],"d":[2,4],"e":["a'c","b"],"f":"o'h1-2 x"} 1+2"""]

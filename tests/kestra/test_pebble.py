@@ -256,3 +256,26 @@ def test_java_patterns_count_weeks_from_sunday_and_hours_from_one():
 def test_text_that_does_not_fit_a_java_pattern_is_refused(text):
     with pytest.raises(ValueError, match="does not match the date pattern"):
         parse_time(text, "dd/MM/yyyy")
+
+
+@pytest.mark.parametrize(
+    ("into", "source", "text"),
+    [
+        ("sql_text", """in ('{{ ["o'h", 'b'] | join("','") }}')""", "in ('o''h','b')"),
+        ("sql_text", "in ({{ xs | join(separator=', ') }}{{ nothing | join(',') }})", "in (3, 1, 2)"),
+        ("sql_text", "in ({{ n > 1 ? xs | join(', ') : 0 }})", "in (3, 1, 2)"),
+        ("sql_text", """'{{ ['a', 'b'] | join(hostile | slice(6, 7)) }}'""", "'a''b'"),
+        ("sql_text", """'{{ "o'h ''" | replace({"'": "''"}) }}' '{{ "a''b" }}'""", "'o''h ''''' 'a''''b'"),
+        ("json", """[{{ xs | join(',') }}, "{{ ['a"', 'b'] | join('","') }}"]""", '[3,1,2, "a\\"","b"]'),
+        ("json", r"""["{{ 'a"' | replace({'"': '\"'}) }}", "{{ 'b\n' }}"]""", r'["a\"", "b\\n"]'),
+        ("shell", "ls {{ ['a b', 'c;d'] | join(' ') }}", "ls 'a b' 'c;d'"),
+        ("html", "{{ ['<', 'b'] | join('<br>') }}", "&lt;<br>b"),
+    ],
+)
+def test_what_an_author_quotes_by_hand_is_quoted_once(into, source, text):
+    assert render(source, into) == text
+
+
+def test_the_members_of_a_join_are_still_data():
+    with pytest.raises(DataError, match="only be a number or a plain name"):
+        render("in ({{ [1, hostile] | join(',') }})", Destination.SQL_TEXT)

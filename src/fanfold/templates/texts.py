@@ -15,7 +15,7 @@ from fanfold.templates.access import MISSING
 from fanfold.templates.expressions import ExpressionWriter, Local
 from fanfold.templates.faults import quoting
 from fanfold.templates.jinja.operators import CONCAT
-from fanfold.templates.splice import SAME_ENCODING, Destination, lay_out, printer, splice
+from fanfold.templates.splice import SAME_ENCODING, Destination, by_hand, lay_out, printer, splice
 from fanfold.templates.splice.layout import AROUND_WORDS, BREAK, HOLE, Encoded, Layout, Part, Refusal, Slot, unmarked
 from fanfold.templates.tree import Body, Const, Expr, Output, Site
 
@@ -96,13 +96,30 @@ class TextWriter(ExpressionWriter):
             self.program.write(f"{pieces}.append({self.program.constant(unmarked)}({printed}))")
         elif is_joined(value) and self.dialect.strict and text.into in _HAVE_PATHS:
             self._joined_path(value.arguments, site, text)
+        elif text.into in by_hand.KEEP_SEPARATORS and (listed := _listed(value)):
+            self._separated(*listed, site, text)
         else:
-            code = self.expression(value)
+            code = self._without_own_escape(self.expression(value), site, text.into)
             if "option" in marks:
                 code = f"{self.program.constant(Encoded)}({self._printed(self.program.assign(code), text.into)})"
             elif isinstance(value, tree.Call) and value.function.encodes == SAME_ENCODING.get(text.into, text.into):
                 code = f"{self.program.constant(Encoded)}({code})"
             text.pending.append(_Hole(self.program.assign(code), site))
+
+    def _without_own_escape(self, code: str, site: Site, into: Destination) -> str:
+        if not (undo := by_hand.undoing(into, site)):
+            return code
+        return f"{self.program.constant(undo)}({self._printed(self.program.assign(code), into)})"
+
+    def _separated(self, members: Expr, separator: str, site: Site, text: _Text) -> None:
+        pieces, _ = self._flush(text)
+        place, member = self.program.variable(), self.program.variable()
+        with self.program.block(
+            f"for {place}, {member} in {self.program.constant(enumerate)}({self.expression(members)})"
+        ):
+            self.program.write(f"{pieces}.append({self.program.constant(separator)} if {place} else '')")
+            text.pending.append(_Hole(self._without_own_escape(member, site, text.into), site))
+            self._flush(text)
 
     def _joined_path(self, pieces: Sequence[Expr], site: Site, text: _Text) -> None:
         """`'data/' ~ x` must not get past the checks on `data/{{ x }}`."""
@@ -135,7 +152,7 @@ class TextWriter(ExpressionWriter):
             return self._mixes_trust(expr.then) or self._mixes_trust(expr.otherwise)
         if isinstance(expr, tree.Expand):
             return self._mixes_trust(expr.value)
-        encoded = isinstance(expr, tree.Call) and bool(expr.function.encodes)
+        encoded = isinstance(expr, tree.Call) and bool(expr.function.encodes or expr.function.members)
         return encoded or self.is_raw(expr) or self.variable(expr) is not None
 
     def _if(self, node: tree.If, text: _Text) -> None:
@@ -239,6 +256,16 @@ def _refuse_parent_in_url(data: str) -> None:
 
 def is_joined(expr: Expr) -> TypeGuard[tree.Call]:
     return isinstance(expr, tree.Call) and expr.function is CONCAT
+
+
+def _listed(expr: Expr) -> tuple[Expr, str] | None:
+    """What a `join` joins, and the separator, if the author wrote that."""
+    match expr:
+        case tree.Call(function, (value, Const(str(separator))), ()) | tree.Call(
+            function, (value,), ((_, Const(str(separator))),)
+        ) if function.members and separator:
+            return tree.Call(tree.Function(function.members), (value,)), separator
+    return None
 
 
 def _marks(expr: Expr) -> tuple[str, ...]:

@@ -18,6 +18,7 @@ class Function(NamedTuple):
     gives_stream: bool = False  # returns an iterator, which becomes a list unless the next function takes it
     takes_path: bool = False  # its first argument comes as a PurePath if it is text that the author wrote
     encodes: str = ""  # the destination that its result is already encoded for; or "option" or "words"
+    members: Callable[[Any], Any] | None = None  # of a `join` whose separator may be code: the list that it joins
 
 
 # Nodes are structs because those are the quickest to define, at every start.

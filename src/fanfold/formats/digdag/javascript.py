@@ -24,6 +24,7 @@ _STRING = r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"""
 _REGEX = r"(?<=[(,=:?&|!])\s*/(?:\\.|\[(?:\\.|[^\]\\])*\]|[^/\\\[])+/\w*"
 _READS = re.compile(rf"{_STRING}|{_REGEX}|(?:(?<![\w$.])|(?<=\.\.\.))(?P<path>{_PATH})(?P<call>\s*\()?", re.DOTALL)
 _ARMS = re.compile(rf"[?:]\s*({_STRING})(?=\s*(?:[:)]|$))")
+_JOIN = re.compile(rf"(?P<list>.+)\.\s*join\(\s*(?P<separator>{_STRING})\s*\)", re.DOTALL)
 
 _engines = threading.local()  # a QuickJS context belongs to the thread that made it
 
@@ -32,8 +33,15 @@ class Json(str):
     """The text of a value that is not a string. It is empty for null."""
 
 
+class Joined(str):
+    """What `join` gave, with the members and the author's separator."""
+
+    members: list[str]
+    separator: str
+
+
 class Code:
-    __slots__ = ("arms", "path", "reads", "site", "source", "uses_time", "volatile")
+    __slots__ = ("_joins", "arms", "path", "reads", "site", "source", "uses_time", "volatile")
 
     def __init__(self, source: str, site: Site) -> None:
         self.source, self.site = source.strip(), site
@@ -48,6 +56,7 @@ class Code:
         self.arms = {re.sub(r"\\(['\"\\])", r"\1", literal[1:-1]) for literal in _ARMS.findall(self.source)}
         self.uses_time = re.search(r"\b(moment|Date)\b", source) is not None
         self.volatile = self.uses_time or "random" in source
+        self._joins = _unjoined(self.source)
         if self.path is None:
             try:
                 _engine(None).function(self.source)
@@ -56,8 +65,28 @@ class Code:
 
     def evaluate(self, variables: dict[str, Any], zone: dt.tzinfo) -> str:
         engine = _engine(zone if self.uses_time else None)
-        reply = engine.call(engine.function(self.source), to_json(variables).decode())
+        reply = engine.call(engine.function(self._joins or self.source), to_json(variables).decode())
+        if self._joins:
+            separator, *given = json.loads(reply[1:])
+            members = [text if is_text else Json(text) for text, is_text in given]
+            joined = Joined(separator.join(members))
+            joined.members, joined.separator = members, separator
+            return joined
         return Json(reply[1:]) if reply[0] == "j" else str(json.loads(reply[1:]))
+
+
+def _unjoined(source: str) -> str | None:
+    """For `list.join("x")`, an expression that gives the separator, then each member's text and whether it is text."""
+    if not (found := _JOIN.fullmatch(source)):
+        return None
+    outside, changed = re.sub(f"{_STRING}|{_REGEX}", "", found["list"]), 1
+    while changed:
+        outside, changed = re.subn(r"\([^()]*\)|\[[^\[\]]*\]", "", outside)
+    if not re.fullmatch(r"[\w$]*(\s*\.[\w$]+)*\s*", outside):  # the `join` is not the last thing that is done
+        return None
+    member = "(each) => [[each].join().toWellFormed(), typeof each !== 'number' && typeof each !== 'boolean']"
+    members = f"{found['list']}.map((each) => each)"  # fails for what is no list, as `join` does
+    return f"[{found['separator']}, ...Array.from({members}, {member})]"
 
 
 def _names(path: str) -> tuple[str, ...]:

@@ -2,14 +2,15 @@
 
 import json
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 from fanfold.errors import DataError
-from fanfold.formats.digdag.javascript import Json
+from fanfold.formats.digdag.javascript import Joined, Json
 from fanfold.templates import Destination
 from fanfold.templates.faults import explain
-from fanfold.templates.splice import splice
+from fanfold.templates.splice import by_hand, splice
 from fanfold.templates.splice.layout import HOLE, Encoded, Refusal
 from fanfold.templates.tree import Site
 from fanfold.values import to_json
@@ -42,12 +43,22 @@ def joined(pieces: list[Piece]) -> str:
 
 
 def spliced(pieces: list[Piece], into: Destination, task: str) -> str:
+    pieces = list(_separated(pieces)) if into in by_hand.KEEP_SEPARATORS else pieces
     data = [(_typed(*piece, into), piece[1]) for piece in pieces if not isinstance(piece, str)]
     try:
         return str(splice(into, to_text, "".join(piece if isinstance(piece, str) else HOLE for piece in pieces), data))
     except Refusal as refusal:
         refusal.args = (str(refusal).replace("pass it through `| raw`, or ", "").replace("STEP", task),)
         raise explain(refusal, data[0][1]) if data else DataError(str(refusal)) from None
+
+
+def _separated(pieces: list[Piece]) -> Iterator[Piece]:
+    for piece in pieces:
+        if isinstance(piece, str) or not (isinstance(text := piece[0], Joined) and text.separator):
+            yield piece
+            continue
+        for place, member in enumerate(text.members):
+            yield from (text.separator if place else "", (member, piece[1]))
 
 
 def _typed(text: str, site: Site, into: Destination) -> Any:
@@ -57,4 +68,4 @@ def _typed(text: str, site: Site, into: Destination) -> Any:
             return json.loads(text or "null")
     if into is Destination.URL and site.source.startswith("${encodeURIComponent("):
         return Encoded(text) if re.fullmatch(r"[\w.~!*'()%-]*", text, re.ASCII) else text
-    return text
+    return undo(text) if (undo := by_hand.undoing(into, site)) else text

@@ -118,6 +118,10 @@ def _split(text: str, delimiter: Any, limit: Any = 0) -> list[str]:
     return java_regex.split(text, to_text(delimiter), whole(limit))
 
 
+def _join(members: Any, separator: Any = "") -> str:
+    return to_text(separator).join(map(to_text, members))
+
+
 def _replace(text: str, replace_pairs: Any, regexp: Any = False) -> str:
     for old, new in as_map(replace_pairs).items():
         text = (java_regex.replace_all if regexp else str.replace)(text, to_text(old), to_text(new))
@@ -190,7 +194,7 @@ FILTERS = {
     "rsort": _on_list(lambda members: sorted(members, reverse=True)),
     "reverse": _on_list(lambda members: list(members)[::-1]),
     "distinct": _on_list(lambda members: list({to_json(member): member for member in members}.values())),
-    "join": _on_list(lambda members, separator="": to_text(separator).join(map(to_text, members))),
+    "join": _on_list(_join)._replace(members=lambda value: () if value is None else as_list(value)),
     "slice": _on_value(_slice),
     "chunk": _on_list(_chunk),
     "flatten": _on_list(lambda members: [inner for each in members for inner in (each if is_list(each) else [each])]),
