@@ -403,3 +403,7 @@ CREDENTIAL = lazy_pattern(
 def secret_variable(name: str) -> str:
     """The environment variable that holds a secret."""
     return SECRET_PREFIX + re.sub(r"\W", "_", name.upper())
+
+
+def unset_secret(name: str) -> str:
+    return f"the secret {name!r} is not set. Put it in the variable {secret_variable(name)}"

@@ -87,6 +87,13 @@ def test_what_has_no_effect_is_pointed_out():
     ]
 
 
+def test_a_misspelt_option_is_pointed_out():
+    write("main.dig", "+a: {td>: {data: select 1}, insert_int: t, table: t, store_last_results: true}")
+    assert api.prepare("main.dig", options={"td_on": ":memory:"}).plan.notices == (
+        "main.dig:1: insert_int is only a variable for td>. Did you mean 'insert_into'?",
+    )
+
+
 def test_a_directive_that_an_operator_does_not_read_is_pointed_out():
     write("main.dig", "+a: {loop>: 1, _paralel: true, _do: {sh>: ls, _env: {A: b}}}\n+b: {echo>: x, _do: {echo>: y}}")
     slip, body = api.prepare("main.dig").plan.notices

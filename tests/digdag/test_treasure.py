@@ -301,6 +301,7 @@ def test_td_and_td_ddl_write_tables(dig, td):
     [
         ("td>: buyers.sql, insert_into: a, download_file: b", "download_file: it cannot go with insert_into"),
         ("td>: buyers.sql, download_file: ../rows.csv", "../rows.csv lies outside the project"),
+        ("td>: buyers.sql, download_file: x/../buyers.sql", "the rows would replace it"),
         ("td>: buyers.sql, download_file: buyers.sql/rows.csv", "cannot write"),
         ("td_ddl>: , rename_tables: [a]", "rename_tables: each entry is a map of 'from' and 'to'"),
         ("td_ddl>: , drop_tables: [a.b.c]", "drop_tables: 'a.b.c' is not a name like table"),

@@ -6,6 +6,7 @@ from support import write
 
 import fanfold
 from fanfold import api
+from fanfold.errors import UsageError
 
 
 @pytest.mark.parametrize(
@@ -95,3 +96,14 @@ def test_a_file_may_be_the_tracks_alone_with_the_unset_keys_that_the_editor_writ
     }
     ran = run(write("flowspec.json", json.dumps(tracks)), {"a": [1, 2]})
     assert ran.outputs == {"total": 2, "success": 2, "failed": 0}
+
+
+def test_no_run_starts_without_an_account_that_a_step_reads():
+    path = pipeline(for_each(), one=[log("{{ account.crm.token }}")])
+    with pytest.raises(UsageError, match=r"(?s)nothing was run.*FANFOLD_SECRET_ACCOUNT_CRM_TOKEN"):
+        run(path, [1])
+
+
+def test_a_message_that_names_a_file_is_told_of_the_at_sign(cli):
+    refused = cli.run("run", pipeline(log("x")), "-i", f"message={write('m.json', '{}')}", code=2)
+    assert "To read that file, write @m.json." in refused.stderr

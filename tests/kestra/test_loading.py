@@ -366,3 +366,21 @@ def test_a_trigger_for_only_some_changes_of_files_never_fires():
 def test_an_invalid_value_is_the_same_obstacle_in_every_file():
     paths = [save(id, "tasks: [{id: a, type: .flow.Sleep, duration: soon}]") for id in "ab"]
     assert len({api.inspect_file(path).obstacles[0].kind for path in paths}) == 1
+
+
+def test_a_name_that_no_task_or_input_has_is_pointed_out():
+    text = """
+        inputs: [{id: day.first, type: STRING}]
+        tasks:
+          - {id: get-it, type: .debug.Return, format: "{{ inputs.day.first }} {{ inputs.maybe ?? outputs.later }}"}
+          - {id: later, type: .log.Log, message: ["{{ inputs.dey }}", "{{ outputs.get-it.value }}"]}
+    """
+    input, task = api.inspect_file(save("main", text)).notices
+    assert input.endswith("there is no input 'dey', so a template that needs it fails. Did you mean 'day'?")
+    assert task.endswith("A hyphen subtracts, so write outputs['get-it'].")
+
+
+def test_a_missing_file_that_is_rendered_is_reported_once_with_the_option_that_finds_it():
+    report = api.inspect_file(save("main", """tasks: [{id: a, type: .log.Log, message: "{{ render(read('q')) }}"}]"""))
+    assert "use --namespace-files" in report.obstacles[0].reason
+    assert not report.notices

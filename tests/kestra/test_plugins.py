@@ -243,7 +243,9 @@ def test_a_function_stands_in_for_a_vendors_task_and_exchanges_files():
           - {id: load, type: ~gcp.bigquery.Load, from: "{{ outputs.w.uri }}", table: "{{ flow.id }}", limit: 5}
           - {id: show, type: .log.Log, message: "{{ read(outputs.load.uri) }} {{ outputs.load.rows }}"}
     """
-    assert said(text, implement={"io.kestra.plugin.gcp.bigquery.Load": load}) == ["ABCmain 5"]
+    write("flows/out.txt", "not the function's")
+    ended = fanfold.run(save("main", text, "flows/main.yaml"), implement={"io.kestra.plugin.gcp.bigquery.Load": load})
+    assert logs(ended) == ["ABCmain 5"]
 
 
 def test_check_names_the_tasks_that_may_need_trust(cli):

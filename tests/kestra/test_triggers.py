@@ -69,3 +69,19 @@ def test_a_query_on_a_file_is_a_trigger(cli):
     cli.start("serve", save("main", text), "--port", 0)
     [ended] = wait_until(lambda: api.runs(state="success"))
     assert logs(api.get(ended["run"])) == ['[{"n":7}]']
+
+
+def test_a_flow_trigger_hands_a_file_on(cli):
+    up = """
+        tasks: [{id: w, type: .storage.Write, content: hello}]
+        outputs: [{id: f, type: FILE, value: "{{ outputs.w.uri }}"}]
+        triggers: [{id: t, type: ~jdbc.sqlite.Trigger, sql: select 1, interval: PT1H}]
+    """
+    down = """
+        inputs: [{id: f, type: FILE}]
+        tasks: [{id: show, type: .log.Log, message: "{{ read(inputs.f) }}"}]
+        triggers: [{id: t, type: .trigger.Flow, inputs: {f: "{{ trigger.outputs.f }}"}}]
+    """
+    cli.start("serve", save("down", down), save("up", up), "--port", 0)
+    [ended] = wait_until(lambda: [each for each in api.runs() if each["workflow"] == "down" and each["ended"]])
+    assert logs(api.get(ended["run"])) == ["hello"]

@@ -85,7 +85,8 @@ def _admit(value: Any, type: str) -> Any:
     try:
         return parse_json(text) if type == "json" else text
     except ValueError as error:
-        raise ValueError(f"{error}. Text needs its double quotes too.") from None
+        advice = f"To read that file, write @{text}." if os.path.isfile(text) else "Text needs its double quotes too."
+        raise ValueError(f"{error}. {advice}") from None
 
 
 def as_text(value: Any) -> str:

@@ -14,7 +14,7 @@ from zlib import crc32
 
 from fanfold.errors import DataError, JournalError
 from fanfold.patterns import lazy_pattern
-from fanfold.values import SECRET_PREFIX, secret_variable
+from fanfold.values import SECRET_PREFIX, secret_variable, unset_secret
 
 MASK = "***"
 SHORTEST_SECRET = 4  # masking anything shorter would garble ordinary text, and hide nothing
@@ -108,9 +108,7 @@ class Vault:
                 kind="secret",
             )
         if not secret:
-            raise DataError(
-                f"the secret {name!r} is not set. Put it in the variable {secret_variable(name)}.", kind="secret"
-            )
+            raise DataError(f"{unset_secret(name)}.", kind="secret")
         if secret not in self._references:
             self._watch(name, secret)
         return secret

@@ -83,6 +83,11 @@ class Operator(Struct, frozen=True):
             raise options.error(option, f"{name} lies outside the project.")
         return path
 
+    def download_file(self, options: Options, name: str) -> Path:
+        if self.context.project.files.is_read(path := self.project_file(options, "download_file", name)):
+            raise options.error("download_file", f"{name} is a file of the workflow, and the rows would replace it.")
+        return path
+
     def retry(self) -> Callable[[Scope], Retry | None] | None:
         if "_retry" not in self.fields:
             return None

@@ -85,9 +85,11 @@ class Files:
     def text(self, path: Path, at: Position | None) -> str:
         return self._definition.read(path, at)
 
+    def is_read(self, path: Path) -> bool:
+        return os.path.normpath(path) in self._definition.texts
+
     def exists(self, path: Path) -> bool:
-        is_read = str(path) in self._definition.texts
-        return is_read or bool(self._definition.look_up(f"exists:{path}", lambda: os.path.exists(path)))
+        return self.is_read(path) or bool(self._definition.look_up(f"exists:{path}", lambda: os.path.exists(path)))
 
     def workflow(self, path: Path, at: Position | None) -> Fields:
         return as_workflow(self.document(path, at), Position(shown(path), 1))

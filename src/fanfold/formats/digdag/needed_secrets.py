@@ -9,7 +9,7 @@ from fanfold.formats.digdag.javascript import Code
 from fanfold.formats.digdag.options import fixed
 from fanfold.formats.digdag.text import Secret, Text, is_fixed
 from fanfold.formats.digdag.view import redirected
-from fanfold.values import secret_variable
+from fanfold.values import unset_secret
 
 
 def need(operator: Operator, *names: str, advice: str = "") -> None:
@@ -19,7 +19,7 @@ def need(operator: Operator, *names: str, advice: str = "") -> None:
     if not is_fixed(redirects):
         return
     names = tuple(redirected(name, fixed(redirects)) for name in names)
-    text = f"the secret {names[0]!r} is not set. Put it in the variable {secret_variable(names[0])}{advice}."
+    text = f"{unset_secret(names[0])}{advice}."
     if not operator.context.conditional:
         project.needed_secrets.setdefault(names, f"{keys.at}: {text}")
     elif not any(map(keys.open_secret, names)) and names not in project.noticed_secrets:

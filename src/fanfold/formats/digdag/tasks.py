@@ -50,6 +50,17 @@ _MAY_BE_EMPTY = (
     *("echo>", "fail>", "http>", "mail>", "pg>", "param_get>", "param_set>", "td>", "td_for_each>", "td_ddl>"),
     *("td_wait>", "td_load>", "td_result_export>", "td_table_export>", "s3_wait>", "slack>"),
 )
+_RESULTS = ("insert_into", "create_table", "download_file", "store_last_results")
+# Without one of these a task still succeeds, but does less than was meant.
+_OPTIONAL = {
+    "td>": (*_RESULTS, "result_url", "result_connection"),
+    "pg>": _RESULTS,
+    "td_ddl>": tuple(f"{verb}_{what}" for verb in ("create", "drop", "empty") for what in ("tables", "databases"))
+    + ("rename_tables",),
+    "http>": ("method", "headers", "content", "content_format", "content_type", "store_content"),
+    "mail>": ("subject", "attach_files"),
+    "require>": ("session_time", "params", "ignore_failure", "project_name", "rerun_on"),
+}
 LAST = 1 << 30  # the place of what `_check` stores
 
 
@@ -129,6 +140,8 @@ def _operator(fields: Fields, context: CompileContext) -> Operator | None:
         if name.startswith("_") and name not in known:
             hint = suggest(name, known, "keys")
             context.project.findings.notice(fields.position(name), f"{name} does nothing for {key}. {hint}")
+        elif name not in (options := _OPTIONAL.get(key, ())) and (hint := nearest(name, options, 0.88)):
+            context.project.findings.notice(fields.position(name), f"{name} is only a variable for {key}.{hint}")
     in_order_written = fields.source if key in fields.source else source
     own = {name: value for name, value in in_order_written.items() if name not in _NOT_VARIABLES}
     # The arguments of `add_subtask(function, ...)` are data.

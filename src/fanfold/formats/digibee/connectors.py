@@ -10,7 +10,7 @@ from fanfold.formats.digibee.component import STEP_KEYS, Component
 from fanfold.formats.implementations import Implementation
 from fanfold.plan import Step, Task, Value
 from fanfold.tasks import Context
-from fanfold.templates import HOST, Destination, jolt
+from fanfold.templates import Destination, jolt
 from fanfold.values import Scope, to_text
 
 
@@ -47,20 +47,21 @@ def email(component: Component) -> Step:
     if params.get("attachments", "[]") not in ("[]", []):
         raise params.error("attachments", "attachments are not supported, since no component here makes a file.")
     account = to_text(component.fields.need("accountLabel")) if params.flag("isAuth") else None
+    user, password = (
+        component.context.roots.account(account, name, component.fields.at) if account else lowering.constant(None)
+        for name in ("username", "password")
+    )
     host, sender, subject = component.text("smtpHost"), component.text("from"), component.text("subject", "")
     port, body = component.count("smtpPort", 25), component.template("body", Destination.HTML, "").render
     recipients = {name: _addresses(component, name) for name in ("to", "cc", "bcc")}
 
     def request(scope: Scope) -> mail.MailOptions:
-        login = [
-            scope[HOST].secret(f"account.{account}.{name}") if account else None for name in ("username", "password")
-        ]
         return mail.MailOptions(
             host=host(scope),
             port=port(scope),
             tls="implicit" if params.flag("isOverSSL") else "starttls" if params.flag("isOverTLS") else None,
-            user=login[0],
-            password=login[1],
+            user=user(scope),
+            password=password(scope),
             sender=sender(scope),
             subject=subject(scope),
             html=body(scope),

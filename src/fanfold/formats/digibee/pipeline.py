@@ -25,7 +25,7 @@ from fanfold.formats.inputs import TYPES, Input, Inputs
 from fanfold.formats.registry import is_bare_flow_spec
 from fanfold.plan import Plan, Sequence, Step, Value, Workflow
 from fanfold.sources import syntax_hints
-from fanfold.values import Scope, from_json, to_text
+from fanfold.values import Scope, from_json, to_text, unset_secret
 
 _STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
 _POLICIES = ("reference", "current")
@@ -56,6 +56,7 @@ def load(definition: Definition) -> Plan:
         admit=inputs.admit,
         workflows=pipelines.called,
         secrets=pipelines.credentials,
+        needed_secrets={(name,): f"{at}: {unset_secret(name)}." for name, at in pipelines.secrets.items()},
         notices=tuple(findings.notices),
         triggers=(route(entry.id, wraps=trigger in ("rest", "http"), statuses=pipelines.statuses),),
         about={
@@ -76,6 +77,7 @@ class _Pipelines:
         self._begun: set[str] = set()
         self.called: dict[str, Workflow] = {}
         self.globals: dict[str, Position] = {}
+        self.secrets: dict[str, Position] = {}
         self.statuses: dict[str, int] = {}
         self.credentials = Credentials()
         self.ids: set[str] = set()
@@ -93,7 +95,9 @@ class _Pipelines:
 
     def lower(self, path: Path, fields: Fields) -> Workflow:
         name = _name(path, fields)
-        roots = Roots({"name": name, "id": str(to_text(fields.get("id")) or name), **_version(fields)}, self.globals)
+        roots = Roots(
+            {"name": name, "id": str(to_text(fields.get("id")) or name), **_version(fields)}, self.globals, self.secrets
+        )
         context = partial(
             CompileContext,
             roots=roots,

@@ -1,6 +1,6 @@
 """What a path in Double Braces can start from."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -15,11 +15,11 @@ _ROOTS = ("message", "global", "account", "metadata", "step", "iterators")
 
 
 class Roots:
-    """It notes the globals and aliases that a pipeline reads, so that they can be checked before it runs."""
+    """It notes the globals, accounts and aliases that a pipeline reads, so that they can be checked before it runs."""
 
-    def __init__(self, pipeline: Mapping[str, Any], globals: dict[str, Position]) -> None:
+    def __init__(self, pipeline: Mapping[str, Any], globals: dict[str, Position], secrets: dict[str, Position]) -> None:
         self.pipeline = dict(pipeline)
-        self.globals = globals  # of all the pipelines of the run
+        self.globals, self.secrets = globals, secrets  # of all the pipelines of the run
         self.aliases: dict[str, set[str]] = {"step": set(), "iterators": set()}
         self._aliases_read: dict[tuple[str, str], Position] = {}
 
@@ -31,7 +31,7 @@ class Roots:
             return _scoped(partial(_global, name))
         if root == "account":
             label, field = (_name(path, "account.LABEL.FIELD") for _ in range(2))
-            return _scoped(lambda scope: scope[HOST].secret(f"account.{accounts.get(label, label)}.{field}"))
+            return _scoped(self.account(accounts.get(label, label), field, at))
         if root == "metadata":
             return _scoped(self._metadata)
         value = tree.Field(tree.Name(HERE), tree.Const(root))
@@ -40,6 +40,11 @@ class Roots:
         alias = _name(path, f"{root}.ALIAS")
         self._aliases_read.setdefault((root, alias), at)
         return tree.Field(value, tree.Const(alias))
+
+    def account(self, label: str, field: str, at: Position) -> Callable[[Scope], Any]:
+        """No run starts without it, since a pipeline would handle its lack as an error of each element, and go on."""
+        self.secrets.setdefault(name := f"account.{label}.{field}", at)
+        return lambda scope: scope[HOST].secret(name)
 
     def check_aliases(self, findings: Findings) -> None:
         for (root, alias), at in self._aliases_read.items():

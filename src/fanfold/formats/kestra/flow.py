@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from fanfold import units
-from fanfold.errors import Failure, Position
+from fanfold.errors import Failure, Position, suggest
 from fanfold.formats import lowering
 from fanfold.formats.document import parse
 from fanfold.formats.fields import one_of
@@ -67,6 +67,23 @@ class Flow(FlowState):
         self._checks = attempt(lambda: [_lower_check(spec.part("checks", each)) for each in spec.list("checks")])
         self._outputs = attempt(lower_outputs, spec)
         self._limit = attempt(self._lower_concurrency)
+        if not self.project.findings.obstacles:  # or else some names may not have been reached
+            self._notice_unknown_names()
+
+    def _notice_unknown_names(self) -> None:
+        """No obstacle, since Kestra runs such a flow until it evaluates the template."""
+        parts = {f"{id}_{part}" for id in self.ids for part in ("split", "items", "merge")}
+        known = {
+            "inputs": ("input", [name.partition(".")[0] for name in self.inputs.about]),
+            "outputs": ("task", [*self.ids]),
+        }
+        for (root, name, *_), at in ((read.path, read.at) for read in self.reads if read.path[1:] and not read.guarded):
+            if root not in known or name in known[root][1] or (root == "outputs" and name in parts):
+                continue
+            what, names = known[root]
+            cut = next((each for each in names if each.startswith(f"{name}-")), None)
+            hint = f"A hyphen subtracts, so write {root}[{cut!r}]." if cut else suggest(name, names, f"{what}s")
+            self.project.findings.notice(at, f"there is no {what} {name!r}, so a template that needs it fails. {hint}")
 
     def _lower_settings(self) -> None:
         spec = self.spec

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -54,7 +55,7 @@ class FlowInputs:
             steps.append(flow.step("inputs:settle", Value(self._settle), ["inputs"], publish=_replace_inputs))
         if any(about["type"] == "FILE" and (is_entry or about["default"]) for about in self.about.values()):
             store = flow.effect(self._store, {})
-            wanted = Policy(when=lambda scope: any(isinstance(value, File) for value in scope[INPUTS].values()))
+            wanted = Policy(when=lambda scope: bool(self._outside(scope)))
             steps.append(flow.step("inputs:store", store, ["id"], policy=wanted, publish=_add_inputs))
         return steps
 
@@ -103,15 +104,22 @@ class FlowInputs:
                 del values[name]
         return values
 
+    def _outside(self, scope: Scope) -> dict[str, File | storage.Stored]:
+        """The FILE inputs that are not yet in this run's storage."""
+        given = {name: value for name, value in scope[INPUTS].items() if self.about[name]["type"] == "FILE"}
+        files = {
+            name: each if isinstance(each, File) else storage.handed_on(scope, each) for name, each in given.items()
+        }
+        return {name: file for name, file in files.items() if file is not None}
+
     async def _store(self, given: dict[str, Any], scope: Scope, context: Context) -> dict[str, str]:
-        """A user's file is copied, so that the run keeps its items whatever becomes of that."""
+        """A user's file, or another run's, is copied, so that the run keeps its items whatever becomes of that."""
         uris = {}
-        for name, file in scope[INPUTS].items():
-            if isinstance(file, File):
-                extension = self._extensions[name]
-                target = context.new_folder() / (file.name.removesuffix(extension) + extension)
-                await in_thread(context, shutil.copyfile, file, target)
-                uris[name] = storage.uri_of(scope, target)
+        for name, file in self._outside(scope).items():
+            extension = self._extensions[name]
+            target = context.new_folder() / (file.name.removesuffix(extension) + extension)
+            await in_thread(context, partial(shutil.copyfile, file) if isinstance(file, File) else file.copy, target)
+            uris[name] = storage.uri_of(scope, target)
         return uris
 
 

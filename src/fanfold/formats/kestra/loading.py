@@ -20,7 +20,7 @@ from fanfold.formats.kestra.functions import dialect
 from fanfold.formats.kestra.namespace import beside, missing
 from fanfold.formats.kestra.revisions import Revisions
 from fanfold.plan import Retry, Step
-from fanfold.templates import Compiler
+from fanfold.templates import Compiler, Read
 from fanfold.values import Scope
 
 
@@ -76,6 +76,7 @@ class FlowState(ABC):
         self.defaults: list[Default] = []
         self.reruns: list[Retry] = []
         self.ids: dict[str, Position] = {}
+        self.reads: list[Read] = []  # of its own execution
         self.seen: set[int] = set()  # the tasks that have been looked at, by identity
         self.holds_credentials = False
         self._compilers: dict[bool, Compiler] = {}
@@ -93,7 +94,12 @@ class FlowState(ABC):
         return Path(given or (self.namespaces / self.namespace if self.namespaces else self.path.parent))
 
     def read_file(self, path: str, namespace: str | None, at: Position) -> str:
-        return self.project.definition.read(beside(self._files_of(namespace, at), path), at)
+        folder = self._files_of(namespace, at)
+        try:
+            return self.project.definition.read(beside(folder, path), at)
+        except Unsupported as error:
+            self.project.findings.notices.pop(f"{at}: {missing(path, folder)}", None)  # it is an obstacle after all
+            raise Unsupported(missing(path, folder), at, kind=error.kind) from None
 
     def expect_file(self, path: str, namespace: str | None, at: Position) -> None:
         """Only a notice, since a task may upload the file, or its reader may never run."""

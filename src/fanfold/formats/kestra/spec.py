@@ -63,6 +63,8 @@ class Spec(Fields):
         self.flow.project.reads |= paths | ({("tasks",)} if "tasksWithState" in str(source) else set())
         if not self.around.trusted and not template.constant and may_need_trust(source, into):
             self.flow.project.findings.needs_trust[self.id] = None
+        if not self.around.in_trigger and key != "outputs":  # those read another execution
+            self.flow.reads += template.reads
         self.around.reads.update(read.path for read in template.reads)
         if paths.isdisjoint(_CHANGING) and not any(path[0] == "envs" for path in paths):
             return template

@@ -4,6 +4,7 @@
 
 is the file `<folder>/<name>` among the run's files. A batch adds its range to the folder, so it needs no file and no
 record of its own. A URI is data: only one of this run is resolved, and never to a place outside the run's files.
+The one exception is a file that the run before it has handed on.
 """
 
 import os
@@ -168,6 +169,15 @@ def find(scope: Scope, uri: Any, what: str) -> Stored:
         "Give it a FILE input, or a task's file such as {{ outputs.extract.uri }}.",
         kind="storage",
     )
+
+
+def handed_on(scope: Scope, uri: Any) -> Stored | None:
+    """The file, if it is an output of the run that fired this one's Flow trigger."""
+    trigger = scope["trigger"]
+    if is_uri(uri) and (found := _parts(uri)) and found[0] == trigger.get("executionId"):
+        if uri in IN_TEXT.findall(to_text(trigger.get("outputs"))):
+            return Stored(uri, f"{scope[HOST].run_folder.parent}/{found[0]}/files", found[1], found[2])
+    return None
 
 
 def uri_of(scope: Scope, path: str | os.PathLike[str]) -> str:

@@ -76,7 +76,7 @@ def steps(
 
 def with_outputs(query: Query, operator: Operator, options: Options) -> Query:
     name = options.get("download_file", word)
-    query.download = operator.project_file(options, "download_file", name) if name else None
+    query.download = operator.download_file(options, name) if name else None
     query.keeps_first = options.get("store_last_results", truth, False)
     query.previews = options.get("preview", truth, False)
     query.keeps_rows = query.previews or query.download is not None

@@ -75,7 +75,7 @@ def lower_pg(operator: Operator) -> Lowered:
             password=options.secret(f"pg.{override}") if override else options.optional_secret("pg.password"),
             nonce=scope["steps"][nonce.id],
             stores=stores,
-            download=operator.project_file(options, "download_file", download) if download else None,
+            download=operator.download_file(options, download) if download else None,
             status_table=status.quoted() if options.get("strict_transaction", truth, True) else None,
             status_seconds=options.get("status_table_cleanup", units.duration, 86400),
         )

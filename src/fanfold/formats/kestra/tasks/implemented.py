@@ -24,7 +24,7 @@ def implemented(found: Implementation, spec: Spec) -> Action:
         def as_uri(value: Any) -> Any:
             if not isinstance(value, File | PurePath):
                 return value
-            return storage.uri_of(scope, shutil.copyfile(context.folder / value, context.new_folder() / value.name))
+            return storage.uri_of(scope, shutil.copyfile(value, context.new_folder() / value.name))
 
         request = call.request({"properties": await in_thread(context, _each_leaf, as_file, given)})
         return await in_thread(context, _each_leaf, as_uri, await call.perform(request, context))
