@@ -14,7 +14,7 @@ test: compiled
 
 test-servers: compiled
 	.ci/servers
-	PYTHONPATH=.ci $(BIN)/pytest -p no_skips -n 2 --dist loadfile -m servers $(ARGS)
+	PYTHONPATH=.ci $(BIN)/pytest -p no_skips -n auto --maxprocesses 3 --dist loadfile -m servers $(ARGS)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
