@@ -52,7 +52,10 @@ def measure(
                     other = installed_in(beside, ours) if beside else floor
                     measured[cell.name + f" ({count:,})" * (count < size)] = best(bench, ours, other)
                 except BenchError as error:
-                    broken.append(str(error))
+                    if beside and f" in {beside}: " in str(error):  # a feature that it lacks
+                        print(f"{cell.name} is left out, since it fails in {beside}", file=sys.stderr)
+                    else:
+                        broken.append(str(error))
             measured = dict(sorted(measured.items(), key=lambda entry: entry[1][1] / entry[1][0]))
             ratios = {name: ours / floor for name, (ours, floor, *_) in measured.items()}
             yield Ranking(f"{size:,} item{'s' * (size > 1)}, by CPU time", "times the floor", ratios, measured=measured)
