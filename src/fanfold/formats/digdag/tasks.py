@@ -55,8 +55,10 @@ _RESULTS = ("insert_into", "create_table", "download_file", "store_last_results"
 _OPTIONAL = {
     "td>": (*_RESULTS, "result_url", "result_connection"),
     "pg>": _RESULTS,
-    "td_ddl>": tuple(f"{verb}_{what}" for verb in ("create", "drop", "empty") for what in ("tables", "databases"))
-    + ("rename_tables",),
+    "td_ddl>": (
+        *(f"{verb}_{what}" for verb in ("create", "drop", "empty") for what in ("tables", "databases")),
+        "rename_tables",
+    ),
     "http>": ("method", "headers", "content", "content_format", "content_type", "store_content"),
     "mail>": ("subject", "attach_files"),
     "require>": ("session_time", "params", "ignore_failure", "project_name", "rerun_on"),

@@ -174,10 +174,11 @@ def find(scope: Scope, uri: Any, what: str) -> Stored:
 def handed_on(scope: Scope, uri: Any) -> Stored | None:
     """The file, if it is an output of the run that fired this one's Flow trigger."""
     trigger = scope["trigger"]
-    if is_uri(uri) and (found := _parts(uri)) and found[0] == trigger.get("executionId"):
-        if uri in IN_TEXT.findall(to_text(trigger.get("outputs"))):
-            return Stored(uri, f"{scope[HOST].run_folder.parent}/{found[0]}/files", found[1], found[2])
-    return None
+    if not (is_uri(uri) and (found := _parts(uri)) and found[0] == trigger.get("executionId")):
+        return None
+    if uri not in IN_TEXT.findall(to_text(trigger.get("outputs"))):
+        return None
+    return Stored(uri, f"{scope[HOST].run_folder.parent}/{found[0]}/files", found[1], found[2])
 
 
 def uri_of(scope: Scope, path: str | os.PathLike[str]) -> str:
