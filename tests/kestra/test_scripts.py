@@ -207,3 +207,18 @@ def test_a_kill_ends_the_container_without_a_resume(cli, engine):
     container = engine.started()
     running.kill()
     wait_until(lambda: not is_alive(container), "the container to end")
+
+
+@pytest.mark.parametrize(("task", "key"), [("Commands", "commands:\n              -"), ("Script", "script:")])
+def test_a_joined_list_gives_an_argument_for_each_member(task, key):
+    ended = run(
+        """
+        inputs: [{id: names, type: ARRAY, itemType: STRING}]
+        tasks:
+          - id: sh
+            type: ~scripts.shell.TASK
+            KEY printf '[%s]' {{ inputs.names | join(' ') }} "{{ inputs.names | join(' ') }}"
+        """.replace("TASK", task).replace("KEY", key),
+        {"names": ["o'h no", "$(echo ran);*"]},
+    )
+    assert logs(ended) == ["[o'h no][$(echo ran);*][o'h no $(echo ran);*]"]

@@ -10,7 +10,8 @@ _QUERIES = (Destination.SQL_TEXT, Destination.MYSQL_TEXT, Destination.BIGQUERY_T
 # Here the separator that an author gives to `join` is their own text, and each member is data of its own.
 KEEP_SEPARATORS = (
     *_QUERIES,
-    *(Destination.SHELL, Destination.PYTHON, Destination.CODE, Destination.JSON, Destination.HTML),
+    *(Destination.SHELL, Destination.COMMAND, Destination.PYTHON, Destination.CODE),
+    *(Destination.JSON, Destination.HTML),
 )
 _REPLACES_WITH = r"(?s)(?:[rR]eplace|join)\w*\s*\(.*(?:%s)\s*[,})]"
 _DOUBLES_QUOTES = lazy_pattern(_REPLACES_WITH % r"""(?:"''"|'\\'\\'')""")
