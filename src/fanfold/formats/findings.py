@@ -72,6 +72,10 @@ class Findings:
         """Of something that does not stop a run."""
         self.notices[f"{at}: {text}"] = None
 
+    def withdraw(self, at: Position, text: str) -> None:
+        """A notice of what has turned out to be an obstacle."""
+        self.notices.pop(f"{at}: {text}", None)
+
 
 class Refused(WorkflowError):
     def __init__(self, findings: Findings) -> None:

@@ -17,6 +17,10 @@ from fanfold.values import Scope, secret_variable, type_name
 
 T = TypeVar("T")
 
+# Where the rows of a query may go.
+TARGETS = ("insert_into", "create_table", "download_file")
+RESULTS = (*TARGETS, "store_last_results")
+
 
 class Keys(NamedTuple):
     """An operator's keys as they were written."""

@@ -12,7 +12,7 @@ from fanfold.formats.digdag.context import Arrival, CompileContext, Lowered, Ope
 from fanfold.formats.digdag.files import TOP_KEYS, fields_of
 from fanfold.formats.digdag.frame import FRAME, Frame, Variables, merge, store
 from fanfold.formats.digdag.operators.implemented import lower_implemented
-from fanfold.formats.digdag.options import Keys
+from fanfold.formats.digdag.options import RESULTS, Keys
 from fanfold.formats.digdag.order import arrange
 from fanfold.formats.digdag.text import is_fixed, written
 from fanfold.formats.document import located, where
@@ -50,11 +50,10 @@ _MAY_BE_EMPTY = (
     *("echo>", "fail>", "http>", "mail>", "pg>", "param_get>", "param_set>", "td>", "td_for_each>", "td_ddl>"),
     *("td_wait>", "td_load>", "td_result_export>", "td_table_export>", "s3_wait>", "slack>"),
 )
-_RESULTS = ("insert_into", "create_table", "download_file", "store_last_results")
 # Without one of these a task still succeeds, but does less than was meant.
 _OPTIONAL = {
-    "td>": (*_RESULTS, "result_url", "result_connection"),
-    "pg>": _RESULTS,
+    "td>": (*RESULTS, "result_url", "result_connection"),
+    "pg>": RESULTS,
     "td_ddl>": (
         *(f"{verb}_{what}" for verb in ("create", "drop", "empty") for what in ("tables", "databases")),
         "rename_tables",
@@ -142,7 +141,7 @@ def _operator(fields: Fields, context: CompileContext) -> Operator | None:
         if name.startswith("_") and name not in known:
             hint = suggest(name, known, "keys")
             context.project.findings.notice(fields.position(name), f"{name} does nothing for {key}. {hint}")
-        elif name not in (options := _OPTIONAL.get(key, ())) and (hint := nearest(name, options, 0.88)):
+        elif (options := _OPTIONAL.get(key)) and name not in options and (hint := nearest(name, options, 0.88)):
             context.project.findings.notice(fields.position(name), f"{name} is only a variable for {key}.{hint}")
     in_order_written = fields.source if key in fields.source else source
     own = {name: value for name, value in in_order_written.items() if name not in _NOT_VARIABLES}

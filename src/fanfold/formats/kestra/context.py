@@ -91,6 +91,11 @@ def entering(id: str, type: str) -> Callable[[Scope, str], Scope]:
     return enter
 
 
+def part_ids(id: str) -> list[str]:
+    """The ids under which a ForEachItem has its outputs."""
+    return [f"{id}_{part}" for part in ("split", "items", "merge")]
+
+
 def noting(key: str) -> Publish:
     """`Step.publish` for a step whose output is `outputs.<key>`."""
 

@@ -10,7 +10,7 @@ from fanfold.formats.document import parse
 from fanfold.formats.fields import one_of
 from fanfold.formats.files import shown
 from fanfold.formats.kestra import properties, types
-from fanfold.formats.kestra.context import CALL, CORRELATION, INPUTS, LABELS, LEDGER, Ledger, instant, nested
+from fanfold.formats.kestra.context import CALL, CORRELATION, INPUTS, LABELS, LEDGER, Ledger, instant, nested, part_ids
 from fanfold.formats.kestra.inputs import FlowInputs
 from fanfold.formats.kestra.loading import Around, Default, FlowState, ProjectState
 from fanfold.formats.kestra.spec import Spec
@@ -72,7 +72,7 @@ class Flow(FlowState):
 
     def _notice_unknown_names(self) -> None:
         """No obstacle, since Kestra runs such a flow until it evaluates the template."""
-        parts = {f"{id}_{part}" for id in self.ids for part in ("split", "items", "merge")}
+        parts = {part for id in self.ids for part in part_ids(id)}
         known = {
             "inputs": ("input", [name.partition(".")[0] for name in self.inputs.about]),
             "outputs": ("task", [*self.ids]),

@@ -13,7 +13,7 @@ from fanfold import sources, units
 from fanfold.errors import UsageError
 from fanfold.formats import lowering
 from fanfold.formats.kestra import storage
-from fanfold.formats.kestra.context import FAMILY, LEDGER, noting
+from fanfold.formats.kestra.context import FAMILY, LEDGER, noting, part_ids
 from fanfold.formats.kestra.spec import Spec
 from fanfold.formats.kestra.subflows import KEYS, Callee, without_old_outputs
 from fanfold.formats.kestra.tasks.files import CUT_KEYS, in_thread, lower_cut, store_ion, stored
@@ -35,7 +35,7 @@ class _ForEachItem:
     def __init__(self, spec: Spec) -> None:
         self.spec, self.id = spec, spec.id
         self.split_id = f"{spec.id}_split"
-        spec.around.notes.update(f"{spec.id}_{part}" for part in ("split", "items", "merge"))
+        spec.around.notes.update(part_ids(spec.id))
         first = str(spec.flow.project.definition.options.get("first_iteration", 1))
         if first not in ("0", "1"):
             raise UsageError(f"--first-iteration is 0 or 1, not {first!r}.")

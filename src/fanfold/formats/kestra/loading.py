@@ -98,7 +98,7 @@ class FlowState(ABC):
         try:
             return self.project.definition.read(beside(folder, path), at)
         except Unsupported as error:
-            self.project.findings.notices.pop(f"{at}: {missing(path, folder)}", None)  # it is an obstacle after all
+            self.project.findings.withdraw(at, missing(path, folder))
             raise Unsupported(missing(path, folder), at, kind=error.kind) from None
 
     def expect_file(self, path: str, namespace: str | None, at: Position) -> None:

@@ -1,6 +1,7 @@
 """Other systems paste data, so their authors quote it by hand. Escaping that work again would change the data."""
 
 from collections.abc import Callable
+from functools import lru_cache
 
 from fanfold.patterns import lazy_pattern
 from fanfold.templates.splice import Destination
@@ -20,6 +21,7 @@ _JSON_ESCAPE = lazy_pattern(r'\\(["\\nrt])')
 _CONTROLS = {"n": "\n", "r": "\r", "t": "\t"}
 
 
+@lru_cache(maxsize=256)  # Digdag asks at every render, for each piece of data
 def undoing(into: Destination, site: Site) -> Callable[[str], str] | None:
     """What takes back the escaping that an expression does itself. Its text is then escaped like any data."""
     if into in _QUERIES and _DOUBLES_QUOTES.search(site.source):

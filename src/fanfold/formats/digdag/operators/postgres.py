@@ -19,7 +19,7 @@ from fanfold.formats.digdag.operators import rows, statements
 from fanfold.formats.digdag.operators.nonce import nonce_step
 from fanfold.formats.digdag.operators.templated import templated
 from fanfold.formats.digdag.operators.treasure import Table
-from fanfold.formats.digdag.options import Options, fixed
+from fanfold.formats.digdag.options import RESULTS, Options, fixed
 from fanfold.formats.digdag.parsers import truth, word
 from fanfold.formats.digdag.pieces import to_text
 from fanfold.formats.digdag.text import is_fixed
@@ -29,7 +29,6 @@ from fanfold.tasks import Context, sql
 from fanfold.tasks.limits import too_large
 from fanfold.values import MAX_VALUE_BYTES, Scope
 
-_TARGETS = ("insert_into", "create_table", "download_file", "store_last_results")
 _UNIQUE_VIOLATION = "23505"
 _STATUS_COLUMNS = "query_id text NOT NULL UNIQUE, created_at timestamptz NOT NULL, completed_at timestamptz"
 
@@ -57,7 +56,7 @@ def lower_pg(operator: Operator) -> Lowered:
     def request(scope: Scope) -> Statement:
         options = Options(keys, scope)
         stores, download = options.get("store_last_results", _stores), options.get("download_file", word)
-        given = [name for name in _TARGETS if (stores if name == "store_last_results" else options.source(name))]
+        given = [name for name in RESULTS if (stores if name == "store_last_results" else options.source(name))]
         if len(given) > 1:
             raise options.error(given[1], f"it cannot go with {given[0]}. Remove one.")
         query = statements.render(options, text.find(options))

@@ -9,14 +9,12 @@ from fanfold.formats.digdag.operators.jobs import Query
 from fanfold.formats.digdag.operators.loops import fan_out
 from fanfold.formats.digdag.operators.templated import Templated, templated
 from fanfold.formats.digdag.operators.treasure import Table
-from fanfold.formats.digdag.options import Options
+from fanfold.formats.digdag.options import TARGETS, Options
 from fanfold.formats.findings import Findings
 from fanfold.plan import Expr, Feed, Policy, Repeat, Sleep, Step
 from fanfold.tasks import sql
 from fanfold.templates.access import MISSING
 from fanfold.values import Scope
-
-_TARGETS = ("insert_into", "create_table", "download_file")
 
 
 def lower_td_for_each(operator: Operator) -> Lowered:
@@ -49,7 +47,7 @@ def lower_td(operator: Operator) -> Lowered:
     text = _query(operator)
 
     def plan(options: Options) -> Query:
-        if len(given := [name for name in _TARGETS if options.source(name) is not None]) > 1:
+        if len(given := [name for name in TARGETS if options.source(name) is not None]) > 1:
             raise options.error(given[1], f"it cannot go with {given[0]}. Remove one.")
         table, replaces = options.get("create_table", Table.parse), "create_table" in given
         table = table or options.get("insert_into", Table.parse)
